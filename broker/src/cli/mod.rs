@@ -1,0 +1,27 @@
+//! The command line: one module for each command.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// What a command returns. An error is printed as one line, and the exit code is 1.
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// A message broker for the edge
+#[derive(Parser)]
+#[command(name = "motemq", version)]
+enum Command {}
+
+pub fn run() -> ExitCode {
+    match dispatch(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("motemq: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Outcome {
+    match command {}
+}

@@ -1,0 +1,1 @@
+//! A message broker for the edge.

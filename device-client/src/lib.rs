@@ -1,0 +1,2 @@
+//! MoteMQ's client.
+#![no_std]

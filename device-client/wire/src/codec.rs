@@ -1,0 +1,131 @@
+//! Frames as bytes: a varint length, then the type and fields in postcard, then the payload.
+
+use core::fmt;
+
+use postcard::ser_flavors::Size;
+use serde::{Deserialize, Serialize, Serializer};
+
+/// Encoding and decoding, for the frames of either side.
+pub trait Frame<'a>: Serialize + Deserialize<'a> {
+    /// How many types this version knows.
+    #[doc(hidden)]
+    const TYPES: u8;
+
+    /// The frame's payload, which is empty for most types.
+    fn payload(&self) -> &'a [u8];
+
+    #[doc(hidden)]
+    fn set_payload(&mut self, rest: &'a [u8]);
+
+    /// Reads a body that [`split`] found. A type from a later version is `None`: skip it.
+    #[inline]
+    fn decode(body: &'a [u8]) -> Result<Option<Self>, Error> {
+        if body.first().is_some_and(|&kind| kind >= Self::TYPES) {
+            return Ok(None);
+        }
+        let (mut frame, rest) =
+            postcard::take_from_bytes::<Self>(body).map_err(|_| Error::Malformed)?;
+        frame.set_payload(rest);
+        Ok(Some(frame))
+    }
+
+    /// How many bytes [`encode`](Self::encode) writes.
+    #[inline]
+    fn encoded_len(&self) -> usize {
+        let body = size(self) + self.payload().len();
+        size(&body) + body
+    }
+
+    /// Writes the whole frame at the start of `out`, and returns its length.
+    #[inline]
+    fn encode(&self, out: &mut [u8]) -> Result<usize, Error> {
+        let head = self.encode_head(out)?;
+        let needed = head + self.payload().len();
+        let room = out.get_mut(head..needed).ok_or(Error::BufferTooSmall { needed })?;
+        room.copy_from_slice(self.payload());
+        Ok(needed)
+    }
+
+    /// Writes all but the payload, for a caller that sends the payload from where it is.
+    #[inline]
+    fn encode_head(&self, out: &mut [u8]) -> Result<usize, Error> {
+        let body = size(self) + self.payload().len();
+        match postcard::to_slice(&(body, self), out) {
+            Ok(head) => Ok(head.len()),
+            Err(_) => Err(Error::BufferTooSmall { needed: size(&body) + body }),
+        }
+    }
+}
+
+/// A frame's length prefix, which tells its size before any room is made for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The bytes that the prefix takes.
+    pub prefix_len: usize,
+    /// The bytes that the frame takes, prefix included.
+    pub frame_len: usize,
+}
+
+impl Header {
+    /// Four varint bytes reach 256 MiB, and keep every sum inside 32 bits.
+    const MAX_PREFIX_LEN: usize = 4;
+
+    /// Reads the prefix at the start of `bytes`, or returns `None` if it is not all there.
+    #[inline]
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Error> {
+        let mut body_len = 0;
+        for (index, &byte) in bytes.iter().take(Self::MAX_PREFIX_LEN).enumerate() {
+            body_len |= usize::from(byte & 0x7F) << (7 * index);
+            if byte < 0x80 {
+                return Ok(Some(Self { prefix_len: index + 1, frame_len: index + 1 + body_len }));
+            }
+        }
+        if bytes.len() < Self::MAX_PREFIX_LEN { Ok(None) } else { Err(Error::Malformed) }
+    }
+}
+
+/// Takes the first frame off `bytes` and returns its body. If the frame is not all there, returns
+/// `None` and leaves `bytes` alone.
+#[inline]
+pub fn split<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
+    let Some(header) = Header::parse(bytes)? else { return Ok(None) };
+    let Some((frame, rest)) = bytes.split_at_checked(header.frame_len) else { return Ok(None) };
+    *bytes = rest;
+    Ok(frame.get(header.prefix_len..))
+}
+
+/// Why bytes could not be read or written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The bytes break the protocol.
+    Malformed,
+    /// The buffer has no room.
+    BufferTooSmall {
+        /// The size that would do, in bytes.
+        needed: usize,
+    },
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed => f.write_str("malformed frame"),
+            Self::BufferTooSmall { needed } => write!(f, "the buffer must hold {needed} bytes"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+/// The length of `value` in postcard. Counting cannot fail for the types of this crate.
+#[inline]
+pub(crate) fn size<T: Serialize + ?Sized>(value: &T) -> usize {
+    postcard::serialize_with_flavor(value, Size::default()).unwrap_or(0)
+}
+
+/// Writes a slice in one copy, where serde would go byte by byte.
+#[inline]
+pub(crate) fn serialize_bytes<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_bytes(bytes)
+}

@@ -1,0 +1,77 @@
+//! What a UDP datagram starts with: the version, then a [`Datagram`] in postcard.
+//!
+//! A client knocks, the broker invites it to a link, and from then on both send [`Data`], whose
+//! frames are those of a stream without the magic. The first is the hello.
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::Error;
+
+/// The first byte of every datagram.
+pub const VERSION: u8 = 1;
+
+/// The largest datagram. It crosses any IPv6 path without fragments.
+pub const MAX_DATAGRAM: usize = 1200;
+
+/// The largest frame that a datagram is sure to hold: what the longest header leaves, less room
+/// for an authentication tag.
+pub const MAX_FRAME: usize = MAX_DATAGRAM - MAX_HEADER - 16;
+
+/// The longest header, with every varint at its full ten bytes.
+pub const MAX_HEADER: usize = 42;
+
+/// Eight random bytes.
+pub type Token = [u8; 8];
+
+/// A datagram's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Datagram {
+    /// The client asks for a link, and repeats that until it is invited.
+    Knock { nonce: Token },
+    /// The broker answers the knock with that `nonce`, and names the new `link`.
+    Invite { nonce: Token, link: Token },
+    /// Whole frames follow, or none if it only acknowledges.
+    Data(Data),
+    /// The broker knows no such `link`. The client knocks again, and loses nothing unconfirmed.
+    Reset { link: Token },
+    /// The broker asks a link's new address to prove that it can receive.
+    Challenge { link: Token, token: Token },
+    /// The client repeats the challenge's `token`.
+    Response { link: Token, token: Token },
+}
+
+/// The header of a datagram that carries frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Data {
+    /// Names the link, whatever address the client has now.
+    pub link: Token,
+    /// Counts this side's datagrams from 1, resent ones too, so that a copy can be dropped.
+    pub packet: u64,
+    /// How many ordered frames this side has taken from the other.
+    pub ack: u64,
+    /// Whether this side dropped ordered frames because earlier ones are missing.
+    pub gap: bool,
+    /// For ordered frames, which are resent until acknowledged, the position of the first, counted
+    /// from 0. `None` for loose frames, which are sent once: QoS 0 publishes and deliveries.
+    pub first: Option<u64>,
+}
+
+impl Datagram {
+    /// Returns the header and the bytes after it. Another version or type is an error.
+    pub fn decode(bytes: &[u8]) -> Result<(Self, &[u8]), Error> {
+        match bytes {
+            [VERSION, rest @ ..] => postcard::take_from_bytes(rest).map_err(|_| Error::Malformed),
+            _ => Err(Error::Malformed),
+        }
+    }
+
+    /// Writes the version and the header at the start of `out`, and returns their length.
+    pub fn encode(&self, out: &mut [u8]) -> Result<usize, Error> {
+        match postcard::to_slice(&(VERSION, self), out) {
+            Ok(header) => Ok(header.len()),
+            Err(_) => Err(Error::BufferTooSmall { needed: MAX_HEADER }),
+        }
+    }
+}

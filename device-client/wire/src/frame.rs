@@ -1,0 +1,253 @@
+//! What the two sides say to each other.
+//!
+//! A variant's position is its type byte, and a field's position is its place on the wire, so
+//! variants are only ever appended and fields never change. Anything new travels in `options`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Code;
+use crate::codec::Frame;
+use crate::options::Options;
+
+/// A frame from a client.
+///
+/// A frame with a `number` is a request, and gets one answer that repeats the number. Numbers
+/// start at 1 and rise through the client's [epoch](Hello::epoch), across reconnects. Answers can
+/// overtake each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum ClientFrame<'a> {
+    /// Means nothing. Setting any frame's type byte to 0 cancels it in place.
+    Padding,
+    /// The first frame. More may follow at once, without waiting for the welcome.
+    Hello(#[serde(borrow)] Hello<'a>),
+    /// Leaves in good order: the will is dropped, and unacked messages cost no attempt.
+    Goodbye,
+    /// Asks for a [`BrokerFrame::Pong`].
+    Ping,
+    /// Publishes a message.
+    Publish(Publish<'a>),
+    /// Publishes at QoS 0 to an aliased topic, in the fewest bytes.
+    Brief {
+        alias: u8,
+        #[serde(skip)]
+        payload: &'a [u8],
+    },
+    /// Binds `alias` to `topic` for this connection. An alias is never bound to a second topic.
+    Alias { alias: u8, topic: &'a str },
+    /// Joins `group`; without one, adds `filter` to the client's own queue, which is its session
+    /// or else its watch. Deliveries have at most this `qos`. Repeating it changes only the `qos`.
+    Subscribe {
+        number: u64,
+        qos: Qos,
+        filter: &'a str,
+        group: Option<&'a str>,
+        options: Options<'a>,
+    },
+    /// Undoes a subscribe, if there was one. A group stays, and keeps collecting.
+    Unsubscribe { number: u64, filter: &'a str, group: Option<&'a str> },
+    /// Finishes the delivery with this `tag`. An unknown tag is ignored.
+    Ack { tag: u64 },
+    /// Fails the delivery with this `tag`, so that it is retried later.
+    Nack { tag: u64 },
+    /// Withdraws the scheduled message with this `id`.
+    Cancel { number: u64, id: u64 },
+    /// Deletes a group with its backlog.
+    DeleteGroup { number: u64, filter: &'a str, group: &'a str },
+    /// Asks for a snapshot, and is answered when that is on disk.
+    Save { number: u64 },
+    /// Replaces [`Hello::window`].
+    Window { window: u16 },
+}
+
+/// A frame from the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum BrokerFrame<'a> {
+    /// Means nothing.
+    Padding,
+    /// Accepts the hello.
+    Welcome(Welcome),
+    /// The last frame. `reason` is for people, and is cut to fit [`Hello::max_frame`].
+    Close { code: Code, reason: &'a str },
+    /// Answers a ping.
+    Pong,
+    /// Accepts a QoS 1 publish as message `id`. `matched` is false if it reached no queue.
+    Confirm { number: u64, id: u64, matched: bool },
+    /// Accepts any other request.
+    Done { number: u64 },
+    /// Turns a request down. With [`Code::GROUP_DELETED`] it ends a subscribe that was accepted.
+    Refuse { number: u64, code: Code, reason: &'a str },
+    /// Hands over a message.
+    Deliver(#[serde(borrow)] Deliver<'a>),
+}
+
+/// Who a client is, and what it can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello<'a> {
+    /// The [`capability`] bits that the client wants.
+    pub capabilities: u32,
+    /// Random, and new whenever request numbers start again at 1. The broker uses it to spot a
+    /// resent publish, and to end this client's earlier connection. 0 asks for neither.
+    #[serde(with = "postcard::fixint::le")]
+    pub epoch: u64,
+    /// The largest frame that the client can take, length prefix included. At least 64.
+    pub max_frame: u32,
+    /// How many QoS 1 deliveries may await an ack. 0 pauses all deliveries, QoS 0 included.
+    pub window: u16,
+    /// The client sends something at least this often, and is dropped after one and a half times
+    /// as long. 0 turns that off on a stream, and lets the broker choose over UDP.
+    pub keep_alive_s: u16,
+    /// Empty for none. A later client with the same name takes over.
+    pub name: &'a str,
+    /// Whether the broker keeps the client's own queue, under its name, while it is away.
+    pub session: bool,
+    /// Published if the client vanishes without a goodbye.
+    pub will: Option<Will<'a>>,
+    /// [`SESSION_EXPIRY`](crate::options::SESSION_EXPIRY) and
+    /// [`WILL_DELAY`](crate::options::WILL_DELAY).
+    pub options: Options<'a>,
+}
+
+/// A client's last message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Will<'a> {
+    /// Whether subscribers must ack it.
+    pub qos: Qos,
+    /// Whether it becomes the topic's last value.
+    pub retain: bool,
+    /// Where it goes.
+    pub topic: &'a str,
+    /// What it says.
+    #[serde(serialize_with = "crate::codec::serialize_bytes")]
+    pub payload: &'a [u8],
+}
+
+/// The broker's terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    /// Those of the client's [`capability`] bits that the broker grants.
+    pub capabilities: u32,
+    /// The most that a publish's payload and options may add up to, in bytes.
+    pub max_message: u32,
+    /// The keep-alive in force.
+    pub keep_alive_s: u16,
+    /// Whether the session was already there.
+    pub session_present: bool,
+    /// Milliseconds since 1970 by the broker's clock, or 0 if that clock is not set.
+    pub time_ms: u64,
+}
+
+/// A message on its way in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Publish<'a> {
+    /// Present for QoS 1.
+    pub receipt: Option<Receipt>,
+    /// Whether it becomes the topic's last value. An empty payload clears that value.
+    pub retain: bool,
+    /// Where it goes.
+    #[serde(borrow)]
+    pub topic: TopicRef<'a>,
+    /// Its schedule and lifetime, and whatever travels with it.
+    pub options: Options<'a>,
+    /// The rest of the frame.
+    #[serde(skip)]
+    pub payload: &'a [u8],
+}
+
+/// Asks for a confirm, and lets the broker recognise the publish if it is sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The request's number.
+    pub number: u64,
+    /// No publish numbered below `number - behind` will be sent again, so the broker may forget
+    /// those. Less than [`PUBLISH_WINDOW`](crate::PUBLISH_WINDOW).
+    pub behind: u16,
+}
+
+/// A topic, spelled out or aliased.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TopicRef<'a> {
+    /// The topic itself.
+    Name(&'a str),
+    /// What a [`ClientFrame::Alias`] bound.
+    Alias(u8),
+}
+
+/// A message on its way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deliver<'a> {
+    /// What to ack or nack, on this connection only. 0 for QoS 0.
+    pub tag: u64,
+    /// The number of the subscribe that joined the group, or 0 for the client's own queue.
+    pub subscription: u64,
+    /// The message's id, as its publisher was told.
+    pub id: u64,
+    /// 1, plus the attempts that failed.
+    pub attempt: u32,
+    /// Whether this is a topic's last value, sent because the subscription is new.
+    pub retained: bool,
+    /// Where it was published.
+    pub topic: &'a str,
+    /// Whatever travels with it.
+    pub options: Options<'a>,
+    /// The rest of the frame.
+    #[serde(skip)]
+    pub payload: &'a [u8],
+}
+
+/// How hard a message is pressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Qos {
+    /// QoS 0: no confirm and no ack.
+    AtMostOnce,
+    /// QoS 1: confirmed to the publisher, and delivered until acked.
+    AtLeastOnce,
+}
+
+/// The bits of [`Hello::capabilities`] and [`Welcome::capabilities`].
+pub mod capability {
+    /// Deliveries carry [`RECEIVED_AT`](crate::options::RECEIVED_AT).
+    pub const RECEIVE_TIME: u32 = 1;
+}
+
+impl<'a> Frame<'a> for ClientFrame<'a> {
+    const TYPES: u8 = 15;
+
+    #[inline]
+    fn payload(&self) -> &'a [u8] {
+        match self {
+            Self::Publish(Publish { payload, .. }) | Self::Brief { payload, .. } => payload,
+            _ => &[],
+        }
+    }
+
+    #[inline]
+    fn set_payload(&mut self, rest: &'a [u8]) {
+        if let Self::Publish(Publish { payload, .. }) | Self::Brief { payload, .. } = self {
+            *payload = rest;
+        }
+    }
+}
+
+impl<'a> Frame<'a> for BrokerFrame<'a> {
+    const TYPES: u8 = 8;
+
+    #[inline]
+    fn payload(&self) -> &'a [u8] {
+        match self {
+            Self::Deliver(deliver) => deliver.payload,
+            _ => &[],
+        }
+    }
+
+    #[inline]
+    fn set_payload(&mut self, rest: &'a [u8]) {
+        if let Self::Deliver(deliver) = self {
+            deliver.payload = rest;
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Skippable extras: each is a tag byte, a varint length and a value.
+//!
+//! Tags below [`FIRST_CARRIED`] speak to the other end of the connection, which skips those that it
+//! doesn't know. The rest belong to the message, and reach its subscribers unchanged.
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::{Error, serialize_bytes, size};
+
+/// Publish: route the message after this many milliseconds. A varint.
+pub const DELAY: u8 = 1;
+/// Publish: route the message at this time, in milliseconds since 1970. A varint.
+pub const AT: u8 = 2;
+/// Publish: discard the message this many milliseconds after it is due. A varint.
+pub const TTL: u8 = 3;
+/// Deliver: when the broker received the message, in milliseconds since 1970. A varint.
+pub const RECEIVED_AT: u8 = 4;
+/// Hello: keep the session for this many milliseconds offline; 0 ends it on leaving. A varint.
+pub const SESSION_EXPIRY: u8 = 5;
+/// Hello: hold the will for this many milliseconds, in case the name returns. A varint.
+pub const WILL_DELAY: u8 = 6;
+
+/// The lowest tag that travels with a message.
+pub const FIRST_CARRIED: u8 = 32;
+/// The payload's media type, in UTF-8.
+pub const CONTENT_TYPE: u8 = 32;
+/// A name with its varint length, then a value, both in UTF-8. It may repeat.
+pub const HEADER: u8 = 33;
+
+/// The encoded options of one frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Options<'a>(#[serde(serialize_with = "serialize_bytes")] pub &'a [u8]);
+
+impl<'a> Options<'a> {
+    /// No options.
+    pub const NONE: Self = Self(&[]);
+
+    /// Each option in turn. Damage is the last item.
+    pub fn iter(self) -> impl Iterator<Item = Result<Entry<'a>, Error>> {
+        let mut bytes = self.0;
+        core::iter::from_fn(move || {
+            if bytes.is_empty() {
+                return None;
+            }
+            let taken = postcard::take_from_bytes(core::mem::take(&mut bytes));
+            Some(taken.map_err(|_| Error::Malformed).map(|(entry, rest)| {
+                bytes = rest;
+                entry
+            }))
+        })
+    }
+
+    /// The first option with this tag.
+    pub fn get(self, tag: u8) -> Option<Entry<'a>> {
+        self.iter().flatten().find(|entry| entry.tag == tag)
+    }
+}
+
+/// One option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry<'a> {
+    /// What it means.
+    pub tag: u8,
+    /// Its value, as sent.
+    #[serde(serialize_with = "serialize_bytes")]
+    pub value: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    /// The value as a varint.
+    pub fn number(self) -> Result<u64, Error> {
+        postcard::from_bytes(self.value).map_err(|_| Error::Malformed)
+    }
+
+    /// The value as text.
+    pub fn text(self) -> Result<&'a str, Error> {
+        str::from_utf8(self.value).map_err(|_| Error::Malformed)
+    }
+
+    /// The name and value of a [`HEADER`].
+    pub fn header(self) -> Result<(&'a str, &'a str), Error> {
+        let (name, value) = postcard::take_from_bytes(self.value).map_err(|_| Error::Malformed)?;
+        Ok((name, Self { value, ..self }.text()?))
+    }
+}
+
+/// Appends options to a buffer: a `Vec<u8>`, or an [`OptionsBuf`] where there is no allocator.
+pub trait PutOption: for<'b> Extend<&'b u8> {
+    /// Appends an option with any value.
+    fn put_option(&mut self, tag: u8, value: &[u8]) {
+        put_varint(self, Some(tag), value.len() as u64);
+        self.extend(value);
+    }
+
+    /// Appends an option whose value is a varint.
+    fn put_number(&mut self, tag: u8, number: u64) {
+        put_varint(self, Some(tag), size(&number) as u64);
+        put_varint(self, None, number);
+    }
+
+    /// Appends a [`HEADER`].
+    fn put_header(&mut self, name: &str, value: &str) {
+        put_varint(self, Some(HEADER), (size(name) + value.len()) as u64);
+        put_varint(self, None, name.len() as u64);
+        self.extend(name.as_bytes());
+        self.extend(value.as_bytes());
+    }
+}
+
+impl<T: for<'b> Extend<&'b u8>> PutOption for T {}
+
+fn put_varint<T: PutOption + ?Sized>(out: &mut T, tag: Option<u8>, number: u64) {
+    out.extend(&tag);
+    // Ten bytes hold any 64-bit varint.
+    if let Ok(varint) = postcard::to_slice(&number, &mut [0; 10]) {
+        out.extend(&*varint);
+    }
+}
+
+/// Room for `N` bytes of options, on the stack.
+#[derive(Clone, Debug, Default)]
+pub struct OptionsBuf<const N: usize> {
+    bytes: heapless::Vec<u8, N>,
+    needed: usize,
+}
+
+impl<const N: usize> OptionsBuf<N> {
+    /// What was put, or the size that would have held it.
+    pub fn options(&self) -> Result<Options<'_>, Error> {
+        if self.needed > N {
+            return Err(Error::BufferTooSmall { needed: self.needed });
+        }
+        Ok(Options(&self.bytes))
+    }
+}
+
+impl<'b, const N: usize> Extend<&'b u8> for OptionsBuf<N> {
+    fn extend<I: IntoIterator<Item = &'b u8>>(&mut self, bytes: I) {
+        for &byte in bytes {
+            self.needed += 1;
+            // An overflow shows in `needed`, and `options` reports it.
+            let _ = self.bytes.push(byte);
+        }
+    }
+}
