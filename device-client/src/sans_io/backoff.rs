@@ -1,0 +1,33 @@
+//! How long to wait before connecting again.
+
+use fastrand::Rng;
+
+const FIRST_MS: u32 = 100;
+const MAX_MS: u32 = 5_000;
+
+/// Waits that grow by half from 0.1 s to 5 s. Each is cut by up to half at random, so that a fleet does
+/// not return to a restarted broker all at once.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    rng: Rng,
+    ceiling_ms: u32,
+}
+
+impl Backoff {
+    /// Starts at the shortest wait. `random` seeds the jitter.
+    pub fn new(random: u64) -> Self {
+        Self { rng: Rng::with_seed(random), ceiling_ms: FIRST_MS }
+    }
+
+    /// The next wait, in milliseconds.
+    pub fn next_ms(&mut self) -> u64 {
+        let ceiling = self.ceiling_ms;
+        self.ceiling_ms = (ceiling + ceiling / 2).min(MAX_MS);
+        self.rng.u32(ceiling / 2..=ceiling).into()
+    }
+
+    /// Goes back to the shortest wait, after a success.
+    pub fn reset(&mut self) {
+        self.ceiling_ms = FIRST_MS;
+    }
+}

@@ -1,0 +1,397 @@
+//! The client's state that outlives connections, and its requests.
+
+use core::fmt;
+
+use motemq_wire::options::Options;
+use motemq_wire::{
+    BrokerFrame, ClientFrame, Frame, PUBLISH_WINDOW, Publish, Qos, Receipt, TopicRef, topic,
+};
+
+use super::config::HelloOptions;
+use super::outbox::{Kind, Outbox, Slot};
+use super::pulse::{Due, Pulse};
+use super::{Alias, Buffer, Config, Error, Event, Loss, Publication, Ticket};
+
+/// The least that a hello may state as its largest frame.
+const MIN_FRAME: u32 = 64;
+/// What a length prefix of four bytes can describe.
+const MAX_STREAM_FRAME: usize = 1 << 28;
+/// The longest ack, and a ping, a window and a goodbye together.
+const ACK_BYTES: usize = 12;
+const CONTROL_BYTES: usize = 9;
+/// Acks make way for each other as they are sent, so a wide window needs no more room than this.
+const MAX_RESERVED_ACKS: u16 = 256;
+
+/// A client without its transport.
+///
+/// Requests may be made at any time, connected or not. They wait in the lent buffer, the outbox,
+/// until the broker has answered, and a new link sends them again along with the subscriptions.
+/// Each returns a number, which its [`Event`] repeats.
+pub struct Core<B> {
+    pub(super) outbox: Outbox<B>,
+    pub(super) pulse: Pulse,
+    phase: Phase,
+    farewell: Farewell,
+    /// Counts connections, to tell whose a [`Ticket`] is.
+    connection: u32,
+    next_number: u64,
+    aliases: u16,
+    window: Window,
+    ping: Ping,
+    max_topic: u16,
+    max_message: u32,
+    pub(super) max_frame_in: u32,
+    pub(super) max_frame_out: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Down,
+    Greeting,
+    Up,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Farewell {
+    None,
+    Queued,
+    Done,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ping {
+    None,
+    /// Due, but not yet in the outbox.
+    Owed,
+    Queued,
+}
+
+struct Window {
+    in_hello: u16,
+    /// The last that this connection's frames state.
+    stated: u16,
+    wanted: u16,
+}
+
+impl<B: Buffer> Core<B> {
+    /// A client whose outbox is `buffer`.
+    pub fn new(buffer: B, config: &Config) -> Result<Self, Error> {
+        if config.max_frame < MIN_FRAME {
+            return Err(Error::BufferTooSmall { needed: MIN_FRAME as usize });
+        }
+        if config.session && config.name.is_empty() {
+            return Err(Error::NamelessSession);
+        }
+        if let Some(will) = config.will {
+            check_length(will.topic, config.max_topic)?;
+            topic::check_topic(will.topic)?;
+        }
+        let (window, mut scratch) = (config.window, HelloOptions::default());
+        let reserve = CONTROL_BYTES + ACK_BYTES * usize::from(window.clamp(1, MAX_RESERVED_ACKS));
+        Ok(Self {
+            outbox: Outbox::new(buffer, &ClientFrame::Hello(config.hello(&mut scratch)), reserve)?,
+            pulse: Pulse::new(config.timeout_ms),
+            phase: Phase::Down,
+            farewell: Farewell::None,
+            connection: 0,
+            next_number: 1,
+            aliases: 0,
+            window: Window { in_hello: window, stated: window, wanted: window },
+            ping: Ping::None,
+            max_topic: config.max_topic,
+            max_message: u32::MAX,
+            max_frame_in: config.max_frame,
+            max_frame_out: MAX_STREAM_FRAME,
+        })
+    }
+
+    /// Publishes a message. QoS 1 has a number, and ends in [`Event::Confirmed`] or
+    /// [`Event::Refused`]; QoS 0 has neither.
+    pub fn publish(&mut self, publication: &Publication) -> Result<Option<u64>, Error> {
+        let &Publication { topic, payload, qos, retain, options } = publication;
+        if let TopicRef::Name(name) = topic {
+            self.check_topic(name)?;
+        }
+        let (size, limit) = (payload.len() + options.0.len(), self.max_message as usize);
+        if size > limit {
+            return Err(Error::MessageTooLarge { size, limit });
+        }
+        if options.iter().any(|entry| entry.is_err()) {
+            return Err(Error::BadOptions);
+        }
+        let publish = Publish { receipt: None, retain, topic, options, payload };
+        if qos == Qos::AtMostOnce {
+            self.push(&match topic {
+                TopicRef::Alias(alias) if !retain && options.0.is_empty() => {
+                    ClientFrame::Brief { alias, payload }
+                }
+                _ => ClientFrame::Publish(publish),
+            })?;
+            return Ok(None);
+        }
+        let number = self.next_number;
+        let behind = number - self.outbox.oldest().unwrap_or(number);
+        if behind >= PUBLISH_WINDOW.into() {
+            return Err(Error::WindowFull);
+        }
+        let receipt = Some(Receipt { number, behind: behind as u16 });
+        self.request(&ClientFrame::Publish(Publish { receipt, ..publish })).map(Some)
+    }
+
+    /// Binds one byte to `topic`, for as long as this client lives.
+    pub fn alias(&mut self, topic: &str) -> Result<Alias, Error> {
+        self.check_topic(topic)?;
+        let alias = u8::try_from(self.aliases).map_err(|_| Error::TooManyAliases)?;
+        self.push(&ClientFrame::Alias { alias, topic })?;
+        self.aliases += 1;
+        Ok(Alias(alias))
+    }
+
+    /// Joins `group`, whose deliveries repeat the number; without one, adds `filter` to the
+    /// client's own queue. Call it once: it stays in the outbox until it is undone or refused.
+    pub fn subscribe(&mut self, filter: &str, group: Option<&str>, qos: Qos) -> Result<u64, Error> {
+        self.check_subscription(filter, group)?;
+        let (number, options) = (self.next_number, Options::NONE);
+        self.request(&ClientFrame::Subscribe { number, qos, filter, group, options })
+    }
+
+    /// Undoes a subscribe. A group stays, and keeps collecting.
+    pub fn unsubscribe(&mut self, filter: &str, group: Option<&str>) -> Result<u64, Error> {
+        self.check_subscription(filter, group)?;
+        self.request(&ClientFrame::Unsubscribe { number: self.next_number, filter, group })
+    }
+
+    /// Deletes a group with its backlog.
+    pub fn delete_group(&mut self, filter: &str, group: &str) -> Result<u64, Error> {
+        self.check_subscription(filter, Some(group))?;
+        self.request(&ClientFrame::DeleteGroup { number: self.next_number, filter, group })
+    }
+
+    /// Withdraws the scheduled message with this `id`.
+    pub fn cancel(&mut self, id: u64) -> Result<u64, Error> {
+        self.request(&ClientFrame::Cancel { number: self.next_number, id })
+    }
+
+    /// Asks the broker for a snapshot.
+    pub fn save(&mut self) -> Result<u64, Error> {
+        self.request(&ClientFrame::Save { number: self.next_number })
+    }
+
+    /// Finishes a delivery. The outbox keeps room for a window of acks, up to 256.
+    pub fn ack(&mut self, ticket: Ticket) -> Result<(), Error> {
+        self.finish_delivery(ticket, &ClientFrame::Ack { tag: ticket.tag })
+    }
+
+    /// Fails a delivery, so that the broker retries it later.
+    pub fn nack(&mut self, ticket: Ticket) -> Result<(), Error> {
+        self.finish_delivery(ticket, &ClientFrame::Nack { tag: ticket.tag })
+    }
+
+    /// Changes how many deliveries may await an ack. 0 pauses all deliveries, QoS 0 included.
+    pub fn set_window(&mut self, window: u16) {
+        self.window.wanted = window;
+        if self.is_open() {
+            self.push_owed();
+        }
+    }
+
+    /// Leaves in good order after what is in the outbox. Answers that are still due may never
+    /// come, so wait for [`is_flushed`](Self::is_flushed) first if they matter.
+    pub fn goodbye(&mut self) -> Result<(), Error> {
+        if self.farewell == Farewell::None {
+            self.push(&ClientFrame::Goodbye)?;
+            self.farewell = Farewell::Queued;
+        }
+        Ok(())
+    }
+
+    /// Whether the broker has welcomed the current connection.
+    pub fn is_connected(&self) -> bool {
+        self.phase == Phase::Up
+    }
+
+    /// Whether everything has been sent, and every request other than a subscribe answered.
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_flushed()
+    }
+
+    /// Whether the goodbye has been written to a stream, or has arrived over UDP.
+    pub fn is_finished(&self) -> bool {
+        self.farewell == Farewell::Done
+    }
+
+    /// Whether the broker still waits for this delivery's ack.
+    pub fn awaits_ack(&self, ticket: Ticket) -> bool {
+        ticket.tag != 0 && ticket.connection == self.connection && self.is_open()
+    }
+
+    /// How many QoS 1 publishes await their answer.
+    pub fn unconfirmed(&self) -> usize {
+        self.outbox.unconfirmed()
+    }
+
+    /// The size of the outbox, in bytes.
+    pub fn capacity(&self) -> usize {
+        self.outbox.capacity()
+    }
+
+    /// Moves the outbox to a larger or smaller buffer, and returns the old one.
+    pub fn replace_buffer(&mut self, buffer: B) -> Result<B, Error> {
+        self.outbox.replace_buffer(buffer)
+    }
+
+    fn check_topic(&self, name: &str) -> Result<(), Error> {
+        check_length(name, self.max_topic)?;
+        Ok(topic::check_topic(name)?)
+    }
+
+    fn check_subscription(&self, filter: &str, group: Option<&str>) -> Result<(), Error> {
+        check_length(filter, self.max_topic)?;
+        check_length(group.unwrap_or_default(), self.max_topic)?;
+        Ok(topic::check_filter(filter)?)
+    }
+
+    fn finish_delivery(&mut self, ticket: Ticket, frame: &ClientFrame) -> Result<(), Error> {
+        if self.awaits_ack(ticket) { self.push(frame) } else { Ok(()) }
+    }
+
+    fn request(&mut self, frame: &ClientFrame) -> Result<u64, Error> {
+        self.push(frame)?;
+        self.next_number += 1;
+        Ok(self.next_number - 1)
+    }
+
+    fn push(&mut self, frame: &ClientFrame) -> Result<(), Error> {
+        if self.farewell != Farewell::None {
+            return Err(Error::Closed);
+        }
+        let size = frame.encoded_len();
+        if size > self.max_frame_out {
+            return Err(Error::FrameTooLarge { size, limit: self.max_frame_out });
+        }
+        self.outbox.push(frame, size)
+    }
+}
+
+/// What the links call.
+impl<B: Buffer> Core<B> {
+    pub(super) fn is_open(&self) -> bool {
+        self.phase != Phase::Down
+    }
+
+    pub(super) fn open(&mut self, now: u64) {
+        self.close();
+        self.pulse.expect_answer(now);
+        self.phase = Phase::Greeting;
+        self.connection = self.connection.wrapping_add(1);
+        self.window.stated = self.window.in_hello;
+        self.ping = Ping::None;
+    }
+
+    pub(super) fn close(&mut self) {
+        if core::mem::replace(&mut self.phase, Phase::Down) != Phase::Down {
+            self.outbox.rewind();
+        }
+    }
+
+    pub(super) fn lose<'a>(&mut self, loss: Loss<'a>) -> Option<Event<'a>> {
+        self.close();
+        let expected = self.is_finished() && !matches!(loss, Loss::Closed { .. });
+        (!expected).then_some(Event::Lost(loss))
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.farewell = Farewell::Done;
+    }
+
+    /// Appends the frames that must not be forgotten when the outbox is full.
+    pub(super) fn push_owed(&mut self) {
+        let window = self.window.wanted;
+        if window != self.window.stated && self.push(&ClientFrame::Window { window }).is_ok() {
+            self.window.stated = window;
+        }
+        if self.ping == Ping::Owed && self.push(&ClientFrame::Ping).is_ok() {
+            self.ping = Ping::Queued;
+        }
+    }
+
+    /// Whether a ping is still behind other frames.
+    pub(super) fn ping_is_held_up(&self) -> bool {
+        self.ping != Ping::None && self.pulse.is_waiting()
+    }
+
+    #[inline]
+    pub(super) fn settle(&mut self, slot: Slot) {
+        self.outbox.settle(slot);
+        match slot.kind {
+            Kind::Ping => self.ping = Ping::None,
+            Kind::Goodbye => self.finish(),
+            _ => {}
+        }
+    }
+
+    /// Until the welcome, nothing else shows that the peer is a broker.
+    pub(super) fn handle_heard(&mut self, now: u64) {
+        if self.is_connected() {
+            self.pulse.handle_heard(now);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<u64> {
+        self.pulse.deadline().filter(|_| self.is_open() && !self.is_finished())
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: u64) -> Option<Event<'static>> {
+        self.deadline()?;
+        match self.pulse.poll(now)? {
+            Due::GiveUp => return self.lose(Loss::TimedOut),
+            Due::Ping if self.ping == Ping::None => self.ping = Ping::Owed,
+            Due::Ping => {}
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn handle_frame<'a>(&mut self, now: u64, body: &'a [u8]) -> Option<Event<'a>> {
+        let Ok(frame) = BrokerFrame::decode(body) else { return self.lose(Loss::Malformed) };
+        match frame? {
+            BrokerFrame::Welcome(welcome) if self.phase == Phase::Greeting => {
+                self.phase = Phase::Up;
+                self.max_message = welcome.max_message;
+                self.pulse.interval_ms = 1000 * u32::from(welcome.keep_alive_s);
+                self.pulse.handle_heard(now);
+                Some(Event::Connected(welcome))
+            }
+            BrokerFrame::Close { code, reason } => self.lose(Loss::Closed { code, reason }),
+            BrokerFrame::Confirm { number, id, matched } => {
+                self.outbox.answer(number, true).then_some(Event::Confirmed { number, id, matched })
+            }
+            // These are passed on even if the frame is gone, as a subscribe's is when the answer
+            // to its unsubscribe came first.
+            BrokerFrame::Done { number } => {
+                self.outbox.answer(number, true);
+                Some(Event::Done { number })
+            }
+            BrokerFrame::Refuse { number, code, reason } => {
+                self.outbox.answer(number, false);
+                Some(Event::Refused { number, code, reason })
+            }
+            BrokerFrame::Deliver(deliver) => {
+                let ticket = Ticket { connection: self.connection, tag: deliver.tag };
+                Some(Event::Message(deliver, ticket))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl<B> fmt::Debug for Core<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Core").field("phase", &self.phase).finish_non_exhaustive()
+    }
+}
+
+fn check_length(name: &str, limit: u16) -> Result<(), Error> {
+    let limit = limit.into();
+    if name.len() > limit { Err(Error::NameTooLong { limit }) } else { Ok(()) }
+}

@@ -1,0 +1,77 @@
+//! What a client says about itself.
+
+use motemq_wire::options::{self, Options, OptionsBuf, PutOption};
+use motemq_wire::{Hello, Will, capability};
+
+/// The settings of a [`Core`](super::Core). Start from [`new`](Self::new), and set the fields.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Config<'a> {
+    /// Random, and different for every `Core`: the broker spots resent publishes by it.
+    pub epoch: u64,
+    /// The largest frame that the receive buffer holds, in bytes. At least 64.
+    pub max_frame: u32,
+    /// How many QoS 1 deliveries may await an ack. 4 by default; 0 pauses all deliveries.
+    pub window: u16,
+    /// How long the connection may be quiet before a ping. 30 by default; 0 is never on a stream.
+    pub keep_alive_s: u16,
+    /// How long the broker may take to answer a hello or a ping. 15 s by default.
+    pub timeout_ms: u32,
+    /// The broker's limit for a topic or filter, in bytes. 1,024 by default.
+    pub max_topic: u16,
+    /// Empty for none. A later client with the same name takes over.
+    pub name: &'a str,
+    /// Whether the broker keeps this client's own queue, under its name, while it is away.
+    pub session: bool,
+    /// How long the broker keeps the session offline, if not for its default time.
+    pub session_expiry_ms: Option<u64>,
+    /// Published if the client vanishes without a goodbye.
+    pub will: Option<Will<'a>>,
+    /// How long the broker holds the will back, in case the name returns.
+    pub will_delay_ms: Option<u64>,
+    /// Whether deliveries say when the broker received them.
+    pub receive_time: bool,
+}
+
+/// Room for two options, each a tag, a length and the longest varint.
+pub(super) type HelloOptions = OptionsBuf<24>;
+
+impl<'a> Config<'a> {
+    /// The defaults, with a random [`epoch`](Self::epoch) and the size of the receive buffer.
+    pub const fn new(epoch: u64, max_frame: u32) -> Self {
+        Self {
+            epoch,
+            max_frame,
+            window: 4,
+            keep_alive_s: 30,
+            timeout_ms: 15_000,
+            max_topic: 1024,
+            name: "",
+            session: false,
+            session_expiry_ms: None,
+            will: None,
+            will_delay_ms: None,
+            receive_time: false,
+        }
+    }
+
+    pub(super) fn hello(&self, scratch: &'a mut HelloOptions) -> Hello<'a> {
+        if let Some(expiry) = self.session_expiry_ms {
+            scratch.put_number(options::SESSION_EXPIRY, expiry);
+        }
+        if let Some(delay) = self.will_delay_ms {
+            scratch.put_number(options::WILL_DELAY, delay);
+        }
+        Hello {
+            capabilities: if self.receive_time { capability::RECEIVE_TIME } else { 0 },
+            epoch: self.epoch,
+            max_frame: self.max_frame,
+            window: self.window,
+            keep_alive_s: self.keep_alive_s,
+            name: self.name,
+            session: self.session,
+            will: self.will,
+            options: scratch.options().unwrap_or(Options::NONE),
+        }
+    }
+}

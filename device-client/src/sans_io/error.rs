@@ -1,0 +1,95 @@
+//! Why a request was not taken.
+
+use core::fmt;
+
+use motemq_wire::topic::NameError;
+
+/// Why a request was not taken. Nothing was sent, and the connection is unharmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The outbox has no room now. Move bytes in both directions, and try again.
+    Full,
+    /// [`PUBLISH_WINDOW`](motemq_wire::PUBLISH_WINDOW) requests have followed a publish that is
+    /// still unconfirmed. Move bytes in both directions, and try again.
+    WindowFull,
+    /// A buffer could not hold this even if it were drained.
+    BufferTooSmall {
+        /// The size that would do, in bytes.
+        needed: usize,
+    },
+    /// The payload and options are over the broker's limit.
+    MessageTooLarge {
+        /// In bytes.
+        size: usize,
+        /// In bytes.
+        limit: usize,
+    },
+    /// The frame is more than the transport carries.
+    FrameTooLarge {
+        /// In bytes.
+        size: usize,
+        /// In bytes.
+        limit: usize,
+    },
+    /// A topic or filter breaks the rules.
+    Name(NameError),
+    /// A topic, filter or group name is too long.
+    NameTooLong {
+        /// In bytes.
+        limit: usize,
+    },
+    /// The options of a publication are damaged.
+    BadOptions,
+    /// A session needs a client name.
+    NamelessSession,
+    /// All 256 aliases are bound.
+    TooManyAliases,
+    /// The client has said goodbye.
+    Closed,
+}
+
+impl Error {
+    /// Whether the same request can succeed once the link has made progress.
+    pub const fn is_transient(self) -> bool {
+        matches!(self, Self::Full | Self::WindowFull)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full => f.write_str("the outbox is full; wait for it to drain"),
+            Self::WindowFull => f.write_str("too many publishes are unconfirmed; wait for them"),
+            Self::BufferTooSmall { needed } => {
+                write!(f, "the buffer is too small; it must hold {needed} bytes")
+            }
+            Self::MessageTooLarge { size, limit } => write!(
+                f,
+                "the message is {size} bytes, and the broker takes {limit} on this connection; \
+                 send less at a time"
+            ),
+            Self::FrameTooLarge { size, limit } => write!(
+                f,
+                "the frame is {size} bytes with its topic, and this transport carries {limit}; \
+                 send less at a time, or use TCP in place of UDP"
+            ),
+            Self::Name(error) => write!(f, "bad topic or filter: {error}"),
+            Self::NameTooLong { limit } => {
+                write!(f, "the topic, filter or group is too long; keep it within {limit} bytes")
+            }
+            Self::BadOptions => f.write_str("the options are damaged; build them with PutOption"),
+            Self::NamelessSession => f.write_str("a session needs a name; give the client one"),
+            Self::TooManyAliases => f.write_str("all 256 aliases are bound; spell the topic out"),
+            Self::Closed => f.write_str("the client has said goodbye; make a new one"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl From<NameError> for Error {
+    fn from(error: NameError) -> Self {
+        Self::Name(error)
+    }
+}

@@ -1,0 +1,44 @@
+//! The protocol, with no socket, clock or allocator.
+//!
+//! A [`Core`] takes requests and outlives connections. A [`StreamLink`] or a [`DatagramLink`]
+//! carries it over one transport, and turns what arrives into [`Event`]s. `now` is always
+//! milliseconds from any fixed start, and never goes back.
+//!
+//! ```
+//! use motemq_client::sans_io::{Config, Core, Publication, StreamLink};
+//!
+//! # let (random, now) = (0x5EED, 0);
+//! let mut core = Core::new([0; 256], &Config::new(random, 128))?;
+//! let mut link = StreamLink::open(&mut core, now);
+//! core.publish(&Publication::new("door", b"open"))?;
+//!
+//! let written = link.poll_transmit(&mut core).len(); // Write these bytes to the socket.
+//! link.handle_sent(&mut core, now, written);
+//!
+//! let mut input: &[u8] = &[]; // Read these from it.
+//! while let Some(event) = link.handle_input(&mut core, now, &mut input) {
+//!     println!("{event:?}");
+//! }
+//! # Ok::<(), motemq_client::sans_io::Error>(())
+//! ```
+
+mod backoff;
+mod client;
+mod config;
+mod datagram;
+mod error;
+mod event;
+mod outbox;
+mod publication;
+mod pulse;
+mod stream;
+
+pub use backoff::Backoff;
+pub use client::Core;
+pub use config::Config;
+pub use datagram::{DatagramLink, Incoming};
+pub use error::Error;
+pub use event::{Event, Loss, Ticket};
+pub use outbox::Buffer;
+pub use publication::{Alias, Publication};
+pub use stream::StreamLink;
