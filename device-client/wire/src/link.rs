@@ -73,7 +73,7 @@ impl Link {
             resend_at: None,
             rewound_to: None,
             window: 2 * MIN_WINDOW,
-            timeout: Timeout { estimate: None, probe: None, backoff: 0 },
+            timeout: Timeout { estimate: None, probe: None, backoff: 0, patience: 0 },
         }
     }
 
@@ -125,6 +125,7 @@ impl Link {
             self.resend_at = self.resend_at.map(|at| at.min(now + self.timeout.millis()));
         }
         if data.gap && data.ack == self.acked && self.rewound_to != Some(self.acked) {
+            self.timeout.handle_gap();
             self.rewind(self.window / 2);
         }
         if let Some(first) = data.first {
@@ -149,7 +150,7 @@ impl Link {
     /// Goes back to the first unacknowledged frame, if its acknowledgement is overdue.
     pub fn handle_timeout(&mut self, now: u64) {
         if self.resend_at.is_some_and(|at| at <= now) {
-            self.timeout.backoff = self.timeout.backoff.saturating_add(1);
+            self.timeout.handle_expiry();
             self.rewind(MIN_WINDOW);
         }
     }
@@ -161,7 +162,11 @@ impl Link {
         if self.next > self.sent {
             // Karn's rule: only a frame that was sent once can time a round trip.
             if first == Some(self.sent) {
-                self.timeout.probe.get_or_insert((self.next, now));
+                self.timeout.probe.get_or_insert(Probe {
+                    ack: self.next,
+                    began: now,
+                    resent: false,
+                });
             }
             self.sent = self.next;
         }
@@ -179,7 +184,6 @@ impl Link {
         self.rewound_to = Some(self.acked);
         self.resend_at = None;
         self.window = window.max(MIN_WINDOW);
-        self.timeout.probe = None;
     }
 }
 
@@ -211,16 +215,33 @@ impl Seen {
 struct Timeout {
     /// The smoothed round trip and its variation.
     estimate: Option<(u32, u32)>,
-    /// The ack that ends the round trip being timed, and when that began.
-    probe: Option<(u64, u64)>,
+    probe: Option<Probe>,
     backoff: u8,
+    /// The least that a first timeout may be. Without it, a path slower than the timeout would
+    /// have every frame resent, and so would never be measured.
+    patience: u32,
+}
+
+/// The round trip being timed.
+#[derive(Clone, Debug)]
+struct Probe {
+    /// The ack that ends it.
+    ack: u64,
+    began: u64,
+    /// If so, the time taken is only an upper bound.
+    resent: bool,
 }
 
 impl Timeout {
     fn handle_ack(&mut self, now: u64, ack: u64) {
         self.backoff = 0;
-        let Some((_, began)) = self.probe.take_if(|(awaited, _)| ack >= *awaited) else { return };
-        let sample = now.saturating_sub(began).min(MAX_TIMEOUT_MS.into()) as u32;
+        let Some(probe) = self.probe.take_if(|probe| ack >= probe.ack) else { return };
+        let sample = now.saturating_sub(probe.began).min(MAX_TIMEOUT_MS.into()) as u32;
+        if probe.resent {
+            self.patience = (sample + MIN_MARGIN_MS).min(2 * self.millis() as u32);
+            return;
+        }
+        self.patience = 0;
         self.estimate = Some(match self.estimate {
             None => (sample, sample / 2),
             Some((mean, spread)) => {
@@ -229,11 +250,28 @@ impl Timeout {
         });
     }
 
+    /// The peer reported a loss, so slowness is not the trouble.
+    fn handle_gap(&mut self) {
+        self.probe = None;
+        self.patience = 0;
+    }
+
+    fn handle_expiry(&mut self) {
+        self.backoff = self.backoff.saturating_add(1);
+        if let Some(probe) = &mut self.probe {
+            probe.resent = true;
+        }
+    }
+
     fn millis(&self) -> u64 {
         let base = match self.estimate {
             Some((mean, spread)) => mean + (4 * spread).max(MIN_MARGIN_MS),
             None => FIRST_TIMEOUT_MS,
         };
-        (base << self.backoff.min(10)).min(MAX_TIMEOUT_MS).into()
+        let millis = match self.backoff {
+            0 => base.max(self.patience),
+            doublings => base << doublings.min(10),
+        };
+        millis.min(MAX_TIMEOUT_MS).into()
     }
 }
