@@ -1,9 +1,21 @@
-//! MoteMQ's client.
+//! MoteMQ's client, in three layers:
 //!
-//! [`sans_io`] is the protocol, with no socket, clock or allocator.
-#![no_std]
+//! - [`sans_io`] is the protocol, with no socket, clock or allocator. Start there for firmware
+//!   with its own event loop, or for UDP on a device.
+//! - `blocking` (feature `embedded-io`) drives it over a blocking byte stream.
+//! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
+#![cfg_attr(not(feature = "tokio"), no_std)]
 
+#[cfg(feature = "embedded-io")]
+pub mod blocking;
+#[cfg(feature = "tokio")]
+mod hosted;
 pub mod sans_io;
 
+#[cfg(feature = "tokio")]
+pub use hosted::{
+    Builder, Client, Confirm, Error, Message, Pending, Publish, Scheme, Status, Subscribe,
+    Subscription, Url, UrlError, Will,
+};
 pub use motemq_wire as wire;
 pub use motemq_wire::{Code, Qos};

@@ -275,7 +275,7 @@ impl<B: Buffer> Core<B> {
 
 /// What the links call.
 impl<B: Buffer> Core<B> {
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.phase != Phase::Down
     }
 
@@ -288,7 +288,7 @@ impl<B: Buffer> Core<B> {
         self.ping = Ping::None;
     }
 
-    pub(super) fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         if core::mem::replace(&mut self.phase, Phase::Down) != Phase::Down {
             self.outbox.rewind();
         }

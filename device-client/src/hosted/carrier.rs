@@ -1,0 +1,221 @@
+//! Sockets, and how each kind carries the core's bytes.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use motemq_wire::datagram::MAX_DATAGRAM;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, UdpSocket};
+
+use super::state::State;
+use super::websocket::WebSocket;
+use super::{Error, Scheme, Url};
+use crate::sans_io::{DatagramLink, StreamLink};
+
+type Core = crate::sans_io::Core<Vec<u8>>;
+
+/// The most that one turn reads, unless a frame is larger.
+const READ_BYTES: usize = 64 << 10;
+const READ_DATAGRAMS: usize = 64;
+
+/// One connection. A call that leaves work undone has arranged a wake-up.
+pub(super) trait Carrier: Send {
+    /// Sends what the socket will take, and says whether that was anything.
+    fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error>;
+
+    /// Handles a batch of input or else the timers, and says whether another turn is due.
+    fn receive(&mut self, cx: &mut Context<'_>, state: &mut State, now: u64)
+    -> Result<bool, Error>;
+
+    fn deadline(&self, core: &Core) -> Option<u64>;
+
+    /// Whether the broker is known to have the goodbye. On a stream it shows that by hanging up.
+    fn is_finished(&self, _core: &Core) -> bool {
+        false
+    }
+}
+
+/// A socket that is ready for the hello.
+pub(super) enum Socket {
+    Stream(Pin<Box<dyn ByteStream>>),
+    Datagram(UdpSocket),
+}
+
+pub(super) trait ByteStream: AsyncRead + AsyncWrite + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Send> ByteStream for T {}
+
+pub(super) async fn dial(url: &Url, address: SocketAddr) -> Result<Socket, Error> {
+    let tcp = async {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        io::Result::Ok(stream)
+    };
+    let socket: io::Result<_> = async {
+        Ok(match url.scheme() {
+            Scheme::Tcp => Socket::Stream(Box::pin(tcp.await?)),
+            Scheme::WebSocket => Socket::Stream(Box::pin(WebSocket::open(url, tcp.await?).await?)),
+            Scheme::Udp => {
+                let socket = match address {
+                    SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
+                    SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
+                };
+                socket.connect(address).await?;
+                Socket::Datagram(socket)
+            }
+        })
+    }
+    .await;
+    socket.map_err(Error::lost)
+}
+
+impl Socket {
+    pub fn open(self, core: &mut Core, now: u64) -> Result<Box<dyn Carrier>, Error> {
+        Ok(match self {
+            Self::Stream(stream) => {
+                let link = StreamLink::open(core, now);
+                Box::new(StreamCarrier { stream, link, input: vec![0; READ_BYTES], filled: 0 })
+            }
+            Self::Datagram(socket) => {
+                let link = DatagramLink::open(core, now, getrandom::u64().map_err(Error::lost)?)?;
+                Box::new(DatagramCarrier { socket, link, unsent: Vec::new() })
+            }
+        })
+    }
+}
+
+struct StreamCarrier {
+    stream: Pin<Box<dyn ByteStream>>,
+    link: StreamLink,
+    /// Its first `filled` bytes are an unfinished frame.
+    input: Vec<u8>,
+    filled: usize,
+}
+
+impl Carrier for StreamCarrier {
+    fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error> {
+        let mut sent = false;
+        while let bytes @ [_, ..] = self.link.poll_transmit(core) {
+            match self.stream.as_mut().poll_write(cx, bytes).map_err(Error::lost)? {
+                Poll::Ready(0) => return Err(hung_up()),
+                Poll::Ready(len) => self.link.handle_sent(core, now, len),
+                Poll::Pending => break,
+            }
+            sent = true;
+        }
+        let _ = self.stream.as_mut().poll_flush(cx).map_err(Error::lost)?;
+        Ok(sent)
+    }
+
+    fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        state: &mut State,
+        now: u64,
+    ) -> Result<bool, Error> {
+        let mut room = ReadBuf::new(&mut self.input[self.filled..]);
+        if self.stream.as_mut().poll_read(cx, &mut room).map_err(Error::lost)?.is_pending() {
+            return self.handle_timeout(state, now);
+        }
+        let end = match room.filled().len() {
+            0 => return Err(hung_up()),
+            len => self.filled + len,
+        };
+        let mut input = &self.input[..end];
+        while let Some(event) = self.link.handle_input(&mut state.core, now, &mut input) {
+            state.handle_event(now, event)?;
+        }
+        self.filled = input.len();
+        if self.filled < end {
+            self.input.copy_within(end - self.filled..end, 0);
+        }
+        if self.filled == self.input.len() {
+            // The link has checked this frame's length against the limit.
+            self.input.resize(2 * self.filled, 0);
+        } else if self.filled == 0 && self.input.len() > READ_BYTES {
+            self.input = vec![0; READ_BYTES];
+        }
+        self.handle_timeout(state, now).map(|_| true)
+    }
+
+    fn deadline(&self, core: &Core) -> Option<u64> {
+        self.link.deadline(core)
+    }
+}
+
+impl StreamCarrier {
+    /// Says whether a timer was due.
+    fn handle_timeout(&mut self, state: &mut State, now: u64) -> Result<bool, Error> {
+        let due = self.link.deadline(&state.core).is_some_and(|at| at <= now);
+        let event = self.link.handle_timeout(&mut state.core, now);
+        event.map_or(Ok(()), |event| state.handle_event(now, event)).map(|()| due)
+    }
+}
+
+struct DatagramCarrier {
+    socket: UdpSocket,
+    link: DatagramLink,
+    /// A datagram for which the socket had no room.
+    unsent: Vec<u8>,
+}
+
+impl Carrier for DatagramCarrier {
+    fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error> {
+        let mut send = |datagram: &[u8]| self.socket.poll_send(cx, datagram).map_err(Error::lost);
+        if !self.unsent.is_empty() && send(&self.unsent)?.is_pending() {
+            return Ok(false);
+        }
+        self.unsent.clear();
+        let (mut out, mut sent) = ([0; MAX_DATAGRAM], false);
+        while let Some(datagram) = self.link.poll_transmit(core, now, &mut out) {
+            sent = true;
+            if send(datagram)?.is_pending() {
+                self.unsent.extend(datagram);
+                break;
+            }
+        }
+        Ok(sent)
+    }
+
+    fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        state: &mut State,
+        now: u64,
+    ) -> Result<bool, Error> {
+        let (mut input, mut received) = ([0; MAX_DATAGRAM], false);
+        for _ in 0..READ_DATAGRAMS {
+            let mut room = ReadBuf::new(&mut input);
+            if self.socket.poll_recv(cx, &mut room).map_err(Error::lost)?.is_pending() {
+                break;
+            }
+            received = true;
+            let mut incoming = self.link.handle_datagram(&mut state.core, now, room.filled());
+            while let Some(event) = self.link.poll_event(&mut state.core, now, &mut incoming) {
+                if let Err(error) = state.handle_event(now, event) {
+                    // The broker's last frame is acknowledged, if the socket allows.
+                    let _ = self.transmit(cx, &mut state.core, now);
+                    return Err(error);
+                }
+            }
+        }
+        let due = self.deadline(&state.core).is_some_and(|at| at <= now);
+        let event = self.link.handle_timeout(&mut state.core, now);
+        event.map_or(Ok(()), |event| state.handle_event(now, event)).map(|()| received || due)
+    }
+
+    /// While the socket is full, a due retransmission must not spin the task.
+    fn deadline(&self, core: &Core) -> Option<u64> {
+        self.link.deadline(core).filter(|_| self.unsent.is_empty())
+    }
+
+    fn is_finished(&self, core: &Core) -> bool {
+        core.is_finished()
+    }
+}
+
+fn hung_up() -> Error {
+    Error::lost("the peer closed the connection")
+}

@@ -1,0 +1,142 @@
+//! The application's handle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::state::{Shared, State};
+use super::{Builder, Error, Publish, Status, Subscribe};
+use crate::sans_io::{self, Core};
+
+/// A connection to a broker that repairs itself: it reconnects, resubscribes, and resends what
+/// was unconfirmed. Clones share it, and it closes when they and their subscriptions are gone.
+///
+/// ```no_run
+/// # async fn hello() -> Result<(), motemq_client::Error> {
+/// let client = motemq_client::Client::connect("tcp://localhost").await?;
+/// let mut greetings = client.subscribe("greetings/#").await?;
+/// client.publish("greetings/en", "hello").await?;
+/// println!("{}", greetings.recv().await?.text());
+/// client.close().await
+/// # }
+/// ```
+///
+/// Calls wait through an outage. Dropping one midway is safe: its request is either not queued,
+/// or queued whole and then sent.
+#[derive(Clone)]
+pub struct Client(Arc<Owner>);
+
+struct Owner(Arc<Shared>);
+
+impl Client {
+    /// Connects with the default settings, or fails within 10 s. See [`Url`](super::Url).
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder().connect(url).await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// Publishes a message when awaited, and returns its confirm.
+    pub fn publish<'a>(
+        &'a self,
+        topic: &'a str,
+        payload: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> Publish<'a> {
+        Publish::new(self, topic, payload.as_ref())
+    }
+
+    /// Subscribes when awaited.
+    pub fn subscribe<'a>(&'a self, filter: &'a str) -> Subscribe<'a> {
+        Subscribe::new(self, filter)
+    }
+
+    /// Undoes a subscribe, also one that an earlier run left in the session. A group stays, and
+    /// keeps collecting.
+    pub async fn unsubscribe(&self, filter: &str, group: Option<&str>) -> Result<(), Error> {
+        let answer = self.shared().when_room(|state| {
+            let number = state.push(|core| core.unsubscribe(filter, group))?;
+            state.inbox.unsubscribe(filter, group);
+            Ok(state.expect_answer(number))
+        });
+        answer.await?.await.map_err(|_| Error::Closed)?.map(drop)
+    }
+
+    /// Withdraws the scheduled message whose confirm had this `id`.
+    pub async fn cancel(&self, id: u64) -> Result<(), Error> {
+        self.request(|core| core.cancel(id)).await
+    }
+
+    /// Deletes a group with its backlog.
+    pub async fn delete_group(&self, filter: &str, group: &str) -> Result<(), Error> {
+        self.request(|core| core.delete_group(filter, group)).await
+    }
+
+    /// Has the broker write a snapshot.
+    pub async fn save(&self) -> Result<(), Error> {
+        self.request(Core::save).await
+    }
+
+    /// Waits until every QoS 1 publish is answered, and QoS 0 publishes and acks have gone out.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let flushed = |state: &mut State| match state.ended() {
+            None => state.is_flushed().then_some(Ok(())),
+            Some(error) => Some(Err(error.clone())),
+        };
+        self.shared().until(flushed).await
+    }
+
+    /// Flushes for up to 10 s, and says goodbye: the will is dropped, and unacked messages go back
+    /// without costing an attempt. It closes every clone.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.shared().close();
+        match self.shared().until(|state| state.ended().cloned()).await {
+            Error::Closed => Ok(()),
+            error => Err(error),
+        }
+    }
+
+    /// The state of the connection, now and as it changes.
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.shared().lock().status.subscribe()
+    }
+
+    /// How many QoS 0 messages were dropped because the application did not take them.
+    pub fn dropped(&self) -> u64 {
+        self.shared().lock().inbox.dropped()
+    }
+
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self(Arc::new(Owner(shared)))
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+
+    async fn request(
+        &self,
+        request: impl Fn(&mut Core<Vec<u8>>) -> Result<u64, sans_io::Error>,
+    ) -> Result<(), Error> {
+        let answer = self.shared().when_room(|state| {
+            let number = state.push(&request)?;
+            Ok(state.expect_answer(number))
+        });
+        answer.await?.await.map_err(|_| Error::Closed)?.map(drop)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("status", &*self.status().borrow()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

@@ -1,0 +1,186 @@
+//! The task that connects, moves bytes, and connects again.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
+
+use super::carrier::{self, Carrier};
+use super::state::{Shared, State};
+use super::{Error, Status, Url};
+use crate::sans_io::Backoff;
+
+/// For one round of a host's addresses, from the lookup to the welcome.
+const CONNECT_TIME: Duration = Duration::from_secs(9);
+/// The least that one address gets, however many follow it.
+const ADDRESS_TIME: Duration = Duration::from_secs(2);
+const CLOSE_TIME: Duration = Duration::from_secs(10);
+
+pub(super) struct Driver {
+    shared: Arc<Shared>,
+    url: Url,
+    /// The core's time counts from here.
+    start: Instant,
+    backoff: Backoff,
+}
+
+impl Driver {
+    pub fn new(shared: Arc<Shared>, url: Url, random: u64) -> Self {
+        Self { shared, url, start: Instant::now(), backoff: Backoff::new(random) }
+    }
+
+    pub async fn run(mut self) {
+        let shared = self.shared.clone();
+        let (reconnecting, giving_up) = (pin!(self.keep_connected()), pin!(give_up(&shared)));
+        let (Either::Left((reason, _)) | Either::Right((reason, _))) =
+            select(reconnecting, giving_up).await;
+        shared.lock().end(reason);
+    }
+
+    /// Returns why the client has stopped for good.
+    async fn keep_connected(&mut self) -> Error {
+        loop {
+            let Err(error) = self.try_addresses().await else { return Error::Closed };
+            {
+                let state = self.shared.lock();
+                if error.is_final() || state.connections == 0 || state.core.is_finished() {
+                    return error;
+                }
+                state.status.send_replace(Status::Reconnecting(error));
+            }
+            self.shared.progress.notify_waiters();
+            sleep(Duration::from_millis(self.backoff.next_ms())).await;
+        }
+    }
+
+    /// Serves the first address that welcomes the client, until goodbye or an error.
+    async fn try_addresses(&mut self) -> Result<(), Error> {
+        let give_up_at = Instant::now() + CONNECT_TIME;
+        let lookup = tokio::net::lookup_host((self.url.host(), self.url.port()));
+        let addresses: Vec<_> = match timeout_at(give_up_at, lookup).await {
+            Ok(found) => found.map_err(|error| self.unreachable(error))?.collect(),
+            Err(_) => return Err(self.unreachable("looking up the name timed out")),
+        };
+        let mut failure = self.unreachable("the name has no address");
+        for (index, &address) in addresses.iter().enumerate() {
+            let left = give_up_at.saturating_duration_since(Instant::now());
+            let share = (left / (addresses.len() - index) as u32).max(ADDRESS_TIME).min(left);
+            let connections = self.shared.lock().connections;
+            let outcome = self.serve(address, Instant::now() + share).await;
+            if self.shared.lock().connections > connections {
+                self.backoff.reset();
+                return outcome;
+            }
+            match outcome {
+                Err(Error::Lost { reason }) => failure = self.unreachable(reason),
+                outcome => return outcome,
+            }
+        }
+        Err(failure)
+    }
+
+    fn unreachable(&self, reason: impl ToString) -> Error {
+        Error::Connect { url: self.url.to_string(), reason: reason.to_string() }
+    }
+
+    async fn serve(&self, address: SocketAddr, welcome_by: Instant) -> Result<(), Error> {
+        let socket = timeout_at(welcome_by, carrier::dial(&self.url, address));
+        let socket = socket.await.map_err(|_| no_answer())??;
+        let mut carrier = socket.open(&mut self.shared.lock().core, self.now())?;
+        let mut timer = pin!(sleep_until(welcome_by));
+        let outcome = loop {
+            let turn = poll_fn(|cx| {
+                let turn = self.poll_turn(cx, &mut *carrier, timer.as_mut(), welcome_by);
+                self.shared.progress.notify_waiters();
+                turn
+            });
+            match turn.await {
+                // Subscribers get to run between reads, and their acks leave in one write.
+                Ok(Turn::Again) => tokio::task::yield_now().await,
+                Ok(Turn::Finished) => break Ok(()),
+                Err(error) => break Err(error),
+            }
+        };
+        let mut state = self.shared.lock();
+        state.core.close();
+        state.inbox.handle_disconnect();
+        match outcome {
+            // Hanging up is the broker's answer to a goodbye.
+            Err(Error::Lost { .. }) if state.core.is_finished() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn poll_turn(
+        &self,
+        cx: &mut Context<'_>,
+        carrier: &mut dyn Carrier,
+        mut timer: Pin<&mut Sleep>,
+        welcome_by: Instant,
+    ) -> Poll<Result<Turn, Error>> {
+        let (state, now) = (&mut *self.shared.lock(), self.now());
+        state.driver = Some(cx.waker().clone());
+        state.prepare(now);
+        let sent = carrier.transmit(cx, &mut state.core, now);
+        // Also after a failed write: a broker that hung up may have said why.
+        let received = carrier.receive(cx, state, now)?;
+        let sent = if received { sent.unwrap_or(true) } else { sent? };
+        if carrier.is_finished(&state.core) {
+            return Poll::Ready(Ok(Turn::Finished));
+        }
+        let greeting = (!state.core.is_connected()).then_some(welcome_by);
+        if greeting.is_some_and(|at| at <= Instant::now()) {
+            return Poll::Ready(Err(no_answer()));
+        }
+        // Sending makes room for acks that had none, or clears the way for the goodbye.
+        if received || (sent && (state.closing || !state.inbox.chores.is_empty())) {
+            return Poll::Ready(Ok(Turn::Again));
+        }
+        let due = carrier.deadline(&state.core).into_iter().chain(state.inbox.deadline());
+        let due = due.map(|at| self.start + Duration::from_millis(at)).chain(greeting).min();
+        let Some(due) = due else { return Poll::Pending };
+        // Most deadlines only ever move away, and waking early costs less than moving the timer.
+        if due < timer.deadline() || timer.is_elapsed() {
+            timer.as_mut().reset(due);
+        }
+        timer.poll(cx).map(|()| Ok(Turn::Again))
+    }
+
+    fn now(&self) -> u64 {
+        self.start.elapsed().as_millis() as u64
+    }
+}
+
+/// Also covers a runtime that shuts down under the client.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.shared.lock().end(Error::Closed);
+        self.shared.progress.notify_waiters();
+    }
+}
+
+enum Turn {
+    Again,
+    Finished,
+}
+
+/// Returns once a closing client has nothing to reconnect for, or has run out of time.
+async fn give_up(shared: &Shared) -> Error {
+    shared.until(|state| state.closing.then_some(())).await;
+    let idle = |state: &mut State| {
+        let reconnecting = matches!(*state.status.borrow(), Status::Reconnecting(_));
+        let offline = reconnecting || state.connections == 0;
+        (offline && state.core.is_flushed()).then_some(())
+    };
+    let _ = tokio::time::timeout(CLOSE_TIME, shared.until(idle)).await;
+    if shared.lock().core.is_flushed() { Error::Closed } else { Error::Unflushed }
+}
+
+fn no_answer() -> Error {
+    Error::lost("no answer in time")
+}

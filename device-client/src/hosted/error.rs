@@ -1,0 +1,81 @@
+//! What can go wrong for the tokio client.
+
+use motemq_wire::Code;
+
+use super::UrlError;
+use crate::sans_io::{self, Loss};
+
+/// Why a call failed, or a connection ended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Error {
+    /// The URL is of no use.
+    #[error(transparent)]
+    Url(#[from] UrlError),
+    /// No connection to `url` could be made.
+    #[error("cannot connect to {url}: {reason}; check the address, and that the broker runs")]
+    Connect { url: String, reason: String },
+    /// The network or the peer failed. Only [`Status`](super::Status) reports this.
+    #[error("{reason}")]
+    Lost { reason: String },
+    /// The broker closed the connection.
+    #[error("the broker closed the connection: {reason} ({code})")]
+    Dismissed { code: Code, reason: String },
+    /// The request or a setting breaks a rule or a limit, and nothing was sent.
+    #[error(transparent)]
+    Invalid(sans_io::Error),
+    /// The broker turned the request down, or ended the subscription.
+    #[error("the broker refused: {reason} ({code})")]
+    Refused { code: Code, reason: String },
+    /// This client has a subscription with the same filter and group.
+    #[error("already subscribed with this filter and group; use or drop that subscription")]
+    AlreadySubscribed,
+    /// The client was closed, or the subscription undone.
+    #[error("the client or subscription is closed")]
+    Closed,
+    /// The client closed before the broker had taken everything.
+    #[error("closed before the broker had taken everything; flush first to wait longer")]
+    Unflushed,
+}
+
+impl Error {
+    /// The broker's code, if it gave one.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Dismissed { code, .. } | Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub(super) fn lost(reason: impl ToString) -> Self {
+        Self::Lost { reason: reason.to_string() }
+    }
+
+    pub(super) fn refused(code: Code, reason: &str) -> Self {
+        Self::Refused { code, reason: printable(reason) }
+    }
+
+    pub(super) fn of_loss(loss: Loss) -> Self {
+        match loss {
+            Loss::Closed { code, reason } => Self::Dismissed { code, reason: printable(reason) },
+            other => Self::lost(other),
+        }
+    }
+
+    /// Whether connecting again would not help.
+    pub(super) fn is_final(&self) -> bool {
+        matches!(self, Self::Invalid(_)) || self.code().is_some_and(Code::is_final)
+    }
+}
+
+impl From<sans_io::Error> for Error {
+    fn from(error: sans_io::Error) -> Self {
+        if error == sans_io::Error::Closed { Self::Closed } else { Self::Invalid(error) }
+    }
+}
+
+/// A reason ends up in logs and terminals, so it must stay one line of text.
+fn printable(reason: &str) -> String {
+    reason.replace(char::is_control, "\u{FFFD}")
+}

@@ -1,0 +1,110 @@
+//! A message that has arrived.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use motemq_wire::Qos;
+use motemq_wire::options::{CONTENT_TYPE, HEADER, Options, RECEIVED_AT};
+
+use super::Client;
+use super::inbox::Delivery;
+
+/// A message from a [`Subscription`](super::Subscription).
+pub struct Message {
+    delivery: Arc<Delivery>,
+    /// Present if the application acks by hand.
+    client: Option<Client>,
+}
+
+impl Message {
+    /// Where it was published.
+    pub fn topic(&self) -> &str {
+        &self.delivery.topic
+    }
+
+    /// What it says.
+    pub fn payload(&self) -> &[u8] {
+        &self.delivery.payload
+    }
+
+    /// The payload as text, with U+FFFD for whatever is not UTF-8.
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.payload())
+    }
+
+    /// The id that its publisher was told. A redelivery has the same.
+    pub fn id(&self) -> u64 {
+        self.delivery.id
+    }
+
+    /// 1, plus the attempts that failed.
+    pub fn attempt(&self) -> u32 {
+        self.delivery.attempt
+    }
+
+    /// Whether the broker waits for an ack.
+    pub fn qos(&self) -> Qos {
+        self.delivery.qos
+    }
+
+    /// Whether it is a topic's last value, sent because a subscription is new.
+    pub fn is_retained(&self) -> bool {
+        self.delivery.retained
+    }
+
+    /// The payload's media type, if the publisher gave one.
+    pub fn content_type(&self) -> Option<&str> {
+        self.options().get(CONTENT_TYPE)?.text().ok()
+    }
+
+    /// The names and values of its headers, in the publisher's order.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let headers = self.options().iter().flatten().filter(|entry| entry.tag == HEADER);
+        headers.filter_map(|entry| entry.header().ok())
+    }
+
+    /// When the broker received it, if [`receive_time`](super::Builder::receive_time) is on.
+    pub fn received_at(&self) -> Option<SystemTime> {
+        let millis = self.options().get(RECEIVED_AT)?.number().ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
+    }
+
+    /// Tells the broker that the message is dealt with. It does nothing without
+    /// [`manual_ack`](super::Subscribe::manual_ack), or once the connection that brought the
+    /// message is gone: a group or session then delivers it again.
+    pub fn ack(self) {
+        self.settle(true);
+    }
+
+    /// Has the broker retry the message later. It does nothing where [`ack`](Self::ack) does not.
+    pub fn nack(self) {
+        self.settle(false);
+    }
+
+    pub(super) fn new(delivery: Arc<Delivery>, client: Option<Client>) -> Self {
+        Self { delivery, client }
+    }
+
+    fn settle(&self, handled: bool) {
+        if let Some(client) = &self.client {
+            client.shared().lock().with_inbox(|inbox| inbox.settle(&self.delivery, handled));
+        }
+    }
+
+    fn options(&self) -> Options<'_> {
+        Options(&self.delivery.options)
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("topic", &self.topic())
+            .field("payload", &self.text())
+            .field("id", &self.id())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
+    }
+}

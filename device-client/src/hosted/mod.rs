@@ -1,0 +1,31 @@
+//! The tokio client.
+//!
+//! Handles put requests straight into the core, which `state` keeps behind one lock. One task,
+//! the `driver`, moves its bytes through a `carrier`, and fills the `inbox`.
+
+mod builder;
+mod carrier;
+mod client;
+mod driver;
+mod error;
+mod inbox;
+mod message;
+mod publish;
+mod state;
+mod subscribe;
+mod url;
+mod websocket;
+
+pub use builder::{Builder, Will};
+pub use client::Client;
+pub use error::Error;
+pub use message::Message;
+pub use publish::{Pending, Publish};
+pub use state::{Confirm, Status};
+pub use subscribe::{Subscribe, Subscription};
+pub use url::{Scheme, Url, UrlError};
+
+/// Whole milliseconds, rounded up so that a short lifetime does not become none.
+fn millis(duration: std::time::Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,260 @@
+//! What the handles and the driver share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::Error;
+use super::inbox::{Chore, Inbox};
+use crate::sans_io::{self, Core, Event};
+
+/// The state, and a way to wait for it to change.
+pub(super) struct Shared {
+    state: Mutex<State>,
+    /// Rung when the outbox may have drained, or the connection has changed.
+    pub progress: Notify,
+}
+
+impl Shared {
+    pub fn new(state: State) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::new(state), progress: Notify::new() })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        // None of the application's code runs under the lock.
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until `check` has a result.
+    pub async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let progress = {
+                let mut state = self.lock();
+                if let Some(result) = check(&mut state) {
+                    return result;
+                }
+                // Made under the lock, so that no later change is missed.
+                self.progress.notified()
+            };
+            progress.await;
+        }
+    }
+
+    /// Repeats `request` until the outbox takes it.
+    pub async fn when_room<T>(
+        &self,
+        mut request: impl FnMut(&mut State) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        // A loop of requests that never has to wait must still let the driver run.
+        tokio::task::coop::consume_budget().await;
+        self.until(|state| match request(state) {
+            Err(Error::Invalid(error)) if error.is_transient() => None,
+            outcome => Some(outcome),
+        })
+        .await
+    }
+
+    /// Asks the driver to flush and say goodbye.
+    pub fn close(&self) {
+        let mut state = self.lock();
+        state.closing = true;
+        state.wake_driver();
+        self.progress.notify_waiters();
+    }
+}
+
+pub(super) struct State {
+    pub core: Core<Vec<u8>>,
+    pub inbox: Inbox,
+    pub status: watch::Sender<Status>,
+    /// How many connections the broker has welcomed.
+    pub connections: u64,
+    pub closing: bool,
+    pub driver: Option<Waker>,
+    ended: Option<Error>,
+    waiters: HashMap<u64, oneshot::Sender<Result<Confirm, Error>>>,
+    outbox_limit: usize,
+}
+
+/// Where a request's answer arrives. Only a publish's [`Confirm`] has any content.
+pub(super) type Answer = oneshot::Receiver<Result<Confirm, Error>>;
+
+impl State {
+    pub fn new(core: Core<Vec<u8>>, inbox: Inbox, outbox_limit: usize) -> Self {
+        Self {
+            core,
+            inbox,
+            status: watch::Sender::new(Status::Connected),
+            connections: 0,
+            closing: false,
+            driver: None,
+            ended: None,
+            waiters: HashMap::new(),
+            outbox_limit,
+        }
+    }
+
+    /// Why the client has stopped for good.
+    pub fn ended(&self) -> Option<&Error> {
+        self.ended.as_ref()
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.core.is_flushed() && self.inbox.chores.is_empty()
+    }
+
+    pub fn check_open(&self) -> Result<(), Error> {
+        match &self.ended {
+            Some(error) => Err(error.clone()),
+            None if self.closing => Err(Error::Closed),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes a request of the core, after the acks and unsubscribes that came before it.
+    pub fn push<T>(
+        &mut self,
+        request: impl Fn(&mut Core<Vec<u8>>) -> Result<T, sans_io::Error>,
+    ) -> Result<T, Error> {
+        self.check_open()?;
+        self.wake_driver();
+        self.do_chores()?;
+        Ok(push_growing(&mut self.core, self.outbox_limit, request)?)
+    }
+
+    pub fn expect_answer(&mut self, number: u64) -> Answer {
+        let (sender, answer) = oneshot::channel();
+        self.waiters.insert(number, sender);
+        answer
+    }
+
+    /// Runs `action` on the inbox, and has the driver pass on whatever that calls for.
+    pub fn with_inbox<T>(&mut self, action: impl FnOnce(&mut Inbox) -> T) -> T {
+        let window = self.inbox.window();
+        let result = action(&mut self.inbox);
+        if !self.inbox.chores.is_empty() || self.inbox.window() != window {
+            self.wake_driver();
+        }
+        result
+    }
+
+    /// Brings the core up to date, before the driver transmits.
+    pub fn prepare(&mut self, now: u64) {
+        self.inbox.handle_timeout(now);
+        self.core.set_window(self.inbox.window());
+        // What finds no room now is tried again on the next turn.
+        if self.do_chores().is_ok() && self.closing && self.core.is_flushed() {
+            let _ = self.core.goodbye();
+        }
+    }
+
+    fn do_chores(&mut self) -> Result<(), sans_io::Error> {
+        while let Some(chore) = self.inbox.chores.front() {
+            let done = push_growing(&mut self.core, self.outbox_limit, |core| match chore {
+                Chore::Ack(ticket) => core.ack(*ticket),
+                Chore::Nack(ticket) => core.nack(*ticket),
+                Chore::Unsubscribe((filter, group)) => {
+                    core.unsubscribe(filter, group.as_deref()).map(drop)
+                }
+            });
+            match done {
+                Err(error) if error.is_transient() => return Err(error),
+                _ => self.inbox.chores.pop_front(),
+            };
+        }
+        Ok(())
+    }
+
+    /// Acts on an event. An error ends the connection.
+    pub fn handle_event(&mut self, now: u64, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Connected(_) => {
+                self.connections += 1;
+                self.status.send_replace(Status::Connected);
+            }
+            Event::Confirmed { number, id, matched } => {
+                self.answer(number, Ok(Confirm { id, matched }));
+            }
+            Event::Done { number } => {
+                self.inbox.handle_accepted(number);
+                self.answer(number, Ok(Confirm { id: 0, matched: false }));
+            }
+            Event::Refused { number, code, reason } => {
+                let error = Error::refused(code, reason);
+                self.inbox.end(number, error.clone());
+                self.answer(number, Err(error));
+            }
+            Event::Message(deliver, ticket) => self.inbox.handle_delivery(now, &deliver, ticket),
+            Event::Lost(loss) => return Err(Error::of_loss(loss)),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, number: u64, answer: Result<Confirm, Error>) {
+        if let Some(waiter) = self.waiters.remove(&number) {
+            // The caller is free to lose interest.
+            let _ = waiter.send(answer);
+        }
+    }
+
+    /// Stops for good, and tells all who wait. Only the first reason counts.
+    pub fn end(&mut self, error: Error) {
+        if self.ended.is_some() {
+            return;
+        }
+        for (_, waiter) in self.waiters.drain() {
+            let _ = waiter.send(Err(error.clone()));
+        }
+        self.inbox.end_all(&error);
+        self.status.send_replace(Status::Closed(error.clone()));
+        self.ended = Some(error);
+    }
+
+    fn wake_driver(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
+    }
+}
+
+/// Makes a request, doubling the outbox up to `limit` while that has no room.
+fn push_growing<T>(
+    core: &mut Core<Vec<u8>>,
+    limit: usize,
+    request: impl Fn(&mut Core<Vec<u8>>) -> Result<T, sans_io::Error>,
+) -> Result<T, sans_io::Error> {
+    loop {
+        let needed = match request(core) {
+            Err(sans_io::Error::Full) if core.capacity() < limit => 0,
+            Err(sans_io::Error::BufferTooSmall { needed }) if needed <= limit => needed,
+            outcome => return outcome,
+        };
+        let capacity = core.capacity().saturating_mul(2).max(needed).min(limit);
+        core.replace_buffer(vec![0; capacity])?;
+    }
+}
+
+/// The broker's word that it has a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Confirm {
+    /// The message's id, which subscribers see, and which cancels a scheduled message.
+    pub id: u64,
+    /// False if the message reached no queue.
+    pub matched: bool,
+}
+
+/// The state of a client's connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The broker has welcomed it.
+    Connected,
+    /// It was lost, or the latest attempt failed, for this reason. Requests wait.
+    Reconnecting(Error),
+    /// The client has stopped for good. After [`close`](super::Client::close) the reason is
+    /// [`Error::Closed`].
+    Closed(Error),
+}

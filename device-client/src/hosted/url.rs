@@ -1,0 +1,139 @@
+//! Where a broker is.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+
+use motemq_wire::DEFAULT_PORT;
+
+/// A broker's address: `tcp://`, `ws://` or `udp://`, then `host[:port]`.
+///
+/// `folkmq://` means `tcp://`, an IPv6 address goes in brackets, and `ws://` may have a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    scheme: Scheme,
+    host: String,
+    port: u16,
+    path: String,
+}
+
+impl Url {
+    /// The transport.
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// A name or an IP address, without brackets.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// The port, which is 18602 where the URL names none.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+impl FromStr for Url {
+    type Err = UrlError;
+
+    fn from_str(url: &str) -> Result<Self, UrlError> {
+        let (scheme, rest) = url.split_once("://").ok_or(UrlError::Scheme)?;
+        let scheme = match scheme.to_ascii_lowercase().as_str() {
+            "tcp" | "folkmq" => Scheme::Tcp,
+            "ws" => Scheme::WebSocket,
+            "udp" => Scheme::Udp,
+            "tls" => return Err(UrlError::NotBuilt("tls")),
+            "wss" => return Err(UrlError::NotBuilt("wss")),
+            "quic" => return Err(UrlError::NotBuilt("quic")),
+            _ => return Err(UrlError::Scheme),
+        };
+        let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let is_credential = |pair: &str| matches!(pair.split('=').next(), Some("ak" | "sk"));
+        if address.contains('@') || query.split('&').any(is_credential) {
+            return Err(UrlError::Credentials);
+        }
+        let (authority, path) = address.split_once('/').unwrap_or((address, ""));
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%".contains(&byte);
+        let path_fits =
+            path.is_empty() || scheme == Scheme::WebSocket && path.bytes().all(is_plain);
+        if !query.is_empty() || !path_fits {
+            return Err(UrlError::Suffix);
+        }
+        let (host, port) = split_host(authority).ok_or(UrlError::Host)?;
+        let port = match port.strip_prefix(':') {
+            Some(digits) => digits.parse().ok().filter(|&port| port > 0).ok_or(UrlError::Port)?,
+            None if port.is_empty() => DEFAULT_PORT,
+            None => return Err(UrlError::Host),
+        };
+        Ok(Self { scheme, host: host.into(), port, path: path.into() })
+    }
+}
+
+/// The host, and what follows it.
+fn split_host(authority: &str) -> Option<(&str, &str)> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+    };
+    if let Some(bracketed) = authority.strip_prefix('[') {
+        let (host, rest) = bracketed.split_once(']')?;
+        let (address, zone) = host.split_once('%').map_or((host, None), |(a, z)| (a, Some(z)));
+        let valid = address.parse::<Ipv6Addr>().is_ok() && zone.is_none_or(is_name);
+        return valid.then_some((host, rest));
+    }
+    let (host, rest) = authority.split_at(authority.rfind(':').unwrap_or(authority.len()));
+    is_name(host).then_some((host, rest))
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { scheme, host, port, path } = self;
+        if host.contains(':') {
+            write!(f, "{scheme}://[{host}]:{port}")?;
+        } else {
+            write!(f, "{scheme}://{host}:{port}")?;
+        }
+        if path.is_empty() { Ok(()) } else { write!(f, "/{path}") }
+    }
+}
+
+/// A transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scheme {
+    /// `tcp://`
+    Tcp,
+    /// `ws://`
+    WebSocket,
+    /// `udp://`
+    Udp,
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "tcp",
+            Self::WebSocket => "ws",
+            Self::Udp => "udp",
+        })
+    }
+}
+
+/// What is wrong with a URL. It never quotes the URL, which may hold a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum UrlError {
+    #[error("the URL must start with tcp://, ws:// or udp://, as in tcp://localhost")]
+    Scheme,
+    #[error("{0}:// is not supported by this build; use tcp://, ws:// or udp://")]
+    NotBuilt(&'static str),
+    #[error("the URL has no valid host; give a name, an IPv4 address, or an IPv6 address in []")]
+    Host,
+    #[error("the URL's port must be a number from 1 to 65535")]
+    Port,
+    #[error("accounts are not supported by this build; remove the credentials from the URL")]
+    Credentials,
+    #[error("the URL has a path or parameter that means nothing here; end it after the port")]
+    Suffix,
+}
