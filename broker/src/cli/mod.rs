@@ -1,5 +1,7 @@
 //! The command line: one module for each command.
 
+mod bench;
+
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -10,7 +12,10 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 /// A message broker for the edge
 #[derive(Parser)]
 #[command(name = "motemq", version)]
-enum Command {}
+enum Command {
+    /// Measure a broker's throughput, latency and losses
+    Bench(bench::Args),
+}
 
 pub fn run() -> ExitCode {
     match dispatch(Command::parse()) {
@@ -23,5 +28,7 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Outcome {
-    match command {}
+    match command {
+        Command::Bench(args) => bench::run(args),
+    }
 }

@@ -1,0 +1,121 @@
+//! One connection to the broker, in whichever protocol. Once it is made, nothing blocks.
+
+mod mqtt;
+mod native;
+mod pipe;
+mod stream;
+mod udp;
+
+use std::os::fd::RawFd;
+
+use self::mqtt::Mqtt;
+use self::native::NativeStream;
+use self::pipe::Pipe;
+use self::stream::StreamPeer;
+use self::udp::UdpPeer;
+use super::tally::Tally;
+use super::target::Scheme;
+use super::{Plan, Result};
+
+const KEEP_ALIVE_S: u16 = 60;
+/// More than any protocol adds to one of our payloads, topic included.
+const OVERHEAD_BYTES: usize = 96;
+/// Enough for a handshake, or for a refusal with its reason.
+const SMALL_BYTES: usize = 1024;
+/// How much a busy connection reads at once.
+const READ_BYTES: usize = 64 * 1024;
+
+/// `now` is in milliseconds from any fixed start.
+pub trait Peer {
+    fn descriptor(&self) -> RawFd;
+
+    /// Whether the broker has accepted the connection, and done what the [`Role`] asks.
+    fn is_ready(&self) -> bool;
+
+    /// Buffers a publish, or returns false if there is no room.
+    fn publish(&mut self, payload: &[u8]) -> Result<bool>;
+
+    /// How many QoS 1 publishes await their confirm.
+    fn unconfirmed(&self) -> usize;
+
+    /// Reads once, counts and acks the messages, and says whether more input may be waiting.
+    fn receive(&mut self, now: u64, tally: &mut Tally) -> Result<bool>;
+
+    /// Writes as much as the socket takes.
+    fn flush(&mut self, now: u64) -> Result<()>;
+
+    /// Pings, if that is due.
+    fn handle_timeout(&mut self, now: u64) -> Result<()>;
+
+    /// Buffers a goodbye.
+    fn leave(&mut self) -> Result<()>;
+
+    /// Whether the broker has acted on the goodbye.
+    fn has_left(&self) -> bool;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Publisher,
+    /// Subscribes to the run's topic.
+    Consumer,
+    /// Only connects.
+    Idler,
+    /// Deletes the durable queue of the consumer with the same number.
+    Remover,
+}
+
+/// Connects the peer with this `number` among those of its role, and buffers its handshake.
+pub fn connect(plan: &Plan, role: Role, number: usize, now: u64) -> Result<Box<dyn Peer>> {
+    let profile = Profile { plan, role, number };
+    let native = || NativeStream::new(&profile, now);
+    Ok(match plan.target.scheme {
+        Scheme::Tcp => Box::new(StreamPeer::new(Pipe::tcp(plan)?, native()?, &profile)),
+        Scheme::WebSocket => {
+            Box::new(StreamPeer::new(Pipe::websocket(&profile)?, native()?, &profile))
+        }
+        Scheme::Udp => Box::new(UdpPeer::new(&profile, now)?),
+        Scheme::Mqtt => Box::new(StreamPeer::new(Pipe::tcp(plan)?, Mqtt::new(&profile), &profile)),
+    })
+}
+
+/// One peer's name and buffer sizes, which are the same for every protocol.
+struct Profile<'p> {
+    plan: &'p Plan,
+    role: Role,
+    number: usize,
+}
+
+impl Profile<'_> {
+    fn name(&self) -> String {
+        let letter = match self.role {
+            Role::Publisher => 'p',
+            Role::Consumer | Role::Remover => 'c',
+            Role::Idler => 'i',
+        };
+        format!("{}{letter}{}", self.plan.name, self.number)
+    }
+
+    /// The largest frame or packet to expect.
+    fn max_frame(&self) -> usize {
+        SMALL_BYTES + if self.role == Role::Consumer { self.plan.size } else { 0 }
+    }
+
+    fn read_bytes(&self) -> usize {
+        match self.role {
+            Role::Publisher | Role::Consumer => READ_BYTES,
+            Role::Idler | Role::Remover => SMALL_BYTES,
+        }
+    }
+
+    /// Room for a window of publishes or acks, and as much again for what is finished.
+    fn output_bytes(&self) -> usize {
+        const ACK_BYTES: usize = 12;
+        let window = match self.role {
+            Role::Publisher => self.plan.share() * (self.plan.size + OVERHEAD_BYTES),
+            Role::Consumer => self.plan.window * ACK_BYTES,
+            Role::Idler | Role::Remover => 0,
+        };
+        SMALL_BYTES + 2 * window
+    }
+}

@@ -1,0 +1,114 @@
+//! A byte stream that doesn't block: TCP, or WebSocket over it.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+
+use tokio_tungstenite::tungstenite::client::{ClientRequestBuilder, client_with_config};
+use tokio_tungstenite::tungstenite::error::ProtocolError;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Bytes, Error, HandshakeError, Message, WebSocket};
+
+use super::{Plan, Profile, READ_BYTES, Result};
+
+pub enum Pipe {
+    Tcp(TcpStream),
+    WebSocket { socket: Box<WebSocket<TcpStream>>, unread: Bytes },
+}
+
+impl Pipe {
+    pub fn tcp(plan: &Plan) -> Result<Self> {
+        let socket = dial(plan)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self::Tcp(socket))
+    }
+
+    pub fn websocket(profile: &Profile) -> Result<Self> {
+        let socket = dial(profile.plan)?;
+        socket.set_read_timeout(Some(profile.plan.timeout))?;
+        let request = ClientRequestBuilder::new(profile.plan.target.uri.clone())
+            .with_sub_protocol(motemq_wire::SUBPROTOCOL);
+        let config =
+            WebSocketConfig::default().read_buffer_size(profile.read_bytes()).write_buffer_size(0);
+        let socket = match client_with_config(request, socket, Some(config)) {
+            Ok((socket, _response)) => Box::new(socket),
+            Err(HandshakeError::Failure(error)) => return Err(error.into()),
+            Err(HandshakeError::Interrupted(_)) => {
+                return Err("no answer to the WebSocket upgrade; check the port".into());
+            }
+        };
+        socket.get_ref().set_nonblocking(true)?;
+        Ok(Self::WebSocket { socket, unread: Bytes::new() })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        match self {
+            Self::Tcp(socket) => socket,
+            Self::WebSocket { socket, .. } => socket.get_ref(),
+        }
+    }
+
+    /// Whether a read that leaves room in the buffer shows that the socket is drained.
+    pub fn reads_all(&self) -> bool {
+        matches!(self, Self::Tcp(_))
+    }
+
+    /// As [`Read::read`].
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (socket, unread) = match self {
+            Self::Tcp(socket) => return socket.read(buffer),
+            Self::WebSocket { socket, unread } => (socket, unread),
+        };
+        while unread.is_empty() {
+            match socket.read() {
+                Ok(Message::Binary(bytes)) => *unread = bytes,
+                Ok(Message::Close(_))
+                | Err(Error::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => {
+                    return Ok(0);
+                }
+                Ok(_) => {}
+                Err(error) => return Err(io_error(error)),
+            }
+        }
+        // Holding on to no part of the library's buffer lets it reuse that.
+        let bytes = std::mem::take(unread);
+        let len = (&*bytes).read(buffer)?;
+        if len < bytes.len() {
+            *unread = bytes.slice(len..);
+        }
+        Ok(len)
+    }
+
+    /// As [`Write::write`]. With no bytes, it only sends what the WebSocket has buffered.
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Tcp(_) if bytes.is_empty() => Ok(0),
+            Self::Tcp(socket) => socket.write(bytes),
+            Self::WebSocket { socket, .. } => {
+                socket.flush().map_err(io_error)?;
+                let bytes = &bytes[..bytes.len().min(READ_BYTES)];
+                if bytes.is_empty() {
+                    return Ok(0);
+                }
+                match socket.write(Message::Binary(Bytes::copy_from_slice(bytes))).map_err(io_error)
+                {
+                    Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
+                    // What the socket did not take stays buffered.
+                    _ => Ok(bytes.len()),
+                }
+            }
+        }
+    }
+}
+
+fn dial(plan: &Plan) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect_timeout(&plan.target.address, plan.timeout)?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
+fn io_error(error: Error) -> io::Error {
+    match error {
+        Error::Io(error) => error,
+        other => io::Error::other(other),
+    }
+}
