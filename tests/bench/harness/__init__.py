@@ -1,0 +1,5 @@
+"""What `compare` and `storage` share. It reads /proc, so it needs Linux."""
+
+
+class BenchError(Exception):
+    """A measurement could not be taken."""

@@ -1,0 +1,46 @@
+"""What the kernel says about a running process."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time, over all threads."""
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def rss_bytes(pid: int) -> int:
+    return 1024 * number(Path(f"/proc/{pid}/status"), "VmRSS")
+
+
+def peak_rss_bytes(pid: int) -> int:
+    return 1024 * number(Path(f"/proc/{pid}/status"), "VmHWM")
+
+
+def written_bytes(pid: int) -> int:
+    """What the process has sent towards the disk, in whole pages."""
+    return number(Path(f"/proc/{pid}/io"), "write_bytes")
+
+
+def context_switches(pid: int) -> dict[str, int]:
+    """By thread, since threads come and go."""
+    switches = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            keys = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+            switches[task.name] = sum(number(task / "status", key) for key in keys)
+    return switches
+
+
+def number(file: Path, key: str) -> int:
+    return int(fields(file)[key].split()[0])
+
+
+def fields(file: Path) -> dict[str, str]:
+    """The lines of a file of the form `key: value`."""
+    lines = (line.partition(":") for line in file.read_text().splitlines())
+    return {key.strip(): value.strip() for key, _, value in lines}
