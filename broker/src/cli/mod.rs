@@ -1,6 +1,9 @@
 //! The command line: one module for each command.
 
 mod bench;
+mod connection;
+mod publish;
+mod subscribe;
 
 use std::process::ExitCode;
 
@@ -15,6 +18,10 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 enum Command {
     /// Measure a broker's throughput, latency and losses
     Bench(bench::Args),
+    /// Publish a message
+    Pub(publish::Args),
+    /// Subscribe, and print each message on a line
+    Sub(subscribe::Args),
 }
 
 pub fn run() -> ExitCode {
@@ -30,5 +37,7 @@ pub fn run() -> ExitCode {
 fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Bench(args) => bench::run(args),
+        Command::Pub(args) => publish::run(args),
+        Command::Sub(args) => subscribe::run(args),
     }
 }
