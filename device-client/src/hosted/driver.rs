@@ -53,6 +53,7 @@ impl Driver {
                 }
                 state.status.send_replace(Status::Reconnecting(error));
             }
+            self.shared.parting.notify_one();
             self.shared.progress.notify_waiters();
             sleep(Duration::from_millis(self.backoff.next_ms())).await;
         }
@@ -171,13 +172,17 @@ enum Turn {
 
 /// Returns once a closing client has nothing to reconnect for, or has run out of time.
 async fn give_up(shared: &Shared) -> Error {
-    shared.until(|state| state.closing.then_some(())).await;
-    let idle = |state: &mut State| {
-        let reconnecting = matches!(*state.status.borrow(), Status::Reconnecting(_));
-        let offline = reconnecting || state.connections == 0;
-        (offline && state.core.is_flushed()).then_some(())
+    let until = async |check: fn(&State) -> bool| {
+        while !check(&shared.lock()) {
+            shared.parting.notified().await;
+        }
     };
-    let _ = tokio::time::timeout(CLOSE_TIME, shared.until(idle)).await;
+    until(|state| state.closing).await;
+    let idle = until(|state| {
+        let reconnecting = matches!(*state.status.borrow(), Status::Reconnecting(_));
+        (reconnecting || state.connections == 0) && state.core.is_flushed()
+    });
+    let _ = tokio::time::timeout(CLOSE_TIME, idle).await;
     if shared.lock().core.is_flushed() { Error::Closed } else { Error::Unflushed }
 }
 

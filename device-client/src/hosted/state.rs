@@ -15,11 +15,14 @@ pub(super) struct Shared {
     state: Mutex<State>,
     /// Rung when the outbox may have drained, or the connection has changed.
     pub progress: Notify,
+    /// Rung for the driver, which would wake itself for ever if it waited for `progress`: on
+    /// closing, and when a connection ends.
+    pub parting: Notify,
 }
 
 impl Shared {
     pub fn new(state: State) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(state), progress: Notify::new() })
+        Arc::new(Self { state: Mutex::new(state), progress: Notify::new(), parting: Notify::new() })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -61,6 +64,7 @@ impl Shared {
         let mut state = self.lock();
         state.closing = true;
         state.wake_driver();
+        self.parting.notify_one();
         self.progress.notify_waiters();
     }
 }
