@@ -154,7 +154,7 @@ class Mosquitto(Broker):
             "allow_anonymous true",
             "set_tcp_nodelay true",
             "max_queued_messages 0",
-            "max_inflight_messages 100",
+            "max_inflight_messages 1000",
             "persistence true",
             "sys_interval 0",
             "connection_messages false",

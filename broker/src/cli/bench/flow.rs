@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use motemq_wire::PUBLISH_WINDOW;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::fleet::{Fleet, Member};
 use super::report::{Latency, Messages};
@@ -20,7 +21,7 @@ const QOS_0_PATIENCE: Duration = Duration::from_secs(2);
 /// How long to listen for copies after the last message.
 const LINGER: Duration = Duration::from_millis(50);
 /// A window goes out in this many writes, so that the broker works while we do.
-const WRITES_PER_WINDOW: usize = 4;
+const WRITES_PER_WINDOW: u64 = 4;
 /// Keeps the samples within 40 MB.
 const MAX_ROUND_TRIPS: u64 = 10_000_000;
 const REDRAW: Duration = Duration::from_millis(100);
@@ -73,6 +74,7 @@ impl<'a, 'p> Flow<'a, 'p> {
         };
         // A backlog starts to flow during the handshake.
         let began = if draining { Duration::ZERO } else { self.fleet.elapsed() };
+        let cpu_before = cpu_seconds();
         self.published = if draining { count } else { 0 };
         let (mut progress, mut progress_at, mut drawn_at) = (0, began, began);
         loop {
@@ -109,14 +111,20 @@ impl<'a, 'p> Flow<'a, 'p> {
         while self.fleet.now < end && self.received() >= self.expected() {
             self.fleet.turn(true)?;
         }
-        Ok((self.messages(progress_at - began), self.round_trips.and_then(Latency::of)))
+        Ok((
+            self.messages(progress_at - began, cpu_seconds() - cpu_before),
+            self.round_trips.and_then(Latency::of),
+        ))
     }
 
     /// Gives each publisher a turn, and says whether any could go on at once.
     fn publish(&mut self, count: u64) -> Result<bool> {
         let (share, now, now_ms) = (self.plan.share() as u64, self.fleet.now, self.fleet.now_ms());
-        let batch = share.min(self.plan.window.div_ceil(WRITES_PER_WINDOW) as u64);
         let may_await = share.min(PUBLISH_WINDOW.into());
+        let batch =
+            (self.plan.window as u64).min(PUBLISH_WINDOW.into()).div_ceil(WRITES_PER_WINDOW);
+        // Refilling the window as it trickles open would cost a write for each message.
+        let least = may_await.div_ceil(WRITES_PER_WINDOW);
         let mut has_room = false;
         for (index, publisher) in self.publishers.iter_mut().enumerate() {
             let consumers = &self.fleet.members[self.consumers.clone()];
@@ -127,7 +135,7 @@ impl<'a, 'p> Flow<'a, 'p> {
             let room = (publisher.floor + share - publisher.sent)
                 .min(may_await - unconfirmed)
                 .min(count - self.published);
-            if room == 0 {
+            if room == 0 || room < least.min(count - self.published) {
                 continue;
             }
             if self.round_trips.is_some() {
@@ -175,7 +183,7 @@ impl<'a, 'p> Flow<'a, 'p> {
         self.publishers.iter().map(|publisher| peer(publisher).unconfirmed() as u64).sum()
     }
 
-    fn messages(&self, spent: Duration) -> Messages {
+    fn messages(&self, spent: Duration, load_cpu_seconds: f64) -> Messages {
         let tallies = || self.consumers().iter().map(|member| &member.tally);
         let (received, seconds) = (self.received(), spent.as_secs_f64());
         let counted = if self.consumers.is_empty() { self.published } else { received };
@@ -187,6 +195,7 @@ impl<'a, 'p> Flow<'a, 'p> {
             duplicated: tallies().map(|tally| tally.duplicated).sum(),
             out_of_order: tallies().map(|tally| tally.out_of_order).sum(),
             per_second: if counted == 0 { 0.0 } else { counted as f64 / seconds },
+            load_cpu_seconds,
         }
     }
 }
@@ -201,6 +210,11 @@ impl Publisher {
             (self.floor, self.moved_at) = (floor, now);
         }
     }
+}
+
+fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn draw(bar: &ProgressBar, done: f64, messages: u64, spent: Duration) {

@@ -31,7 +31,7 @@ pub struct Report {
 pub struct Messages {
     /// From the first publish to the last delivery or confirm.
     pub seconds: f64,
-    /// At QoS 1, all of them were confirmed.
+    /// At QoS 1, all of them were confirmed. For drain, how many were expected.
     pub published: u64,
     /// Over all consumers, and without copies.
     pub received: u64,
@@ -40,6 +40,8 @@ pub struct Messages {
     pub out_of_order: u64,
     /// Messages received; for fill, messages confirmed.
     pub per_second: f64,
+    /// Our own CPU time. If it is close to `seconds`, we may have been the limit.
+    pub load_cpu_seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -121,7 +123,9 @@ impl Report {
         if let Some(messages) = &self.messages {
             rows.push(("messages a second", count(messages.per_second as u64)));
             rows.push(("time", seconds(messages.seconds)));
-            rows.push(("published", count(messages.published)));
+            rows.push(("this tool's CPU time", seconds(messages.load_cpu_seconds)));
+            let label = if self.scenario == Scenario::Drain { "expected" } else { "published" };
+            rows.push((label, count(messages.published)));
             if self.scenario != Scenario::Fill {
                 rows.push(("received", count(messages.received)));
                 rows.push(("lost", count(messages.lost)));
