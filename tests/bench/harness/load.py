@@ -51,3 +51,12 @@ def background(broker: Broker, *flags: str, scheme: str | None = None) -> Iterat
 def bench(broker: Broker, *flags: str, scheme: str | None = None) -> Report:
     with background(broker, *flags, scheme=scheme) as load:
         return load.finish()
+
+
+def round_trip_us(broker: Broker) -> dict[str, float]:
+    """Percentiles of the time from a publisher to a watch, at QoS 0."""
+    report = bench(broker, "--scenario=round-trip", broker.options.duration)
+    times: dict[str, float] | None = report.get("round_trip_us")
+    if times is None:
+        raise BenchError("no round trip was completed")
+    return times
