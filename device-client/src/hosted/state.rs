@@ -148,6 +148,10 @@ impl State {
     pub fn prepare(&mut self, now: u64) {
         self.inbox.handle_timeout(now);
         self.core.set_window(self.inbox.window());
+        if self.closing {
+            // The goodbye leaves every group and watch, without a round trip.
+            self.inbox.chores.retain(|chore| !matches!(chore, Chore::Unsubscribe(_)));
+        }
         // What finds no room now is tried again on the next turn.
         if self.do_chores().is_ok() && self.closing && self.core.is_flushed() {
             let _ = self.core.goodbye();

@@ -223,7 +223,8 @@ async fn closing_with_the_broker_away_reports_what_is_unconfirmed() {
 #[tokio::test]
 async fn dropping_the_last_handle_says_goodbye() {
     let (client, mut broker) = Broker::with(Client::builder()).await;
-    drop(client);
+    let jobs = broker.grant(client.subscribe("jobs").group("g")).await;
+    drop((client, jobs));
     broker.expect(&["goodbye"]).await;
 }
 
