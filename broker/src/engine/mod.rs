@@ -1,0 +1,167 @@
+//! Topics, queues, retries, schedules and retained values. No socket, file or clock.
+//!
+//! [`Engine`] is one struct, with its methods spread over files by concept. Follow a message
+//! through `publish`, `deliver` and `journal`; `model` has the values and `state` the structures.
+//!
+//! A driver takes turns. In each it calls [`handle_time`](Engine::handle_time), passes in what
+//! clients asked for, and then drains what came of it: [`poll_woken`](Engine::poll_woken) and
+//! [`poll_output`](Engine::poll_output) for clients, [`poll_batch`](Engine::poll_batch) and
+//! [`poll_read`](Engine::poll_read) for the disk. With nothing to pass in, it sleeps until
+//! [`deadline`](Engine::deadline).
+
+mod connect;
+mod deliver;
+mod inspect;
+mod journal;
+mod load;
+mod memory;
+mod model;
+mod publish;
+pub mod record;
+mod restore;
+mod schedule;
+mod snapshot;
+mod state;
+mod stats;
+mod subscribe;
+mod will;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use slab::Slab;
+
+pub use connect::{Connect, Connected, Session};
+pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
+pub use journal::Batch;
+pub use model::{
+    Charge, ClientId, Delivery, Due, Durability, Filter, Limits, Message, NEVER, Name, Now, Output,
+    Qos, QueueRule, Quoted, Refusal, Throttle, Topic, WhenFull,
+};
+pub use publish::{Publish, Receipt};
+pub use restore::Restore;
+pub use snapshot::SnapshotCursor;
+pub use state::Terms;
+pub use stats::{DropCause, Stats};
+pub use will::Will;
+
+use journal::Journal;
+use model::Meter;
+use record::QueueId;
+use state::{Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers};
+use will::Wills;
+
+/// The whole queue model.
+#[derive(Debug)]
+pub struct Engine {
+    limits: Limits,
+    now: Now,
+    /// Messages, queues and records all draw from this one sequence, which orders the journal.
+    last_seq: u64,
+
+    clients: Slab<Client>,
+    last_serial: u32,
+    by_name: BTreeMap<Name, ClientId>,
+    by_epoch: BTreeMap<u64, ClientId>,
+    woken: VecDeque<ClientId>,
+
+    queues: Slab<Queue>,
+    durable: BTreeMap<QueueId, QueueKey>,
+    groups: BTreeMap<(Filter, Name), QueueKey>,
+    sessions: BTreeMap<Name, QueueKey>,
+    router: Router<QueueKey, Qos>,
+    /// The queues that the current message reached. Kept between messages for its allocation.
+    reached: Vec<(QueueKey, Qos)>,
+
+    retained: Retained,
+    schedules: Schedules,
+    publishers: Publishers,
+    wills: Wills,
+    journal: Journal,
+
+    timers: Timers,
+    tidy_at: u64,
+    reclaim_at: u64,
+    /// Memory that passes: messages and buffers.
+    traffic: Meter,
+    /// Memory that stays: clients, queues, retries and schedules.
+    state: Meter,
+    stats: Stats,
+}
+
+impl Engine {
+    /// An empty engine, for a [`Restore`] to fill.
+    fn new(limits: Limits) -> Self {
+        let (traffic, state) = (Meter::default(), Meter::default());
+        Self {
+            limits,
+            now: Now::default(),
+            last_seq: 0,
+            clients: Slab::new(),
+            last_serial: 0,
+            by_name: BTreeMap::new(),
+            by_epoch: BTreeMap::new(),
+            woken: VecDeque::new(),
+            queues: Slab::new(),
+            durable: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            router: Router::default(),
+            reached: Vec::new(),
+            retained: Retained::new(&state),
+            schedules: Schedules::new(&state),
+            publishers: Publishers::new(&state),
+            wills: Wills::default(),
+            journal: Journal::new(&traffic),
+            timers: Timers::default(),
+            tidy_at: NEVER,
+            reclaim_at: 0,
+            traffic,
+            state,
+            stats: Stats::default(),
+        }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    /// Moves the clocks on, and does what has come due. `now.steady` must never go back.
+    pub fn handle_time(&mut self, now: Now) {
+        let earlier = std::mem::replace(&mut self.now, now);
+        if now == earlier && self.deadline() > now.steady {
+            return;
+        }
+        if now.stepped_since(earlier) {
+            // Otherwise a restart would take the step for downtime.
+            self.write_lazily(&record::Record::Clock(now));
+        }
+        while let Some(timer) = self.timers.pop_due(now.steady) {
+            match timer {
+                Timer::Client(slot) => self.handle_client_timer(slot),
+                Timer::Queue(key) => self.handle_queue_timer(key),
+                Timer::Will(id) => self.publish_will(id),
+            }
+        }
+        self.retained.expire(now.steady);
+        self.fire_schedules();
+        self.stage_due();
+        if self.tidy_at <= now.steady {
+            self.tidy();
+        }
+    }
+
+    /// When [`handle_time`](Self::handle_time) is next needed, by the steady clock.
+    pub fn deadline(&self) -> u64 {
+        let own = self.timers.next().min(self.tidy_at).min(self.retained.next_expiry());
+        own.min(self.schedule_deadline()).min(self.journal.stage_deadline())
+    }
+
+    fn next_seq(&mut self) -> u64 {
+        self.last_seq += 1;
+        self.last_seq
+    }
+}

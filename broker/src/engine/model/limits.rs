@@ -1,0 +1,85 @@
+//! The settings that the engine works by. `docs/settings.md` gives the reason for each default.
+
+const MIB: u64 = 1 << 20;
+const SECOND: u64 = 1_000;
+const MINUTE: u64 = 60 * SECOND;
+const HOUR: u64 = 60 * MINUTE;
+
+/// Sizes are in bytes, and times in milliseconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub durability: Durability,
+    pub memory_budget: usize,
+    pub max_message: usize,
+    pub max_topic: usize,
+    pub queue_quota: u64,
+    pub watch_quota: u64,
+    pub ack_timeout: u64,
+    /// The wait after each failed attempt. The last repeats. Never empty.
+    pub retry_ladder: Vec<u64>,
+    pub max_attempts: Option<u32>,
+    pub session_expiry: u64,
+    /// How long a write is put off, in the hope that an ack makes it needless.
+    pub ack_wait: u64,
+    /// The first rule that matches a queue overrides the settings above.
+    pub queue_rules: Vec<QueueRule>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            durability: Durability::Sync,
+            memory_budget: 64 * MIB as usize,
+            max_message: 4 * MIB as usize,
+            max_topic: 1024,
+            queue_quota: 256 * MIB,
+            watch_quota: 16 * MIB,
+            ack_timeout: 3 * MINUTE,
+            retry_ladder: vec![
+                5 * SECOND,
+                30 * SECOND,
+                3 * MINUTE,
+                9 * MINUTE,
+                15 * MINUTE,
+                30 * MINUTE,
+                HOUR,
+                2 * HOUR,
+            ],
+            max_attempts: None,
+            session_expiry: 7 * 24 * HOUR,
+            ack_wait: 5,
+            queue_rules: Vec::new(),
+        }
+    }
+}
+
+/// What a confirm waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// A sync. What was confirmed survives a power cut.
+    Sync,
+    /// A write, which is synced within a second. What was confirmed survives a killed process.
+    Interval,
+    /// Nothing. The broker saves by its save rules, on request and at a clean stop.
+    Snapshot,
+}
+
+/// What a queue does at its quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    /// Refuse a QoS 1 publish, for every queue. A QoS 0 publish skips this queue alone.
+    Reject,
+    DropOldest,
+}
+
+/// Settings for some groups or sessions. What it leaves out matches anything, or keeps the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueueRule {
+    pub group: Option<String>,
+    pub filter: Option<String>,
+    pub session: Option<String>,
+    pub quota: Option<u64>,
+    pub when_full: Option<WhenFull>,
+    pub max_attempts: Option<u32>,
+}

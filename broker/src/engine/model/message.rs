@@ -1,0 +1,142 @@
+//! A message, stored once however many queues hold it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::meter::{Charge, Meter};
+use super::name::Topic;
+use super::time::NEVER;
+
+/// A message in memory.
+#[derive(Debug)]
+pub struct Message {
+    /// Its place in every queue and in the journal.
+    pub seq: u64,
+    /// What clients know it by. That is `seq`, unless it was first scheduled or retained.
+    pub id: u64,
+    pub topic: Topic,
+    pub qos: Qos,
+    /// Whether its publisher asked to retain it.
+    pub retain: bool,
+    /// Whether it is a copy of a retained value, made for a new subscription.
+    pub recalled: bool,
+    /// By the wall clock.
+    pub received_at: u64,
+    /// By the steady clock. While the message is scheduled, this is its lifetime instead.
+    pub expires_at: u64,
+    /// When it was routed, by the steady clock; 0 if it came from disk.
+    pub routed_at: u64,
+    /// How many groups and sessions have yet to finish it. At 0 it needs no write.
+    pub holders: Cell<u32>,
+    options_len: u32,
+    /// The options, then the payload.
+    body: Box<[u8]>,
+    charge: Charge,
+}
+
+/// What a message says, borrowed from a frame, a record or another message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Content<'a> {
+    pub qos: Qos,
+    pub retain: bool,
+    pub received_at: u64,
+    pub expires_at: Option<u64>,
+    pub topic: &'a str,
+    /// Carried options, encoded as on the native wire.
+    #[serde(serialize_with = "in_one_copy")]
+    pub options: &'a [u8],
+    #[serde(serialize_with = "in_one_copy")]
+    pub payload: &'a [u8],
+}
+
+/// Whether a message is confirmed and acked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Qos {
+    AtMostOnce,
+    AtLeastOnce,
+}
+
+impl Message {
+    /// Roughly what a journal record adds, so that quotas come close to bytes on disk.
+    pub const RECORD_OVERHEAD: usize = 40;
+    /// The struct, its allocations' headers and a slot in a queue.
+    pub const MEMORY_OVERHEAD: usize = 160;
+
+    /// A message that no queue holds yet. `topic` is `content`'s, already shared.
+    #[inline]
+    pub fn new(seq: u64, topic: Topic, content: &Content<'_>, meter: &Meter) -> Self {
+        let mut body = Vec::with_capacity(content.options.len() + content.payload.len());
+        body.extend_from_slice(content.options);
+        body.extend_from_slice(content.payload);
+        Self {
+            seq,
+            id: seq,
+            topic,
+            qos: content.qos,
+            retain: content.retain,
+            recalled: false,
+            received_at: content.received_at,
+            expires_at: content.expires_at.unwrap_or(NEVER),
+            routed_at: 0,
+            holders: Cell::new(0),
+            options_len: content.options.len() as u32,
+            body: body.into_boxed_slice(),
+            charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
+        }
+    }
+
+    /// The same message at a new place in the order.
+    pub fn reissued(&self, seq: u64, meter: &Meter) -> Self {
+        Self { id: self.id, ..Self::new(seq, self.topic.clone(), &self.content(), meter) }
+    }
+
+    pub fn options(&self) -> &[u8] {
+        &self.body[..self.options_len as usize]
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        &self.body[self.options_len as usize..]
+    }
+
+    /// What it counts against a quota.
+    pub fn size(&self) -> u32 {
+        (self.cost() - Self::MEMORY_OVERHEAD) as u32
+    }
+
+    /// What it counts against the memory budget.
+    pub fn cost(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    pub fn content(&self) -> Content<'_> {
+        Content {
+            qos: self.qos,
+            retain: self.retain,
+            received_at: self.received_at,
+            expires_at: (self.expires_at != NEVER).then_some(self.expires_at),
+            topic: &self.topic,
+            options: self.options(),
+            payload: self.payload(),
+        }
+    }
+
+    /// Notes that one holder has finished it, and returns whether that was the last.
+    pub fn release(self: &Rc<Self>) -> bool {
+        self.holders.replace(self.holders.get().saturating_sub(1)) == 1
+    }
+}
+
+impl Content<'_> {
+    /// What it counts against a quota.
+    pub fn size(&self) -> u32 {
+        (self.topic.len() + self.options.len() + self.payload.len() + Message::RECORD_OVERHEAD)
+            as u32
+    }
+}
+
+/// serde would write a slice byte by byte.
+fn in_one_copy<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_bytes(bytes)
+}

@@ -1,0 +1,17 @@
+//! The plain values that the engine is given and gives back.
+
+mod limits;
+mod message;
+mod meter;
+mod name;
+mod output;
+mod refusal;
+mod time;
+
+pub use limits::{Durability, Limits, QueueRule, WhenFull};
+pub use message::{Content, Message, Qos};
+pub use meter::{Charge, Meter};
+pub use name::{Filter, Name, Topic};
+pub use output::{ClientId, Delivery, Output};
+pub use refusal::{Quoted, Refusal};
+pub use time::{Due, NEVER, Now, Throttle};

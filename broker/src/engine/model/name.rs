@@ -1,0 +1,122 @@
+//! Text from clients, checked once.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use motemq_wire::Code;
+use motemq_wire::topic::{check_filter, check_topic};
+
+use super::refusal::{Quoted, Refusal};
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])+ $type:ident) => {
+        $(#[$doc])+
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(Rc<str>);
+
+        impl $type {
+            /// Takes text that was checked before it was stored, whatever the limits are now.
+            pub fn stored(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl Deref for $type {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                Quoted(self).fmt(f)
+            }
+        }
+    };
+}
+
+checked_text! {
+    /// Where a message is published.
+    Topic
+}
+
+checked_text! {
+    /// A pattern of topics.
+    Filter
+}
+
+checked_text! {
+    /// What a client or a group is called.
+    Name
+}
+
+impl Topic {
+    pub fn parse(text: &str, max_bytes: usize) -> Result<Self, Refusal> {
+        check_length("topic", text, max_bytes)?;
+        check_topic(text).map_err(|error| invalid("topic", text, error))?;
+        Ok(Self(text.into()))
+    }
+}
+
+impl Filter {
+    pub fn parse(text: &str, max_bytes: usize) -> Result<Self, Refusal> {
+        check_length("filter", text, max_bytes)?;
+        check_filter(text).map_err(|error| invalid("filter", text, error))?;
+        Ok(Self(text.into()))
+    }
+
+    /// What every matching topic starts with. `a/#` matches `a`, so the slash is left off.
+    pub fn prefix(&self) -> &str {
+        match self.find(['+', '#']) {
+            Some(wildcard) => &self[..wildcard.saturating_sub(1)],
+            None => self,
+        }
+    }
+}
+
+impl Name {
+    const MAX_BYTES: usize = 255;
+
+    pub fn client(text: &str) -> Result<Self, Refusal> {
+        Self::parse("client name", text)
+    }
+
+    /// A group's name must also fit in one level of MQTT's `$share/NAME/FILTER`.
+    pub fn group(text: &str) -> Result<Self, Refusal> {
+        if text.contains(['/', '+', '#']) {
+            return Err(invalid("group name", text, "write it without /, + and #"));
+        }
+        Self::parse("group name", text)
+    }
+
+    fn parse(what: &str, text: &str) -> Result<Self, Refusal> {
+        check_length(what, text, Self::MAX_BYTES)?;
+        if text.is_empty() || text.contains(char::is_control) {
+            return Err(invalid(what, text, "use at least one character, and no control ones"));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+fn check_length(what: &str, text: &str, max_bytes: usize) -> Result<(), Refusal> {
+    match text.len() {
+        len if len <= max_bytes => Ok(()),
+        len => {
+            Err(invalid(what, text, format_args!("it has {len} bytes; use at most {max_bytes}")))
+        }
+    }
+}
+
+fn invalid(what: &str, text: &str, why: impl fmt::Display) -> Refusal {
+    Refusal::new(Code::INVALID_NAME, format_args!("bad {what} {}: {why}", Quoted(text)))
+}

@@ -1,0 +1,56 @@
+//! What the engine has to tell a client.
+
+use std::rc::Rc;
+
+use super::message::Message;
+use super::refusal::Refusal;
+
+/// Names one connection to the engine, until it is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClientId {
+    pub(in crate::engine) slot: u32,
+    /// Tells this client from an earlier one in the same slot.
+    pub(in crate::engine) serial: u32,
+}
+
+impl ClientId {
+    /// A small number that no other present client has, for use as an index.
+    pub fn slot(self) -> usize {
+        self.slot as usize
+    }
+}
+
+/// One thing to send. A `number` is the one that came with the request.
+#[derive(Debug)]
+pub enum Output {
+    Deliver(Delivery),
+    Confirm {
+        number: u64,
+        id: u64,
+        matched: bool,
+    },
+    Done {
+        number: u64,
+    },
+    Refuse {
+        number: u64,
+        refusal: Box<Refusal>,
+    },
+    Pong,
+    /// The client has been quiet: ping it, if the transport has a ping of its own.
+    Probe,
+    /// The last output.
+    Close(Box<Refusal>),
+}
+
+/// A message handed to a client.
+#[derive(Debug)]
+pub struct Delivery {
+    pub message: Rc<Message>,
+    /// What the client acks. 0 for QoS 0.
+    pub tag: u64,
+    /// The number of the request that joined the group, or 0 for the client's own queue.
+    pub subscription: u64,
+    /// 1, plus the attempts that failed.
+    pub attempt: u32,
+}

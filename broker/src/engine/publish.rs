@@ -1,0 +1,298 @@
+//! A message's way in: the checks, the routing and the confirm.
+
+use std::rc::Rc;
+
+use motemq_wire::Code;
+
+use super::memory::Share;
+use super::model::{ClientId, Content, Due, Message, NEVER, Output, Qos, Refusal, Topic, WhenFull};
+use super::record::{self, Origin, Target, Targets};
+use super::state::{Answer, Entry, Fact, QueueKey, Verdict};
+use super::{DropCause, Engine};
+
+/// A publish, in any protocol.
+#[derive(Clone, Copy, Debug)]
+pub struct Publish<'a> {
+    pub topic: &'a Topic,
+    /// Carried options, encoded as on the native wire.
+    pub options: &'a [u8],
+    pub payload: &'a [u8],
+    pub retain: bool,
+    pub due: Option<Due>,
+    /// Its lifetime, counted from when it is due.
+    pub ttl: Option<u64>,
+    /// Present for QoS 1, which is answered.
+    pub receipt: Option<Receipt>,
+}
+
+pub use motemq_wire::Receipt;
+
+/// What a confirm must wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Safety {
+    /// Nothing durable needs the message.
+    Nothing,
+    /// The disk, or acks from every group and session. If `patient`, acks are likely to be first.
+    DiskOrAcks {
+        patient: bool,
+    },
+    Disk,
+}
+
+impl Engine {
+    /// Takes in a message. QoS 1 is confirmed or refused; QoS 0 that cannot be taken is counted.
+    pub fn publish(&mut self, id: ClientId, publish: &Publish<'_>) {
+        let epoch = self.clients[id.slot()].terms.epoch;
+        let receipt = publish.receipt.filter(|_| epoch != 0);
+        let receipt =
+            receipt.map(|Receipt { number, behind }| record::Receipt { epoch, number, behind });
+        if receipt.is_some_and(|receipt| self.answer_resend(id, &receipt)) {
+            return;
+        }
+        let content = Content {
+            qos: if publish.receipt.is_some() { Qos::AtLeastOnce } else { Qos::AtMostOnce },
+            retain: publish.retain,
+            received_at: self.now.wall,
+            expires_at: match publish.due {
+                Some(_) => publish.ttl,
+                None => publish.ttl.map(|ttl| self.now.steady.saturating_add(ttl)),
+            },
+            topic: publish.topic,
+            options: publish.options,
+            payload: publish.payload,
+        };
+        if let Err(refusal) = self.admit(&content, publish.due.is_some()) {
+            return match publish.receipt {
+                Some(Receipt { number, .. }) => self.refuse(id, number, refusal),
+                None => self.count_unadmitted(&refusal),
+            };
+        }
+
+        self.stats.published += 1;
+        let seq = self.next_seq();
+        let matched = publish.due.is_some() || !self.reached.is_empty();
+        let mut safety = Safety::Nothing;
+        if matched || publish.retain {
+            let message = Message::new(seq, publish.topic.clone(), &content, &self.traffic);
+            safety = match publish.due {
+                Some(due) => self.schedule(message, due, receipt),
+                None => self.route(message, Origin::Published, receipt),
+            };
+        }
+        self.stats.unmatched += u64::from(!matched);
+        if let Some(receipt) = &receipt {
+            self.publishers.accept(receipt, seq, matched);
+        }
+        if let Some(Receipt { number, .. }) = publish.receipt {
+            self.confirm_when_safe(id, number, seq, matched, safety);
+        }
+        self.serve_reached();
+    }
+
+    /// Refuses `len` bytes of payload and options if they are over the limit.
+    pub fn check_size(&self, len: usize) -> Result<(), Refusal> {
+        let max = self.limits.max_message;
+        if len > max {
+            let why = format_args!(
+                "the message has {len} bytes; send at most {max}, or raise message.max_size"
+            );
+            return Err(Refusal::new(Code::TOO_LARGE, why));
+        }
+        Ok(())
+    }
+
+    /// Routes a message that nobody can be told no about: a will, or a schedule that came due.
+    pub(super) fn publish_own(&mut self, message: Message, origin: Origin) {
+        self.find_queues(&message.topic);
+        self.stats.unmatched += u64::from(self.reached.is_empty());
+        self.route(message, origin, None);
+        self.serve_reached();
+    }
+
+    /// Puts a message in the queues that it reached, and before the journal if that is needed.
+    /// Nothing is delivered yet, so the caller can first register who waits for it.
+    pub(super) fn enqueue(
+        &mut self,
+        message: Rc<Message>,
+        reached: &[(QueueKey, Qos)],
+        origin: Origin,
+        receipt: Option<record::Receipt>,
+    ) -> Safety {
+        let (size, head_limit) = (message.size(), self.head_limit());
+        let mut targets = Targets::new();
+        let mut patient = true;
+        for &(key, qos) in reached {
+            let qos = qos.min(message.qos);
+            let queue = &mut self.queues[key];
+            let live = queue.is_live(head_limit);
+            let full = match queue.when_full {
+                // A schedule was confirmed long ago, so it gets in regardless.
+                WhenFull::Reject if matches!(origin, Origin::Fired { .. }) => false,
+                WhenFull::Reject => queue.bytes() + u64::from(size) > queue.quota,
+                WhenFull::DropOldest => u64::from(size) > queue.quota,
+            };
+            let unstorable = origin == Origin::Published && self.journal.trouble.is_some();
+            if full || (unstorable && queue.is_durable() && !live) {
+                self.count_drop(key, if full { DropCause::QueueFull } else { DropCause::Storage });
+                continue;
+            }
+            if queue.is_durable() {
+                targets.push(Target { queue: queue.id, qos });
+                patient &= live && !queue.slow;
+            }
+            if live || !queue.is_durable() {
+                queue.backlog.push_head(message.clone(), qos);
+            } else {
+                queue.backlog.push_tail(message.seq, size);
+            }
+            if message.expires_at < queue.expiry_check {
+                queue.expiry_check = message.expires_at;
+                self.arm_queue(key);
+            }
+        }
+        if targets.is_empty() && !matches!(origin, Origin::Fired { .. }) {
+            return Safety::Nothing;
+        }
+        message.holders.set(targets.len() as u32);
+        let due = if message.qos > Qos::AtMostOnce && patient {
+            self.patient_due()
+        } else {
+            self.lazy_due()
+        };
+        let seq = message.seq;
+        self.push_entry(Entry {
+            seq,
+            due,
+            fact: Fact::Message { message, origin, targets, receipt },
+        });
+        Safety::DiskOrAcks { patient }
+    }
+
+    /// Answers a publish that was seen before, and returns whether it was.
+    #[inline]
+    fn answer_resend(&mut self, id: ClientId, receipt: &record::Receipt) -> bool {
+        let number = receipt.number;
+        match self.publishers.check(receipt) {
+            Verdict::New => return false,
+            Verdict::Again(seen) => {
+                self.stats.duplicates += 1;
+                match self.journal.waiters.answer_for(seen.id) {
+                    Some(answer @ Answer::Confirm { .. }) => self.wait(id, number, seen.id, answer),
+                    _ => self
+                        .answer(id, Output::Confirm { number, id: seen.id, matched: seen.matched }),
+                }
+            }
+            Verdict::Forgotten => {
+                let why = "this publish's number was declared finished; use a new number or epoch";
+                self.refuse(id, number, Refusal::new(Code::PROTOCOL, why));
+            }
+        }
+        true
+    }
+
+    /// Finds the message's queues, and checks that all of it can be taken.
+    #[inline]
+    fn admit(&mut self, content: &Content<'_>, scheduled: bool) -> Result<(), Refusal> {
+        self.reached.clear();
+        self.check_size(content.options.len() + content.payload.len())?;
+        let size = content.size();
+        let cost = size as usize + Message::MEMORY_OVERHEAD;
+        let clears = content.payload.is_empty() && !scheduled;
+        if scheduled {
+            self.admit_state(0, Share::Stored)?;
+        } else if content.retain && !clears {
+            let replaced = self.retained.get(content.topic).map_or(0, |old| old.cost());
+            if cost > replaced {
+                self.admit_state(cost - replaced, Share::Stored)?;
+            }
+        }
+        // Making room can close a watch, so the queues are found after it.
+        self.admit_traffic(cost)?;
+        if scheduled {
+            return self.check_storage();
+        }
+        self.find_queues(content.topic);
+        if content.qos == Qos::AtMostOnce {
+            return Ok(());
+        }
+        let mut stored = content.retain && !clears;
+        for &(key, _) in &self.reached {
+            let queue = &self.queues[key];
+            stored |= queue.is_durable();
+            if queue.when_full == WhenFull::Reject && queue.bytes() + u64::from(size) > queue.quota
+            {
+                let why = format_args!(
+                    "{} is at its quota of {} bytes; let its members catch up, or raise queue.quota",
+                    queue.kind, queue.quota
+                );
+                return Err(Refusal::new(Code::QUEUE_FULL, why));
+            }
+        }
+        if stored { self.check_storage() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn count_unadmitted(&mut self, refusal: &Refusal) {
+        let cause = match refusal.code {
+            Code::STORAGE => DropCause::Storage,
+            Code::TOO_LARGE => DropCause::TooLarge,
+            _ => DropCause::Memory,
+        };
+        self.stats.note_drop(self.now.steady, cause, &"a QoS 0 publisher", 1);
+    }
+
+    /// Fills `reached`, with each queue once, at the highest QoS of its filters that match.
+    #[inline]
+    fn find_queues(&mut self, topic: &str) {
+        self.reached.clear();
+        let mut filters = 0;
+        self.router.visit(topic, |queues| {
+            filters += 1;
+            self.reached.extend_from_slice(queues);
+        });
+        if filters > 1 {
+            self.reached.sort_unstable_by_key(|&(key, qos)| (key, std::cmp::Reverse(qos)));
+            self.reached.dedup_by_key(|&mut (key, _)| key);
+        }
+    }
+
+    #[inline]
+    fn route(
+        &mut self,
+        mut message: Message,
+        origin: Origin,
+        receipt: Option<record::Receipt>,
+    ) -> Safety {
+        message.routed_at = self.now.steady;
+        let message = Rc::new(message);
+        let retained = message.retain && self.retain(&message);
+        let reached = std::mem::take(&mut self.reached);
+        let safety = self.enqueue(message, &reached, origin, receipt);
+        self.reached = reached;
+        if retained { Safety::Disk } else { safety }
+    }
+
+    /// Makes `message` its topic's last value, and returns whether that awaits a write.
+    fn retain(&mut self, message: &Rc<Message>) -> bool {
+        let changed = self.retained.set(message);
+        if message.qos == Qos::AtMostOnce || self.lazy_due() == NEVER {
+            if changed {
+                self.retained.mark_unsaved(message);
+                self.mark_retained_unsaved();
+            }
+            return false;
+        }
+        // Even a clear that changes nothing is written: the clear before it may not be safe yet.
+        self.retained.mark_saved(&message.topic);
+        let (seq, fact) = (message.seq, Fact::Retain(message.clone()));
+        self.push_entry(Entry { seq, due: self.lazy_due(), fact });
+        true
+    }
+
+    #[inline]
+    fn serve_reached(&mut self) {
+        for index in 0..self.reached.len() {
+            self.serve(self.reached[index].0);
+        }
+    }
+}

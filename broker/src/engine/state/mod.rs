@@ -1,0 +1,25 @@
+//! The engine's data structures. Each keeps its own books, and none knows the engine.
+
+mod backlog;
+mod client;
+mod held;
+mod pending;
+mod publishers;
+mod queue;
+mod retained;
+mod router;
+mod schedules;
+mod timers;
+mod waiters;
+
+pub use backlog::Backlog;
+pub use client::{Client, Flight, Room, Terms};
+pub use held::Hold;
+pub use pending::{Entry, Fact, Pending};
+pub use publishers::{Publishers, Verdict};
+pub use queue::{Kind, Member, Next, Queue, QueueKey, Recall};
+pub use retained::Retained;
+pub use router::Router;
+pub use schedules::Schedules;
+pub use timers::{Timer, Timers};
+pub use waiters::{Answer, Waiter, Waiters};

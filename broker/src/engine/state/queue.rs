@@ -1,0 +1,232 @@
+//! The one queue. Groups, sessions and watches differ only in their [`Kind`] and their policy.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::rc::Rc;
+
+use super::backlog::Backlog;
+use super::held::Held;
+use crate::engine::model::{
+    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueueRule, Topic, WhenFull,
+};
+use crate::engine::record::{QueueId, Record};
+
+/// Where a queue sits in the engine's slab. Unlike a [`QueueId`], it is reused.
+pub type QueueKey = usize;
+
+#[derive(Debug)]
+pub struct Queue {
+    pub id: QueueId,
+    pub kind: Kind,
+    pub quota: u64,
+    pub when_full: WhenFull,
+    pub max_attempts: Option<u32>,
+    pub filters: BTreeMap<Filter, Qos>,
+    /// New filters that are still owed retained values.
+    pub recalls: VecDeque<Recall>,
+
+    pub backlog: Backlog,
+    pub held: Held,
+    /// What members have, unacked.
+    pub out_messages: u64,
+    pub out_bytes: u64,
+    pub dropped: u64,
+
+    pub members: Vec<Member>,
+    /// Whose turn it is.
+    pub turn: usize,
+    /// No member had room, and none has made any since.
+    pub stalled: bool,
+    /// Its acks come too late to save a write.
+    pub slow: bool,
+    /// When the oldest message may have expired.
+    pub expiry_check: u64,
+    pub timer: u64,
+
+    /// The sequence number of the latest change to its definition.
+    pub defined_at: u64,
+    /// Its last stored progress counted messages up to here.
+    pub saved_through: u64,
+    pub unsaved: bool,
+    pub wants_read: bool,
+    pub charge: Charge,
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    Group {
+        name: Name,
+        filter: Filter,
+    },
+    /// `expiry` is the lifetime offline that the client asked for.
+    Session {
+        name: Name,
+        expiry: Option<u64>,
+        vacant_since: Option<u64>,
+    },
+    Watch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub client: ClientId,
+    pub subscription: u64,
+    pub qos: Qos,
+}
+
+/// A walk through the retained values, made a batch at a time so that it needs no room.
+#[derive(Debug)]
+pub struct Recall {
+    pub filter: Filter,
+    /// Values from this sequence number on reached the queue as they were published.
+    pub before: u64,
+    pub last_topic: Option<Topic>,
+    /// The last message of the latest batch.
+    pub last_seq: u64,
+}
+
+/// What a queue would hand out now.
+pub enum Next<'a> {
+    Message {
+        message: &'a Rc<Message>,
+        qos: Qos,
+        failures: u32,
+        held: bool,
+    },
+    /// A retry is due, and its body is not in memory.
+    Unloaded,
+    Nothing,
+}
+
+impl Queue {
+    /// The struct, and its first nodes in the engine's maps.
+    pub const COST: usize = size_of::<Self>() + 384;
+
+    pub fn new(id: QueueId, kind: Kind, limits: &Limits, meter: &Meter) -> Self {
+        let (quota, when_full, name_len) = match &kind {
+            Kind::Group { name, .. } => (limits.queue_quota, WhenFull::Reject, name.len()),
+            Kind::Session { name, .. } => (limits.queue_quota, WhenFull::DropOldest, name.len()),
+            Kind::Watch => (limits.watch_quota, WhenFull::DropOldest, 0),
+        };
+        let rule = limits.queue_rules.iter().find(|rule| kind.is_named_by(rule));
+        Self {
+            id,
+            quota: rule.and_then(|rule| rule.quota).unwrap_or(quota),
+            when_full: rule.and_then(|rule| rule.when_full).unwrap_or(when_full),
+            max_attempts: rule.and_then(|rule| rule.max_attempts).or(limits.max_attempts),
+            filters: BTreeMap::new(),
+            recalls: VecDeque::new(),
+            backlog: Backlog::default(),
+            held: Held::new(!matches!(kind, Kind::Watch), meter),
+            out_messages: 0,
+            out_bytes: 0,
+            dropped: 0,
+            members: Vec::new(),
+            turn: 0,
+            stalled: false,
+            slow: false,
+            expiry_check: NEVER,
+            timer: NEVER,
+            defined_at: id,
+            saved_through: id,
+            unsaved: false,
+            wants_read: false,
+            charge: meter.charge(Self::COST + name_len),
+            kind,
+        }
+    }
+
+    /// Whether it outlives its members, and so goes to disk.
+    pub fn is_durable(&self) -> bool {
+        !matches!(self.kind, Kind::Watch)
+    }
+
+    /// What counts against its quota.
+    pub fn bytes(&self) -> u64 {
+        self.backlog.bytes() + self.held.bytes() + self.out_bytes
+    }
+
+    /// Whether a new message would go to a member without a trip through the journal.
+    pub fn is_live(&self, head_limit: usize) -> bool {
+        !self.members.is_empty()
+            && self.backlog.tail_span().is_none()
+            && self.backlog.head_cost() < head_limit
+    }
+
+    /// Retries that are due go first, since they are older, if `with_retries`.
+    #[inline]
+    pub fn next(&self, now: u64, with_retries: bool) -> Next<'_> {
+        if with_retries
+            && self.held.len() > 0
+            && let Some((_, hold)) = self.held.due(now).next()
+        {
+            let Some(message) = &hold.body else { return Next::Unloaded };
+            return Next::Message {
+                message,
+                qos: message.qos,
+                failures: hold.failures,
+                held: true,
+            };
+        }
+        match self.backlog.front() {
+            Some((message, qos)) => Next::Message { message, qos: *qos, failures: 0, held: false },
+            None => Next::Nothing,
+        }
+    }
+
+    /// The record that makes this queue, unless it is a watch.
+    pub fn definition(&self) -> Option<Record<'_>> {
+        let queue = self.id;
+        match &self.kind {
+            Kind::Group { name, filter } => Some(Record::Group { queue, name, filter }),
+            Kind::Session { name, expiry, .. } => {
+                Some(Record::Session { queue, name, expiry: *expiry })
+            }
+            Kind::Watch => None,
+        }
+    }
+
+    /// By how many bytes a queue that drops its oldest is over its quota.
+    #[inline]
+    pub fn excess(&self) -> u64 {
+        match self.when_full {
+            WhenFull::DropOldest => self.bytes().saturating_sub(self.quota),
+            WhenFull::Reject => 0,
+        }
+    }
+
+    /// When a session that nobody has come back to ends.
+    pub fn ends_at(&self, limits: &Limits) -> u64 {
+        match self.kind {
+            Kind::Session { expiry, vacant_since: Some(since), .. } => {
+                since.saturating_add(expiry.unwrap_or(limits.session_expiry))
+            }
+            _ => NEVER,
+        }
+    }
+}
+
+impl Kind {
+    fn is_named_by(&self, rule: &QueueRule) -> bool {
+        let fits = |wanted: &Option<String>, text: &str| wanted.as_ref().is_none_or(|w| w == text);
+        match self {
+            Self::Group { name, filter } => {
+                rule.session.is_none() && fits(&rule.group, name) && fits(&rule.filter, filter)
+            }
+            Self::Session { name, .. } => {
+                rule.group.is_none() && rule.filter.is_none() && fits(&rule.session, name)
+            }
+            Self::Watch => false,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group { name, filter } => write!(f, "group {name} on {filter}"),
+            Self::Session { name, .. } => write!(f, "session {name}"),
+            Self::Watch => f.write_str("a watch"),
+        }
+    }
+}

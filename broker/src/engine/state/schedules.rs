@@ -1,0 +1,129 @@
+//! Messages that wait for their time. Their bodies are in the journal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
+
+use crate::engine::model::{Charge, Due, Meter, NEVER, Now};
+
+/// Scheduled messages by id. The entries are packed, so that a million fit the default budget.
+#[derive(Debug)]
+pub struct Schedules {
+    by_id: BTreeMap<u64, Schedule>,
+    /// The earliest due time in each run of [`RUN`](Self::RUN) ids, for each clock. Indexing runs
+    /// instead of messages makes the second tree nearly free.
+    by_due: BTreeSet<(Due, u64)>,
+    bytes: u64,
+    charge: Charge,
+}
+
+/// A due time with the clock in its top bit, then a size.
+#[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(4))]
+struct Schedule(u64, u32);
+
+impl Schedules {
+    /// A message's entry, and a run's, in trees whose nodes are about half full.
+    const ENTRY_COST: usize = 42;
+    const RUN_COST: usize = 48;
+    const RUN: u64 = 32;
+    /// Timers run on the steady clock, so a step of the wall clock has to be looked for.
+    const WALL_CHECK: u64 = 5_000;
+
+    pub fn new(meter: &Meter) -> Self {
+        Self { by_id: BTreeMap::new(), by_due: BTreeSet::new(), bytes: 0, charge: meter.charge(0) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Each message's id, due time and size.
+    pub fn range(&self, ids: impl RangeBounds<u64>) -> impl Iterator<Item = (u64, Due, u32)> {
+        self.by_id.range(ids).map(|(&id, schedule)| (id, schedule.due(), schedule.1))
+    }
+
+    pub fn insert(&mut self, id: u64, due: Due, size: u32) {
+        self.change(id, Some(Schedule::new(due, size)));
+    }
+
+    /// Returns the message's size, if it was here.
+    pub fn remove(&mut self, id: u64) -> Option<u32> {
+        self.change(id, None).map(|schedule| schedule.1)
+    }
+
+    /// The ids and sizes of the first `limit` messages that are due, earliest first.
+    pub fn due(&self, now: Now, limit: usize) -> Vec<(u64, u32)> {
+        let steady = self.by_due.range(..=(Due::Steady(now.steady), u64::MAX)).take(limit);
+        let wall = self.by_due.range((Due::Wall(0), 0)..=(Due::Wall(now.wall), u64::MAX));
+        let runs: BTreeSet<_> = steady.chain(wall.take(limit)).map(|&(_, run)| run).collect();
+        let mut due = Vec::new();
+        for (id, at, size) in runs.into_iter().flat_map(|run| self.run(run)) {
+            let overdue = match at {
+                Due::Steady(at) => now.steady.checked_sub(at),
+                Due::Wall(at) => now.wall.checked_sub(at),
+            };
+            due.extend(overdue.map(|overdue| (std::cmp::Reverse(overdue), id, size)));
+        }
+        due.sort_unstable();
+        due.into_iter().take(limit).map(|(_, id, size)| (id, size)).collect()
+    }
+
+    /// When to look again, by the steady clock.
+    pub fn deadline(&self, now: Now) -> u64 {
+        let first_wall = self.by_due.range((Due::Wall(0), 0)..).next();
+        let deadline = |&(due, _): &(Due, u64)| match due {
+            Due::Steady(at) => at,
+            Due::Wall(at) => now.steady + at.saturating_sub(now.wall).min(Self::WALL_CHECK),
+        };
+        self.by_due.first().into_iter().chain(first_wall).map(deadline).min().unwrap_or(NEVER)
+    }
+
+    fn change(&mut self, id: u64, new: Option<Schedule>) -> Option<Schedule> {
+        let run = id / Self::RUN;
+        for due in self.earliest(run) {
+            self.by_due.remove(&(due, run));
+        }
+        let old = match new {
+            Some(schedule) => self.by_id.insert(id, schedule),
+            None => self.by_id.remove(&id),
+        };
+        self.by_due.extend(self.earliest(run).map(|due| (due, run)));
+        self.bytes += new.map_or(0, |schedule| schedule.1.into());
+        self.bytes -= old.map_or(0, |schedule| schedule.1.into());
+        self.charge.set(self.by_id.len() * Self::ENTRY_COST + self.by_due.len() * Self::RUN_COST);
+        old
+    }
+
+    fn run(&self, run: u64) -> impl Iterator<Item = (u64, Due, u32)> {
+        self.range(run * Self::RUN..=run * Self::RUN + (Self::RUN - 1))
+    }
+
+    /// The run's earliest due time on each clock.
+    fn earliest(&self, run: u64) -> impl Iterator<Item = Due> + use<> {
+        let mut earliest = [None; 2];
+        for (_, due, _) in self.run(run) {
+            let slot: &mut Option<Due> = &mut earliest[usize::from(matches!(due, Due::Wall(_)))];
+            *slot = Some(slot.map_or(due, |other| other.min(due)));
+        }
+        earliest.into_iter().flatten()
+    }
+}
+
+impl Schedule {
+    const WALL: u64 = 1 << 63;
+
+    fn new(due: Due, size: u32) -> Self {
+        match due {
+            Due::Steady(at) => Self(at.min(Self::WALL - 1), size),
+            Due::Wall(at) => Self(at.min(Self::WALL - 1) | Self::WALL, size),
+        }
+    }
+
+    fn due(self) -> Due {
+        if self.0 < Self::WALL { Due::Steady(self.0) } else { Due::Wall(self.0 - Self::WALL) }
+    }
+}

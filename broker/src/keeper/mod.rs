@@ -1,0 +1,325 @@
+//! Decides what the disk does next. Like the engine, it does no I/O and reads no clock.
+//!
+//! The store runs one job at a time. Whatever is published meanwhile forms the next batch, so one
+//! sync serves every publisher that is waiting. Writes, reads and upkeep take turns.
+
+mod upkeep;
+
+use std::collections::VecDeque;
+use std::io;
+
+use motemq_wire::Code;
+
+use crate::engine::record::{QueueId, Read, Record, Records};
+use crate::engine::{DeadLetter, Durability, Engine, Limits, NEVER, Refusal, Restore, Throttle};
+use crate::store::disk::Disk;
+use crate::store::replay::{Damage, Findings};
+use crate::store::{Done, Job, OpenError, Opened, Outcome, Store, Usage};
+use upkeep::Upkeep;
+
+/// The most that one job writes, which bounds how long the engine spends preparing it.
+const BATCH_BYTES: usize = 512 * 1024;
+/// How long `interval` leaves a write unsynced.
+const SYNC_INTERVAL: u64 = 1_000;
+/// The same for what nobody was promised. The page cache merges these small writes meanwhile.
+const LAZY_SYNC: u64 = 30_000;
+/// How often a disk that is full or failing is tried again.
+const RETRY_INTERVAL: u64 = 1_000;
+
+/// How much may be stored, and when `snapshot` saves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub disk_quota: u64,
+    /// Save once this many milliseconds have passed, given this many changes.
+    pub save_rules: Vec<(u64, u64)>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            disk_quota: 2 << 30,
+            save_rules: vec![(900_000, 1), (300_000, 10), (60_000, 10_000)],
+        }
+    }
+}
+
+impl Policy {
+    /// Small enough that a rewrite holds up confirms only briefly, and that a quota has many.
+    pub fn segment_size(&self) -> u64 {
+        (self.disk_quota / 32).min(4 << 20)
+    }
+}
+
+/// The go-between of the engine and the store.
+#[derive(Debug)]
+pub struct Keeper {
+    policy: Policy,
+    running: Option<Errand>,
+    /// Which kind of errand is asked first next time.
+    turn: usize,
+    usage: Usage,
+    /// The journal was handed everything up to `through`, and has synced up to `synced`.
+    through: u64,
+    synced: u64,
+    sync_at: u64,
+    /// Why the journal cannot be written, from the second failure in a row.
+    failure: Option<String>,
+    /// When the next try is, after a failed write or read, or with the reserve gone.
+    write_retry: Option<u64>,
+    read_retry: Option<(u64, Read)>,
+    reserve_retry: u64,
+    trouble: Option<Refusal>,
+    upkeep: Upkeep,
+    peeks: VecDeque<(QueueId, u64)>,
+    events: VecDeque<Event>,
+    log: Throttle,
+}
+
+/// The end of something that the keeper was asked for. Each kind comes in the order of asking.
+#[derive(Debug)]
+pub enum Event {
+    Saved(Result<(), Refusal>),
+    DeadLetters(Result<Vec<DeadLetter>, Refusal>),
+    /// Nobody asked for this one.
+    Damage(Damage),
+}
+
+#[derive(Debug)]
+enum Errand {
+    Write,
+    Read(Read),
+    Peek(QueueId, u64),
+    Upkeep,
+    Reserve,
+}
+
+/// A broker's insides, rebuilt from its data folder.
+pub struct Recovered<D: Disk> {
+    pub engine: Engine,
+    pub keeper: Keeper,
+    pub store: Store<D>,
+    pub findings: Findings,
+}
+
+/// Opens a data folder. `wall` is the wall clock, and `seed` is random.
+pub fn recover<D: Disk>(
+    disk: D,
+    limits: Limits,
+    policy: Policy,
+    wall: u64,
+    seed: u64,
+) -> Result<Recovered<D>, OpenError> {
+    let mut restore = Restore::new(limits);
+    let apply = &mut |record: Record<'_>| restore.apply(record);
+    let Opened { store, last_seq, findings } =
+        Store::open(disk, policy.segment_size(), seed, apply)?;
+    let mut engine = restore.start(last_seq, wall);
+    // Any of what was replayed may be finished by now.
+    engine.set_garbage(engine.garbage() + findings.journal_bytes);
+    let mut keeper = Keeper {
+        upkeep: Upkeep::new(&engine, !findings.damage.is_empty()),
+        policy,
+        running: None,
+        turn: 0,
+        usage: store.usage(),
+        through: last_seq,
+        synced: last_seq,
+        sync_at: NEVER,
+        failure: None,
+        write_retry: None,
+        read_retry: None,
+        reserve_retry: 0,
+        trouble: None,
+        peeks: VecDeque::new(),
+        events: VecDeque::new(),
+        log: Throttle::default(),
+    };
+    keeper.review_trouble(&mut engine);
+    Ok(Recovered { engine, keeper, store, findings })
+}
+
+impl Keeper {
+    /// The next job, unless one is running. Pass its result to [`handle_done`](Self::handle_done).
+    pub fn poll_job(&mut self, engine: &mut Engine) -> Option<Job> {
+        type Ask = fn(&mut Keeper, &mut Engine) -> Option<(Errand, Job)>;
+        const ASKS: [Ask; 4] =
+            [Keeper::poll_write, Keeper::poll_read, Keeper::poll_upkeep, Keeper::poll_reserve];
+        if self.running.is_some() {
+            return None;
+        }
+        // Twice round, since one kind can make work for another without a job of its own.
+        for _ in 0..2 * ASKS.len() {
+            let ask = ASKS[self.turn];
+            self.turn = (self.turn + 1) % ASKS.len();
+            if let Some((errand, job)) = ask(self, engine) {
+                self.running = Some(errand);
+                return Some(job);
+            }
+        }
+        None
+    }
+
+    pub fn handle_done(&mut self, engine: &mut Engine, done: Done) {
+        let Done { result, usage, damage } = done;
+        let freed = self.usage.total.saturating_sub(usage.total);
+        self.usage = usage;
+        self.events.extend(damage.into_iter().map(Event::Damage));
+        let now = engine.now().steady;
+        match (self.running.take(), result) {
+            (Some(Errand::Write), result) => self.handle_written(engine, result),
+            (Some(Errand::Upkeep), result) => self.handle_upkeep(engine, result, freed),
+            (Some(Errand::Read(_)), Ok(Outcome::Found(read, found))) => {
+                engine.handle_found(&read, &found)
+            }
+            (Some(Errand::Read(read)), Err(error)) => {
+                self.log_error(now, "read the journal", &error);
+                self.read_retry = Some((now + RETRY_INTERVAL, read));
+            }
+            (Some(Errand::Peek(queue, position)), Ok(Outcome::Found(_, found))) => {
+                self.events.push_back(Event::DeadLetters(Ok(
+                    engine.dead_letters(queue, position, &found)
+                )));
+            }
+            (Some(Errand::Peek(..)), Err(error)) => {
+                self.events.push_back(Event::DeadLetters(Err(Refusal::new(Code::STORAGE, error))));
+            }
+            _ => {}
+        }
+        self.review_trouble(engine);
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// When [`poll_job`](Self::poll_job) may next have something, by the steady clock.
+    pub fn deadline(&self, engine: &Engine) -> u64 {
+        if self.running.is_some() {
+            return NEVER;
+        }
+        let write = self.write_retry.unwrap_or(self.sync_at.min(engine.batch_deadline()));
+        let read = self.read_retry.as_ref().map_or(NEVER, |(at, _)| *at);
+        let reserve = if self.usage.disk_full { self.reserve_retry } else { NEVER };
+        write.min(read).min(reserve).min(self.upkeep_deadline(engine))
+    }
+
+    /// Asks for a page of a queue's dead letters, from `position` on.
+    pub fn peek_dead_letters(&mut self, queue: QueueId, position: u64) {
+        self.peeks.push_back((queue, position));
+    }
+
+    /// Why nothing new can be stored, if so.
+    pub fn trouble(&self) -> Option<&Refusal> {
+        self.trouble.as_ref()
+    }
+
+    fn poll_write(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
+        let (now, first_seq) = (engine.now().steady, self.through + 1);
+        let mut records = Records::default();
+        if let Some(at) = self.write_retry {
+            return (at <= now)
+                .then_some((Errand::Write, Job::Append { records, first_seq, sync: true }));
+        }
+        if let Some(batch) = engine.poll_batch(BATCH_BYTES) {
+            (records, self.through) = (batch.records, batch.through);
+            if records.is_empty() {
+                self.note_written(engine, self.sync_at == NEVER);
+            }
+        }
+        let wanted =
+            engine.awaits_sync() || self.upkeep.awaits_sync(self.through) || self.sync_at <= now;
+        let sync = wanted && (self.sync_at != NEVER || !records.is_empty());
+        (sync || !records.is_empty())
+            .then_some((Errand::Write, Job::Append { records, first_seq, sync }))
+    }
+
+    fn handle_written(&mut self, engine: &mut Engine, result: io::Result<Outcome>) {
+        let now = engine.now().steady;
+        match result {
+            Ok(outcome) => {
+                (self.write_retry, self.failure) = (None, None);
+                let synced = matches!(outcome, Outcome::Appended { synced: true });
+                let interval = engine.limits().durability == Durability::Interval;
+                let sync_at = now + if interval { SYNC_INTERVAL } else { LAZY_SYNC };
+                self.sync_at = if synced { NEVER } else { self.sync_at.min(sync_at) };
+                self.note_written(engine, synced);
+            }
+            // One failure is retried at once, and nobody need know.
+            Err(error) if self.write_retry.is_none() => {
+                self.log_error(now, "write the journal", &error);
+                self.write_retry = Some(now);
+            }
+            Err(error) => {
+                self.write_retry = Some(now + RETRY_INTERVAL);
+                let why = format_args!(
+                    "the disk failed ({error}); the message is not safe, but may still be delivered"
+                );
+                let refusal = Refusal::new(Code::STORAGE, why);
+                engine.abandon_publishes(&refusal);
+                self.abandon_save(engine, &error);
+                self.failure = Some(error.to_string());
+            }
+        }
+    }
+
+    fn note_written(&mut self, engine: &mut Engine, synced: bool) {
+        if synced {
+            self.synced = self.through;
+        }
+        engine.handle_written(self.through, synced);
+    }
+
+    fn poll_read(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
+        if let Some((queue, position)) = self.peeks.pop_front() {
+            return Some((
+                Errand::Peek(queue, position),
+                Job::Read(engine.dead_letter_read(queue, position)),
+            ));
+        }
+        let read = match &self.read_retry {
+            Some((at, _)) if *at > engine.now().steady => return None,
+            Some(_) => self.read_retry.take()?.1,
+            None => engine.poll_read()?,
+        };
+        Some((Errand::Read(read.clone()), Job::Read(read)))
+    }
+
+    fn poll_reserve(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
+        let now = engine.now().steady;
+        if !self.usage.disk_full || self.reserve_retry > now {
+            return None;
+        }
+        self.reserve_retry = now + RETRY_INTERVAL;
+        Some((Errand::Reserve, Job::Reserve))
+    }
+
+    /// Tells the engine and the log when storing stops or starts being possible.
+    fn review_trouble(&mut self, engine: &mut Engine) {
+        let quota = self.policy.disk_quota;
+        let why = match &self.failure {
+            _ if self.usage.disk_full => Some("the disk is full; free some space, or let consumers catch up".into()),
+            Some(error) => Some(format!("the disk cannot be written ({error}); check the card and the data folder")),
+            None => (self.usage.total >= quota).then(|| {
+                format!("the data folder is at its quota of {quota} bytes; let consumers catch up, or raise disk.quota")
+            }),
+        };
+        let trouble = why.map(|why| Refusal::new(Code::STORAGE, why));
+        if trouble == self.trouble {
+            return;
+        }
+        if self.log.pass(engine.now().steady).is_some() {
+            match &trouble {
+                Some(trouble) => tracing::error!("refusing durable publishes: {}", trouble.reason),
+                None => tracing::info!("taking durable publishes again"),
+            }
+        }
+        engine.set_storage_trouble(trouble.clone());
+        self.trouble = trouble;
+    }
+
+    fn log_error(&mut self, now: u64, doing: &str, error: &io::Error) {
+        if self.log.pass(now).is_some() {
+            tracing::error!("cannot {doing}: {error}; will try again");
+        }
+    }
+}

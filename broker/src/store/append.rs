@@ -1,0 +1,112 @@
+//! Writing to the end of the journal.
+
+use std::io;
+
+use super::disk::{self, Disk, File};
+use super::layout::FileName;
+use super::{Segment, Store, frame};
+use crate::engine::record::{Record, Records};
+
+/// What is not synced is also held in memory, up to about this much.
+const MAX_UNSYNCED: usize = 1 << 20;
+
+/// The last segment's file, and what follows its synced part.
+///
+/// After a failed sync the system may drop the pages and call the next sync a success. So nothing
+/// that a failure covered is trusted: the file is cut back, and it is all written again from here.
+pub struct Tail<F> {
+    pub file: F,
+    unsynced: Vec<u8>,
+    /// How much of `unsynced` is in the file; `None` after a failure.
+    written: Option<usize>,
+}
+
+impl<F> Tail<F> {
+    pub fn new(file: F) -> Self {
+        Self { file, unsynced: Vec::new(), written: Some(0) }
+    }
+
+    pub fn unsynced(&self) -> &[u8] {
+        &self.unsynced
+    }
+}
+
+impl<D: Disk> Store<D> {
+    /// Returns whether everything is synced now.
+    pub(super) fn append(
+        &mut self,
+        records: &Records,
+        first_seq: u64,
+        sync: bool,
+    ) -> io::Result<bool> {
+        if self.active().len >= self.segment_size && self.tail.unsynced.is_empty() {
+            // If there can be no new segment just now, the old one grows a little longer.
+            let _ = self.roll(first_seq);
+        }
+        let Segment { name, len, .. } = *self.active();
+        if self.tail.unsynced.is_empty() && !records.is_empty() {
+            let mut marker = Vec::new();
+            Record::Synced { offset: len }.encode(&mut marker);
+            frame::put(name.salt, &marker, &mut self.tail.unsynced);
+        }
+        records.iter().for_each(|record| frame::put(name.salt, record, &mut self.tail.unsynced));
+        let unsynced = self.tail.unsynced.len();
+        let sync = sync || unsynced >= MAX_UNSYNCED || len + unsynced as u64 >= self.segment_size;
+        match self.write_tail(sync) {
+            Err(error) if disk::is_full(&error) && self.has_reserve => {
+                self.release_reserve();
+                self.write_tail(sync)
+            }
+            written => written,
+        }
+        .map(|()| sync)
+    }
+
+    /// Syncs the last segment and begins another.
+    pub(super) fn roll(&mut self, first_seq: u64) -> io::Result<FileName> {
+        self.write_tail(true)?;
+        self.last_number += 1;
+        let (number, salt) = (self.last_number, self.salts.u32(..));
+        let name = FileName { number, first_seq, salt, is_snapshot: false };
+        // A failure may leave the file behind. It stays empty, so recovery ignores it.
+        let file = self.disk.create(&name.to_string())?;
+        self.disk.sync()?;
+        self.tail = Tail::new(file);
+        self.segments.push(Segment { name, len: 0, index: Vec::new() });
+        Ok(name)
+    }
+
+    fn active(&self) -> &Segment {
+        self.segments.last().expect("opening a store begins a segment")
+    }
+
+    fn write_tail(&mut self, sync: bool) -> io::Result<()> {
+        let synced = self.active().len;
+        let Tail { file, unsynced, written } = &mut self.tail;
+        if unsynced.is_empty() {
+            return Ok(());
+        }
+        let from = match written.take() {
+            Some(from) => from,
+            None => file.truncate(synced).map(|()| 0)?,
+        };
+        if let Err(error) = file.write(synced + from as u64, &unsynced[from..]) {
+            // What came before is sound, and with `interval` it was confirmed, so it stays.
+            *written = file.truncate(synced + from as u64).ok().map(|()| from);
+            return Err(error);
+        }
+        if sync && let Err(error) = file.sync() {
+            // Cut at once too, lest a restarted broker believe the page cache.
+            let _ = file.truncate(synced);
+            return Err(error);
+        }
+        *written = Some(if sync { 0 } else { unsynced.len() });
+        if sync {
+            let len = unsynced.len() as u64;
+            unsynced.clear();
+            unsynced.shrink_to(MAX_UNSYNCED / 4);
+            self.segments.last_mut().into_iter().for_each(|segment| segment.len += len);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! A consistent copy of a data folder, taken while a broker may be using it.
+//!
+//! It needs no word with the broker. Files are only appended to, or replaced whole under an open
+//! handle's feet, and a body is dropped only once it is finished or stored again further on. So a
+//! set of handles that were all opened under one listing is the folder as a crash would leave it.
+
+use std::io;
+
+use super::OpenError;
+use super::disk::{Disk, File};
+use super::layout::{FileName, Layout};
+use super::{frame, replay};
+
+/// How often to start again because the broker began or removed a file at that moment.
+const ATTEMPTS: usize = 1_000;
+
+/// The files of a data folder, held open.
+pub struct Backup<F>(Vec<(FileName, F, u64)>);
+
+impl<F: File> Backup<F> {
+    pub fn hold(disk: &impl Disk<File = F>) -> Result<Self, OpenError> {
+        for _ in 0..ATTEMPTS {
+            let layout = Layout::read(disk)?;
+            let held = match Self::open_all(disk, &layout) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                held => held?,
+            };
+            if Layout::read(disk)?.files().eq(layout.files()) {
+                return Ok(held);
+            }
+        }
+        Err(io::Error::other("its files never stopped changing; try again under less load").into())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|(_, _, len)| len).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Copies the files, and tells `progress` of each piece's size.
+    pub fn copy_to(&self, to: &impl Disk, progress: &mut dyn FnMut(u64)) -> io::Result<()> {
+        let last = self.0.iter().rfind(|(name, _, len)| !name.is_snapshot && *len > 0).map(|f| f.0);
+        for (name, file, len) in &self.0 {
+            // A write that is under way would look like a crash in the copy.
+            let torn =
+                replay::find_torn_tail(file, *name, if Some(*name) == last { *len } else { 0 });
+            let len = torn.filter(|torn| !torn.has_records).map_or(*len, |torn| torn.offset);
+            frame::copy(file, &to.create(&name.temporary())?, len, progress)?;
+        }
+        // Only now do they look like data, so an interrupted backup is not taken for a whole one.
+        self.0.iter().try_for_each(|(name, ..)| to.rename(&name.temporary(), &name.to_string()))?;
+        to.sync()
+    }
+
+    /// Oldest first: whatever left an older segment before it was opened is in a later one by then.
+    fn open_all(disk: &impl Disk<File = F>, layout: &Layout) -> io::Result<Self> {
+        let open = |&name: &FileName| {
+            let file = disk.open(&name.to_string())?;
+            file.size().map(|len| (name, file, len))
+        };
+        layout
+            .snapshots
+            .last()
+            .into_iter()
+            .chain(&layout.segments)
+            .map(open)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}

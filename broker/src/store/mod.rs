@@ -1,0 +1,217 @@
+//! The data folder: a journal in segments, and a snapshot of the state that points into it.
+//!
+//! The segments are also where backlogs live. [`Store`] runs one [`Job`] at a time, on the disk
+//! thread. It has no clock and decides nothing; the keeper does. `docs/storage.md` has the format.
+
+mod append;
+pub mod backup;
+mod compact;
+pub mod disk;
+mod frame;
+mod layout;
+mod open;
+mod read;
+pub mod replay;
+mod snapshot;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+
+pub use layout::{FORMAT, FileName, Layout};
+pub use open::{OpenError, Opened, SEQS_RESERVED};
+
+use crate::engine::record::{Found, Needs, Read, Records};
+use disk::{Disk, File};
+use replay::Damage;
+
+/// An open data folder.
+pub struct Store<D: Disk> {
+    disk: D,
+    /// A segment is closed once it has this many bytes.
+    segment_size: u64,
+    salts: fastrand::Rng,
+    last_number: u64,
+    /// In order. The last is being appended to.
+    segments: Vec<Segment>,
+    tail: append::Tail<D::File>,
+    /// The latest complete snapshot, and its length.
+    snapshot: Option<(FileName, u64)>,
+    next_snapshot: Option<(FileName, frame::Writer<D::File>)>,
+    /// False from when the disk fills until there is room again.
+    has_reserve: bool,
+    /// The files that were found damaged, so that each is reported once.
+    damaged: BTreeSet<FileName>,
+    unreported: Vec<Damage>,
+}
+
+#[derive(Debug)]
+struct Segment {
+    name: FileName,
+    /// How much of it is synced.
+    len: u64,
+    /// The sequence numbers and offsets of some messages, noted as reads pass them.
+    index: Vec<(u64, u64)>,
+}
+
+/// A piece of work for the disk thread.
+#[derive(Debug)]
+pub enum Job {
+    /// Appends records, none with a sequence number below `first_seq`. After a failure, the store
+    /// keeps all that was not synced, and the next append writes that again.
+    Append {
+        records: Records,
+        first_seq: u64,
+        sync: bool,
+    },
+    Read(Read),
+    /// Starts a new segment, and a snapshot that the journal continues from there.
+    BeginSnapshot {
+        first_seq: u64,
+    },
+    ExtendSnapshot(Records),
+    CommitSnapshot,
+    /// Lists the segments that recovery does not replay, which only hold bodies.
+    ListOld,
+    Remove(Vec<u64>),
+    /// Rewrites a segment with what is needed of it, unless that is over `max_percent`.
+    Compact {
+        number: u64,
+        needs: Needs,
+        max_percent: u64,
+    },
+    /// Tries to get the reserve back after a full disk.
+    Reserve,
+}
+
+/// What came of a job.
+#[derive(Debug)]
+pub struct Done {
+    pub result: io::Result<Outcome>,
+    pub usage: Usage,
+    /// Damage that it came across, and set aside.
+    pub damage: Vec<Damage>,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Ok,
+    Appended {
+        synced: bool,
+    },
+    Found(Read, Found),
+    /// Each segment's number, and the sequence numbers that it may hold.
+    Old(Vec<(u64, Range<u64>)>),
+}
+
+/// How much the store takes, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub total: u64,
+    pub snapshot: u64,
+    /// What recovery would replay.
+    pub since_snapshot: u64,
+    /// The disk filled, and the store is living off its reserve.
+    pub disk_full: bool,
+}
+
+impl<D: Disk> Store<D> {
+    pub fn run(&mut self, job: Job) -> Done {
+        let ok = |()| Outcome::Ok;
+        let result = match job {
+            Job::Append { records, first_seq, sync } => {
+                self.append(&records, first_seq, sync).map(|synced| Outcome::Appended { synced })
+            }
+            Job::Read(read) => self.read(&read).map(|found| Outcome::Found(read, found)),
+            Job::BeginSnapshot { first_seq } => self.begin_snapshot(first_seq).map(ok),
+            Job::ExtendSnapshot(records) => self.extend_snapshot(&records).map(ok),
+            Job::CommitSnapshot => self.commit_snapshot().map(ok),
+            Job::ListOld => Ok(Outcome::Old(self.list_old())),
+            Job::Remove(numbers) => {
+                numbers.into_iter().try_for_each(|n| self.remove_old(n)).map(ok)
+            }
+            Job::Compact { number, needs, max_percent } => {
+                self.compact(number, &needs, max_percent).map(ok)
+            }
+            Job::Reserve => self.reserve().map(ok),
+        };
+        if result.as_ref().is_err_and(disk::is_full) {
+            self.release_reserve();
+        }
+        Done { result, usage: self.usage(), damage: std::mem::take(&mut self.unreported) }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let snapshot = self.snapshot.map_or(0, |(_, len)| len);
+        let sum = |segments: &[Segment]| segments.iter().map(|segment| segment.len).sum::<u64>();
+        let (old, new) = self.segments.split_at(self.old_count());
+        let since_snapshot = sum(new) + self.tail.unsynced().len() as u64;
+        let total = sum(old) + since_snapshot + snapshot;
+        Usage { total, snapshot, since_snapshot, disk_full: !self.has_reserve }
+    }
+
+    /// How many segments come before the snapshot.
+    fn old_count(&self) -> usize {
+        let replay_from = self.snapshot.map_or(0, |(name, _)| name.number);
+        self.segments.partition_point(|segment| segment.name.number < replay_from)
+    }
+
+    /// The sequence numbers that a segment answers for.
+    fn span(&self, index: usize) -> Range<u64> {
+        let end = self.segments.get(index + 1).map_or(u64::MAX, |next| next.name.first_seq);
+        self.segments[index].name.first_seq..end
+    }
+
+    /// Claims space for a snapshot and a compaction. It asks for a segment more than it keeps, so
+    /// that the disk is not full again with the next write.
+    fn reserve(&mut self) -> io::Result<()> {
+        let size = 2 * self.segment_size;
+        let file = self.disk.create(layout::RESERVE)?;
+        if file.size()? != size {
+            match file.allocate(size + self.segment_size) {
+                // Such a file system goes without: writing a reserve out would wear the card.
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+                allocated => allocated.and_then(|()| file.truncate(size))?,
+            }
+        }
+        self.has_reserve = true;
+        Ok(())
+    }
+
+    fn release_reserve(&mut self) {
+        self.has_reserve = false;
+        // If it is not there, there is nothing more to be done.
+        let _ = self.disk.remove(layout::RESERVE);
+    }
+
+    /// Keeps a copy of a damaged file for whoever wants to look, and has the damage reported.
+    fn set_aside(&mut self, damage: Damage) {
+        if self.damaged.insert(damage.file) {
+            if let Err(error) = self.copy_aside(damage.file) {
+                tracing::error!("cannot keep a copy of {}: {error}", damage.file);
+            }
+            self.unreported.push(damage);
+        }
+    }
+
+    fn copy_aside(&self, name: FileName) -> io::Result<()> {
+        let aside = format!("{name}{}", layout::DAMAGED);
+        if self.disk.open(&aside).is_ok() {
+            return Ok(());
+        }
+        let original = self.disk.open(&name.to_string())?;
+        let temporary = format!("{aside}{}", layout::TEMPORARY);
+        let copy = |file| frame::copy(&original, &file, original.size()?, &mut |_| {});
+        self.install(&temporary, &aside, self.disk.create(&temporary).and_then(copy))
+    }
+
+    /// Gives a temporary file its real name if it was `filled` and synced, or else removes it.
+    fn install<T>(&self, temporary: &str, name: &str, filled: io::Result<T>) -> io::Result<T> {
+        let renamed = filled.and_then(|value| self.disk.rename(temporary, name).map(|()| value));
+        if renamed.is_err() {
+            // The next start removes it if this cannot.
+            let _ = self.disk.remove(temporary);
+        }
+        renamed
+    }
+}

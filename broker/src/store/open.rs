@@ -1,0 +1,109 @@
+//! Recovery: from whatever a crash left, to a store that can be written.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::append::Tail;
+use super::disk::{self, Disk, File};
+use super::layout::{FORMAT, FileName, Layout, RESERVE};
+use super::replay::{self, Findings};
+use super::{Segment, Store};
+use crate::engine::record::Record;
+
+/// A segment's name reserves this many sequence numbers. Messages that were never written use
+/// them up too, so each start skips them all, and no id is reused even after a crash.
+pub const SEQS_RESERVED: u64 = 1 << 40;
+
+/// A store that has just been recovered.
+pub struct Opened<D: Disk> {
+    pub store: Store<D>,
+    /// New sequence numbers come after this.
+    pub last_seq: u64,
+    pub findings: Findings,
+}
+
+/// Why a data folder cannot be used. Damage is never the reason.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("it has format {0}, and this build reads up to {FORMAT}; run a newer MoteMQ on it")]
+    NewerFormat(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl<D: Disk> Store<D> {
+    /// Passes every stored record to `apply`, cuts a torn tail, and begins a new segment.
+    pub fn open(
+        disk: D,
+        segment_size: u64,
+        seed: u64,
+        apply: &mut dyn FnMut(Record<'_>),
+    ) -> Result<Opened<D>, OpenError> {
+        let layout = Layout::read(&disk)?;
+        let findings = replay::replay(&disk, &layout, apply)?;
+        layout.temporary.iter().try_for_each(|name| disk.remove(name))?;
+
+        let mut salts = fastrand::Rng::with_seed(seed);
+        let name = FileName {
+            number: layout.files().map(|file| file.number).max().unwrap_or(0) + 1,
+            first_seq: layout.files().map(|file| file.first_seq + SEQS_RESERVED).max().unwrap_or(1),
+            salt: salts.u32(..),
+            is_snapshot: false,
+        };
+        let file = match disk.create(&name.to_string()) {
+            Err(error) if disk::is_full(&error) => {
+                disk.remove(RESERVE).and_then(|()| disk.create(&name.to_string()))
+            }
+            created => created,
+        }?;
+        disk.sync()?;
+        let mut store = Self {
+            disk,
+            segment_size,
+            salts,
+            last_number: name.number,
+            segments: Vec::new(),
+            tail: Tail::new(file),
+            snapshot: None,
+            next_snapshot: None,
+            has_reserve: false,
+            damaged: BTreeSet::new(),
+            unreported: Vec::new(),
+        };
+        store.repair(&layout, &findings)?;
+        store.segments.push(Segment { name, len: 0, index: Vec::new() });
+        if store.reserve().is_err() {
+            store.release_reserve();
+        }
+        Ok(Opened { store, last_seq: name.first_seq - 1, findings })
+    }
+
+    /// Makes the folder say what was replayed and no more, and takes stock of it.
+    fn repair(&mut self, layout: &Layout, findings: &Findings) -> io::Result<()> {
+        findings.damage.iter().for_each(|damage| self.set_aside(damage.clone()));
+        self.unreported.clear();
+        if let Some(last) = replay::last_written(&self.disk, layout)? {
+            let file = self.disk.create(&last.to_string())?;
+            if let Some(torn) = &findings.torn {
+                if torn.has_records {
+                    // Worth keeping, but not worth failing to start for.
+                    let _ = self.copy_aside(last);
+                }
+                file.truncate(torn.offset)?;
+            }
+            // After a killed process, what was replayed may be in the page cache alone.
+            file.sync()?;
+        }
+        for &name in &layout.segments {
+            match self.disk.open(&name.to_string())?.size()? {
+                0 => self.disk.remove(&name.to_string())?,
+                len => self.segments.push(Segment { name, len, index: Vec::new() }),
+            }
+        }
+        if let Some((&name, stale)) = layout.snapshots.split_last() {
+            self.snapshot = Some((name, self.disk.open(&name.to_string())?.size()?));
+            stale.iter().try_for_each(|&name| self.retire_snapshot(name))?;
+        }
+        Ok(())
+    }
+}

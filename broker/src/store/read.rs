@@ -1,0 +1,130 @@
+//! Finding bodies in the journal.
+
+use std::io;
+use std::ops::ControlFlow;
+
+use super::Store;
+use super::disk::Disk;
+use super::frame::Scanner;
+use super::replay::Damage;
+use crate::engine::Message;
+use crate::engine::record::{Found, QueueId, Read, Record, Records, Stored};
+
+/// A segment's index notes one message in about this many bytes.
+const INDEX_STEP: u64 = 32 * 1024;
+/// A read gives the disk back after passing over this much, since confirms wait behind it.
+const MAX_SKIPPED: usize = 4 << 20;
+
+impl<D: Disk> Store<D> {
+    pub(super) fn read(&mut self, read: &Read) -> io::Result<Found> {
+        match *read {
+            Read::Backlog { queue, first, last, max_bytes } => {
+                self.read_backlog(queue, first, last, max_bytes)
+            }
+            Read::Bodies { ref seqs, .. } => self.read_bodies(seqs),
+        }
+    }
+
+    fn read_backlog(
+        &mut self,
+        queue: QueueId,
+        first: u64,
+        last: u64,
+        max_bytes: usize,
+    ) -> io::Result<Found> {
+        let mut found = Found { records: Records::default(), next: last + 1 };
+        let (mut taken, mut skipped) = (0, 0);
+        self.scan(first, &mut |message, bytes| {
+            if message.seq > last {
+                return ControlFlow::Break(());
+            }
+            if message.targets.iter().any(|target| target.queue == queue) {
+                found.records.push_encoded(bytes);
+                taken += bytes.len() + Message::MEMORY_OVERHEAD;
+            } else {
+                skipped += bytes.len();
+            }
+            if message.seq == last || taken >= max_bytes || skipped >= MAX_SKIPPED {
+                found.next = message.seq + 1;
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(found)
+    }
+
+    fn read_bodies(&mut self, mut seqs: &[u64]) -> io::Result<Found> {
+        let mut found =
+            Found { records: Records::default(), next: seqs.last().map_or(0, |seq| seq + 1) };
+        while let Some(&first) = seqs.first() {
+            let mut skipped = 0;
+            let broke = self.scan(first, &mut |message, bytes| {
+                skipped += bytes.len() as u64;
+                while let Some(&seq) = seqs.first().filter(|&&seq| seq <= message.seq) {
+                    if seq == message.seq {
+                        found.records.push_encoded(bytes);
+                    }
+                    (seqs, skipped) = (&seqs[1..], 0);
+                }
+                // The next is far off, so the index gets there sooner.
+                let done = seqs.is_empty() || skipped > 2 * INDEX_STEP;
+                if done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+            if !broke {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Shows `visit` each message from `first` on, and returns whether it broke off.
+    fn scan(&mut self, first: u64, visit: &mut Visit<'_>) -> io::Result<bool> {
+        let start = self.segments.partition_point(|segment| segment.name.first_seq <= first);
+        for index in start.saturating_sub(1)..self.segments.len() {
+            if self.scan_segment(index, first, visit)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Like `scan`, within one segment.
+    pub(super) fn scan_segment(
+        &mut self,
+        index: usize,
+        first: u64,
+        visit: &mut Visit<'_>,
+    ) -> io::Result<bool> {
+        // A merge that a crash cut short leaves copies beyond the segment's span.
+        let end = self.span(index).end;
+        let is_active = index + 1 == self.segments.len();
+        let segment = &mut self.segments[index];
+        let opened;
+        let (file, tail) = if is_active {
+            (&self.tail.file, self.tail.unsynced())
+        } else {
+            opened = self.disk.open(&segment.name.to_string())?;
+            (&opened, &[][..])
+        };
+        let before = segment.index.partition_point(|&(seq, _)| seq <= first);
+        let offset = before.checked_sub(1).map_or(0, |entry| segment.index[entry].1);
+        let mut scanner = Scanner::new(file, segment.name.salt, segment.len)
+            .followed_by(tail)
+            .starting_at(offset);
+        let mut broke = false;
+        while !broke && let Some((offset, bytes)) = scanner.next_record() {
+            let Some(Record::Message(message)) = Record::decode(bytes) else { continue };
+            if offset >= segment.index.last().map_or(0, |&(_, last)| last) + INDEX_STEP {
+                segment.index.push((message.seq, offset));
+            }
+            broke = (first..end).contains(&message.seq) && visit(&message, bytes).is_break();
+        }
+        if let Some(damage) = Damage::of(segment.name, &scanner) {
+            self.set_aside(damage);
+        }
+        Ok(broke)
+    }
+}
+
+/// Is shown a message, decoded and as it is stored.
+pub(super) type Visit<'a> = dyn FnMut(&Stored<'_>, &[u8]) -> ControlFlow<()> + 'a;

@@ -1,0 +1,141 @@
+//! Reading a data folder without changing it.
+
+use std::fmt;
+use std::io;
+
+use super::disk::{Disk, File};
+use super::frame::Scanner;
+use super::layout::{FileName, Layout};
+use crate::engine::record::Record;
+
+/// What a replay found wrong.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub damage: Vec<Damage>,
+    pub torn: Option<TornTail>,
+    /// How much of the journal was replayed.
+    pub journal_bytes: u64,
+}
+
+/// Bytes that were on disk, and are not what was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub file: FileName,
+    /// Where it starts, and how much there is in all.
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+/// The end of the journal, which a crash left unfinished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TornTail {
+    pub file: FileName,
+    pub offset: u64,
+    pub bytes: u64,
+    /// Whether whole records follow the hole. Writes that landed out of order leave that, but so
+    /// does damage to the last write.
+    pub has_records: bool,
+}
+
+/// Passes on each record of the snapshot, and then of the journal since.
+pub fn replay<D: Disk>(
+    disk: &D,
+    layout: &Layout,
+    apply: &mut dyn FnMut(Record<'_>),
+) -> io::Result<Findings> {
+    let mut findings = Findings::default();
+    if let Some(&name) = layout.snapshots.last() {
+        let file = disk.open(&name.to_string())?;
+        let (len, mut ended) = (file.size()?, false);
+        let damage = read_file(&file, name, len, &mut |record| {
+            ended = record == Record::End;
+            apply(record);
+        });
+        let cut_short = (!ended).then_some(Damage { file: name, offset: len, bytes: 0 });
+        findings.damage.extend(damage.or(cut_short));
+    }
+    let last = last_written(disk, layout)?;
+    for &name in layout.segments.iter().filter(|name| name.number >= layout.replay_from()) {
+        let file = disk.open(&name.to_string())?;
+        let mut len = file.size()?;
+        // Each segment was synced before the next was written to, so only the last can be torn.
+        if Some(name) == last {
+            findings.torn = find_torn_tail(&file, name, len);
+            len = findings.torn.as_ref().map_or(len, |torn| torn.offset);
+        }
+        findings.damage.extend(read_file(&file, name, len, apply));
+        findings.journal_bytes += len;
+    }
+    Ok(findings)
+}
+
+/// Passes on each record in the first `len` bytes of a file.
+pub fn read_file(
+    file: &impl File,
+    name: FileName,
+    len: u64,
+    apply: &mut dyn FnMut(Record<'_>),
+) -> Option<Damage> {
+    let mut scanner = Scanner::new(file, name.salt, len);
+    let mut unknown = Vec::new();
+    while let Some((offset, bytes)) = scanner.next_record() {
+        match Record::decode(bytes) {
+            Some(record) => apply(record),
+            None => unknown.push(offset..offset + bytes.len() as u64),
+        }
+    }
+    scanner.damage.append(&mut unknown);
+    Damage::of(name, &scanner)
+}
+
+/// The last segment that is not empty.
+pub fn last_written(disk: &impl Disk, layout: &Layout) -> io::Result<Option<FileName>> {
+    for &name in layout.segments.iter().rev() {
+        if disk.open(&name.to_string())?.size()? > 0 {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+/// The first hole that no later record vouches for.
+///
+/// Records after such a hole must go too, even whole ones: nothing was confirmed on the strength
+/// of them, and they may build on what the hole held.
+pub fn find_torn_tail(file: &impl File, name: FileName, len: u64) -> Option<TornTail> {
+    let mut scanner = Scanner::new(file, name.salt, len);
+    let (mut synced, mut last_record) = (0, 0);
+    while let Some((offset, bytes)) = scanner.next_record() {
+        last_record = offset;
+        if let Some(Record::Synced { offset }) = Record::decode(bytes) {
+            synced = offset;
+        }
+    }
+    let offset = scanner.damage.iter().find(|hole| hole.end > synced)?.start;
+    Some(TornTail { file: name, offset, bytes: len - offset, has_records: last_record > offset })
+}
+
+impl Damage {
+    /// Sums up what a scan stepped over.
+    pub fn of<F>(file: FileName, scanner: &Scanner<'_, F>) -> Option<Self> {
+        let offset = scanner.damage.iter().map(|hole| hole.start).min()?;
+        Some(Self { file, offset, bytes: scanner.damage.iter().map(|h| h.end - h.start).sum() })
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { file, offset, bytes: 0 } => write!(f, "{file} is cut short at byte {offset}"),
+            Self { file, offset, bytes } => {
+                write!(f, "{file} has {bytes} damaged bytes, from byte {offset}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for TornTail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ends in an unfinished write of {} bytes", self.file, self.bytes)
+    }
+}
