@@ -1,21 +1,56 @@
-//! A message broker for the edge.
-#![allow(dead_code, unused_imports)]
+//! A message broker for the edge, as a library.
+//!
+//! [`Broker::start`] runs one inside another program, with the settings in a [`Config`]. Clients
+//! connect with the `motemq-client` crate. Logs go to [`tracing`].
+//!
+//! ```no_run
+//! let config = motemq::Config::default().with("data_dir", "/var/lib/sensors")?;
+//! let broker = motemq::Broker::start(config)?;
+//! // ...
+//! broker.stop()?;
+//! # Ok::<(), motemq::Error>(())
+//! ```
+//!
+//! To read the source, start at `docs/architecture.md`, and then the `engine` module.
 
+mod access;
+mod admin;
+mod config;
+pub mod data;
 mod engine;
+mod error;
+mod hub;
 mod keeper;
+mod protocol;
+mod server;
 mod store;
+mod transport;
+
+pub use config::Config;
+pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status};
+pub use error::{Error, ErrorKind};
+pub use server::Broker;
 
 /// The broker's insides, for its simulator and fuzzers. No promise covers them.
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub mod access {
+        pub use crate::access::*;
+    }
     pub mod engine {
         pub use crate::engine::*;
     }
     pub mod keeper {
         pub use crate::keeper::*;
     }
+    pub mod protocol {
+        pub use crate::protocol::*;
+    }
     pub mod store {
         pub use crate::store::*;
+    }
+    pub mod transport {
+        pub use crate::transport::links;
     }
 }

@@ -2,7 +2,9 @@
 
 mod bench;
 mod connection;
+mod data;
 mod publish;
+mod serve;
 mod subscribe;
 
 use std::process::ExitCode;
@@ -16,12 +18,17 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(name = "motemq", version)]
 enum Command {
-    /// Measure a broker's throughput, latency and losses
-    Bench(bench::Args),
+    /// Run the broker
+    Serve(serve::Args),
     /// Publish a message
     Pub(publish::Args),
     /// Subscribe, and print each message on a line
     Sub(subscribe::Args),
+    /// Measure a broker's throughput, latency and losses
+    Bench(bench::Args),
+    /// Check or back up a data folder
+    #[command(subcommand)]
+    Data(data::Command),
 }
 
 pub fn run() -> ExitCode {
@@ -36,7 +43,9 @@ pub fn run() -> ExitCode {
 
 fn dispatch(command: Command) -> Outcome {
     match command {
+        Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Data(command) => data::run(command),
         Command::Pub(args) => publish::run(args),
         Command::Sub(args) => subscribe::run(args),
     }

@@ -8,8 +8,10 @@ use std::io;
 
 use super::OpenError;
 use super::disk::{Disk, File};
+use super::frame;
 use super::layout::{FileName, Layout};
-use super::{frame, replay};
+use super::replay::{self, Findings};
+use crate::engine::record::Record;
 
 /// How often to start again because the broker began or removed a file at that moment.
 const ATTEMPTS: usize = 1_000;
@@ -18,7 +20,7 @@ const ATTEMPTS: usize = 1_000;
 pub struct Backup<F>(Vec<(FileName, F, u64)>);
 
 impl<F: File> Backup<F> {
-    pub fn hold(disk: &impl Disk<File = F>) -> Result<Self, OpenError> {
+    pub fn hold(disk: &impl Disk<File = F>) -> Result<(Self, Layout), OpenError> {
         for _ in 0..ATTEMPTS {
             let layout = Layout::read(disk)?;
             let held = match Self::open_all(disk, &layout) {
@@ -26,7 +28,7 @@ impl<F: File> Backup<F> {
                 held => held?,
             };
             if Layout::read(disk)?.files().eq(layout.files()) {
-                return Ok(held);
+                return Ok((held, layout));
             }
         }
         Err(io::Error::other("its files never stopped changing; try again under less load").into())
@@ -36,13 +38,30 @@ impl<F: File> Backup<F> {
         self.0.iter().map(|(_, _, len)| len).sum()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Each file, with its length when it was opened.
+    pub fn files(&self) -> impl Iterator<Item = (FileName, &F, u64)> {
+        self.0.iter().map(|(name, file, len)| (*name, file, *len))
+    }
+
+    /// Passes on each record that a start would replay.
+    pub fn replay(
+        &self,
+        layout: &Layout,
+        apply: &mut dyn FnMut(Record<'_>),
+    ) -> io::Result<Findings> {
+        let open =
+            |name| self.files().find(|file| file.0 == name).map(|(_, file, len)| (file, len));
+        replay::replay_files::<F, _>(
+            layout,
+            self.last_written(),
+            &|name| open(name).ok_or(io::ErrorKind::NotFound.into()),
+            apply,
+        )
     }
 
     /// Copies the files, and tells `progress` of each piece's size.
     pub fn copy_to(&self, to: &impl Disk, progress: &mut dyn FnMut(u64)) -> io::Result<()> {
-        let last = self.0.iter().rfind(|(name, _, len)| !name.is_snapshot && *len > 0).map(|f| f.0);
+        let last = self.last_written();
         for (name, file, len) in &self.0 {
             // A write that is under way would look like a crash in the copy.
             let torn =
@@ -53,6 +72,10 @@ impl<F: File> Backup<F> {
         // Only now do they look like data, so an interrupted backup is not taken for a whole one.
         self.0.iter().try_for_each(|(name, ..)| to.rename(&name.temporary(), &name.to_string()))?;
         to.sync()
+    }
+
+    fn last_written(&self) -> Option<FileName> {
+        self.0.iter().rfind(|(name, _, len)| !name.is_snapshot && *len > 0).map(|file| file.0)
     }
 
     /// Oldest first: whatever left an older segment before it was opened is in a later one by then.

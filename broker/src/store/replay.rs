@@ -1,5 +1,6 @@
 //! Reading a data folder without changing it.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::io;
 
@@ -43,27 +44,38 @@ pub fn replay<D: Disk>(
     layout: &Layout,
     apply: &mut dyn FnMut(Record<'_>),
 ) -> io::Result<Findings> {
+    let open = |name: FileName| {
+        let file = disk.open(&name.to_string())?;
+        file.size().map(|len| (file, len))
+    };
+    replay_files::<D::File, _>(layout, last_written(disk, layout)?, &open, apply)
+}
+
+/// The same, where `open` gives each file with its length, and `last` is the last one written.
+pub fn replay_files<F: File, H: Borrow<F>>(
+    layout: &Layout,
+    last: Option<FileName>,
+    open: &dyn Fn(FileName) -> io::Result<(H, u64)>,
+    apply: &mut dyn FnMut(Record<'_>),
+) -> io::Result<Findings> {
     let mut findings = Findings::default();
     if let Some(&name) = layout.snapshots.last() {
-        let file = disk.open(&name.to_string())?;
-        let (len, mut ended) = (file.size()?, false);
-        let damage = read_file(&file, name, len, &mut |record| {
+        let ((file, len), mut ended) = (open(name)?, false);
+        let damage = read_file(file.borrow(), name, len, &mut |record| {
             ended = record == Record::End;
             apply(record);
         });
         let cut_short = (!ended).then_some(Damage { file: name, offset: len, bytes: 0 });
         findings.damage.extend(damage.or(cut_short));
     }
-    let last = last_written(disk, layout)?;
     for &name in layout.segments.iter().filter(|name| name.number >= layout.replay_from()) {
-        let file = disk.open(&name.to_string())?;
-        let mut len = file.size()?;
+        let (file, mut len) = open(name)?;
         // Each segment was synced before the next was written to, so only the last can be torn.
         if Some(name) == last {
-            findings.torn = find_torn_tail(&file, name, len);
+            findings.torn = find_torn_tail(file.borrow(), name, len);
             len = findings.torn.as_ref().map_or(len, |torn| torn.offset);
         }
-        findings.damage.extend(read_file(&file, name, len, apply));
+        findings.damage.extend(read_file(file.borrow(), name, len, apply));
         findings.journal_bytes += len;
     }
     Ok(findings)

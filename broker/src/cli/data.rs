@@ -1,0 +1,84 @@
+//! `motemq data`: checking and backing up a data folder.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use motemq::QueueKind;
+use motemq::data::{self, Report};
+
+use super::Outcome;
+use super::serve::{Place, raise_file_limit};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Read everything, change nothing, and say what is stored and what is damaged
+    Check(Place),
+    /// Copy the data, even while a broker runs; restore by using the copy as the data folder
+    Backup {
+        /// A new or empty folder
+        #[arg(value_name = "DEST")]
+        destination: PathBuf,
+        #[command(flatten)]
+        place: Place,
+    },
+}
+
+pub fn run(command: Command) -> Outcome {
+    // Every file is held open at once, so that a running broker cannot take one away.
+    raise_file_limit();
+    match command {
+        Command::Check(place) => {
+            let report = data::check(place.config()?.data_dir(), progress()?)?;
+            print(&report, &mut std::io::stdout().lock())?;
+            if !report.damage.is_empty() {
+                return Err(
+                    "there is damage; a broker still starts, sets it aside and uses the rest"
+                        .into(),
+                );
+            }
+        }
+        Command::Backup { destination, place } => {
+            let bytes = data::backup(place.config()?.data_dir(), &destination, progress()?)?;
+            writeln!(std::io::stdout(), "copied {} to {}", ByteSize(bytes), destination.display())?;
+        }
+    }
+    Ok(())
+}
+
+/// A bar on standard error, if that is a terminal.
+fn progress() -> Result<impl FnMut(u64, u64), indicatif::style::TemplateError> {
+    let style = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left")?;
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    Ok(move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    })
+}
+
+fn print(report: &Report, out: &mut impl Write) -> std::io::Result<()> {
+    let Report { format, files, bytes, contents, .. } = report;
+    writeln!(out, "format {format}: {files} files, {}", ByteSize(*bytes))?;
+    for queue in &contents.queues {
+        let kind = if queue.kind == QueueKind::Group { "group" } else { "session" };
+        // Debug quotes and escapes the names, which are strangers' text.
+        writeln!(
+            out,
+            "{kind} {:?} on {:?}: {} waiting, {} to retry, {} dead, {}",
+            queue.name,
+            queue.filters,
+            queue.backlog,
+            queue.retrying,
+            queue.dead_letters,
+            ByteSize(queue.bytes)
+        )?;
+    }
+    writeln!(out, "{} scheduled, {} retained", contents.scheduled, contents.retained)?;
+    if let Some(unfinished) = &report.unfinished {
+        writeln!(out, "note: {unfinished}; a crash or a running broker leaves that")?;
+    }
+    report.set_aside.iter().try_for_each(|name| writeln!(out, "set aside earlier: {name}"))?;
+    report.damage.iter().try_for_each(|damage| writeln!(out, "DAMAGED: {damage}"))?;
+    if report.damage.is_empty() { writeln!(out, "no damage") } else { Ok(()) }
+}

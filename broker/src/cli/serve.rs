@@ -1,0 +1,100 @@
+//! `motemq serve`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use motemq::{Broker, Config};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    place: Place,
+    /// Serve HTTP here, or "off" [default: port 8602]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// Take messages here instead of on TCP 18602 and 1883 and UDP 18602, as in
+    /// tcp://0.0.0.0:18602 or udp://0.0.0.0:18602; may be repeated
+    #[arg(long, value_name = "URL")]
+    listen: Vec<String>,
+    /// What a confirm waits for: sync, interval or snapshot [default: sync]
+    #[arg(long, value_name = "MODE")]
+    durability: Option<String>,
+}
+
+/// The flags that say where a broker's settings and data are.
+#[derive(clap::Args)]
+pub struct Place {
+    /// Read settings from this TOML file; flags and MOTEMQ_* variables override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The folder for the broker's data [default: motemq-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+}
+
+impl Place {
+    pub fn config(self) -> Result<Config, motemq::Error> {
+        let file = self.config.or_else(|| std::env::var_os("MOTEMQ_CONFIG").map(PathBuf::from));
+        let config = file.into_iter().try_fold(Config::default(), Config::with_file)?.with_env()?;
+        self.data_dir.iter().try_fold(config, |config, folder| config.with("data_dir", folder))
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    let mut config = args.place.config()?;
+    let listen = (!args.listen.is_empty()).then(|| args.listen.join(","));
+    for (key, value) in
+        [("server.http", args.http), ("server.listen", listen), ("durability", args.durability)]
+    {
+        config = value.iter().try_fold(config, |config, value| config.with(key, value))?;
+    }
+    start_logging()?;
+    raise_file_limit();
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    runtime.block_on(async {
+        // Before the banner, so that whoever has read it can stop the broker cleanly.
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut save = signal(SignalKind::user_defined1())?;
+        let broker = Broker::start(config)?;
+        // A closed output is no reason not to serve.
+        let _ = writeln!(std::io::stdout(), "{}", broker.banner());
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hangup.recv() => break,
+                _ = save.recv() => match broker.save() {
+                    Ok(()) => tracing::info!("saved a snapshot"),
+                    Err(error) => tracing::error!("{error}"),
+                },
+            }
+        }
+        broker.stop()?;
+        tracing::info!("saved and stopped");
+        Ok(())
+    })
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+pub fn raise_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // Where that is refused the old limit stays, and the log says so if it is ever reached.
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+fn start_logging() -> Outcome {
+    let level = std::env::var("MOTEMQ_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
+    let level = level.map_err(|_| "bad MOTEMQ_LOG: use off, error, warn, info or debug")?;
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    logger.with_writer(std::io::stderr).log_internal_errors(false).init();
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! The TOML file. Every error names its line.
+
+use std::io;
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::settings::{RULE_SETTINGS, SETTINGS};
+use super::value::Value;
+use super::{Config, unknown};
+use crate::engine::{QueueRule, Quoted};
+
+const RULES: &str = "queue.rule";
+
+/// What is wrong, and at which byte.
+type Problem = (usize, String);
+
+pub fn apply(config: &mut Config, path: &Path) -> Result<(), String> {
+    let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => {
+            format!("{} is not UTF-8; save it in that encoding", path.display())
+        }
+        _ => format!(
+            "cannot read the config file {}: {error}; check its path and permissions",
+            path.display()
+        ),
+    })?;
+    let parsed = DeTable::parse(&text).map_err(|error| {
+        let at = error.span().map_or(0, |span| span.start);
+        (at, format!("{}; {}", error.message().trim_end(), syntax_cure(&text, at)))
+    });
+    parsed.and_then(|table| apply_table(config, "", table.get_ref())).map_err(|(at, why)| {
+        let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+        format!("{}, line {line}: {why}", path.display())
+    })
+}
+
+/// Points out a character that looks right and isn't, since the parser's message would not.
+fn syntax_cure(text: &str, at: usize) -> String {
+    let (before, after) = text.split_at(text.floor_char_boundary(at));
+    let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+    let line = &text[line_start..before.len() + after.find('\n').unwrap_or(after.len())];
+    match line
+        .trim_end_matches('\r')
+        .chars()
+        .find(|&c| !c.is_ascii() || (c.is_control() && c != '\t'))
+    {
+        Some(odd) => {
+            format!("the line holds U+{:04X}, so retype it in a plain text editor", u32::from(odd))
+        }
+        None => "the file is TOML, with lines like quota = \"64MiB\"".into(),
+    }
+}
+
+fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result<(), Problem> {
+    for (key, item) in in_order(table) {
+        let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
+        let is_section = SETTINGS.iter().any(|setting| setting.key.starts_with(&format!("{key}.")));
+        match item.get_ref() {
+            DeValue::Array(rules) if key == RULES => {
+                config.limits.queue_rules = rules.iter().map(rule).collect::<Result<_, _>>()?;
+            }
+            _ if key == RULES => {
+                return Err((at, format!("start each rule with [[{RULES}]], in double brackets")));
+            }
+            DeValue::Table(table) if is_section || !table.is_empty() => {
+                apply_table(config, &format!("{key}."), table)?
+            }
+            _ if is_section => {
+                return Err((
+                    at,
+                    format!("{} is a section; write [{key}], and settings below it", Quoted(&key)),
+                ));
+            }
+            other => config.set(&key, &value(other)).map_err(|why| (at, why))?,
+        }
+    }
+    Ok(())
+}
+
+fn rule(item: &Spanned<DeValue<'_>>) -> Result<QueueRule, Problem> {
+    let DeValue::Table(table) = item.get_ref() else {
+        return Err((item.span().start, format!("start each rule with [[{RULES}]]")));
+    };
+    let mut rule = QueueRule::default();
+    for (key, item) in in_order(table) {
+        let (at, key) = (key.span().start, key.get_ref());
+        let Some(setting) = RULE_SETTINGS.iter().find(|setting| setting.key == key) else {
+            let known = RULE_SETTINGS.iter().map(|setting| setting.key.to_owned());
+            return Err((at, unknown(&format!("key of [[{RULES}]]"), key, known)));
+        };
+        (setting.apply)(&mut rule, &value(item.get_ref()))
+            .map_err(|why| (at, format!("bad {key}: {why}")))?;
+    }
+    if rule.session.is_some() && (rule.group.is_some() || rule.filter.is_some()) {
+        return Err((
+            item.span().start,
+            "a rule is for a session, or for a group and filter; write two".into(),
+        ));
+    }
+    Ok(rule)
+}
+
+/// As the file has them, so that the first mistake is the one reported.
+fn in_order<'a, 'i>(
+    table: &'a DeTable<'i>,
+) -> Vec<(&'a Spanned<std::borrow::Cow<'i, str>>, &'a Spanned<DeValue<'i>>)> {
+    let mut entries: Vec<_> = table.iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    entries
+}
+
+fn value(item: &DeValue<'_>) -> Value {
+    Value::Text(match item {
+        DeValue::Array(items) => {
+            return Value::List(items.iter().map(|item| value(item.get_ref())).collect());
+        }
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => number.to_string(),
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        DeValue::Datetime(time) => time.to_string(),
+        DeValue::Table(_) => String::new(),
+    })
+}

@@ -1,0 +1,169 @@
+//! Settings: from a file, the environment and single values, all through one table.
+
+mod file;
+mod settings;
+mod value;
+
+use std::path::{Path, PathBuf};
+
+pub use value::{Address, Listen};
+
+use crate::engine::{Limits, Quoted};
+use crate::error::{Error, ErrorKind};
+use crate::{access, keeper};
+use settings::SETTINGS;
+use value::Value;
+
+const ENV_PREFIX: &str = "MOTEMQ_";
+
+/// A broker's settings. None is needed, and a later one replaces an earlier.
+///
+/// `docs/settings.md` lists the keys.
+///
+/// ```
+/// let config = motemq::Config::default()
+///     .with("data_dir", "/var/lib/sensors")?
+///     .with("queue.quota", "64MiB")?;
+/// # Ok::<(), motemq::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) data_dir: PathBuf,
+    port: u16,
+    /// `Some(None)` turns it off.
+    http: Option<Option<Address>>,
+    listen: Option<Vec<Listen>>,
+    pub(crate) access: access::Rules,
+    pub(crate) limits: Limits,
+    pub(crate) policy: keeper::Policy,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: "motemq-data".into(),
+            port: 8602,
+            http: None,
+            listen: None,
+            access: access::Rules::default(),
+            limits: Limits::default(),
+            policy: keeper::Policy::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Sets one key. The value is written as in the environment, with commas between list items.
+    pub fn with(mut self, key: &str, value: &str) -> Result<Self, Error> {
+        self.set(key, &Value::Text(value.into())).map_err(invalid)?;
+        Ok(self)
+    }
+
+    /// Takes the settings in a TOML file.
+    pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        file::apply(&mut self, path.as_ref()).map_err(invalid)?;
+        Ok(self)
+    }
+
+    /// Takes the settings in the environment: `MOTEMQ_QUEUE_QUOTA` for `queue.quota`, and so on.
+    pub fn with_env(mut self) -> Result<Self, Error> {
+        let mut variables: Vec<_> = std::env::vars_os().collect();
+        // FolkMQ's spellings go first, so that ours win.
+        variables
+            .sort_by_key(|(name, _)| name.as_encoded_bytes().starts_with(ENV_PREFIX.as_bytes()));
+        for (name, value) in variables {
+            let name = name.to_string_lossy();
+            let Some(key) = key_of_variable(&name).map_err(invalid)? else { continue };
+            let value = value.into_string().map_err(|_| "it is not UTF-8".to_owned());
+            let set = value.and_then(|value| self.set(key, &Value::Text(value)));
+            set.map_err(|why| invalid(format_args!("in the environment, {name}: {why}")))?;
+        }
+        Ok(self)
+    }
+
+    /// The folder that the broker keeps its data in.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    pub(crate) fn http(&self) -> Option<Address> {
+        self.http.clone().unwrap_or(Some(Address::everywhere(self.port)))
+    }
+
+    pub(crate) fn listen(&self) -> Vec<Listen> {
+        // Port 0 asks for free ports throughout.
+        let port = if self.port == 0 { 0 } else { self.port + settings::MESSAGE_PORT_OFFSET };
+        let mut defaults =
+            vec![Listen::Tcp(Address::everywhere(port)), Listen::Udp(Address::everywhere(port))];
+        defaults.extend((port != 0).then_some(Listen::Tcp(Address::everywhere(1883))));
+        self.listen.clone().unwrap_or(defaults)
+    }
+
+    /// Checks the settings against each other.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Limits { max_message, memory_budget, .. } = self.limits;
+        // A message is in memory twice on its way in, beside everything else.
+        if max_message > memory_budget / 4 {
+            return Err(invalid(format_args!(
+                "message.max_size ({max_message} bytes) is over a quarter of memory.budget ({memory_budget} bytes); \
+                 lower the one or raise the other"
+            )));
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        let Some(setting) = SETTINGS.iter().find(|setting| setting.key == key) else {
+            return Err(unknown(
+                "setting",
+                key,
+                SETTINGS.iter().map(|setting| setting.key.to_owned()),
+            ));
+        };
+        (setting.apply)(self, value).map_err(|why| format!("bad {key}: {why}"))
+    }
+}
+
+/// The key that an environment variable sets, if it is meant for the broker.
+fn key_of_variable(name: &str) -> Result<Option<&'static str>, String> {
+    if name.starts_with("folkmq.access.") {
+        return Err(format!("{} sets an account, and this build has none; unset it", Quoted(name)));
+    }
+    let Some(rest) = name.strip_prefix(ENV_PREFIX) else {
+        return Ok((name == "server.port").then_some("server.port"));
+    };
+    // The command reads the first two itself. Kubernetes sets the others for a service of our name.
+    if ["CONFIG", "LOG", "PORT"].contains(&rest)
+        || rest.starts_with("SERVICE_")
+        || rest.starts_with("PORT_")
+    {
+        return Ok(None);
+    }
+    let variable = |key: &str| format!("{ENV_PREFIX}{}", key.replace('.', "_").to_uppercase());
+    match SETTINGS.iter().find(|setting| variable(setting.key) == name) {
+        Some(setting) => Ok(Some(setting.key)),
+        None => Err(unknown(
+            "environment variable",
+            name,
+            SETTINGS.iter().map(|setting| variable(setting.key)),
+        )),
+    }
+}
+
+/// Says that `name` is unknown, and what may have been meant.
+fn unknown(what: &str, name: &str, known: impl Iterator<Item = String>) -> String {
+    let likeness = |other: &String| {
+        let same_leaf = other.rsplit('.').next() == name.rsplit('.').next();
+        strsim::jaro(&other.to_lowercase(), &name.to_lowercase())
+            + if same_leaf { 0.5 } else { 0.0 }
+    };
+    let best = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    match best.filter(|best| likeness(best) > 0.85) {
+        Some(best) => format!("unknown {what} {}; did you mean {best}?", Quoted(name)),
+        None => format!("unknown {what} {}; remove it, or see docs/settings.md", Quoted(name)),
+    }
+}
+
+fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, why)
+}

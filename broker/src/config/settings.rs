@@ -1,0 +1,123 @@
+//! Every setting: its key, and how its value is read.
+
+use super::Config;
+use super::value::{Address, Listen, Value};
+use crate::access::Anonymous;
+use crate::engine::{Durability, QueueRule, Quoted, WhenFull};
+
+/// As in FolkMQ, messages use the HTTP port plus this.
+pub const MESSAGE_PORT_OFFSET: u16 = 10_000;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const ANY: u64 = u64::MAX / 2;
+
+pub struct Setting<T> {
+    pub key: &'static str,
+    pub apply: fn(&mut T, &Value) -> Result<(), String>,
+}
+
+macro_rules! settings {
+    ($($key:literal => |$value:ident| $($field:ident).+ = $read:expr;)+) => {
+        &[$(Setting {
+            key: $key,
+            apply: |target, $value| {
+                target.$($field).+ = $read;
+                Ok(())
+            },
+        }),+]
+    };
+}
+
+pub const SETTINGS: &[Setting<Config>] = settings! {
+    "data_dir" => |v| data_dir = v.text()?.into();
+    "durability" => |v| limits.durability = v.choice(&DURABILITIES)?;
+    "server.port" => |v| port = v.number(0..=u64::from(u16::MAX - MESSAGE_PORT_OFFSET))? as u16;
+    "server.http" => |v| http = Some(http(v.text()?)?);
+    "server.listen" => |v| listen = Some(v.list(|item| Listen::parse(item.text()?))?);
+    "access.anonymous" => |v| access.anonymous = v.choice(&ANONYMOUS)?;
+    "access.origins" => |v| access.origins = v.list(origin)?;
+    "memory.budget" => |v| limits.memory_budget = v.size(MIB..=usize::MAX as u64 / 2)? as usize;
+    "message.max_size" => |v| limits.max_message = v.size(1..=128 * MIB)? as usize;
+    "message.max_topic" => |v| limits.max_topic = v.size(1..=u16::MAX.into())? as usize;
+    "disk.quota" => |v| policy.disk_quota = v.size(512 * KIB..=ANY)?;
+    "disk.ack_wait" => |v| limits.ack_wait = v.duration(0..=250)?;
+    "disk.save" => |v| policy.save_rules = v.list(save_rule)?;
+    "queue.quota" => |v| limits.queue_quota = v.size(1..=ANY)?;
+    "watch.quota" => |v| limits.watch_quota = v.size(1..=ANY)?;
+    "session.expiry" => |v| limits.session_expiry = v.duration(0..=ANY)?;
+    "retry.ack_timeout" => |v| limits.ack_timeout = v.duration(1..=ANY)?;
+    "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
+    "retry.max_attempts" => |v| limits.max_attempts = Some(attempts(v)?);
+};
+
+/// The keys of a `[[queue.rule]]` table.
+pub const RULE_SETTINGS: &[Setting<QueueRule>] = settings! {
+    "group" => |v| group = Some(v.text()?.into());
+    "filter" => |v| filter = Some(v.text()?.into());
+    "session" => |v| session = Some(v.text()?.into());
+    "quota" => |v| quota = Some(v.size(1..=ANY)?);
+    "when_full" => |v| when_full = Some(v.choice(&WHEN_FULL)?);
+    "max_attempts" => |v| max_attempts = Some(attempts(v)?);
+};
+
+const DURABILITIES: [(&str, Durability); 3] = [
+    ("sync", Durability::Sync),
+    ("interval", Durability::Interval),
+    ("snapshot", Durability::Snapshot),
+];
+const ANONYMOUS: [(&str, Anonymous); 2] =
+    [("local", Anonymous::Local), ("everyone", Anonymous::Everyone)];
+const WHEN_FULL: [(&str, WhenFull); 2] =
+    [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
+
+fn http(text: &str) -> Result<Option<Address>, String> {
+    let address = text.strip_prefix("http://").unwrap_or(text);
+    (text != "off").then(|| Address::parse(address, 8602)).transpose()
+}
+
+fn origin(value: &Value) -> Result<String, String> {
+    let origin = value.text()?.trim_end_matches('/');
+    match origin.split_once("://") {
+        Some((_, host)) if !host.is_empty() && !host.contains(['/', '*']) => Ok(origin.into()),
+        _ if origin == "null" => Ok(origin.into()),
+        _ => {
+            Err(format!("{} is no origin; write one like \"https://example.com\"", Quoted(origin)))
+        }
+    }
+}
+
+fn attempts(value: &Value) -> Result<u32, String> {
+    Ok(value.number(1..=u32::MAX.into())? as u32)
+}
+
+fn ladder(value: &Value) -> Result<Vec<u64>, String> {
+    let rungs = value.list(|rung| rung.duration(1..=ANY))?;
+    if rungs.is_empty() {
+        Err("it is empty; give at least one wait, like [\"5s\", \"1m\"]".into())
+    } else {
+        Ok(rungs)
+    }
+}
+
+fn save_rule(value: &Value) -> Result<(u64, u64), String> {
+    let Some((time, changes)) = value.text()?.rsplit_once(' ') else {
+        return Err("write each rule as a time and a number of changes, like \"60s 10000\"".into());
+    };
+    Ok((Value::Text(time.into()).duration(1..=ANY)?, Value::Text(changes.into()).number(1..=ANY)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_setting_is_documented() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+        let doc = std::fs::read_to_string(path).unwrap();
+        let keys = SETTINGS.iter().map(|s| s.key).chain(RULE_SETTINGS.iter().map(|s| s.key));
+        for key in keys {
+            assert!(doc.contains(&format!("| `{key}` |")), "{key} is not in docs/settings.md");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Looking at a data folder and copying it, whether or not a broker is using it.
+
+use std::io;
+use std::path::Path;
+
+use crate::engine::{Limits, Restore, Status};
+use crate::error::{Error, ErrorKind};
+use crate::hub::wall_clock;
+use crate::store::backup::Backup;
+use crate::store::disk::{Disk, Folder};
+use crate::store::{FORMAT, Layout, OpenError, replay};
+
+/// What [`check`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The newest format that this build reads, which the folder is within.
+    pub format: u32,
+    /// How many journal segments and snapshots there are.
+    pub files: usize,
+    /// Their size.
+    pub bytes: u64,
+    /// What a broker would start with.
+    pub contents: Status,
+    /// A line for each file that is damaged.
+    pub damage: Vec<String>,
+    /// A line, if the last write is unfinished. A crash leaves that, and a start cuts it off.
+    pub unfinished: Option<String>,
+    /// The copies of files that a broker found damaged earlier.
+    pub set_aside: Vec<String>,
+}
+
+/// Reads every record in a data folder, and changes nothing.
+///
+/// `progress` is told the bytes done, and the bytes in all.
+pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
+    let (held, layout) = hold(folder)?;
+    let mut restore = Restore::new(Limits::default());
+    let (bytes, mut done) = (held.bytes(), 0);
+    let mut read = || -> io::Result<_> {
+        let mut findings = held.replay(&layout, &mut |record| restore.apply(record))?;
+        // A start reads only the segments since the snapshot. The rest hold backlogs.
+        for (name, file, len) in held.files() {
+            if !name.is_snapshot && name.number < layout.replay_from() {
+                findings.damage.extend(replay::read_file(file, name, len, &mut |_| {}));
+            }
+            done += len;
+            progress(done, bytes);
+        }
+        Ok(findings)
+    };
+    let findings = read().map_err(|error| unusable(folder, &error.into()))?;
+    Ok(Report {
+        format: FORMAT,
+        files: held.files().count(),
+        bytes,
+        contents: restore.start(u64::MAX / 2, wall_clock()).status(),
+        damage: findings.damage.iter().map(ToString::to_string).collect(),
+        unfinished: findings.torn.map(|torn| torn.to_string()),
+        set_aside: layout.set_aside,
+    })
+}
+
+/// Copies a data folder to a new or empty one, and returns the bytes copied.
+///
+/// The copy holds all that a crash at that moment would have left. To restore it, use it as the
+/// data folder. `progress` is told the bytes done, and the bytes in all.
+pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> Result<u64, Error> {
+    let (held, _) = hold(folder)?;
+    let failed = |why: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::Data, format_args!("cannot back up to {}: {why}", to.display()))
+    };
+    let cannot_write = |error: io::Error| {
+        failed(&format_args!("{error}; choose a folder with room that this user can write"))
+    };
+    if Folder::inspect(to).and_then(|to| to.list()).is_ok_and(|names| !names.is_empty()) {
+        return Err(failed(&"it is not empty; choose a new folder"));
+    }
+    let destination = Folder::claim(to).map_err(cannot_write)?;
+    let mut done = 0;
+    let copied = held.copy_to(&destination, &mut |bytes| {
+        done += bytes;
+        progress(done, held.bytes());
+    });
+    copied.map(|()| done).map_err(cannot_write)
+}
+
+fn hold(folder: &Path) -> Result<(Backup<std::fs::File>, Layout), Error> {
+    let held =
+        Folder::inspect(folder).map_err(OpenError::from).and_then(|disk| Backup::hold(&disk));
+    match held {
+        Ok((held, layout)) if layout.files().next().is_some() => Ok((held, layout)),
+        Err(OpenError::Io(error)) if error.kind() != io::ErrorKind::NotFound => {
+            Err(unusable(folder, &error.into()))
+        }
+        Err(error @ OpenError::NewerFormat(_)) => Err(unusable(folder, &error)),
+        _ => Err(Error::new(
+            ErrorKind::Data,
+            format_args!(
+                "{} holds no MoteMQ data; name the broker's folder with --data-dir",
+                folder.display()
+            ),
+        )),
+    }
+}
+
+/// Says why a data folder cannot be used, and what to do.
+pub(crate) fn unusable(folder: &Path, error: &OpenError) -> Error {
+    let why = match error {
+        OpenError::Io(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            "another broker is using it; stop that one, or choose another folder with --data-dir"
+                .into()
+        }
+        OpenError::Io(error) => format!(
+            "{error}; check its permissions and its disk, or choose another with --data-dir"
+        ),
+        other => other.to_string(),
+    };
+    Error::new(
+        ErrorKind::Data,
+        format_args!("cannot use the data folder {}: {why}", folder.display()),
+    )
+}

@@ -1,0 +1,162 @@
+//! What all tasks share: the engine, its keeper and its clock.
+//!
+//! Every task runs on one thread and borrows the hub for a turn, so a message crosses no lock and
+//! no channel. Only the disk has a thread of its own.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::mpsc::Sender;
+use std::task::Waker;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use motemq_wire::Code;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::access::Access;
+use crate::engine::{ClientId, Engine, NEVER, Now, Refusal, Throttle};
+use crate::keeper::Keeper;
+use crate::store::Job;
+
+/// How much one read takes, which bounds a connection's turn.
+const READ_BYTES: usize = 64 * 1024;
+
+pub struct Hub {
+    core: RefCell<Core>,
+    pub access: Rc<Access>,
+    /// The moment at which the steady clock read `.1`.
+    origin: (Instant, u64),
+    /// The deadline that the housekeeping task sleeps until, and how to cut that short.
+    sleeping_until: Cell<u64>,
+    pub alarm: Notify,
+    /// Open TCP connections.
+    pub connections: Cell<usize>,
+}
+
+/// What a turn has to itself.
+pub struct Core {
+    pub engine: Engine,
+    pub keeper: Keeper,
+    /// Lent to whichever connection has the turn, so that an idle one needs none.
+    pub read_buffer: Vec<u8>,
+    pub write_buffer: Vec<u8>,
+    jobs: Sender<Job>,
+    /// By client slot.
+    wakers: Vec<Option<Wake>>,
+    peer_log: Throttle,
+}
+
+/// How to tell a client's transport that it has output.
+pub enum Wake {
+    Task(Waker),
+    Shared(Rc<Mailbox>),
+}
+
+/// The wake-ups for a task that serves many clients.
+#[derive(Default)]
+pub struct Mailbox {
+    pub woken: RefCell<Vec<ClientId>>,
+    pub waker: RefCell<Option<Waker>>,
+}
+
+impl Hub {
+    pub fn new(engine: Engine, keeper: Keeper, jobs: Sender<Job>, access: Rc<Access>) -> Rc<Self> {
+        let origin = (Instant::now(), engine.now().steady);
+        let (read_buffer, write_buffer) = (vec![0; READ_BYTES], Vec::new());
+        let (wakers, peer_log) = Default::default();
+        Rc::new(Self {
+            core: RefCell::new(Core {
+                engine,
+                keeper,
+                read_buffer,
+                write_buffer,
+                jobs,
+                wakers,
+                peer_log,
+            }),
+            access,
+            origin,
+            sleeping_until: Cell::new(0),
+            alarm: Notify::new(),
+            connections: Cell::new(0),
+        })
+    }
+
+    /// Brings the time up to date, runs `work`, and sets in motion whatever came of it.
+    pub fn turn<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
+        let core = &mut *self.core.borrow_mut();
+        let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
+        core.engine.handle_time(Now { steady, wall: wall_clock() });
+        let result = work(core);
+        if let Some(job) = core.keeper.poll_job(&mut core.engine) {
+            // The disk thread outlives the hub, unless it panicked, which the server notices.
+            let _ = core.jobs.send(job);
+        }
+        core.wake_clients();
+        if core.deadline() < self.sleeping_until.get() {
+            self.sleeping_until.set(0);
+            self.alarm.notify_one();
+        }
+        result
+    }
+
+    /// When the next turn is due, if ever. [`alarm`](Self::alarm) rings if that gets earlier.
+    pub fn plan_sleep(&self) -> Option<Instant> {
+        self.sleeping_until.set(self.core.borrow().deadline());
+        self.instant(self.sleeping_until.get())
+    }
+
+    /// The moment at which the steady clock reads `steady`.
+    pub fn instant(&self, steady: u64) -> Option<Instant> {
+        let after = Duration::from_millis(steady.saturating_sub(self.origin.1));
+        self.origin.0.checked_add(after).filter(|_| steady != NEVER)
+    }
+}
+
+impl Core {
+    pub fn set_waker(&mut self, client: ClientId, wake: Option<Wake>) {
+        if self.wakers.len() <= client.slot() {
+            self.wakers.resize_with(client.slot() + 1, || None);
+        }
+        self.wakers[client.slot()] = wake;
+    }
+
+    /// Logs why a peer was turned away, unless there has been too much of that.
+    pub fn log_refusal(&mut self, peer: SocketAddr, refusal: &Refusal) {
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        if refusal.code != Code::SHUTTING_DOWN {
+            self.log_trouble(format_args!("closed {peer}: {refusal}"));
+        }
+    }
+
+    pub fn log_trouble(&mut self, line: std::fmt::Arguments<'_>) {
+        match self.peer_log.pass(self.engine.now().steady) {
+            Some(0) => tracing::warn!("{line}"),
+            Some(skipped) => tracing::warn!("{line} ({skipped} such lines were left out)"),
+            None => {}
+        }
+    }
+
+    fn deadline(&self) -> u64 {
+        self.engine.deadline().min(self.keeper.deadline(&self.engine))
+    }
+
+    fn wake_clients(&mut self) {
+        while let Some(client) = self.engine.poll_woken() {
+            match self.wakers.get(client.slot()) {
+                Some(Some(Wake::Task(waker))) => waker.wake_by_ref(),
+                Some(Some(Wake::Shared(mailbox))) => {
+                    mailbox.woken.borrow_mut().push(client);
+                    mailbox.waker.borrow().iter().for_each(Waker::wake_by_ref);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Milliseconds since 1970.
+pub fn wall_clock() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}

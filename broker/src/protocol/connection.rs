@@ -1,0 +1,258 @@
+//! A stream of bytes, as frames. An idle connection holds no buffer.
+
+use std::rc::Rc;
+
+use motemq_wire::Code;
+
+use super::json::Json;
+use super::{Endpoint, Native};
+use crate::access::Gate;
+use crate::engine::{Charge, ClientId, Engine, Message, Output, Refusal};
+
+/// What a frame may take beyond its message and its topic, and all that a hello may take.
+const FRAME_ALLOWANCE: usize = 64 * 1024;
+/// A frame that is skipped shows this much of itself, which is enough to answer it.
+const SKIPPED_START: usize = 32;
+/// Part of a frame this small is always kept: the connection's own share of memory covers it.
+const SMALL_FRAME: usize = 1024;
+
+/// The protocol side of one stream. Its first bytes choose the protocol.
+pub struct Connection {
+    gate: Gate,
+    endpoint: Option<Endpoint>,
+    /// The start of a frame whose end has not come.
+    partial: Vec<u8>,
+    /// How much is left of a frame that is being skipped.
+    skipping: usize,
+    /// A payload that is partly sent, and how much of it.
+    sending: Option<(Rc<Message>, usize)>,
+    probe: bool,
+    charge: Charge,
+}
+
+/// What stands at the start of some bytes.
+enum Start {
+    Frame(usize),
+    /// It takes this many bytes in all to get further.
+    Needs(usize),
+    Skipped(usize),
+}
+
+impl Connection {
+    pub fn new(gate: Gate, engine: &Engine) -> Self {
+        let (partial, charge) = (Vec::new(), engine.new_charge());
+        Self { gate, endpoint: None, partial, skipping: 0, sending: None, probe: false, charge }
+    }
+
+    /// The largest frame that any protocol needs.
+    pub fn max_frame(engine: &Engine) -> usize {
+        engine.limits().max_message + engine.limits().max_topic + FRAME_ALLOWANCE
+    }
+
+    pub fn client(&self) -> Option<ClientId> {
+        self.endpoint.as_ref()?.client()
+    }
+
+    /// Whether input is still acted on. If not, only output is left.
+    pub fn is_open(&self, engine: &Engine) -> bool {
+        self.endpoint.as_ref().is_none_or(|endpoint| endpoint.is_open(engine))
+    }
+
+    /// Whether the last byte has been taken, so that the stream should be closed.
+    pub fn is_over(&self) -> bool {
+        self.endpoint.as_ref().is_some_and(Endpoint::is_over)
+    }
+
+    /// Whether the peer stopped in the middle of a frame.
+    pub fn is_mid_frame(&self) -> bool {
+        !self.partial.is_empty() || self.skipping > 0
+    }
+
+    /// Takes any piece of the stream.
+    pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
+        if bytes.is_empty() || !self.is_open(engine) {
+            return;
+        }
+        let mut endpoint = self.endpoint.take().unwrap_or_else(|| self.native());
+        if let Err(refusal) = self.consume(&mut endpoint, engine, bytes) {
+            endpoint.fail(engine, refusal);
+        }
+        endpoint.handle_heard(engine);
+        if self.partial.is_empty() || !endpoint.is_open(engine) {
+            self.partial = Vec::new();
+            self.charge.set(0);
+        }
+        self.endpoint = Some(endpoint);
+    }
+
+    /// Makes this a JSON connection, unless it has begun as another.
+    pub fn choose_json(&mut self) -> &mut Endpoint {
+        self.endpoint.get_or_insert_with(|| Endpoint::new(Box::new(Json::new(self.gate.clone()))))
+    }
+
+    /// Takes one JSON frame. Use either this or `handle_bytes` on a connection.
+    pub fn handle_json(&mut self, engine: &mut Engine, text: &str) {
+        let endpoint = self.choose_json();
+        if endpoint.is_open(engine) {
+            endpoint.handle_frame(engine, text.as_bytes());
+            endpoint.handle_heard(engine);
+        }
+    }
+
+    /// Notes a sign of life that is no frame.
+    pub fn handle_heard(&mut self, engine: &mut Engine) {
+        self.endpoint.iter().for_each(|endpoint| endpoint.handle_heard(engine));
+    }
+
+    /// Ends the conversation for a reason that the transport found.
+    pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
+        let mut endpoint = self.endpoint.take().unwrap_or_else(|| self.native());
+        endpoint.fail(engine, refusal);
+        self.endpoint = Some(endpoint);
+    }
+
+    /// Appends output until `out` holds `limit` bytes, or there is no more. It may go over by a
+    /// frame's head, or by a JSON frame, but a large payload is cut.
+    pub fn fill(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
+        let Some(endpoint) = &mut self.endpoint else { return };
+        endpoint.dialect.greet(engine, out);
+        while out.len() < limit {
+            let (message, sent) = match self.sending.take() {
+                Some(sending) => sending,
+                None => match endpoint.poll_output(engine) {
+                    None => return,
+                    Some(Output::Probe) => {
+                        self.probe = true;
+                        continue;
+                    }
+                    Some(output) => match endpoint.dialect.encode(output, out) {
+                        Some(message) => (message, 0),
+                        None => continue,
+                    },
+                },
+            };
+            let rest = &message.payload()[sent..];
+            let piece = rest.len().min(limit.saturating_sub(out.len()));
+            out.extend_from_slice(&rest[..piece]);
+            if piece < rest.len() {
+                self.sending = Some((message, sent + piece));
+            }
+        }
+    }
+
+    /// Whether the transport should ping the peer, if it has a ping of its own.
+    pub fn wants_probe(&self) -> bool {
+        self.probe
+    }
+
+    pub fn take_probe(&mut self) -> bool {
+        std::mem::take(&mut self.probe)
+    }
+
+    /// Call this when the stream has ended. Returns the reason it was closed with, if it was.
+    pub fn release(&mut self, engine: &mut Engine) -> Option<Refusal> {
+        (self.partial, self.skipping, self.sending) = (Vec::new(), 0, None);
+        self.charge.set(0);
+        self.endpoint.take()?.release(engine)
+    }
+
+    fn native(&self) -> Endpoint {
+        Endpoint::new(Box::new(Native::on_stream(self.gate.clone())))
+    }
+
+    fn consume(
+        &mut self,
+        endpoint: &mut Endpoint,
+        engine: &mut Engine,
+        mut bytes: &[u8],
+    ) -> Result<(), Refusal> {
+        // First what was begun earlier, taking from `bytes` no more than it needs.
+        while !self.partial.is_empty() {
+            let partial = std::mem::take(&mut self.partial);
+            match self.look(endpoint, engine, &partial)? {
+                Start::Frame(_) if !endpoint.handle_frame(engine, &partial) => return Ok(()),
+                Start::Frame(_) => self.charge.set(0),
+                Start::Skipped(len) => self.skipping = len - partial.len(),
+                Start::Needs(len) => {
+                    self.partial = partial;
+                    if bytes.is_empty() {
+                        return Ok(());
+                    }
+                    let (more, rest) = bytes.split_at(bytes.len().min(len - self.partial.len()));
+                    self.partial.reserve_exact(len - self.partial.len());
+                    self.partial.extend_from_slice(more);
+                    bytes = rest;
+                }
+            }
+        }
+        // Then frames where they lie.
+        loop {
+            let skipped = self.skipping.min(bytes.len());
+            (self.skipping, bytes) = (self.skipping - skipped, &bytes[skipped..]);
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            match self.look(endpoint, engine, bytes)? {
+                Start::Frame(len) if !endpoint.handle_frame(engine, &bytes[..len]) => return Ok(()),
+                Start::Frame(len) => bytes = &bytes[len..],
+                Start::Skipped(len) => self.skipping = len,
+                Start::Needs(len) => {
+                    self.partial.reserve_exact(len);
+                    self.partial.extend_from_slice(bytes);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Checks the limits for the frame at the start of `bytes`, before any room is made for it.
+    #[inline]
+    fn look(
+        &mut self,
+        endpoint: &mut Endpoint,
+        engine: &mut Engine,
+        bytes: &[u8],
+    ) -> Result<Start, Refusal> {
+        match endpoint.dialect.frame_len(bytes)? {
+            Some(len) if len <= bytes.len() => Ok(Start::Frame(len)),
+            Some(len) => self.make_room(endpoint, engine, bytes, len),
+            None => Ok(Start::Needs(bytes.len() + 1)),
+        }
+    }
+
+    fn make_room(
+        &mut self,
+        endpoint: &mut Endpoint,
+        engine: &mut Engine,
+        start: &[u8],
+        len: usize,
+    ) -> Result<Start, Refusal> {
+        if len <= SMALL_FRAME || len == self.charge.bytes() {
+            return Ok(Start::Needs(len));
+        }
+        if endpoint.client().is_none() && len > FRAME_ALLOWANCE {
+            let why = format_args!(
+                "the first frame has {len} bytes; a hello has at most {FRAME_ALLOWANCE}"
+            );
+            return Err(Refusal::new(Code::TOO_LARGE, why));
+        }
+        if start.len() < SKIPPED_START {
+            return Ok(Start::Needs(SKIPPED_START));
+        }
+        let admitted = match len > Self::max_frame(engine) {
+            true => engine.check_size(len),
+            // Unfinished frames must leave room for everyone else's messages.
+            false => engine.admit_traffic(len + engine.limits().memory_budget / 8),
+        };
+        // Making room may have closed this very client.
+        if !endpoint.is_open(engine) {
+            return Err(Refusal::new(Code::OVERLOADED, "memory is short"));
+        }
+        if let Err(why) = admitted {
+            endpoint.dialect.handle_skipped(engine, start, why)?;
+            return Ok(Start::Skipped(len));
+        }
+        self.charge.set(len);
+        Ok(Start::Needs(len))
+    }
+}

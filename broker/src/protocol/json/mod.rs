@@ -1,0 +1,65 @@
+//! The native frames as JSON, for a bare WebSocket. `docs/websocket-json.md` describes them.
+
+mod incoming;
+mod outgoing;
+
+use std::rc::Rc;
+
+use motemq_wire::{ClientFrame, Code};
+
+use super::{Dialect, Native};
+use crate::access::Gate;
+use crate::engine::{ClientId, Engine, Message, Output, Refusal};
+use incoming::Incoming;
+
+/// Spells frames differently, and leaves their meaning to [`Native`].
+pub struct Json(Native);
+
+impl Json {
+    pub fn new(gate: Gate) -> Self {
+        Self(Native::on_stream(gate))
+    }
+}
+
+impl Dialect for Json {
+    fn client(&self) -> Option<ClientId> {
+        self.0.client()
+    }
+
+    fn frame_len(&self, _: &[u8]) -> Result<Option<usize>, Refusal> {
+        Err(Refusal::new(Code::PROTOCOL, "a binary message after JSON; send only text"))
+    }
+
+    fn handle_frame(&mut self, engine: &mut Engine, text: &[u8]) -> Result<(), Refusal> {
+        let mut incoming = Incoming::parse(text)?;
+        let number = incoming.number();
+        match (incoming.frame(), self.client().zip(number)) {
+            (Ok(frame), _) => {
+                if self.client().is_none() && !matches!(frame, ClientFrame::Hello(_)) {
+                    self.0.handle(engine, &ClientFrame::Hello(incoming::DEFAULT_HELLO))?;
+                }
+                self.0.handle(engine, &frame)
+            }
+            (Err(refusal), Some((id, number))) => {
+                engine.refuse(id, number, refusal);
+                Ok(())
+            }
+            (Err(refusal), None) => Err(refusal),
+        }
+    }
+
+    fn handle_skipped(&mut self, _: &mut Engine, _: &[u8], why: Refusal) -> Result<(), Refusal> {
+        Err(why)
+    }
+
+    fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
+        if let Some(welcome) = self.0.take_welcome() {
+            outgoing::write(&welcome, out);
+        }
+    }
+
+    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+        outgoing::write(&self.0.frame(&output, &mut Vec::new()), out);
+        None
+    }
+}

@@ -1,0 +1,45 @@
+//! Packets in, engine calls out, and back. No socket and no clock.
+//!
+//! A [`Dialect`] translates one protocol, a frame at a time. An [`Endpoint`] adds how any
+//! conversation ends, and a [`Connection`] finds the frames in a stream of bytes.
+
+mod connection;
+mod endpoint;
+mod json;
+mod native;
+
+use std::rc::Rc;
+
+pub use connection::Connection;
+pub use endpoint::Endpoint;
+pub use native::Native;
+
+use crate::engine::{ClientId, Engine, Message, Output, Refusal};
+
+/// How long a peer may take over its hello, in milliseconds.
+pub const HELLO_TIMEOUT: u64 = 10_000;
+
+/// One protocol, for one peer. An error ends the conversation, with that reason.
+pub trait Dialect {
+    /// The peer's place in the engine, once its hello is accepted.
+    fn client(&self) -> Option<ClientId>;
+
+    /// The length of the frame that `bytes` starts with, once enough is there to tell.
+    fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal>;
+
+    fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), Refusal>;
+
+    /// Deals with a frame that will be skipped unread, for this reason. `start` is its first bytes.
+    fn handle_skipped(
+        &mut self,
+        engine: &mut Engine,
+        start: &[u8],
+        why: Refusal,
+    ) -> Result<(), Refusal>;
+
+    /// Appends the answer to the hello, if that is owed.
+    fn greet(&mut self, engine: &Engine, out: &mut Vec<u8>);
+
+    /// Appends an output, all but a payload. That is returned, to be sent from where it lies.
+    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>>;
+}

@@ -1,0 +1,423 @@
+//! MoteMQ's own protocol. `docs/protocol.md` describes it, and `motemq-wire` defines its frames.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use motemq_wire::options::{self, Options, PutOption};
+use motemq_wire::{
+    self as wire, BrokerFrame, ClientFrame, Code, Frame, Header, MAGIC, PUBLISH_WINDOW, TopicRef,
+    capability, datagram,
+};
+
+use super::Dialect;
+use crate::access::Gate;
+use crate::engine::{
+    self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Qos, Refusal,
+    Terms, Topic,
+};
+
+/// The least that a client's largest frame may be, so that every answer fits.
+const MIN_FRAME: usize = 64;
+/// A datagram link has no other way to end, so it always has a keep-alive.
+const DATAGRAM_KEEP_ALIVE_S: u16 = 60;
+/// The most that a frame adds to its topic, options and reason.
+const MAX_FRAMING: usize = 48;
+
+pub struct Native {
+    gate: Gate,
+    carrier: Carrier,
+    client: Option<ClientId>,
+    welcome: Option<wire::Welcome>,
+    max_frame: usize,
+    receive_time: bool,
+    /// Topics come in runs, and a repeat needs no check and no copy.
+    last_topic: Option<Topic>,
+    aliases: BTreeMap<u8, (Topic, Charge)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Carrier {
+    /// A stream whose magic has yet to come.
+    NewStream,
+    Stream,
+    Datagrams,
+}
+
+impl Native {
+    pub fn on_stream(gate: Gate) -> Self {
+        Self::new(gate, Carrier::NewStream)
+    }
+
+    pub fn on_datagrams(gate: Gate) -> Self {
+        Self::new(gate, Carrier::Datagrams)
+    }
+
+    fn new(gate: Gate, carrier: Carrier) -> Self {
+        Self {
+            gate,
+            carrier,
+            client: None,
+            welcome: None,
+            max_frame: 256,
+            receive_time: false,
+            last_topic: None,
+            aliases: BTreeMap::new(),
+        }
+    }
+
+    /// Acts on a decoded frame.
+    #[inline]
+    pub(super) fn handle(
+        &mut self,
+        engine: &mut Engine,
+        frame: &ClientFrame<'_>,
+    ) -> Result<(), Refusal> {
+        let Some(id) = self.client else {
+            return match frame {
+                ClientFrame::Hello(hello) => self.hello(engine, hello),
+                ClientFrame::Padding => Ok(()),
+                _ => Err(violation("the first frame must be a hello")),
+            };
+        };
+        match *frame {
+            ClientFrame::Publish(ref publish) => self.publish(engine, id, publish)?,
+            ClientFrame::Brief { alias, payload } => {
+                let topic = TopicRef::Alias(alias);
+                let publish = wire::Publish {
+                    receipt: None,
+                    retain: false,
+                    topic,
+                    options: Options::NONE,
+                    payload,
+                };
+                self.publish(engine, id, &publish)?;
+            }
+            ClientFrame::Ack { tag } => engine.ack(id, tag),
+            ClientFrame::Nack { tag } => engine.nack(id, tag),
+            ClientFrame::Ping => engine.ping(id),
+            ClientFrame::Window { window } => engine.set_window(id, window),
+            ClientFrame::Goodbye => engine.goodbye(id),
+            ClientFrame::Alias { alias, topic } => self.bind(engine, alias, topic)?,
+            ClientFrame::Cancel { number, id: message } => engine.cancel(id, number, message),
+            ClientFrame::Save { number } => engine.save(id, number),
+            ClientFrame::Subscribe { number, qos, filter, group, .. } => {
+                match names(engine, filter, group) {
+                    Ok((filter, group)) => {
+                        engine.subscribe(id, number, filter, group, from_wire(qos))
+                    }
+                    Err(refusal) => engine.refuse(id, number, refusal),
+                }
+            }
+            ClientFrame::Unsubscribe { number, filter, group } => {
+                match names(engine, filter, group) {
+                    Ok((filter, group)) => engine.unsubscribe(id, number, filter, group),
+                    Err(refusal) => engine.refuse(id, number, refusal),
+                }
+            }
+            ClientFrame::DeleteGroup { number, filter, group } => {
+                match names(engine, filter, None)
+                    .and_then(|(filter, _)| Ok((filter, Name::group(group)?)))
+                {
+                    Ok((filter, group)) => engine.delete_group(id, number, filter, group),
+                    Err(refusal) => engine.refuse(id, number, refusal),
+                }
+            }
+            ClientFrame::Hello(_) => {
+                return Err(violation("a second hello; send one per connection"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_welcome(&mut self) -> Option<BrokerFrame<'static>> {
+        self.welcome.take().map(BrokerFrame::Welcome)
+    }
+
+    /// The frame for an output. `scratch` holds its options, if they have to be put together.
+    #[inline]
+    pub(super) fn frame<'a>(
+        &self,
+        output: &'a Output,
+        scratch: &'a mut Vec<u8>,
+    ) -> BrokerFrame<'a> {
+        let reason = |refusal: &'a Refusal| {
+            // Type, number, code, and two lengths.
+            &refusal.reason[..refusal.reason.floor_char_boundary(self.max_frame - 20)]
+        };
+        match *output {
+            Output::Deliver(ref delivery) => deliver_frame(delivery, self.receive_time, scratch),
+            Output::Confirm { number, id, matched } => BrokerFrame::Confirm { number, id, matched },
+            Output::Done { number } => BrokerFrame::Done { number },
+            Output::Refuse { number, ref refusal } => {
+                BrokerFrame::Refuse { number, code: refusal.code, reason: reason(refusal) }
+            }
+            Output::Pong => BrokerFrame::Pong,
+            Output::Probe => BrokerFrame::Padding,
+            Output::Close(ref refusal) => {
+                BrokerFrame::Close { code: refusal.code, reason: reason(refusal) }
+            }
+        }
+    }
+
+    fn hello(&mut self, engine: &mut Engine, hello: &wire::Hello<'_>) -> Result<(), Refusal> {
+        let datagrams = self.carrier == Carrier::Datagrams;
+        let ceiling = if datagrams { datagram::MAX_FRAME } else { usize::MAX };
+        self.max_frame = (hello.max_frame as usize).clamp(MIN_FRAME, ceiling);
+        self.gate.admit()?;
+        if (hello.max_frame as usize) < MIN_FRAME {
+            return Err(Refusal::new(
+                Code::UNSUPPORTED,
+                format_args!("max_frame must be at least {MIN_FRAME}"),
+            ));
+        }
+        let capabilities = hello.capabilities & capability::RECEIVE_TIME;
+        self.receive_time = capabilities != 0;
+        let keep_alive_s = match hello.keep_alive_s {
+            0 if datagrams => DATAGRAM_KEEP_ALIVE_S,
+            seconds => seconds,
+        };
+        let number =
+            |tag| hello.options.get(tag).map(options::Entry::number).transpose().map_err(malformed);
+        let will = match hello.will {
+            Some(wire::Will { qos, retain, topic, payload }) => Some(engine::Will {
+                topic: Topic::parse(topic, engine.limits().max_topic)?,
+                qos: from_wire(qos),
+                retain,
+                options: &[],
+                payload,
+                delay: number(options::WILL_DELAY)?.unwrap_or(0),
+            }),
+            None => None,
+        };
+        let connected = engine.connect(engine::Connect {
+            name: (!hello.name.is_empty()).then(|| Name::client(hello.name)).transpose()?,
+            session: hello
+                .session
+                .then_some(engine::Session { expiry: number(options::SESSION_EXPIRY)? }),
+            will,
+            terms: Terms {
+                epoch: hello.epoch,
+                window: hello.window,
+                max_frame: self.max_frame,
+                frame_len: match self.receive_time {
+                    true => |delivery| deliver_frame(delivery, true, &mut Vec::new()).encoded_len(),
+                    false => {
+                        |delivery| deliver_frame(delivery, false, &mut Vec::new()).encoded_len()
+                    }
+                },
+                keep_alive: u64::from(keep_alive_s) * 1000,
+            },
+        })?;
+        self.client = Some(connected.id);
+        self.welcome = Some(wire::Welcome {
+            capabilities,
+            max_message: engine.limits().max_message.min(ceiling) as u32,
+            keep_alive_s,
+            session_present: connected.session_present,
+            time_ms: engine.now().plausible_wall().unwrap_or(0),
+        });
+        Ok(())
+    }
+
+    /// A bad QoS 1 publish is refused. For QoS 0, closing is the only way to say no.
+    #[inline]
+    fn publish(
+        &mut self,
+        engine: &mut Engine,
+        id: ClientId,
+        publish: &wire::Publish<'_>,
+    ) -> Result<(), Refusal> {
+        match (self.try_publish(engine, id, publish), publish.receipt) {
+            (Err(refusal), Some(receipt)) => engine.refuse(id, receipt.number, refusal),
+            (result, _) => result?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn try_publish(
+        &mut self,
+        engine: &mut Engine,
+        id: ClientId,
+        frame: &wire::Publish<'_>,
+    ) -> Result<(), Refusal> {
+        if frame.receipt.is_some_and(|receipt| receipt.behind >= PUBLISH_WINDOW) {
+            return Err(violation(format_args!(
+                "over {PUBLISH_WINDOW} publishes are unconfirmed; wait for confirms"
+            )));
+        }
+        let topic = match frame.topic {
+            TopicRef::Alias(alias) => match self.aliases.get(&alias) {
+                Some((topic, _)) => topic,
+                None => {
+                    return Err(violation(format_args!(
+                        "alias {alias} is not bound; send Alias first"
+                    )));
+                }
+            },
+            TopicRef::Name(name) => match &mut self.last_topic {
+                Some(last) if **last == *name => last,
+                last => last.insert(Topic::parse(name, engine.limits().max_topic)?),
+            },
+        };
+        let wire::Publish { receipt, retain, payload, .. } = *frame;
+        let mut publish =
+            engine::Publish { topic, options: &[], payload, retain, due: None, ttl: None, receipt };
+        let mut carried = Vec::new();
+        for entry in frame.options.iter() {
+            let entry = entry.map_err(malformed)?;
+            let number = || entry.number().map_err(malformed);
+            match entry.tag {
+                options::DELAY => {
+                    publish.due = Some(Due::Steady(engine.now().steady.saturating_add(number()?)))
+                }
+                options::AT => publish.due = Some(Due::Wall(number()?)),
+                options::TTL => publish.ttl = Some(number()?),
+                options::FIRST_CARRIED.. => carried.put_option(entry.tag, entry.value),
+                _ => {}
+            }
+        }
+        publish.options = &carried;
+        engine.check_size(carried.len() + payload.len())?;
+        engine.publish(id, &publish);
+        Ok(())
+    }
+
+    fn bind(&mut self, engine: &Engine, alias: u8, topic: &str) -> Result<(), Refusal> {
+        let topic = Topic::parse(topic, engine.limits().max_topic)?;
+        if self.aliases.get(&alias).is_some_and(|(bound, _)| *bound != topic) {
+            return Err(violation(format_args!("alias {alias} is bound already; use another")));
+        }
+        let mut charge = engine.new_charge();
+        charge.set(topic.len() + 96);
+        self.aliases.insert(alias, (topic, charge));
+        Ok(())
+    }
+}
+
+impl Dialect for Native {
+    #[inline]
+    fn client(&self) -> Option<ClientId> {
+        self.client
+    }
+
+    #[inline]
+    fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
+        if self.carrier != Carrier::NewStream {
+            return Ok(Header::parse(bytes).map_err(malformed)?.map(|header| header.frame_len));
+        }
+        if bytes.iter().zip(&MAGIC[..3]).any(|(byte, magic)| byte != magic) {
+            let why = "these bytes are no protocol that this port speaks; check the URL's scheme and port";
+            return Err(Refusal::new(Code::UNSUPPORTED, why));
+        }
+        Ok(Some(MAGIC.len()))
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, engine: &mut Engine, mut frame: &[u8]) -> Result<(), Refusal> {
+        if self.carrier == Carrier::NewStream {
+            self.carrier = Carrier::Stream;
+            let why =
+                format_args!("this broker speaks version {} of the protocol; use that", MAGIC[3]);
+            return if frame == MAGIC { Ok(()) } else { Err(Refusal::new(Code::UNSUPPORTED, why)) };
+        }
+        let body = wire::split(&mut frame).map_err(malformed)?.unwrap_or_default();
+        match ClientFrame::decode(body).map_err(malformed)? {
+            Some(frame) => self.handle(engine, &frame),
+            None => Ok(()),
+        }
+    }
+
+    fn handle_skipped(
+        &mut self,
+        engine: &mut Engine,
+        start: &[u8],
+        why: Refusal,
+    ) -> Result<(), Refusal> {
+        const PUBLISH: u8 = 4;
+        let fields = postcard::from_bytes::<(u32, u8, Option<wire::Receipt>)>(start);
+        match (self.client, fields) {
+            // Closing would only have the client send it again.
+            (Some(id), Ok((_, PUBLISH, Some(receipt)))) => engine.refuse(id, receipt.number, why),
+            _ => return Err(why),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
+        if let Some(welcome) = self.take_welcome() {
+            put_head(&welcome, 0, out);
+        }
+    }
+
+    #[inline]
+    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+        let mut scratch = Vec::new();
+        let frame = self.frame(&output, &mut scratch);
+        let text_len = match frame {
+            BrokerFrame::Deliver(deliver) => deliver.topic.len() + deliver.options.0.len(),
+            BrokerFrame::Refuse { reason, .. } | BrokerFrame::Close { reason, .. } => reason.len(),
+            _ => 0,
+        };
+        put_head(&frame, text_len, out);
+        match output {
+            Output::Deliver(delivery) => Some(delivery.message),
+            _ => None,
+        }
+    }
+}
+
+#[inline]
+fn put_head(frame: &BrokerFrame<'_>, text_len: usize, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + MAX_FRAMING + text_len, 0);
+    let len = frame.encode_head(&mut out[start..]).expect("room was made for the longest head");
+    out.truncate(start + len);
+}
+
+#[inline]
+fn deliver_frame<'a>(
+    delivery: &'a Delivery,
+    receive_time: bool,
+    scratch: &'a mut Vec<u8>,
+) -> BrokerFrame<'a> {
+    let Delivery { ref message, tag, subscription, attempt } = *delivery;
+    let mut options = message.options();
+    if receive_time {
+        scratch.put_number(options::RECEIVED_AT, message.received_at);
+        scratch.extend_from_slice(options);
+        options = scratch;
+    }
+    BrokerFrame::Deliver(wire::Deliver {
+        tag,
+        subscription,
+        id: message.id,
+        attempt,
+        retained: message.recalled,
+        topic: &message.topic,
+        options: Options(options),
+        payload: message.payload(),
+    })
+}
+
+fn names(
+    engine: &Engine,
+    filter: &str,
+    group: Option<&str>,
+) -> Result<(Filter, Option<Name>), Refusal> {
+    Ok((Filter::parse(filter, engine.limits().max_topic)?, group.map(Name::group).transpose()?))
+}
+
+fn from_wire(qos: wire::Qos) -> Qos {
+    if qos == wire::Qos::AtMostOnce { Qos::AtMostOnce } else { Qos::AtLeastOnce }
+}
+
+fn violation(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::PROTOCOL, why)
+}
+
+fn malformed(_: wire::Error) -> Refusal {
+    Refusal::new(Code::MALFORMED, "a frame cannot be decoded; compare it with docs/protocol.md")
+}

@@ -1,0 +1,200 @@
+//! The broker's main thread, from recovery to the last snapshot.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
+
+use super::bind::Sockets;
+use super::{Request, data, ended, system};
+use crate::access::Access;
+use crate::config::Config;
+use crate::engine::{DeadLetter, Refusal};
+use crate::error::Error;
+use crate::hub::{Core, Hub, wall_clock};
+use crate::keeper::{self, Event, Recovered};
+use crate::store::disk::Folder;
+use crate::store::{Done, Job, Store};
+use crate::transport::{tcp, udp::Udp};
+use crate::{admin, data as folder};
+
+/// How long a stop waits for the acks of what members have, and then for clients to hear of it.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const STOP_POLL: Duration = Duration::from_millis(5);
+
+/// Runs until asked to stop. Sends on `started` once it serves.
+pub fn run(
+    config: Config,
+    sockets: Sockets,
+    requests: UnboundedReceiver<Request>,
+    started: Sender<()>,
+) -> Result<(), Error> {
+    let Config { data_dir, limits, policy, access, .. } = config;
+    let seed = getrandom::u64().map_err(system)?;
+    let recovered = Folder::claim(&data_dir)
+        .map_err(Into::into)
+        .and_then(|disk| keeper::recover(disk, limits, policy, wall_clock(), seed));
+    let Recovered { engine, keeper, store, findings } =
+        recovered.map_err(|e| folder::unusable(&data_dir, &e))?;
+    findings.damage.iter().for_each(log_damage);
+    if let Some(torn) = findings.torn {
+        tracing::warn!("{torn}, which was cut off");
+    }
+
+    // The keeper has one job out at a time, which bounds both channels.
+    let (jobs, job_queue) = channel();
+    let (done, results) = unbounded_channel();
+    let work = move || work_disk(store, &job_queue, &done);
+    let disk_thread =
+        std::thread::Builder::new().name("motemq-disk".into()).spawn(work).map_err(system)?;
+
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Busy connections yield to each other; this is how soon the rest are heard.
+    builder.enable_all().event_interval(16);
+    let runtime = builder.build_local(Default::default()).map_err(system)?;
+    let hub = Hub::new(engine, keeper, jobs, Access::new(access));
+    let result = runtime.block_on(async {
+        let mut housekeeper =
+            Housekeeper { hub, results, saves: VecDeque::new(), peeks: VecDeque::new() };
+        listen(&housekeeper.hub, sockets).map_err(system)?;
+        // If nobody waits for this, a stop is on its way.
+        let _ = started.send(());
+        housekeeper.serve(requests).await?;
+        housekeeper.stop().await
+    });
+    // The tasks hold the hub, and the hub keeps the disk thread going.
+    drop(runtime);
+    disk_thread.join().map_err(|_| ended())?;
+    result
+}
+
+fn work_disk(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &UnboundedSender<Done>) {
+    while jobs.recv().is_ok_and(|job| done.send(store.run(job)).is_ok()) {}
+}
+
+fn listen(hub: &Rc<Hub>, sockets: Sockets) -> std::io::Result<()> {
+    for (listener, _) in sockets.tcp {
+        spawn_local(tcp::listen(hub.clone(), TcpListener::from_std(listener)?, None));
+    }
+    if let Some((listener, _)) = sockets.http {
+        spawn_local(tcp::listen(
+            hub.clone(),
+            TcpListener::from_std(listener)?,
+            Some(admin::respond),
+        ));
+    }
+    for (socket, _) in sockets.udp {
+        spawn_local(Udp::new(hub, socket)?.serve(hub.clone()));
+    }
+    Ok(())
+}
+
+fn log_damage(damage: &crate::store::replay::Damage) {
+    tracing::error!(
+        "{damage}; the rest is in use, and a copy is set aside as {}.damaged",
+        damage.file
+    );
+}
+
+/// Takes the turns that no connection prompts: for timers, the disk and the broker's handle.
+struct Housekeeper {
+    hub: Rc<Hub>,
+    results: UnboundedReceiver<Done>,
+    saves: VecDeque<Sender<Result<(), Refusal>>>,
+    peeks: VecDeque<Sender<Result<Vec<DeadLetter>, Refusal>>>,
+}
+
+impl Housekeeper {
+    async fn serve(&mut self, mut requests: UnboundedReceiver<Request>) -> Result<(), Error> {
+        loop {
+            let request = tokio::select! {
+                request = requests.recv() => request,
+                stepped = self.step(None) => match stepped {
+                    Ok(()) => continue,
+                    Err(error) => return Err(error),
+                },
+            };
+            match request {
+                Some(Request::Run(work)) => self.hub.turn(work),
+                Some(Request::Save(reply)) => {
+                    self.saves.push_back(reply);
+                    self.hub.turn(|core| core.keeper.save());
+                }
+                Some(Request::DeadLetters { queue, position, reply }) => {
+                    self.peeks.push_back(reply);
+                    self.hub.turn(|core| core.keeper.peek_dead_letters(queue, position));
+                }
+                Some(Request::Stop) | None => return Ok(()),
+            }
+        }
+    }
+
+    async fn stop(&mut self) -> Result<(), Error> {
+        self.hub.access.stop();
+        self.hub.turn(|core| core.engine.pause_all());
+        let all_acked =
+            |core: &mut Core| core.engine.status().queues.iter().all(|queue| queue.in_flight == 0);
+        self.wait_briefly(all_acked).await?;
+
+        let (reply, saved) = channel();
+        self.saves.push_back(reply);
+        self.hub.turn(|core| {
+            core.engine.close_all();
+            core.keeper.stop();
+        });
+        while !self.saves.is_empty() || !self.hub.turn(|core| core.keeper.is_idle()) {
+            self.step(Some(Instant::now() + STOP_POLL)).await?;
+        }
+        let hub = self.hub.clone();
+        self.wait_briefly(|_| hub.connections.get() == 0).await?;
+        saved.recv().map_err(|_| ended())?.map_err(data)
+    }
+
+    async fn wait_briefly(&mut self, mut done: impl FnMut(&mut Core) -> bool) -> Result<(), Error> {
+        let deadline = Instant::now() + STOP_PATIENCE;
+        while !self.hub.turn(&mut done) && Instant::now() < deadline {
+            self.step(Some(Instant::now() + STOP_POLL)).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the disk or a deadline, but not past `limit`, and takes a turn.
+    async fn step(&mut self, limit: Option<Instant>) -> Result<(), Error> {
+        let deadline = self.hub.plan_sleep().into_iter().chain(limit).min();
+        let timer = async {
+            match deadline {
+                // A timer would round up to the next millisecond.
+                Some(deadline) if deadline <= Instant::now() => tokio::task::yield_now().await,
+                Some(deadline) => sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        let done = tokio::select! {
+            biased;
+            done = self.results.recv() => Some(done.ok_or_else(ended)?),
+            () = self.hub.alarm.notified() => None,
+            () = timer => None,
+        };
+        self.hub.turn(|core| {
+            done.into_iter().for_each(|done| core.keeper.handle_done(&mut core.engine, done));
+            // Whoever asked may have stopped waiting, which is no error.
+            while let Some(event) = core.keeper.poll_event() {
+                match event {
+                    Event::Saved(result) => {
+                        drop(self.saves.pop_front().map(|reply| reply.send(result)))
+                    }
+                    Event::DeadLetters(page) => {
+                        drop(self.peeks.pop_front().map(|reply| reply.send(page)))
+                    }
+                    Event::Damage(damage) => log_damage(&damage),
+                }
+            }
+        });
+        Ok(())
+    }
+}

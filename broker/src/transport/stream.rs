@@ -1,0 +1,201 @@
+//! One connection's task, for any transport that is a stream.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use motemq_wire::Code;
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
+
+use crate::engine::{Engine, Refusal};
+use crate::hub::{Core, Hub, Wake};
+use crate::protocol::Connection;
+
+/// How long a peer may stop in the middle of a frame, which holds memory.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a peer gets to read why it was closed.
+const LINGER: Duration = Duration::from_secs(2);
+/// How much one turn writes. It is far above a read, so that many publishers can feed one reader.
+const WRITE_BYTES: usize = 2 << 20;
+
+/// What carries a connection's bytes.
+pub trait Pipe {
+    /// Passes a bounded batch of input to `connection`. `Pending` may come after some input.
+    fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        engine: &mut Engine,
+        buffer: &mut [u8],
+        connection: &mut Connection,
+    ) -> Poll<io::Result<Received>>;
+
+    /// How many bytes have come, ever.
+    fn received(&self) -> u64;
+
+    /// Whether part of something is held, waiting for the rest.
+    fn is_mid_frame(&self) -> bool;
+
+    /// How much output to put in one [`send`](Self::send).
+    fn piece_len(&self) -> usize;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+
+    /// Takes all of `bytes`. Call it only when ready.
+    fn send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> io::Result<()>;
+
+    /// Pings the peer, if the transport has a ping of its own.
+    fn probe(&mut self) -> io::Result<()>;
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+
+    /// Ends the stream so that the peer can still read all that was sent.
+    async fn close(self);
+}
+
+pub enum Received {
+    /// There may be more, after others have had a turn.
+    More,
+    End,
+}
+
+/// Serves a connection until it ends. Its hello is due by `hello_by`.
+pub async fn serve<P: Pipe>(hub: &Rc<Hub>, pipe: P, peer: SocketAddr, hello_by: Instant) {
+    let connection = hub.turn(|core| Connection::new(hub.access.gate(peer.ip()), &core.engine));
+    let timer = Some((Waiting::Hello, Box::pin(sleep_until(hello_by))));
+    let mut task = Task { pipe, connection, timer, registered: false };
+    let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core))).await.is_ok();
+    hub.turn(|core| task.release(core, peer));
+    if orderly {
+        let _ = Box::pin(timeout(LINGER, task.pipe.close())).await;
+    }
+}
+
+struct Task<P> {
+    pipe: P,
+    connection: Connection,
+    /// There is none while all is well: the engine keeps the keep-alive.
+    timer: Option<(Waiting, Pin<Box<Sleep>>)>,
+    registered: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waiting {
+    Hello,
+    /// For more than this many bytes to have come.
+    Rest(u64),
+    /// For the peer to take the last output.
+    Reader,
+}
+
+impl<P: Pipe> Task<P> {
+    fn poll(&mut self, cx: &mut Context<'_>, core: &mut Core) -> Poll<io::Result<()>> {
+        let (mut more, mut ended) = (false, false);
+        if self.connection.is_open(&core.engine) {
+            match self.pipe.poll_receive(
+                cx,
+                &mut core.engine,
+                &mut core.read_buffer,
+                &mut self.connection,
+            )? {
+                Poll::Ready(Received::More) => more = true,
+                Poll::Ready(Received::End) if self.connection.is_mid_frame() => {
+                    let why = "the stream ended in the middle of a frame";
+                    self.connection.fail(&mut core.engine, Refusal::new(Code::MALFORMED, why));
+                }
+                Poll::Ready(Received::End) => ended = true,
+                Poll::Pending => {}
+            }
+        }
+        if let Some(client) = self.connection.client().filter(|_| !self.registered) {
+            core.set_waker(client, Some(Wake::Task(cx.waker().clone())));
+            self.registered = true;
+        }
+        self.poll_timer(cx, &mut core.engine)?;
+        // A peer that has stopped sending may still read what is ready for it.
+        if (self.poll_send(cx, core)?.is_ready() && self.connection.is_over()) || ended {
+            return Poll::Ready(Ok(()));
+        }
+        if more {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    /// Ready once all output is sent.
+    fn poll_send(&mut self, cx: &mut Context<'_>, core: &mut Core) -> Poll<io::Result<()>> {
+        let (out, piece_len) = (&mut core.write_buffer, self.pipe.piece_len());
+        let mut sent = 0;
+        loop {
+            ready!(self.pipe.poll_ready(cx))?;
+            if self.connection.take_probe() {
+                self.pipe.probe()?;
+                continue;
+            }
+            out.clear();
+            self.connection.fill(&mut core.engine, out, piece_len);
+            if !out.is_empty() {
+                self.pipe.send(cx, out)?;
+                sent += out.len();
+            }
+            if out.len() < piece_len && !self.connection.wants_probe() {
+                return self.pipe.poll_flush(cx);
+            }
+            // One large JSON frame must not leave the shared buffer large for good.
+            out.clear();
+            out.shrink_to(256 * 1024);
+            if sent >= WRITE_BYTES {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn poll_timer(&mut self, cx: &mut Context<'_>, engine: &mut Engine) -> io::Result<()> {
+        loop {
+            let current = self.timer.as_ref().map(|(waiting, _)| *waiting);
+            let start =
+                |waiting, time| Some((waiting, Box::pin(sleep_until(Instant::now() + time))));
+            let mid_frame = self.connection.is_mid_frame() || self.pipe.is_mid_frame();
+            match current {
+                Some(Waiting::Reader) => {}
+                _ if !self.connection.is_open(engine) => {
+                    self.timer = start(Waiting::Reader, LINGER)
+                }
+                Some(Waiting::Hello) if self.connection.client().is_none() => {}
+                // A busy stream is mid-frame after most reads, so the timer is left to run out.
+                Some(Waiting::Rest(_)) => {}
+                _ if mid_frame => {
+                    self.timer = start(Waiting::Rest(self.pipe.received()), STALL_TIMEOUT)
+                }
+                _ => self.timer = None,
+            }
+            let fired = self.timer.take_if(|(_, sleep)| sleep.as_mut().poll(cx).is_ready());
+            let why = match fired {
+                None => return Ok(()),
+                Some((Waiting::Reader, _)) => return Err(io::ErrorKind::TimedOut.into()),
+                Some((Waiting::Hello, _)) => "no hello within 10 s; send it first",
+                Some((Waiting::Rest(received), _))
+                    if mid_frame && received == self.pipe.received() =>
+                {
+                    "a frame stopped short for 30 s; check its length"
+                }
+                Some((Waiting::Rest(_), _)) => continue,
+            };
+            self.connection.fail(engine, Refusal::new(Code::TIMED_OUT, why));
+        }
+    }
+
+    fn release(&mut self, core: &mut Core, peer: SocketAddr) {
+        if let Some(client) = self.connection.client() {
+            core.set_waker(client, None);
+        }
+        self.timer = None;
+        if let Some(refusal) = self.connection.release(&mut core.engine) {
+            core.log_refusal(peer, &refusal);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The UDP socket: many datagrams to a system call, in both directions.
+
+use std::future::poll_fn;
+use std::io::{self, IoSliceMut};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::links::{LinkEvent, Links, Path};
+use crate::engine::NEVER;
+use crate::hub::{Core, Hub, Mailbox, Wake};
+
+/// What the socket's buffers are asked to hold, for bursts. The system may grant less.
+const SOCKET_BUFFER: usize = 2 << 20;
+/// Buffers for one receive. The kernel may join up to 64 KiB of datagrams in each; the pages that
+/// it never fills cost no memory.
+const SLOTS: usize = 8;
+const SLOT_BYTES: usize = 64 * 1024;
+/// The most that goes to the kernel as one run of datagrams.
+const MAX_RUN_BYTES: usize = 60 * 1024;
+/// How many datagrams a turn sends.
+const SEND_BUDGET: usize = 1024;
+
+pub struct Udp {
+    socket: UdpSocket,
+    state: UdpSocketState,
+    links: Links,
+    mailbox: Rc<Mailbox>,
+    slots: Vec<u8>,
+    /// Datagrams that are ready to go, end to end.
+    out: Vec<u8>,
+    /// The first of them, all of one size but the last, and to one place.
+    run: Option<Run>,
+    /// The datagram after those, which could not join them.
+    follower: Option<Path>,
+    timer: Pin<Box<Sleep>>,
+    timer_at: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    path: Path,
+    segment: usize,
+    len: usize,
+}
+
+impl Udp {
+    pub fn new(hub: &Hub, socket: std::net::UdpSocket) -> io::Result<Self> {
+        let state = UdpSocketState::new((&socket).into())?;
+        state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER)?;
+        state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER)?;
+        let random =
+            || getrandom::u64().expect("the system gave randomness at the start").to_le_bytes();
+        Ok(Self {
+            socket: UdpSocket::from_std(socket)?,
+            state,
+            links: Links::new(hub.access.clone(), Box::new(random)),
+            mailbox: Rc::default(),
+            slots: vec![0; SLOTS * SLOT_BYTES],
+            out: Vec::new(),
+            run: None,
+            follower: None,
+            timer: Box::pin(sleep_until(Instant::now())),
+            timer_at: NEVER,
+        })
+    }
+
+    pub async fn serve(mut self, hub: Rc<Hub>) {
+        poll_fn(|cx| {
+            self.mailbox.waker.borrow_mut().get_or_insert_with(|| cx.waker().clone());
+            hub.turn(|core| {
+                self.receive(cx, core);
+                self.send(cx, core);
+            });
+            self.arm(cx, &hub);
+            Poll::Pending
+        })
+        .await
+    }
+
+    fn receive(&mut self, cx: &mut Context<'_>, core: &mut Core) {
+        if self.socket.poll_recv_ready(cx).is_pending() {
+            return;
+        }
+        // Whatever comes of it, the next turn finds out whether there is more.
+        cx.waker().wake_by_ref();
+        let mut chunks = self.slots.chunks_mut(SLOT_BYTES);
+        let mut slots: [_; SLOTS] =
+            std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
+        let mut metas = [RecvMeta::default(); SLOTS];
+        let receive = || self.state.recv((&self.socket).into(), &mut slots, &mut metas);
+        // An error is about some earlier datagram, and retransmission deals with that.
+        let count = self.socket.try_io(Interest::READABLE, receive).unwrap_or(0);
+        for (slot, meta) in slots.iter().zip(&metas).take(count) {
+            let path = Path { remote: meta.addr, local: meta.dst_ip };
+            for datagram in slot[..meta.len].chunks(meta.stride.max(1)) {
+                self.links.handle_datagram(&mut core.engine, path, datagram);
+            }
+        }
+        self.handle_events(core);
+    }
+
+    fn send(&mut self, cx: &mut Context<'_>, core: &mut Core) {
+        self.mailbox
+            .woken
+            .borrow_mut()
+            .drain(..)
+            .for_each(|client| self.links.handle_woken(client));
+        let mut budget = SEND_BUDGET;
+        while self.socket.poll_send_ready(cx).is_ready() {
+            if budget == 0 {
+                cx.waker().wake_by_ref();
+                break;
+            }
+            let Some(Run { path, segment, len }) = self.gather(core) else { break };
+            let transmit = Transmit {
+                destination: path.remote,
+                ecn: None,
+                contents: &self.out[..len],
+                segment_size: (len > segment).then_some(segment),
+                src_ip: path.local,
+            };
+            let send = || self.state.try_send((&self.socket).into(), &transmit);
+            // Any other failure is a lost datagram, as could happen anywhere along the way.
+            if self
+                .socket
+                .try_io(Interest::WRITABLE, send)
+                .is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock)
+            {
+                continue;
+            }
+            budget = budget.saturating_sub(len.div_ceil(segment));
+            self.out.drain(..len);
+            self.run = self.follower.take().map(|path| Run {
+                path,
+                segment: self.out.len(),
+                len: self.out.len(),
+            });
+        }
+        self.handle_events(core);
+    }
+
+    /// Collects datagrams for as long as the kernel can take them in one call.
+    fn gather(&mut self, core: &mut Core) -> Option<Run> {
+        let most = self.state.max_gso_segments();
+        while self.follower.is_none() {
+            let start = self.out.len();
+            let Some(path) = self.links.poll_transmit(&mut core.engine, &mut self.out) else {
+                break;
+            };
+            let len = self.out.len() - start;
+            match &mut self.run {
+                None => self.run = Some(Run { path, segment: len, len }),
+                Some(run)
+                    if run.path == path
+                        && len <= run.segment
+                        && run.len % run.segment == 0
+                        && run.len + len <= MAX_RUN_BYTES.min(most * run.segment) =>
+                {
+                    run.len += len;
+                }
+                Some(_) => self.follower = Some(path),
+            }
+        }
+        self.run
+    }
+
+    fn handle_events(&mut self, core: &mut Core) {
+        while let Some(event) = self.links.poll_event() {
+            match event {
+                LinkEvent::Joined(client) => {
+                    core.set_waker(client, Some(Wake::Shared(self.mailbox.clone())))
+                }
+                LinkEvent::Refused(peer, refusal) => core.log_refusal(peer, &refusal),
+            }
+        }
+    }
+
+    fn arm(&mut self, cx: &mut Context<'_>, hub: &Hub) {
+        // With a run waiting for the socket, timers could only spin.
+        let deadline = if self.run.is_some() { NEVER } else { self.links.deadline() };
+        let Some(instant) = hub.instant(deadline) else { return };
+        if std::mem::replace(&mut self.timer_at, deadline) != deadline {
+            self.timer.as_mut().reset(instant);
+        }
+        if self.timer.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+    }
+}
