@@ -1,0 +1,113 @@
+//! `motemq serve`, with a folder and ports of its own.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use motemq_client::Client;
+use tempfile::TempDir;
+
+use super::{Process, Signal, motemq, soon};
+
+/// A running broker. Dropping it kills it.
+pub struct Broker {
+    pub process: Process,
+    pub setup: Setup,
+}
+
+/// A broker that is not running: its settings, its data, and the ports that it had.
+pub struct Setup {
+    folder: TempDir,
+    pub tcp: SocketAddr,
+    pub udp: SocketAddr,
+    pub http: SocketAddr,
+}
+
+impl Broker {
+    /// Starts one with `settings` as its config file.
+    pub fn start(settings: &str) -> Self {
+        Setup::new(settings).start()
+    }
+
+    /// `tcp`, `ws` or `udp` on the message port, or `http` for a WebSocket on the HTTP port.
+    pub fn url(&self, transport: &str) -> String {
+        match transport {
+            "udp" => format!("udp://{}", self.setup.udp),
+            "http" => format!("ws://{}", self.setup.http),
+            scheme => format!("{scheme}://{}", self.setup.tcp),
+        }
+    }
+
+    /// A client with the default settings, over TCP.
+    pub async fn client(&self) -> Client {
+        soon(Client::connect(&self.url("tcp"))).await.unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
+    /// Stops it with SIGTERM.
+    pub fn stop(self) -> Setup {
+        self.end(Signal::TERM)
+    }
+
+    /// Ends it with `signal`, and checks that it had not failed.
+    pub fn end(mut self, signal: Signal) -> Setup {
+        self.process.signal(signal);
+        let ended = self.process.wait();
+        assert_eq!(ended.code, (signal != Signal::KILL).then_some(0));
+        assert!(!self.log().contains("panicked"));
+        self.setup
+    }
+}
+
+impl Setup {
+    pub fn new(settings: &str) -> Self {
+        // A loopback address for each, so that no other test takes a port during a restart.
+        static COUNT: AtomicU16 = AtomicU16::new(1);
+        let [high, low] = COUNT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+        let free = (Ipv4Addr::new(127, (std::process::id() % 254) as u8 + 1, high, low), 0).into();
+        let folder = tempfile::tempdir().unwrap();
+        Self { folder, tcp: free, udp: free, http: free }.configure(settings)
+    }
+
+    /// Replaces the config file.
+    pub fn configure(self, settings: &str) -> Self {
+        std::fs::write(self.path("motemq.toml"), settings).unwrap();
+        self
+    }
+
+    /// A place in its temporary folder. The data folder is `data`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = motemq(&["serve", "--config", "motemq.toml", "--data-dir", "data"]);
+        command.current_dir(&self.folder).args(["--http", &self.http.to_string()]);
+        command.args(["--listen", &format!("tcp://{}", self.tcp)]);
+        command.args(["--listen", &format!("udp://{}", self.udp)]);
+        command
+    }
+
+    /// Starts the broker, on the ports that it had before.
+    pub fn start(self) -> Broker {
+        let command = self.command();
+        self.start_with(command)
+    }
+
+    /// The same, with a changed [`command`](Self::command).
+    pub fn start_with(self, command: Command) -> Broker {
+        let mut process = Process::spawn(command);
+        process.wait_for_stdout("  access ");
+        let banner = process.stdout();
+        let address = |scheme| {
+            let mut words = banner.split_whitespace();
+            words.find_map(|word| word.strip_prefix(scheme)?.parse().ok()).expect(scheme)
+        };
+        let [tcp, udp, http] = ["tcp://", "udp://", "http://"].map(address);
+        Broker { process, setup: Self { tcp, udp, http, ..self } }
+    }
+}

@@ -1,0 +1,45 @@
+//! Starting brokers and other programs, and waiting for them.
+//!
+//! Nothing here sleeps for a fixed time. Each wait is for a condition, and fails the test after
+//! [`PATIENCE`]. The waits that are not `async` also hold up the test's own clients.
+
+mod broker;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use broker::{Broker, Setup};
+pub use process::{Process, example, motemq};
+pub use rustix::process::Signal;
+
+/// Generous, since only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(5);
+
+/// Blocks until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(POLL);
+    }
+}
+
+/// Awaits `future`, but not for ever.
+#[track_caller]
+pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    let caller = std::panic::Location::caller();
+    async move {
+        let output = tokio::time::timeout(PATIENCE, future).await;
+        output.unwrap_or_else(|_| panic!("gave up waiting at {caller}"))
+    }
+}
+
+/// Checks that `text` holds each of `parts`.
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
