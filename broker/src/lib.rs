@@ -13,6 +13,8 @@
 //!
 //! To read the source, start at `docs/architecture.md`, and then the `engine` module.
 
+#![cfg_attr(feature = "internals", allow(missing_docs, reason = "the insides are no API"))]
+
 mod access;
 mod admin;
 mod config;

@@ -57,6 +57,8 @@ impl Engine {
         let will_len = will.as_ref().map_or(0, |will| will.options.len() + will.payload.len());
         self.check_size(will_len)?;
         self.admit_state(Client::COST + will_len, Share::Clients)?;
+        // It gets in even if traffic cannot make way at once: it may be who would drain that.
+        let _ = self.admit_traffic(Client::COST + will_len);
 
         if let Some(&earlier) = self.by_epoch.get(&terms.epoch) {
             let refusal = Refusal::new(Code::TAKEN_OVER, "this client has connected again");

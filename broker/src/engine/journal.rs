@@ -121,7 +121,8 @@ impl Engine {
 
     /// When [`poll_batch`](Self::poll_batch) may next have something.
     pub fn batch_deadline(&self) -> u64 {
-        self.journal.pending.due()
+        let hurried = self.journal.urgent > self.journal.written || self.is_congested();
+        if hurried { self.now.steady } else { self.journal.pending.due() }
     }
 
     /// Whether an answer waits for something that is written and not synced.

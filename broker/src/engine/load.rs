@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::model::{Message, Qos, Topic};
+use super::model::{Message, NEVER, Qos, Topic};
 use super::record::{Found, Origin, QueueId, Read, Record, Stored, Target};
 use super::state::QueueKey;
 use super::{DropCause, Engine};
@@ -14,7 +14,7 @@ impl Engine {
     /// Bodies to fetch. Pass the result to [`handle_found`](Self::handle_found) before polling for
     /// another read or a batch.
     pub fn poll_read(&mut self) -> Option<Read> {
-        if !self.journal.schedules_want_read && self.journal.reads.is_empty() {
+        if !self.wants_read() {
             return None;
         }
         let max_bytes = self.room_to_load()?;
@@ -39,6 +39,14 @@ impl Engine {
             self.serve(key);
         }
         None
+    }
+
+    /// When [`poll_read`](Self::poll_read) may next have something.
+    pub fn read_deadline(&self) -> u64 {
+        if !self.wants_read() {
+            return NEVER;
+        }
+        if self.is_too_full_to_load() { self.reclaim_at } else { self.now.steady }
     }
 
     pub fn handle_found(&mut self, read: &Read, found: &Found) {
@@ -131,6 +139,10 @@ impl Engine {
         }
         message.recalled = matches!(stored.origin, Origin::Recalled { .. });
         Rc::new(message)
+    }
+
+    fn wants_read(&self) -> bool {
+        self.journal.schedules_want_read || !self.journal.reads.is_empty()
     }
 
     fn want_read(&mut self, key: QueueKey) {

@@ -74,13 +74,17 @@ impl Engine {
     /// How much a read may bring in now, if any.
     pub(super) fn room_to_load(&mut self) -> Option<usize> {
         let budget = self.limits.memory_budget;
-        // If lasting state alone fills the budget, as after it was lowered, queues must still move.
-        let in_transit = self.traffic.used() - self.retained.bytes();
-        if in_transit > budget / 8 && self.admit_traffic(0).is_err() {
+        if self.is_too_full_to_load() && !self.reclaim(0) {
             self.note_activity();
             return None;
         }
         Some((budget.saturating_sub(self.memory_used()) / 4).clamp(1, self.head_limit() / 2))
+    }
+
+    /// If lasting state alone fills the budget, as after it was lowered, queues must still move.
+    pub(super) fn is_too_full_to_load(&self) -> bool {
+        let budget = self.limits.memory_budget;
+        self.memory_used() > budget && self.traffic.used() - self.retained.bytes() > budget / 8
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use motemq_wire::Code;
 
 use super::memory::Share;
 use super::model::{ClientId, Content, Due, Message, NEVER, Output, Qos, Refusal, Topic, WhenFull};
-use super::record::{self, Origin, Target, Targets};
+use super::record::{self, Origin, Record, Records, Seen, Target, Targets};
 use super::state::{Answer, Entry, Fact, QueueKey, Verdict};
 use super::{DropCause, Engine};
 
@@ -82,6 +82,9 @@ impl Engine {
         self.stats.unmatched += u64::from(!matched);
         if let Some(receipt) = &receipt {
             self.publishers.accept(receipt, seq, matched);
+            if safety == Safety::Disk && publish.due.is_none() {
+                self.store_receipt(receipt, seq, matched);
+            }
         }
         if let Some(Receipt { number, .. }) = publish.receipt {
             self.confirm_when_safe(id, number, seq, matched, safety);
@@ -166,6 +169,21 @@ impl Engine {
             fact: Fact::Message { message, origin, targets, receipt },
         });
         Safety::DiskOrAcks { patient }
+    }
+
+    /// A retained value is stored even if its message, which bears the receipt, is not. Resent
+    /// after a crash, it would then pass for new, and replace a later value that does not.
+    fn store_receipt(&mut self, receipt: &record::Receipt, seq: u64, matched: bool) {
+        let &record::Receipt { epoch, number, behind } = receipt;
+        let floor = number.saturating_sub(behind.into());
+        let seen = vec![Seen { number, id: seq, matched }];
+        let records =
+            Records::from_iter([Record::Publisher { epoch, floor, forget_at: NEVER, seen }]);
+        self.journal.pending.push(Entry {
+            seq,
+            due: self.lazy_due(),
+            fact: Fact::Encoded(records),
+        });
     }
 
     /// Answers a publish that was seen before, and returns whether it was.

@@ -99,7 +99,7 @@ impl Restore {
                 }
             }
             Record::Unsubscribed { filter, .. } => {
-                drop(engine.remove_filter(key, &Filter::stored(filter)))
+                engine.remove_filter(key, &Filter::stored(filter));
             }
             Record::Progress(progress) => {
                 let Progress { first, last, messages, bytes, .. } = progress;
@@ -146,13 +146,12 @@ impl Engine {
     fn restore_queue(&mut self, id: QueueId, kind: Kind, namesake: Option<QueueKey>) {
         if let Some(key) = namesake {
             let queue = &mut self.queues[key];
-            if queue.id == id
-                && let (Kind::Session { expiry, .. }, Kind::Session { expiry: new, .. }) =
-                    (&mut queue.kind, &kind)
-            {
-                *expiry = *new;
+            if queue.id == id {
+                // A session counts as occupied from here, until its progress says otherwise.
+                queue.kind = kind;
+                return;
             }
-            if queue.id >= id {
+            if queue.id > id {
                 return;
             }
             self.remove_queue(key);

@@ -73,6 +73,10 @@ impl Engine {
         let key = match present {
             Some(key) => {
                 self.queues[key].kind = kind;
+                // Ahead of its new messages, or after a crash it could expire with them as if its
+                // client had never returned.
+                let records = self.queues[key].definition().into_iter().collect();
+                self.write_records(records, self.lazy_due());
                 self.mark_unsaved(key);
                 key
             }

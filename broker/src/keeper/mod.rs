@@ -197,8 +197,14 @@ impl Keeper {
         if self.running.is_some() {
             return NEVER;
         }
-        let write = self.write_retry.unwrap_or(self.sync_at.min(engine.batch_deadline()));
-        let read = self.read_retry.as_ref().map_or(NEVER, |(at, _)| *at);
+        // Work can arise after the last poll, as when taking a client's output empties a head.
+        if !self.peeks.is_empty() {
+            return engine.now().steady;
+        }
+        let owes_sync = self.sync_at != NEVER && self.is_sync_awaited(engine);
+        let sync_at = if owes_sync { engine.now().steady } else { self.sync_at };
+        let write = self.write_retry.unwrap_or(sync_at.min(engine.batch_deadline()));
+        let read = self.read_retry.as_ref().map_or(engine.read_deadline(), |(at, _)| *at);
         let reserve = if self.usage.disk_full { self.reserve_retry } else { NEVER };
         write.min(read).min(reserve).min(self.upkeep_deadline(engine))
     }
@@ -226,11 +232,14 @@ impl Keeper {
                 self.note_written(engine, self.sync_at == NEVER);
             }
         }
-        let wanted =
-            engine.awaits_sync() || self.upkeep.awaits_sync(self.through) || self.sync_at <= now;
+        let wanted = self.is_sync_awaited(engine) || self.sync_at <= now;
         let sync = wanted && (self.sync_at != NEVER || !records.is_empty());
         (sync || !records.is_empty())
             .then_some((Errand::Write, Job::Append { records, first_seq, sync }))
+    }
+
+    fn is_sync_awaited(&self, engine: &Engine) -> bool {
+        engine.awaits_sync() || self.upkeep.awaits_sync(self.synced + 1..=self.through)
     }
 
     fn handle_written(&mut self, engine: &mut Engine, result: io::Result<Outcome>) {

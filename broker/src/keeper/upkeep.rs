@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use motemq_wire::Code;
 
@@ -79,8 +79,8 @@ impl Upkeep {
         }
     }
 
-    pub fn awaits_sync(&self, written: u64) -> bool {
-        matches!(self.step, Step::Settle { mark: Some(mark), .. } if mark <= written)
+    pub fn awaits_sync(&self, unsynced: RangeInclusive<u64>) -> bool {
+        matches!(self.step, Step::Settle { mark: Some(mark), .. } if unsynced.contains(&mark))
     }
 }
 
@@ -103,10 +103,10 @@ impl Keeper {
 
     pub(super) fn upkeep_deadline(&self, engine: &Engine) -> u64 {
         match self.upkeep.step {
-            Step::Idle => {
-                self.upkeep.sweep_at.min(self.snapshot_at(engine)).max(self.upkeep.not_before)
+            Step::Idle if self.upkeep.saves_wanted + engine.saves_wanted() == 0 => {
+                self.sweep_at(engine).min(self.snapshot_at(engine)).max(self.upkeep.not_before)
             }
-            Step::Settle { mark: Some(_), .. } => NEVER,
+            Step::Settle { mark: Some(mark), .. } if self.synced < mark => NEVER,
             Step::Settle { mark: None, .. } if self.write_retry.is_some() => NEVER,
             _ => engine.now().steady,
         }
@@ -220,14 +220,22 @@ impl Keeper {
         met.map(|&(after, _)| saved_at.saturating_add(after)).min().unwrap_or(NEVER)
     }
 
-    fn start_upkeep(&mut self, engine: &Engine) {
+    fn sweep_at(&self, engine: &Engine) -> u64 {
         let (now, segment) = (engine.now().steady, self.policy.segment_size());
         let garbage = engine.garbage().saturating_sub(self.upkeep.swept_garbage);
-        if garbage >= segment / 4 {
-            let pressing = garbage >= 4 * segment || self.trouble.is_some();
-            self.upkeep.sweep_at =
-                self.upkeep.sweep_at.min(if pressing { now } else { now + SWEEP_DELAY });
+        if self.upkeep.stopping {
+            return NEVER;
         }
+        if garbage < segment / 4 {
+            return self.upkeep.sweep_at;
+        }
+        let pressing = garbage >= 4 * segment || self.trouble.is_some();
+        self.upkeep.sweep_at.min(if pressing { now } else { now + SWEEP_DELAY })
+    }
+
+    fn start_upkeep(&mut self, engine: &Engine) {
+        let (now, segment) = (engine.now().steady, self.policy.segment_size());
+        self.upkeep.sweep_at = self.sweep_at(engine);
         let asked = (self.upkeep.saves_wanted, engine.saves_wanted());
         let allowed = self.upkeep.not_before <= now;
         let sweep = allowed && self.upkeep.sweep_at <= now;

@@ -146,6 +146,19 @@ pub fn copy(
     to.sync()
 }
 
+/// Writes part of a file over itself.
+pub fn write_again(file: &impl File, range: Range<u64>) -> io::Result<()> {
+    let mut buffer = Vec::new();
+    for offset in range.clone().step_by(CHUNK) {
+        buffer.resize((range.end - offset).min(CHUNK as u64) as usize, 0);
+        // What cannot be read is damage, and stays as it is.
+        if file.read(offset, &mut buffer).is_ok() {
+            file.write(offset, &buffer)?;
+        }
+    }
+    Ok(())
+}
+
 /// Writes framed records to a new file, a chunk at a time.
 pub struct Writer<F> {
     file: F,

@@ -7,7 +7,7 @@ use super::append::Tail;
 use super::disk::{self, Disk, File};
 use super::layout::{FORMAT, FileName, Layout, RESERVE};
 use super::replay::{self, Findings};
-use super::{Segment, Store};
+use super::{Segment, Store, frame};
 use crate::engine::record::Record;
 
 /// A segment's name reserves this many sequence numbers. Messages that were never written use
@@ -91,7 +91,13 @@ impl<D: Disk> Store<D> {
                 }
                 file.truncate(torn.offset)?;
             }
-            // After a killed process, what was replayed may be in the page cache alone.
+            // After a killed process, what was replayed may be in the page cache alone. If a sync
+            // of it failed, only writing it again makes the next one take it.
+            match frame::write_again(&file, findings.synced..file.size()?) {
+                // A file system that copies on write needs room even for that.
+                Err(error) if disk::is_full(&error) => {}
+                written => written?,
+            }
             file.sync()?;
         }
         for &name in &layout.segments {

@@ -16,6 +16,8 @@ pub struct Findings {
     pub torn: Option<TornTail>,
     /// How much of the journal was replayed.
     pub journal_bytes: u64,
+    /// How much of the last segment is known to have been synced.
+    pub synced: u64,
 }
 
 /// Bytes that were on disk, and are not what was written.
@@ -58,7 +60,8 @@ pub fn replay_files<F: File, H: Borrow<F>>(
     open: &dyn Fn(FileName) -> io::Result<(H, u64)>,
     apply: &mut dyn FnMut(Record<'_>),
 ) -> io::Result<Findings> {
-    let mut findings = Findings::default();
+    // A segment before the snapshot was synced whole.
+    let mut findings = Findings { synced: u64::MAX, ..Findings::default() };
     if let Some(&name) = layout.snapshots.last() {
         let ((file, len), mut ended) = (open(name)?, false);
         let damage = read_file(file.borrow(), name, len, &mut |record| {
@@ -72,7 +75,7 @@ pub fn replay_files<F: File, H: Borrow<F>>(
         let (file, mut len) = open(name)?;
         // Each segment was synced before the next was written to, so only the last can be torn.
         if Some(name) == last {
-            findings.torn = find_torn_tail(file.borrow(), name, len);
+            (findings.synced, findings.torn) = examine_tail(file.borrow(), name, len);
             len = findings.torn.as_ref().map_or(len, |torn| torn.offset);
         }
         findings.damage.extend(read_file(file.borrow(), name, len, apply));
@@ -115,6 +118,11 @@ pub fn last_written(disk: &impl Disk, layout: &Layout) -> io::Result<Option<File
 /// Records after such a hole must go too, even whole ones: nothing was confirmed on the strength
 /// of them, and they may build on what the hole held.
 pub fn find_torn_tail(file: &impl File, name: FileName, len: u64) -> Option<TornTail> {
+    examine_tail(file, name, len).1
+}
+
+/// Also returns how far the file is vouched for.
+fn examine_tail(file: &impl File, name: FileName, len: u64) -> (u64, Option<TornTail>) {
     let mut scanner = Scanner::new(file, name.salt, len);
     let (mut synced, mut last_record) = (0, 0);
     while let Some((offset, bytes)) = scanner.next_record() {
@@ -123,8 +131,11 @@ pub fn find_torn_tail(file: &impl File, name: FileName, len: u64) -> Option<Torn
             synced = offset;
         }
     }
-    let offset = scanner.damage.iter().find(|hole| hole.end > synced)?.start;
-    Some(TornTail { file: name, offset, bytes: len - offset, has_records: last_record > offset })
+    let torn = scanner.damage.iter().find(|hole| hole.end > synced).map(|hole| {
+        let offset = hole.start;
+        TornTail { file: name, offset, bytes: len - offset, has_records: last_record > offset }
+    });
+    (synced, torn)
 }
 
 impl Damage {

@@ -29,7 +29,10 @@ impl<D: Disk> Store<D> {
         let (name, writer) = self.next_snapshot.take().ok_or(io::ErrorKind::NotFound)?;
         let len = self.install(&name.temporary(), &name.to_string(), writer.finish())?;
         // Nothing that the old snapshot needs may go until the new one is sure to be found.
-        self.disk.sync()?;
+        self.disk.sync().inspect_err(|_| {
+            // Either snapshot will do, but only the old one would ever be retired.
+            let _ = self.disk.remove(&name.to_string());
+        })?;
         if let Some((old, _)) = self.snapshot.replace((name, len)) {
             // The next start retires it if this cannot.
             let _ = self.retire_snapshot(old);

@@ -1,0 +1,376 @@
+//! A client: the real core, on a stream or on datagrams, that tells the ledger what it sees.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use motemq_client::sans_io::{Config, Core, DatagramLink, Event, Publication, StreamLink, Ticket};
+use motemq_wire::datagram::MAX_DATAGRAM;
+use motemq_wire::options::Options;
+use motemq_wire::{Code, Deliver, Qos, Will};
+
+use crate::counts::Counts;
+use crate::ledger::{Ledger, Message, Serial};
+use crate::net::{Body, Net, Packet, Socket};
+use crate::plan::{PAIR, QUEUES, Queue, SESSION, STUCK, WATCH};
+
+const WILL: Will = Will { qos: Qos::AtLeastOnce, retain: false, topic: "a/will", payload: b"gone" };
+const WINDOW: u16 = 8;
+
+/// What a device is surrounded by.
+pub struct Scene {
+    pub now: u64,
+    pub rng: Rng,
+    pub net: Net,
+    pub ledger: Ledger,
+    pub counts: Counts,
+}
+
+pub struct Device {
+    index: usize,
+    /// What it consumes. Without one, it publishes.
+    pub queue: Option<Queue>,
+    pub mood: Mood,
+    uses_datagrams: bool,
+    core: Core<Vec<u8>>,
+    link: Link,
+    connections: u64,
+    requests: BTreeMap<u64, Request>,
+    /// The prompt acks in the outbox.
+    acks: Vec<(Queue, u64)>,
+    /// The latest first delivery on this connection: its id, and the message of each publisher.
+    last_id: u64,
+    last_serials: [Option<Serial>; 2],
+    /// Its confirmed schedules, with their ids.
+    schedules: Vec<(Serial, u64)>,
+}
+
+/// The chance, in percent, that a delivery is nacked or left to time out.
+#[derive(Clone, Copy, Default)]
+pub struct Mood {
+    pub nacks: u8,
+    pub ignores: u8,
+}
+
+enum Link {
+    Down { until: u64 },
+    Stream(StreamLink, Socket, Vec<u8>),
+    Datagram(Box<DatagramLink>),
+}
+
+/// `asked` is the ledger's mark when the request was made.
+#[derive(Clone, Copy)]
+enum Request {
+    Publish(Serial),
+    Subscribe,
+    Cancel { id: u64 },
+    Delete { asked: usize },
+    Save { asked: usize },
+}
+
+impl Device {
+    pub fn new(index: usize, queue: Option<Queue>, uses_datagrams: bool) -> Self {
+        let mut config = Config::new(1 + index as u64, 8 << 10);
+        config.window = if queue == Some(STUCK) { 0 } else { WINDOW };
+        // Pings would wake a broker that had overslept.
+        config.keep_alive_s = if uses_datagrams { 30 } else { 0 };
+        if queue == Some(SESSION) {
+            (config.name, config.session, config.will) = (QUEUES[SESSION].name, true, Some(WILL));
+        }
+        let outbox = vec![0; if queue.is_some() { 1 << 10 } else { 24 << 10 }];
+        let mut device = Self {
+            index,
+            queue,
+            mood: Mood::default(),
+            uses_datagrams,
+            core: Core::new(outbox, &config).unwrap(),
+            link: Link::Down { until: 0 },
+            connections: 0,
+            requests: BTreeMap::new(),
+            acks: Vec::new(),
+            last_id: 0,
+            last_serials: [None; 2],
+            schedules: Vec::new(),
+        };
+        device.subscribe();
+        device
+    }
+
+    /// Whether it is connected, and has had all its answers.
+    pub fn is_settled(&self) -> bool {
+        self.core.is_connected() && self.core.is_flushed()
+    }
+
+    /// Subscribes, unless it is subscribed or about to delete its group.
+    pub fn subscribe(&mut self) {
+        let busy =
+            |request: &Request| matches!(request, Request::Subscribe | Request::Delete { .. });
+        let Some(queue) = self.queue.filter(|_| !self.requests.values().any(busy)) else { return };
+        let group = (queue != SESSION && queue != WATCH).then_some(QUEUES[queue].name);
+        let number = self.core.subscribe(QUEUES[queue].filter, group, Qos::AtLeastOnce);
+        self.requests.extend(number.map(|number| (number, Request::Subscribe)));
+    }
+
+    pub fn open_window(&mut self) {
+        self.core.set_window(WINDOW);
+    }
+
+    /// Returns whether the outbox had room.
+    pub fn publish(&mut self, scene: &mut Scene, message: Message, qos: Qos, how: Options) -> bool {
+        let serial = scene.ledger.messages.len();
+        let payload = Ledger::payload(serial, message.len);
+        let publication =
+            Publication::new(message.topic, &payload).qos(qos).retain(message.retain).options(how);
+        let Ok(number) = self.core.publish(&publication) else { return false };
+        trace!(
+            scene.now,
+            "device {} sends {serial} on {} as {number:?}", self.index, message.topic
+        );
+        self.requests.extend(number.map(|number| (number, Request::Publish(serial))));
+        let unordered = self.uses_datagrams && number.is_none();
+        scene.ledger.note_sent(scene.now, Message { publisher: self.index, unordered, ..message });
+        true
+    }
+
+    pub fn cancel(&mut self, ledger: &mut Ledger) {
+        if let Some((serial, id)) = self.schedules.pop()
+            && let Ok(number) = self.core.cancel(id)
+        {
+            ledger.messages[serial].cancelled = true;
+            self.requests.insert(number, Request::Cancel { id });
+        }
+    }
+
+    pub fn delete_group(&mut self, ledger: &mut Ledger) {
+        if let Some(queue) = self.queue.filter(|_| !self.is_deleting())
+            && let Ok(number) = self.core.delete_group(QUEUES[queue].filter, QUEUES[queue].name)
+        {
+            ledger.note_deleting(queue);
+            self.requests.insert(number, Request::Delete { asked: ledger.mark() });
+        }
+    }
+
+    pub fn save(&mut self, ledger: &Ledger) {
+        let request = Request::Save { asked: ledger.mark() };
+        self.requests.extend(self.core.save().map(|number| (number, request)));
+    }
+
+    /// Drops the link, and stays away `until` then. The broker may never hear of it.
+    pub fn cut(&mut self, scene: &mut Scene, until: u64, tells_broker: bool) {
+        match std::mem::replace(&mut self.link, Link::Down { until }) {
+            Link::Down { .. } => {}
+            Link::Datagram(link) => link.close(&mut self.core),
+            Link::Stream(link, socket, _) => {
+                link.close(&mut self.core);
+                scene.net.lose(Some(socket));
+                if tells_broker {
+                    self.send(scene, Body::End(socket));
+                }
+            }
+        }
+        self.handle_lost(&mut scene.ledger);
+    }
+
+    /// A stream notices that the broker has gone. Datagrams find out for themselves.
+    pub fn handle_outage(&mut self, scene: &mut Scene) {
+        if matches!(self.link, Link::Stream(..)) {
+            self.reconnect(scene);
+        }
+    }
+
+    pub fn deadline(&self) -> u64 {
+        match &self.link {
+            Link::Down { until } => Some(*until),
+            Link::Stream(link, ..) => link.deadline(&self.core),
+            Link::Datagram(link) => link.deadline(&self.core),
+        }
+        .unwrap_or(u64::MAX)
+    }
+
+    pub fn handle_deadline(&mut self, scene: &mut Scene) {
+        let (core, now) = (&mut self.core, scene.now);
+        let lost = match &mut self.link {
+            Link::Stream(link, ..) => link.handle_timeout(core, now),
+            Link::Datagram(link) => link.handle_timeout(core, now),
+            link @ Link::Down { .. } => {
+                self.connections += 1;
+                *link = if self.uses_datagrams {
+                    Link::Datagram(DatagramLink::open(core, now, scene.rng.u64(..)).unwrap().into())
+                } else {
+                    let socket = self.connections << 8 | self.index as u64;
+                    Link::Stream(StreamLink::open(core, now), socket, Vec::new())
+                };
+                None
+            }
+        };
+        if lost.is_some() {
+            self.reconnect(scene);
+        }
+        self.transmit(scene);
+    }
+
+    pub fn handle_packet(&mut self, scene: &mut Scene, body: Body) {
+        let (mut link, now) =
+            (std::mem::replace(&mut self.link, Link::Down { until: 0 }), scene.now);
+        let mut lost = false;
+        match (&mut link, body) {
+            (Link::Stream(link, socket, unread), Body::Bytes(on, bytes, _)) if on == *socket => {
+                unread.extend(bytes);
+                let mut input = &unread[..];
+                while let Some(event) = link.handle_input(&mut self.core, now, &mut input) {
+                    lost |= self.handle_event(scene, event);
+                }
+                unread.drain(..unread.len() - input.len());
+            }
+            (Link::Stream(_, socket, _), Body::End(on)) => lost = on == *socket,
+            (Link::Datagram(link), Body::Datagram(bytes)) => {
+                let mut incoming = link.handle_datagram(&mut self.core, now, &bytes);
+                while let Some(event) = link.poll_event(&mut self.core, now, &mut incoming) {
+                    lost |= self.handle_event(scene, event);
+                }
+            }
+            _ => {}
+        }
+        self.link = link;
+        if lost {
+            self.reconnect(scene);
+        }
+        self.transmit(scene);
+    }
+
+    pub fn transmit(&mut self, scene: &mut Scene) {
+        loop {
+            let body = match &mut self.link {
+                Link::Down { .. } => return,
+                Link::Stream(link, socket, _) => {
+                    let bytes = link.poll_transmit(&mut self.core).to_vec();
+                    if bytes.is_empty() {
+                        return;
+                    }
+                    link.handle_sent(&mut self.core, scene.now, bytes.len());
+                    Body::Bytes(*socket, bytes, std::mem::take(&mut self.acks))
+                }
+                Link::Datagram(link) => {
+                    match link.poll_transmit(&mut self.core, scene.now, &mut [0; MAX_DATAGRAM]) {
+                        Some(datagram) => Body::Datagram(datagram.to_vec()),
+                        None => return,
+                    }
+                }
+            };
+            self.send(scene, body);
+        }
+    }
+
+    fn send(&self, scene: &mut Scene, body: Body) {
+        scene.net.send(scene.now, Packet { device: self.index, up: true, body });
+    }
+
+    fn reconnect(&mut self, scene: &mut Scene) {
+        let until = scene.now + scene.rng.u64(1..300);
+        self.cut(scene, until, true);
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.requests.values().any(|request| matches!(request, Request::Delete { .. }))
+    }
+
+    fn handle_lost(&mut self, ledger: &mut Ledger) {
+        self.acks.clear();
+        (self.last_id, self.last_serials) = (0, [None; 2]);
+        for request in self.requests.values() {
+            if let &Request::Publish(serial) = request {
+                ledger.messages[serial].unordered = true;
+            }
+        }
+    }
+
+    /// Returns whether the link is lost.
+    fn handle_event(&mut self, scene: &mut Scene, event: Event) -> bool {
+        let Scene { now, ledger, counts, .. } = scene;
+        if !matches!(event, Event::Message(..)) {
+            trace!(*now, "device {}: {event:?}", self.index);
+        }
+        match event {
+            Event::Message(delivery, ticket) => self.handle_delivery(scene, &delivery, ticket),
+            Event::Confirmed { number, id, .. } => {
+                let Some(Request::Publish(serial)) = self.requests.remove(&number) else {
+                    panic!("invented: a confirm of request {number}");
+                };
+                counts.add("work: publish confirmed");
+                ledger.note_confirm(*now, serial, id);
+                self.schedules.extend(ledger.messages[serial].scheduled.then_some((serial, id)));
+            }
+            Event::Done { number } => self.handle_done(scene, number),
+            Event::Refused { number, code, reason } => {
+                counts.add(match code {
+                    Code::STORAGE => "refused: storage",
+                    Code::QUEUE_FULL => "refused: queue full",
+                    Code::OVERLOADED => "refused: memory",
+                    Code::NOT_FOUND | Code::GROUP_DELETED => "refused: gone",
+                    _ => panic!("a sound request was refused: {reason} ({code})"),
+                });
+                self.requests.remove(&number);
+            }
+            _ => {}
+        }
+        matches!(event, Event::Lost(_))
+    }
+
+    fn handle_done(&mut self, scene: &mut Scene, number: u64) {
+        let Scene { now, ledger, counts, .. } = scene;
+        match (self.requests.remove(&number), self.queue) {
+            (Some(Request::Subscribe), Some(queue)) => {
+                self.requests.insert(number, Request::Subscribe);
+                if !self.is_deleting() {
+                    ledger.note_subscribed(*now, queue);
+                }
+            }
+            (Some(Request::Delete { asked }), Some(queue)) => {
+                counts.add("work: group deleted");
+                ledger.note_deleted(*now, queue, asked);
+            }
+            (Some(Request::Cancel { id }), _) => {
+                counts.add("work: schedule cancelled");
+                ledger.note_cancelled(*now, id);
+            }
+            (Some(Request::Save { asked }), _) => ledger.note_saved(asked),
+            _ => {}
+        }
+    }
+
+    fn handle_delivery(&mut self, scene: &mut Scene, delivery: &Deliver, ticket: Ticket) {
+        let Scene { now, rng, ledger, counts, .. } = scene;
+        let queue = self.queue.expect("invented: a delivery to a publisher");
+        let is_will = (delivery.topic, delivery.payload) == (WILL.topic, WILL.payload);
+        let serial = if is_will { None } else { ledger.check_delivery(*now, queue, delivery) };
+        let (roll, Deliver { id, attempt, tag, .. }) = (rng.u8(..100), *delivery);
+        trace!(*now, "{} gets {serial:?}: id {id}, try {attempt}, tag {tag}", QUEUES[queue].name);
+        counts.add(if attempt == 1 { "work: first delivery" } else { "work: retry" });
+        if let Some(serial) = serial.filter(|_| attempt == 1 && !delivery.retained) {
+            self.check_order(ledger, queue, serial, delivery);
+        }
+        if tag != 0 && roll < self.mood.nacks {
+            counts.add("work: nack");
+            self.core.nack(ticket).unwrap();
+        } else if tag != 0 && roll < self.mood.nacks + self.mood.ignores {
+            counts.add("work: delivery left unacked");
+        } else {
+            self.core.ack(ticket).unwrap();
+            if let Some(serial) = serial.filter(|_| !delivery.retained && tag != 0) {
+                ledger.note_acked(serial, queue);
+                self.acks.extend((queue != WATCH && !self.uses_datagrams).then_some((queue, id)));
+            }
+        }
+    }
+
+    fn check_order(&mut self, ledger: &Ledger, queue: Queue, serial: Serial, got: &Deliver) {
+        let Message { scheduled, unordered, publisher, .. } = ledger.messages[serial];
+        // What a member gives back unsent goes to the other late, and still as a first delivery.
+        let returned = queue == PAIR || ledger.replayed;
+        if scheduled || returned || ledger.damaged || (self.uses_datagrams && got.tag == 0) {
+            return;
+        }
+        let in_order = std::mem::replace(&mut self.last_id, got.id) < got.id
+            && (unordered || self.last_serials[publisher].replace(serial) < Some(serial));
+        assert!(in_order, "out of order: {} got message {serial} late", QUEUES[queue].name);
+    }
+}

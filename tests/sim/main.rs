@@ -1,0 +1,142 @@
+//! A deterministic simulator: the real broker and client core over a pretend disk, network and
+//! clock, all driven by one seed.
+//!
+//! `script` tells the course of a run, `disk` and `net` list the faults, and `ledger` judges.
+//! `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints every event.
+
+macro_rules! trace {
+    ($now:expr, $($message:tt)+) => {
+        if crate::tracing() {
+            println!("{:>7} {}", $now, format_args!($($message)+));
+        }
+    };
+}
+
+mod broker;
+mod counts;
+mod device;
+mod disk;
+mod ledger;
+mod net;
+mod plan;
+mod script;
+mod sockets;
+mod world;
+
+use std::sync::LazyLock;
+use std::{env, panic};
+
+use counts::Counts;
+use disk::Lie;
+
+const BATCH: u64 = 250;
+/// A batch stops after this many failures.
+const MAX_FAILURES: usize = 30;
+
+/// What any full batch must have seen.
+const EXERCISED: [&str; 42] = [
+    "checked: confirmed message arrived",
+    "checked: stuck message arrived",
+    "dropped: expired",
+    "dropped: queue full",
+    "fault: clock set back",
+    "fault: clock set forward",
+    "fault: clock starts in 1970",
+    "fault: datagram dropped",
+    "fault: datagram duplicated",
+    "fault: datagram reordered",
+    "fault: dirty pages dropped",
+    "fault: failed folder sync",
+    "fault: failed sync",
+    "fault: failed write",
+    "fault: flipped bit",
+    "fault: forgotten create, rename or remove",
+    "fault: link cut",
+    "fault: lost write",
+    "fault: power cut",
+    "fault: recovery cut short",
+    "fault: reordered write",
+    "fault: torn write",
+    "fault: write to a full disk",
+    "refused: memory",
+    "refused: queue full",
+    "refused: storage",
+    "stop: clean",
+    "upkeep: damage set aside",
+    "upkeep: read of spilled messages",
+    "upkeep: reserve regained",
+    "upkeep: segment rewritten",
+    "upkeep: segments merged",
+    "upkeep: snapshot",
+    "upkeep: sweep",
+    "upkeep: torn tail cut",
+    "work: dead letter",
+    "work: delivery left unacked",
+    "work: durability switched",
+    "work: group deleted",
+    "work: nack",
+    "work: resend recognised",
+    "work: schedule cancelled",
+];
+
+#[test]
+fn every_promise_holds() {
+    let (first, count) = (setting("SIM_SEED", 0), setting("SIM_COUNT", BATCH));
+    let mut total = Counts::default();
+    let outcomes = (first..first + count).map(|seed| (seed, run(seed, None)));
+    let failures: Vec<_> = outcomes
+        .filter_map(|(seed, outcome)| {
+            let why = outcome.map(|counts| total.merge(&counts)).err()?;
+            Some(format!(
+                "seed {seed}: {:.200}\n  SIM_SEED={seed} SIM_COUNT=1 SIM_TRACE=1 \
+                 cargo test -p motemq --features internals --test sim every_promise",
+                why.lines().next().unwrap_or_default()
+            ))
+        })
+        .take(MAX_FAILURES)
+        .collect();
+    println!("{count} seeds from {first}:\n{total}");
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    for what in EXERCISED.iter().filter(|_| count >= BATCH) {
+        assert!(total.get(what) > 0, "no run had this: {what}");
+    }
+}
+
+#[test]
+fn a_seed_always_runs_the_same() {
+    (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));
+}
+
+#[test]
+fn a_disk_that_ignores_file_syncs_is_caught() {
+    assert_loses(Lie::FileSyncs);
+}
+
+#[test]
+fn a_disk_that_ignores_folder_syncs_is_caught() {
+    assert_loses(Lie::FolderSyncs);
+}
+
+/// Some seed must lose a message to the lie, and pass without it.
+fn assert_loses(lie: Lie) {
+    let loses = |&seed: &u64| run(seed, Some(lie)).is_err_and(|why| why.starts_with("lost:"));
+    let seed = (0..BATCH).find(loses).expect("no checker saw a loss");
+    run(seed, None).unwrap();
+}
+
+fn run(seed: u64, lie: Option<Lie>) -> Result<Counts, String> {
+    panic::catch_unwind(|| script::run(seed, lie)).map_err(|panic| match panic.downcast() {
+        Ok(text) => *text,
+        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
+    })
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
+    env::var(name).map_or(default, parse)
+}
+
+fn tracing() -> bool {
+    static TRACING: LazyLock<bool> = LazyLock::new(|| setting("SIM_TRACE", 0) > 0);
+    *TRACING
+}

@@ -1,0 +1,229 @@
+//! The course of a run: a storm of work and faults, then a calm in which all must come right.
+
+use motemq::internals::engine::{NEVER, QueueKind, QueueStatus};
+use motemq_wire::Qos;
+use motemq_wire::options::{self, Options, PutOption};
+
+use crate::broker::Broker;
+use crate::counts::Counts;
+use crate::device::{Device, Mood};
+use crate::disk::{Lie, is_data};
+use crate::ledger::{Ledger, Message};
+use crate::plan::{DAY, DOOMED, HOUR, PAIR, QUEUES, RETAINED, SESSION, SOLO, STUCK, TOPICS, pick};
+use crate::world::{CONSUMERS, PUBLISHERS, World};
+
+const STEPS: usize = 100;
+/// Longer than any delay, retry, backoff or lazy write of a run.
+const PATIENCE: u64 = 120_000;
+
+/// Panics if a checker fails.
+pub fn run(seed: u64, lie: Option<Lie>) -> Counts {
+    let mut world = World::new(seed, lie);
+    world.run_for(50);
+    world.publish(0, Message { topic: "s", len: 20, ..Message::default() }, Qos::AtLeastOnce, &[]);
+    for _ in 0..STEPS {
+        world.step();
+        let longest = pick(&mut world.scene.rng, &[0, 3, 3, 10, 10, 100, 100, 1_500, 1_500, 8_000]);
+        let pause = world.scene.rng.u64(..=longest);
+        world.run_for(pause);
+    }
+    world.calm();
+    world.drain();
+    world.check_rest();
+    world.check_resumed();
+    world.check_stuck_message();
+
+    let mut counts = world.scene.counts;
+    counts.merge(&world.scene.net.counts);
+    counts.merge(&world.disk.state().counts);
+    counts
+}
+
+impl World {
+    fn step(&mut self) {
+        let Self { plan, scene, devices, disk, .. } = self;
+        let (now, rng) = (scene.now, &mut scene.rng);
+        let (publisher, consumer) = (rng.usize(..PUBLISHERS), rng.usize(PUBLISHERS..devices.len()));
+        match rng.u8(..100) {
+            0..48 => {
+                let most = pick(rng, &[1, 1, 4, 4, 30]);
+                (0..rng.u8(1..=most)).for_each(|_| self.publish_any(publisher));
+            }
+            48..58 => {
+                let device = rng.usize(..devices.len());
+                let away = if device < PUBLISHERS { 1 } else { pick(rng, &[1, 2_000, 30_000]) };
+                let tells_broker = rng.u8(..4) > 0;
+                scene.counts.add("fault: link cut");
+                trace!(now, "device {device} is cut off");
+                devices[device].cut(scene, now + away, tells_broker);
+            }
+            58..63 => {
+                let (nacks, ignores) = (pick(rng, &[0, 0, 20, 60]), pick(rng, &[0, 0, 10]));
+                devices[consumer].mood = Mood { nacks, ignores };
+            }
+            63..67 => devices[publisher].cancel(&mut scene.ledger),
+            67..69 => devices[publisher].save(&scene.ledger),
+            69..71 => (devices.iter_mut().filter(|device| device.queue == Some(DOOMED)))
+                .for_each(|device| device.delete_group(&mut scene.ledger)),
+            71..73 => {
+                self.loses_power = rng.bool();
+                self.operate(|broker, _| broker.stop());
+            }
+            73..75 if plan.crashes => {
+                self.loses_power = rng.u8(..4) > 0;
+                self.kill();
+            }
+            75..80 if plan.crashes => {
+                (disk.state().fuse, self.loses_power) = (Some(rng.u32(..25)), rng.u8(..4) > 0);
+            }
+            80..86 if plan.fills => disk.state().set_room(rng.bool().then(|| rng.usize(..2_000))),
+            86..93 if plan.errors => disk.state().failure_percent = pick(rng, &[0, 0, 5, 30, 100]),
+            93..95 if plan.flips => self.flipped |= disk.state().flip_bit(),
+            95..99 if plan.jumps => {
+                let skew = rng.u64(..2 * DAY);
+                self.set_wall(skew);
+            }
+            _ => devices.iter_mut().for_each(Device::subscribe),
+        }
+        self.devices.iter_mut().for_each(|device| device.transmit(&mut self.scene));
+    }
+
+    fn publish_any(&mut self, publisher: usize) {
+        let (wall, rng) = (self.wall(), &mut self.scene.rng);
+        let len = rng.usize(4..=self.plan.max_payload);
+        let mut message = Message { topic: pick(rng, &TOPICS), len, ..Message::default() };
+        let mut how = Vec::new();
+        match rng.u8(..100) {
+            0..12 => {
+                (message.topic, message.retain) = (pick(rng, &RETAINED[publisher]), true);
+                message.len = if rng.u8(..10) == 0 { 0 } else { len };
+            }
+            12..20 => {
+                (message.scheduled, message.delay) = (true, pick(rng, &[1, 300, 20_000]));
+                how.put_number(options::DELAY, message.delay);
+            }
+            20..22 => {
+                message.scheduled = true;
+                how.put_number(options::AT, wall + rng.u64(..20_000));
+            }
+            _ => {}
+        }
+        if !message.retain && rng.u8(..6) == 0 {
+            let ttl = pick(rng, &[20, 2_000, 6 * HOUR, 6 * HOUR]);
+            how.put_number(options::TTL, *message.ttl.insert(ttl));
+        }
+        let qos = if rng.u8(..5) == 0 { Qos::AtMostOnce } else { Qos::AtLeastOnce };
+        self.publish(publisher, message, qos, &how);
+    }
+
+    fn publish(&mut self, publisher: usize, message: Message, qos: Qos, how: &[u8]) {
+        self.devices[publisher].publish(&mut self.scene, message, qos, Options(how));
+        self.devices[publisher].transmit(&mut self.scene);
+    }
+
+    /// Ends every fault, and brings every client back in a good mood.
+    fn calm(&mut self) {
+        trace!(self.scene.now, "calm");
+        let mut disk = self.disk.state();
+        (disk.fuse, disk.failure_percent, self.stormy) = (None, 0, false);
+        disk.set_room(None);
+        drop(disk);
+        self.scene.net.fault_percent = 0;
+        let is_up = |world: &Self| world.broker.as_ref().is_some_and(|broker| !broker.stopping);
+        assert!(self.run_until(PATIENCE, is_up), "stall: the broker did not finish stopping");
+        if self.plan.jumps {
+            // Past every time that a message was scheduled for.
+            self.set_wall(2 * DAY + HOUR);
+        }
+        self.reconnect_all(0);
+    }
+
+    /// Lets every queue but the stuck one run empty, and checks that nothing was lost.
+    fn drain(&mut self) {
+        let moving = |queue: &&QueueStatus| queue.name != QUEUES[STUCK].name;
+        for round in 0.. {
+            self.devices.iter_mut().for_each(Device::subscribe);
+            self.devices.iter_mut().for_each(|device| device.transmit(&mut self.scene));
+            self.operate(replay_dead_letters);
+            self.run_for(5_000);
+            let status = self.broker().engine.status();
+            let left = |q: &QueueStatus| q.backlog + q.in_flight + q.retrying + q.dead_letters;
+            let empty = status.queues.iter().filter(moving).all(|queue| left(queue) == 0);
+            if empty && status.scheduled == 0 && self.devices.iter().all(Device::is_settled) {
+                break;
+            }
+            assert!(round < PATIENCE / 5_000, "stall: {status:#?} {:?}", self.broker().keeper);
+        }
+        self.run_for(10);
+        self.operate(Broker::check_retained);
+        // A session may fairly have ended by then.
+        let session = (self.scene.ledger.clock_gain < 6 * DAY).then_some(SESSION);
+        for queue in [SOLO, PAIR, DOOMED].into_iter().chain(session) {
+            let checked = self.scene.ledger.check_drained(self.scene.now, queue);
+            self.scene.counts.add_many("checked: confirmed message arrived", checked);
+        }
+    }
+
+    /// With every client gone, space must come back, and then the disk must be left alone.
+    fn check_rest(&mut self) {
+        self.reconnect_all(NEVER);
+        self.run_for(2 * PATIENCE);
+        // The session's will is published by then, and waits in a queue.
+        let status = self.broker().engine.status();
+        let live: u64 = status.queues.iter().map(|queue| queue.bytes).sum();
+        let journal = self.disk.state().bytes(|name| name.ends_with(".journal")) as u64;
+        let snapshot = self.disk.state().bytes(is_data) as u64 - journal;
+        let allowed = 2 * live + 2 * snapshot + 4 * self.plan.policy.segment_size();
+        let listing = self.disk.state().listing();
+        assert!(journal <= allowed, "space: {live} bytes are live, in {listing:#?}");
+
+        let operations = self.disk.state().operations;
+        self.run_for(HOUR);
+        assert_eq!(
+            self.disk.state().operations,
+            operations,
+            "restless: an idle broker used the disk"
+        );
+    }
+
+    fn check_resumed(&mut self) {
+        self.reconnect_all(0);
+        let confirmed = self.scene.counts.get("work: publish confirmed");
+        let message = Message { topic: "a/x", len: 20, ..Message::default() };
+        self.publish(0, message, Qos::AtLeastOnce, &[]);
+        let resumed = |world: &Self| world.scene.counts.get("work: publish confirmed") > confirmed;
+        assert!(self.run_until(PATIENCE, resumed), "stall: {:?}", self.broker().keeper);
+    }
+
+    /// The oldest message has been moved by every compaction, and must outlive one more power cut.
+    fn check_stuck_message(&mut self) {
+        self.loses_power = true;
+        self.kill();
+        let device = PUBLISHERS + CONSUMERS.iter().position(|&queue| queue == STUCK).unwrap();
+        self.devices[device].open_window();
+        self.run_for(500);
+        self.reconnect_all(0);
+        self.run_for(2_000);
+        let checked = self.scene.ledger.check_drained(self.scene.now, STUCK);
+        self.scene.counts.add_many("checked: stuck message arrived", checked);
+    }
+
+    fn reconnect_all(&mut self, at: u64) {
+        for device in &mut self.devices {
+            device.mood = Mood::default();
+            device.cut(&mut self.scene, at, true);
+        }
+    }
+
+    fn broker(&self) -> &Broker {
+        self.broker.as_ref().expect("nothing stops the broker in the calm")
+    }
+}
+
+fn replay_dead_letters(broker: &mut Broker, ledger: &mut Ledger) {
+    for queue in broker.engine.status().queues {
+        if queue.kind != QueueKind::Watch {
+            ledger.replayed |= broker.engine.replay_dead_letters(queue.id, None) > 0;
+        }
+    }
+}
