@@ -92,6 +92,14 @@ impl Setup {
         command
     }
 
+    /// Starts the broker inside this process instead, to see what the command line does not show.
+    pub fn embed(&self) -> motemq::Broker {
+        let config = motemq::Config::default().with_file(self.path("motemq.toml")).unwrap();
+        let config = config.with("data_dir", self.path("data").to_str().unwrap()).unwrap();
+        let config = config.with("server.listen", &format!("tcp://{}", self.tcp)).unwrap();
+        motemq::Broker::start(config.with("server.http", "off").unwrap()).unwrap()
+    }
+
     /// Starts the broker, on the ports that it had before.
     pub fn start(self) -> Broker {
         let command = self.command();

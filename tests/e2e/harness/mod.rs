@@ -4,12 +4,17 @@
 //! [`PATIENCE`]. The waits that are not `async` also hold up the test's own clients.
 
 mod broker;
+mod client;
+mod folder;
 mod process;
+mod raw;
 
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Setup};
-pub use process::{Process, example, motemq};
+pub use client::{create_group, drain, next, publish_all};
+pub use process::{Ended, Process, example, motemq, run};
+pub use raw::{HELLO, Raw, encode, http, publish};
 pub use rustix::process::Signal;
 
 /// Generous, since only a failing test waits this long.
@@ -23,6 +28,15 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(POLL);
+    }
+}
+
+/// The same, while the test's own clients go on.
+pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        tokio::time::sleep(POLL).await;
     }
 }
 

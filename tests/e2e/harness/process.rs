@@ -34,6 +34,12 @@ pub fn motemq(args: &[&str]) -> Command {
     command
 }
 
+/// Runs `motemq` to its end.
+#[track_caller]
+pub fn run(args: &[&str]) -> Ended {
+    Process::spawn(motemq(args)).wait()
+}
+
 pub fn example(name: &str, args: &[&str]) -> Command {
     let path = Path::new(env!("CARGO_BIN_EXE_motemq")).with_file_name("examples").join(name);
     assert!(path.exists(), "{name} is not built; use tests/run, or cargo build --examples");
@@ -131,6 +137,13 @@ impl Ended {
     pub fn success(self) -> String {
         assert_eq!(self.code, Some(0), "{self:#?}");
         self.stdout
+    }
+
+    /// Checks that it failed with one line, which holds each of `parts`.
+    #[track_caller]
+    pub fn failure(self, parts: &[&str]) {
+        assert_eq!((self.code, self.stderr.lines().count()), (Some(1), 1), "{self:#?}");
+        super::assert_has(&self.stderr, parts);
     }
 }
 

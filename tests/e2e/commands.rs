@@ -1,0 +1,139 @@
+//! `motemq pub`, `sub` and `bench`.
+
+use std::net::{TcpListener, UdpSocket};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn feed(args: &[&str], input: &[u8]) -> Ended {
+    Process::spawn_with_input(motemq(args), input).wait()
+}
+
+fn take(url: &str, count: &str, more: &[&str]) -> String {
+    run(&[&["sub", url, "t", "--group", "g", "--count", count], more].concat()).success()
+}
+
+#[test]
+fn pub_feeds_sub_on_each_transport() {
+    let broker = Broker::start("");
+    for url in ["tcp", "ws", "udp"].map(|transport| broker.url(transport)) {
+        assert_eq!(take(&url, "0", &[]), "");
+        run(&["pub", &url, "t", "argument"]).success();
+        feed(&["pub", &url, "t"], b"all of\ninput").success();
+        feed(&["pub", &url, "t", "--lines"], b"one\r\ntwo\nthree").success();
+        // What one leaves unprinted stays for the next.
+        assert_eq!(take(&url, "3", &[]), "argument\nall of\ninput\none\n");
+        assert_eq!(take(&url, "2", &[]), "two\nthree\n");
+        run(&["pub", &url, "t", "fleeting", "--qos", "0"]).success();
+        assert_eq!(take(&url, "1", &[]), "fleeting\n");
+    }
+}
+
+#[test]
+fn sub_nacks_and_prints_json() {
+    let broker = Broker::start("retry.ladder = ['1ms']");
+    let url = broker.url("tcp");
+    take(&url, "0", &[]);
+    feed(&["pub", &url, "t"], &[0xff]).success();
+    let [first, second] = [&["--json", "--nack"][..], &["--json"]]
+        .map(|flags| serde_json::from_str::<Value>(&take(&url, "1", flags)).unwrap());
+    let id = first["id"].as_str().unwrap();
+    let line = |n| json!({"topic": "t", "payload_base64": "/w==", "id": id, "attempt": n});
+    assert_eq!([&first, &second], [&line(1), &line(2)]);
+}
+
+#[test]
+fn pub_schedules_expires_and_retains() {
+    let broker = Broker::start("");
+    let url = broker.url("tcp");
+    take(&url, "0", &[]);
+    for args in [
+        ["far off", "--at", "2400-01-01T00:00:00+01:00"],
+        ["stale", "--ttl", "1ms"],
+        ["overdue", "--at", "2001-01-01T00:00:00Z"],
+        ["delayed", "--delay", "300ms"],
+    ] {
+        run(&[&["pub", &url, "t"], &args[..]].concat()).success();
+    }
+    assert_eq!(take(&url, "2", &[]), "overdue\ndelayed\n");
+    run(&["pub", &url, "value", "last", "--retain"]).success();
+    assert_eq!(run(&["sub", &url, "value", "--count", "1"]).success(), "last\n");
+}
+
+#[test]
+fn exit_codes() {
+    let broker = Broker::start("queue.quota = '1KB'");
+    let url = broker.url("tcp");
+    take(&url, "0", &[]);
+    run(&["pub", &url, "t", &"x".repeat(2000)]).failure(&["queue-full"]);
+    let lines = format!("fits\n{}\n", "x".repeat(2000));
+    feed(&["pub", &url, "t", "--lines"], lines.as_bytes()).failure(&["line 2", "queue-full"]);
+    run(&["pub", &url, "a/#", "x"]).failure(&["topic"]);
+    run(&["pub", &broker.url("udp"), "t", &"x".repeat(2000)]).failure(&["bytes"]);
+    run(&["sub", &url, "a/#/b"]).failure(&["filter"]);
+    run(&["pub", "gopher://127.0.0.1", "t", "x"]).failure(&["tcp://"]);
+    assert_eq!(run(&["pub", &url, "t", "x", "--qos", "2"]).code, Some(2));
+    assert_eq!(run(&["sub", &url, "quiet", "--timeout", "200ms"]).code, Some(1));
+    for (count, code) in [(None, 0), (Some("--count=1"), 1)] {
+        let mut sub = Process::spawn(motemq(&["sub", &url, "quiet"]).args(count));
+        sub.wait_for_stderr("subscribed");
+        sub.signal(Signal::INT);
+        assert_eq!(sub.wait().code, Some(code));
+    }
+}
+
+#[test]
+fn with_no_broker_they_give_up_and_say_why() {
+    // One that is gone, and sockets that never answer.
+    let broker = Broker::start("");
+    let mut urls = ["tcp", "ws", "udp"].map(|transport| broker.url(transport)).to_vec();
+    broker.stop();
+    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0"), UdpSocket::bind("127.0.0.1:0"));
+    let (tcp, udp) = (tcp.unwrap(), udp.unwrap());
+    urls.extend(["tcp", "ws"].map(|scheme| format!("{scheme}://{}", tcp.local_addr().unwrap())));
+    urls.push(format!("udp://{}", udp.local_addr().unwrap()));
+
+    let mut running = Vec::new();
+    for url in &urls {
+        running.push((url, Process::spawn(motemq(&["pub", url, "t", "x"]))));
+        running.push((url, Process::spawn(motemq(&["sub", url, "t"]))));
+    }
+    let start = Instant::now();
+    for (url, mut process) in running {
+        process.wait().failure(&["cannot connect", url]);
+    }
+    // The limit is 10 s, and the rest is for a busy machine.
+    assert!(start.elapsed() < Duration::from_secs(18));
+    let bench = run(&["bench", &urls[0]]);
+    assert_eq!(bench.code, Some(1));
+    assert_has(&bench.stderr, &["refused"]);
+}
+
+fn bench(url: &str, args: &str) -> Value {
+    let mut command = motemq(&["bench", url, "--json", "--timeout", "60s"]);
+    serde_json::from_str(&Process::spawn(command.args(args.split(' '))).wait().success()).unwrap()
+}
+
+#[test]
+fn bench_accounts_for_every_message_in_each_scenario() {
+    let broker = Broker::start("");
+    for url in ["tcp", "ws", "udp"].map(|transport| broker.url(transport)) {
+        for (scenario, received) in [
+            ("one-to-one --durable", 300),
+            ("fan-in --clients 3", 300),
+            ("fan-out --clients 3", 900),
+            ("round-trip --alias", 300),
+            ("fill --name b", 0),
+            ("drain --name b", 300),
+        ] {
+            let report = bench(&url, &format!("--qos 1 --count 300 --scenario {scenario}"));
+            let counts = ["published", "received", "lost", "duplicated", "out_of_order"];
+            assert_eq!(counts.map(|key| &report[key]), [300, received, 0, 0, 0], "{report}");
+            assert_eq!(report["round_trip_us"].is_object(), scenario.starts_with("round"));
+        }
+        assert_eq!(bench(&url, "--scenario idle --clients 20 --duration 50ms")["clients"], 20);
+    }
+    assert_eq!(bench(&broker.url("tcp"), "--count 5000")["received"], 5000);
+}

@@ -1,0 +1,166 @@
+//! `kill -9` and backups under load, with every confirmed message accounted for.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use motemq_client::{Client, Pending};
+use tokio::task::JoinHandle;
+
+use crate::harness::*;
+
+/// A small quota makes small segments, so that kills land in snapshots and compaction too.
+const SETTINGS: &str = "disk.quota = '4MiB'\nretry.ladder = ['1ms']\n";
+const KILLS: usize = 15;
+
+#[tokio::test]
+async fn sync_loses_nothing_confirmed() {
+    kill_again_and_again("sync", 1).await;
+}
+
+#[tokio::test]
+async fn interval_loses_nothing_confirmed() {
+    kill_again_and_again("interval", 2).await;
+}
+
+async fn kill_again_and_again(durability: &str, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut broker = Broker::start(&format!("{SETTINGS}durability = '{durability}'"));
+    let load = Load::start(&broker).await;
+    for _ in 0..KILLS {
+        load.advance(random.usize(1..300)).await;
+        // The publishers have plenty on its way, and this picks the moment within that.
+        std::thread::sleep(Duration::from_micros(random.u64(..3000)));
+        broker = broker.end(Signal::KILL).start();
+        assert!(!broker.log().contains("damaged"));
+    }
+    let confirmed = load.finish().await;
+    assert_eq!(drain(&broker.client().await, "kept", "away").await, confirmed);
+    assert_has(&broker.stop().data(&["check"]).success(), &["no damage"]);
+}
+
+#[tokio::test]
+async fn a_backup_under_load_restores_all_that_was_confirmed_before_it() {
+    let broker = Broker::start(SETTINGS);
+    let load = Load::start(&broker).await;
+    let mut copies = Vec::new();
+    for _ in 0..4 {
+        load.advance(500).await;
+        let confirmed = load.ledger.lock().unwrap().kept.len();
+        let copy = Setup::new(SETTINGS);
+        let [from, to] = [&broker.setup, &copy].map(|s| s.path("data").display().to_string());
+        let commands = tokio::task::spawn_blocking(move || {
+            assert_has(&run(&["data", "backup", &to, "--data-dir", &from]).success(), &["copied"]);
+            assert_has(&run(&["data", "check", "--data-dir", &from]).success(), &["no damage"]);
+        });
+        // Enough to outlast the commands as a rule, and never enough to reach the quota.
+        load.advance(1000).await;
+        commands.await.unwrap();
+        copies.push((copy, confirmed));
+    }
+    let all = load.finish().await;
+    for (copy, confirmed) in copies {
+        let restored = copy.start();
+        let kept = drain(&restored.client().await, "kept", "away").await;
+        assert!(kept.len() >= confirmed && all.starts_with(&kept), "{} of {confirmed}", kept.len());
+        assert!(!restored.log().contains("damaged"));
+    }
+}
+
+/// Two publishers and a consumer, which reconnect and resend by themselves.
+///
+/// The topic `kept` reaches a group that is away. `passing` reaches only the consumer, whose acks
+/// can stand in for a write.
+struct Load {
+    ledger: Arc<Mutex<Ledger>>,
+    publishers: [JoinHandle<()>; 2],
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// Each publisher goes no further than this, or stops if it is `None`.
+    allowed: Option<usize>,
+    /// The confirmed payloads of `kept`, in order.
+    kept: Vec<String>,
+    confirmed: HashSet<String>,
+    consumed: HashSet<String>,
+    /// The payload of every id that anybody was told.
+    ids: HashMap<u64, String>,
+}
+
+impl Load {
+    const WINDOW: usize = 100;
+
+    async fn start(broker: &Broker) -> Self {
+        let ledger = Arc::new(Mutex::new(Ledger { allowed: Some(0), ..Ledger::default() }));
+        let consumer =
+            soon(Client::builder().window(256).connect(&broker.url("tcp"))).await.unwrap();
+        create_group(&consumer, "kept", "away").await;
+        let mut everything = soon(consumer.subscribe("+").group("live")).await.unwrap();
+        let publishers = [("kept", broker.client().await), ("passing", broker.client().await)]
+            .map(|(topic, client)| tokio::spawn(Self::publish(client, topic, ledger.clone())));
+        let load = Self { ledger: ledger.clone(), publishers };
+        tokio::spawn(async move {
+            while let Ok(message) = everything.recv().await {
+                let mut ledger = ledger.lock().unwrap();
+                ledger.note_id(message.id(), &message.text());
+                ledger.consumed.insert(message.text().into_owned());
+            }
+        });
+        load
+    }
+
+    /// Waits for `count` more confirms on `kept`, and leaves more on their way.
+    async fn advance(&self, count: usize) {
+        let target = self.ledger.lock().unwrap().kept.len() + count;
+        self.ledger.lock().unwrap().allowed = Some(target + 3 * Self::WINDOW);
+        eventually("more confirms", || self.ledger.lock().unwrap().kept.len() >= target).await;
+    }
+
+    /// Checks that the consumer got all that was confirmed and nothing else, and returns `kept`.
+    async fn finish(self) -> Vec<String> {
+        self.ledger.lock().unwrap().allowed = None;
+        for publisher in self.publishers {
+            soon(publisher).await.unwrap();
+        }
+        eventually("every confirmed message to be consumed", || {
+            let ledger = self.ledger.lock().unwrap();
+            ledger.confirmed.is_subset(&ledger.consumed)
+        })
+        .await;
+        let ledger = self.ledger.lock().unwrap();
+        assert_eq!(ledger.consumed.len(), ledger.confirmed.len());
+        ledger.kept.clone()
+    }
+
+    async fn publish(client: Client, topic: &str, ledger: Arc<Mutex<Ledger>>) {
+        let mut pending = VecDeque::<(String, Pending)>::new();
+        let mut sent = 0;
+        loop {
+            let allowed = ledger.lock().unwrap().allowed;
+            if allowed.is_some_and(|allowed| sent < allowed) && pending.len() < Self::WINDOW {
+                let width = if topic == "kept" { 100 } else { 300 };
+                let payload = format!("{topic} {sent:width$}");
+                let confirm = client.publish(topic, &payload).pipeline().await.unwrap();
+                pending.push_back((payload, confirm));
+                sent += 1;
+            } else if let Some((payload, confirm)) = pending.pop_front() {
+                let id = confirm.await.unwrap().id;
+                let mut ledger = ledger.lock().unwrap();
+                ledger.note_id(id, &payload);
+                ledger.kept.extend((topic == "kept").then(|| payload.clone()));
+                ledger.confirmed.insert(payload);
+            } else if allowed.is_some() {
+                eventually("leave to go on", || ledger.lock().unwrap().allowed != allowed).await;
+            } else {
+                return;
+            }
+        }
+    }
+}
+
+impl Ledger {
+    fn note_id(&mut self, id: u64, payload: &str) {
+        assert_eq!(self.ids.entry(id).or_insert(payload.into()), payload, "id {id} was reused");
+    }
+}
