@@ -6,6 +6,7 @@ mod crashes;
 mod damage;
 mod disk;
 mod examples;
+mod fixtures;
 mod harness;
 mod queues;
 mod snapshots;
