@@ -23,5 +23,17 @@ need() {
     if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
 }
 
+# Usage: python_packages VENV PIP_ARGUMENT...
+python_packages() {
+    local venv=$1
+    shift
+    need python3:python3
+    if [[ ! -x $venv/bin/pip ]]; then
+        python3 -c "import ensurepip" 2>/dev/null || install_packages python3-venv
+        python3 -m venv --clear "$venv"
+    fi
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
 # A shell that is not a login shell may not have rustup's folder in its path.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin

@@ -7,6 +7,8 @@ mod damage;
 mod disk;
 mod examples;
 mod fixtures;
+#[cfg(feature = "folkmq")]
+mod folkmq;
 mod harness;
 mod queues;
 mod snapshots;

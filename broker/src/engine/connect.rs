@@ -163,6 +163,12 @@ impl Engine {
         output
     }
 
+    /// Answers a request that needed nothing done, in its turn.
+    #[cfg(feature = "folkmq")]
+    pub fn done(&mut self, id: ClientId, number: u64) {
+        self.answer(id, Output::Done { number });
+    }
+
     /// Turns a request down, and counts that.
     pub fn refuse(&mut self, id: ClientId, number: u64, refusal: Refusal) {
         self.stats.note_refusal(self.now.steady, &refusal);

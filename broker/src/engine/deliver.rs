@@ -167,10 +167,13 @@ impl Engine {
             Next::Unloaded => return self.load_retries(key),
             Next::Nothing => return false,
         };
-        if message.expires_at <= now {
+        let expired = message.expires_at <= now;
+        if expired || self.withdrawals.covers(message) {
             let message = self.take_next(key, message.seq, held);
             self.finish(key, Taken::of(&message, failures), Some(&message));
-            self.count_drop(key, DropCause::Expired);
+            if expired {
+                self.count_drop(key, DropCause::Expired);
+            }
             return true;
         }
         if !can_deliver || (!held && self.has_too_many_held(key)) {

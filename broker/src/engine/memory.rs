@@ -50,6 +50,13 @@ impl Engine {
         Err(self.out_of_memory("messages in transit; try again shortly,"))
     }
 
+    /// Makes room for a message that has yet to arrive whole. Those must leave an eighth of the
+    /// budget for everyone else's, since a peer can leave one unfinished on purpose.
+    pub fn reserve_input(&mut self, bytes: usize) -> Result<Charge, Refusal> {
+        self.admit_traffic(bytes + self.limits.memory_budget / 8)?;
+        Ok(self.traffic.charge(bytes))
+    }
+
     pub(super) fn admit_state(&mut self, bytes: usize, share: Share) -> Result<(), Refusal> {
         if self.is_over(share, bytes) {
             return Err(self.out_of_memory(
@@ -107,6 +114,7 @@ impl Engine {
         self.journal.pending.drop_finished();
         self.journal.pending.shrink();
         self.journal.waiters.shrink();
+        self.retire_withdrawals();
         self.publishers.forget_until(self.now.steady);
         self.publishers.keep_within(self.limits.memory_budget / 16);
     }

@@ -25,19 +25,19 @@ mod state;
 mod stats;
 mod subscribe;
 mod will;
+mod withdraw;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use slab::Slab;
 
-pub use connect::{Connect, Connected, Session};
+pub use connect::{Connect, Session};
 pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
-pub use journal::Batch;
 pub use model::{
     Charge, ClientId, Delivery, Due, Durability, Filter, Limits, Message, NEVER, Name, Now, Output,
     Qos, QueueRule, Quoted, Refusal, Throttle, Topic, WhenFull,
 };
-pub use publish::{Publish, Receipt};
+pub use publish::Publish;
 pub use restore::Restore;
 pub use snapshot::SnapshotCursor;
 pub use state::Terms;
@@ -49,6 +49,7 @@ use model::Meter;
 use record::QueueId;
 use state::{Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers};
 use will::Wills;
+use withdraw::Withdrawals;
 
 /// The whole queue model.
 #[derive(Debug)]
@@ -71,11 +72,14 @@ pub struct Engine {
     router: Router<QueueKey, Qos>,
     /// The queues that the current message reached. Kept between messages for its allocation.
     reached: Vec<(QueueKey, Qos)>,
+    /// The topic that `reached` is right for. Topics come in runs, and a repeat needs no search.
+    reached_by: Option<Topic>,
 
     retained: Retained,
     schedules: Schedules,
     publishers: Publishers,
     wills: Wills,
+    withdrawals: Withdrawals,
     journal: Journal,
 
     timers: Timers,
@@ -107,10 +111,12 @@ impl Engine {
             sessions: BTreeMap::new(),
             router: Router::default(),
             reached: Vec::new(),
+            reached_by: None,
             retained: Retained::new(&state),
             schedules: Schedules::new(&state),
             publishers: Publishers::new(&state),
             wills: Wills::default(),
+            withdrawals: Withdrawals::default(),
             journal: Journal::new(&traffic),
             timers: Timers::default(),
             tidy_at: NEVER,

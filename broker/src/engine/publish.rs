@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use motemq_wire::Code;
+use motemq_wire::{Code, Receipt};
 
 use super::memory::Share;
 use super::model::{ClientId, Content, Due, Message, NEVER, Output, Qos, Refusal, Topic, WhenFull};
@@ -24,8 +24,6 @@ pub struct Publish<'a> {
     /// Present for QoS 1, which is answered.
     pub receipt: Option<Receipt>,
 }
-
-pub use motemq_wire::Receipt;
 
 /// What a confirm must wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +59,7 @@ impl Engine {
             options: publish.options,
             payload: publish.payload,
         };
-        if let Err(refusal) = self.admit(&content, publish.due.is_some()) {
+        if let Err(refusal) = self.admit(publish.topic, &content, publish.due.is_some()) {
             return match publish.receipt {
                 Some(Receipt { number, .. }) => self.refuse(id, number, refusal),
                 None => self.count_unadmitted(&refusal),
@@ -210,8 +208,12 @@ impl Engine {
 
     /// Finds the message's queues, and checks that all of it can be taken.
     #[inline]
-    fn admit(&mut self, content: &Content<'_>, scheduled: bool) -> Result<(), Refusal> {
-        self.reached.clear();
+    fn admit(
+        &mut self,
+        topic: &Topic,
+        content: &Content<'_>,
+        scheduled: bool,
+    ) -> Result<(), Refusal> {
         self.check_size(content.options.len() + content.payload.len())?;
         let size = content.size();
         let cost = size as usize + Message::MEMORY_OVERHEAD;
@@ -227,9 +229,11 @@ impl Engine {
         // Making room can close a watch, so the queues are found after it.
         self.admit_traffic(cost)?;
         if scheduled {
+            self.reached.clear();
+            self.reached_by = None;
             return self.check_storage();
         }
-        self.find_queues(content.topic);
+        self.find_queues(topic);
         if content.qos == Qos::AtMostOnce {
             return Ok(());
         }
@@ -261,7 +265,11 @@ impl Engine {
 
     /// Fills `reached`, with each queue once, at the highest QoS of its filters that match.
     #[inline]
-    fn find_queues(&mut self, topic: &str) {
+    fn find_queues(&mut self, topic: &Topic) {
+        if self.reached_by.as_ref().is_some_and(|last| last.is(topic)) {
+            return;
+        }
+        self.reached_by = Some(topic.clone());
         self.reached.clear();
         let mut filters = 0;
         self.router.visit(topic, |queues| {

@@ -98,6 +98,12 @@ pub enum Record<'a> {
     Garbage {
         bytes: u64,
     },
+    /// Messages to `topic` with this key, and an id below `before`, are not to be delivered.
+    Withdrawn {
+        topic: &'a str,
+        key: &'a [u8],
+        before: u64,
+    },
 }
 
 /// A message as the journal holds it.

@@ -41,6 +41,9 @@ impl Restore {
             Record::Will { name, patience, content } => {
                 engine.restore_will(name, Some((patience, &content)))
             }
+            Record::Withdrawn { topic, key, before } => {
+                engine.withdrawals.insert(Topic::stored(topic), key, before, &engine.state);
+            }
             Record::WillGone { name } => engine.restore_will(name, None),
             Record::Publisher { epoch, floor, forget_at, seen } => {
                 engine.publishers.merge(epoch, floor, &seen);

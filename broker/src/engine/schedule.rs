@@ -87,6 +87,10 @@ impl Engine {
                 self.journal.schedules_want_read = true;
                 return;
             };
+            if self.withdrawals.take(&body) {
+                self.unschedule(id);
+                continue;
+            }
             self.schedules.remove(id);
             self.journal.garbage += u64::from(size);
             let seq = self.next_seq();

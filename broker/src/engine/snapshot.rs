@@ -6,6 +6,7 @@ use super::Engine;
 use super::model::{ClientId, Name, Output, Refusal, Topic};
 use super::record::{Needs, QueueId, Record, Records};
 use super::state::{Kind, QueueKey};
+use super::withdraw::Withdrawn;
 
 /// How far a snapshot has come. The state may change between pieces; see [`record`](super::record).
 #[derive(Debug, Default)]
@@ -21,6 +22,7 @@ enum Stage {
     Retained(Option<Topic>),
     Publishers(u64),
     Wills(Option<Name>),
+    Withdrawals(Option<Withdrawn>),
     Done,
 }
 
@@ -160,7 +162,11 @@ impl Engine {
             }
             Stage::Wills(after) => {
                 let last = piece.fill(self.wills.records(after.as_deref()));
-                last.map_or(Stage::Done, |name| Stage::Wills(Some(name.clone())))
+                last.map_or(Stage::Withdrawals(None), |name| Stage::Wills(Some(name.clone())))
+            }
+            Stage::Withdrawals(after) => {
+                let last = piece.fill(self.withdrawals.records(after.as_ref()));
+                last.map_or(Stage::Done, |note| Stage::Withdrawals(Some(note.clone())))
             }
             Stage::Done => Stage::Done,
         }

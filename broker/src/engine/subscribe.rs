@@ -151,6 +151,7 @@ impl Engine {
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
         let mut queue = self.queues.remove(key);
         self.timers.disarm(Timer::Queue(key), &mut queue.timer);
+        self.reached_by = None;
         queue.filters.keys().for_each(|filter| self.router.remove(filter, &key));
         self.durable.remove(&queue.id);
         match queue.kind {
@@ -164,6 +165,7 @@ impl Engine {
     pub(super) fn insert_filter(&mut self, key: QueueKey, filter: Filter, qos: Qos) -> Option<Qos> {
         let queue = &mut self.queues[key];
         self.router.insert(&filter, key, qos);
+        self.reached_by = None;
         let cost = filter_cost(&filter);
         let before = queue.filters.insert(filter, qos);
         queue.charge.add(if before.is_none() { cost } else { 0 });
@@ -177,6 +179,7 @@ impl Engine {
             queue.recalls.retain(|recall| recall.filter != *filter);
             queue.charge.remove(filter_cost(filter));
             self.router.remove(filter, &key);
+            self.reached_by = None;
         }
         removed
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use motemq_wire::Code;
 
 use super::json::Json;
-use super::{Endpoint, Native};
+use super::{Endpoint, Native, dialect_for};
 use crate::access::Gate;
 use crate::engine::{Charge, ClientId, Engine, Message, Output, Refusal};
 
@@ -70,10 +70,12 @@ impl Connection {
 
     /// Takes any piece of the stream.
     pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
-        if bytes.is_empty() || !self.is_open(engine) {
-            return;
-        }
-        let mut endpoint = self.endpoint.take().unwrap_or_else(|| self.native());
+        let Some(&first) = bytes.first().filter(|_| self.is_open(engine)) else { return };
+        let begin = || dialect_for(first, self.gate.clone()).map(Endpoint::new);
+        let mut endpoint = match self.endpoint.take().map_or_else(begin, Ok) {
+            Ok(endpoint) => endpoint,
+            Err(refusal) => return self.fail(engine, refusal),
+        };
         if let Err(refusal) = self.consume(&mut endpoint, engine, bytes) {
             endpoint.fail(engine, refusal);
         }
@@ -106,9 +108,8 @@ impl Connection {
 
     /// Ends the conversation for a reason that the transport found.
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
-        let mut endpoint = self.endpoint.take().unwrap_or_else(|| self.native());
-        endpoint.fail(engine, refusal);
-        self.endpoint = Some(endpoint);
+        let native = || Endpoint::new(Box::new(Native::on_stream(self.gate.clone())));
+        self.endpoint.get_or_insert_with(native).fail(engine, refusal);
     }
 
     /// Appends output until `out` holds `limit` bytes, or there is no more. It may go over by a
@@ -140,6 +141,19 @@ impl Connection {
         }
     }
 
+    /// Appends one whole frame, if there is any output.
+    pub fn fill_frame(&mut self, engine: &mut Engine, out: &mut Vec<u8>) {
+        self.fill(engine, out, out.len() + 1);
+        if let Some((message, sent)) = self.sending.take() {
+            out.extend_from_slice(&message.payload()[sent..]);
+        }
+    }
+
+    /// Whether each frame must be a WebSocket message of its own.
+    pub fn needs_whole_frames(&self) -> bool {
+        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.dialect.needs_whole_frames())
+    }
+
     /// Whether the transport should ping the peer, if it has a ping of its own.
     pub fn wants_probe(&self) -> bool {
         self.probe
@@ -154,10 +168,6 @@ impl Connection {
         (self.partial, self.skipping, self.sending) = (Vec::new(), 0, None);
         self.charge.set(0);
         self.endpoint.take()?.release(engine)
-    }
-
-    fn native(&self) -> Endpoint {
-        Endpoint::new(Box::new(Native::on_stream(self.gate.clone())))
     }
 
     fn consume(
@@ -241,8 +251,7 @@ impl Connection {
         }
         let admitted = match len > Self::max_frame(engine) {
             true => engine.check_size(len),
-            // Unfinished frames must leave room for everyone else's messages.
-            false => engine.admit_traffic(len + engine.limits().memory_budget / 8),
+            false => engine.reserve_input(len).map(|charge| self.charge = charge),
         };
         // Making room may have closed this very client.
         if !endpoint.is_open(engine) {
@@ -252,7 +261,6 @@ impl Connection {
             endpoint.dialect.handle_skipped(engine, start, why)?;
             return Ok(Start::Skipped(len));
         }
-        self.charge.set(len);
         Ok(Start::Needs(len))
     }
 }

@@ -5,6 +5,8 @@
 
 mod connection;
 mod endpoint;
+#[cfg(feature = "folkmq")]
+mod folkmq;
 mod json;
 mod native;
 
@@ -14,6 +16,7 @@ pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use native::Native;
 
+use crate::access::Gate;
 use crate::engine::{ClientId, Engine, Message, Output, Refusal};
 
 /// How long a peer may take over its hello, in milliseconds.
@@ -42,4 +45,28 @@ pub trait Dialect {
 
     /// Appends an output, all but a payload. That is returned, to be sent from where it lies.
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>>;
+
+    /// Whether each frame must be a WebSocket message of its own.
+    fn needs_whole_frames(&self) -> bool {
+        false
+    }
+}
+
+/// The dialect of a stream that starts with this byte.
+fn dialect_for(first: u8, gate: Gate) -> Result<Box<dyn Dialect>, Refusal> {
+    match first {
+        #[cfg(feature = "folkmq")]
+        0 | 1 => Ok(Box::new(folkmq::Folkmq::new(gate))),
+        #[cfg(not(feature = "folkmq"))]
+        0 | 1 => Err(compiled_out("FolkMQ", "folkmq")),
+        _ => Ok(Box::new(Native::on_stream(gate))),
+    }
+}
+
+#[cfg(not(feature = "folkmq"))]
+fn compiled_out(protocol: &str, feature: &str) -> Refusal {
+    let why = format_args!(
+        "this looks like {protocol}, which was compiled out; build with the feature {feature}"
+    );
+    Refusal::new(motemq_wire::Code::UNSUPPORTED, why)
 }

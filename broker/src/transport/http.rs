@@ -26,6 +26,9 @@ use crate::protocol::HELLO_TIMEOUT;
 /// The most that a request's head may take.
 const MAX_HEAD: usize = 16 * 1024;
 
+/// The first bytes choose the protocol. These are only echoed, since clients insist on that.
+const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D"];
+
 /// Answers every request that is not an upgrade.
 pub type Site = fn(&Hub, &Request<Incoming>) -> Response<String>;
 
@@ -107,7 +110,7 @@ fn upgrade(
 
     let mut offered = tokens(headers, header::SEC_WEBSOCKET_PROTOCOL).peekable();
     let any_offered = offered.peek().is_some();
-    let chosen = offered.find(|offer| [SUBPROTOCOL, SUBPROTOCOL_JSON].contains(offer));
+    let chosen = offered.find(|offer| SUBPROTOCOLS.contains(offer));
     if any_offered && chosen.is_none() {
         let why =
             format_args!("no subprotocol in common; offer {SUBPROTOCOL} or {SUBPROTOCOL_JSON}");

@@ -39,8 +39,8 @@ pub trait Pipe {
     /// Whether part of something is held, waiting for the rest.
     fn is_mid_frame(&self) -> bool;
 
-    /// How much output to put in one [`send`](Self::send).
-    fn piece_len(&self) -> usize;
+    /// Appends the output for one [`send`](Self::send), and returns whether there may be more.
+    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 
@@ -127,7 +127,7 @@ impl<P: Pipe> Task<P> {
 
     /// Ready once all output is sent.
     fn poll_send(&mut self, cx: &mut Context<'_>, core: &mut Core) -> Poll<io::Result<()>> {
-        let (out, piece_len) = (&mut core.write_buffer, self.pipe.piece_len());
+        let out = &mut core.write_buffer;
         let mut sent = 0;
         loop {
             ready!(self.pipe.poll_ready(cx))?;
@@ -136,15 +136,15 @@ impl<P: Pipe> Task<P> {
                 continue;
             }
             out.clear();
-            self.connection.fill(&mut core.engine, out, piece_len);
+            let more = self.pipe.fill(&mut core.engine, &mut self.connection, out);
             if !out.is_empty() {
                 self.pipe.send(cx, out)?;
                 sent += out.len();
             }
-            if out.len() < piece_len && !self.connection.wants_probe() {
+            if !more && !self.connection.wants_probe() {
                 return self.pipe.poll_flush(cx);
             }
-            // One large JSON frame must not leave the shared buffer large for good.
+            // One large frame must not leave the shared buffer large for good.
             out.clear();
             out.shrink_to(256 * 1024);
             if sent >= WRITE_BYTES {

@@ -18,6 +18,8 @@ use crate::engine::{Charge, Engine, Refusal};
 use crate::hub::Hub;
 use crate::protocol::{Connection, HELLO_TIMEOUT};
 
+/// One write. It holds what one read's publishes become.
+const PIECE: usize = 96 * 1024;
 /// Descriptors that connections may not take, so that the store can always open its files.
 const SPARE_DESCRIPTORS: u64 = 32;
 /// The pause after accepting failed, which would otherwise fail again at once.
@@ -111,8 +113,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for Plain<S> {
         false
     }
 
-    fn piece_len(&self) -> usize {
-        96 * 1024
+    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool {
+        connection.fill(engine, out, PIECE);
+        out.len() >= PIECE
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -83,7 +83,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
             (Message::Binary(bytes), None | Some(false)) => connection.handle_bytes(engine, bytes),
             (Message::Text(text), None | Some(true)) => connection.handle_json(engine, text),
             (Message::Binary(_) | Message::Text(_), _) => {
-                let why = "use binary messages with subprotocol motemq, or text with motemq.json";
+                let why = "send text with the subprotocol motemq.json, and binary with any other";
                 return Err(Refusal::new(Code::PROTOCOL, why));
             }
             _ if self.unflushed_pongs > MAX_PONGS => {
@@ -108,8 +108,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         let growth = held.saturating_sub(self.largest_in.max(2 * PIECE));
         self.largest_in = self.largest_in.max(held);
         self.charge.set(READ_BUFFER + self.largest_in + self.largest_out);
-        // As on TCP, unfinished messages must leave room for everyone else's.
-        if growth > 0 { engine.admit_traffic(engine.limits().memory_budget / 8) } else { Ok(()) }
+        if growth > 0 { engine.reserve_input(0).map(drop) } else { Ok(()) }
     }
 
     fn start_send(&mut self, message: Message) -> io::Result<()> {
@@ -160,9 +159,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for WebSocket<S> {
         self.received() > self.read_before
     }
 
-    fn piece_len(&self) -> usize {
-        // Each JSON frame is a message of its own.
-        if self.text == Some(true) { 1 } else { PIECE }
+    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool {
+        if connection.needs_whole_frames() {
+            connection.fill_frame(engine, out);
+            return !out.is_empty();
+        }
+        connection.fill(engine, out, PIECE);
+        out.len() >= PIECE
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

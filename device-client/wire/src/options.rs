@@ -27,6 +27,13 @@ pub const CONTENT_TYPE: u8 = 32;
 /// A name with its varint length, then a value, both in UTF-8. It may repeat.
 pub const HEADER: u8 = 33;
 
+/// The publisher's own name for the message, which need not be unique. FolkMQ's `tid`.
+pub const KEY: u8 = 48;
+/// A word that sorts messages, in UTF-8. FolkMQ's tag.
+pub const LABEL: u8 = 49;
+/// Who the publisher says it is, in UTF-8.
+pub const SENDER: u8 = 50;
+
 /// The encoded options of one frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options<'a>(#[serde(serialize_with = "serialize_bytes")] pub &'a [u8]);

@@ -57,3 +57,11 @@ pub fn assert_has(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
 }
+
+/// The Python that has the clients in `tests/requirements.txt`.
+#[cfg(feature = "folkmq")]
+pub fn python() -> std::path::PathBuf {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/python");
+    assert!(std::fs::exists(path).unwrap(), "the Python clients are not installed; use tests/run");
+    path.into()
+}

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize, Serializer};
+use smallvec::SmallVec;
 
 use super::meter::{Charge, Meter};
 use super::name::Topic;
@@ -31,8 +32,8 @@ pub struct Message {
     /// How many groups and sessions have yet to finish it. At 0 it needs no write.
     pub holders: Cell<u32>,
     options_len: u32,
-    /// The options, then the payload.
-    body: Box<[u8]>,
+    /// The options, then the payload. A reading fits inline, which saves an allocation.
+    body: SmallVec<[u8; 80]>,
     charge: Charge,
 }
 
@@ -67,7 +68,7 @@ impl Message {
     /// A message that no queue holds yet. `topic` is `content`'s, already shared.
     #[inline]
     pub fn new(seq: u64, topic: Topic, content: &Content<'_>, meter: &Meter) -> Self {
-        let mut body = Vec::with_capacity(content.options.len() + content.payload.len());
+        let mut body = SmallVec::with_capacity(content.options.len() + content.payload.len());
         body.extend_from_slice(content.options);
         body.extend_from_slice(content.payload);
         Self {
@@ -82,7 +83,7 @@ impl Message {
             routed_at: 0,
             holders: Cell::new(0),
             options_len: content.options.len() as u32,
-            body: body.into_boxed_slice(),
+            body,
             charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
         }
     }

@@ -61,6 +61,11 @@ checked_text! {
 }
 
 impl Topic {
+    /// Whether both are clones of one value, which is quicker to tell than equality.
+    pub fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn parse(text: &str, max_bytes: usize) -> Result<Self, Refusal> {
         check_length("topic", text, max_bytes)?;
         check_topic(text).map_err(|error| invalid("topic", text, error))?;

@@ -21,7 +21,10 @@ impl ClientId {
 }
 
 /// One thing to send. A `number` is the one that came with the request.
+///
+/// The tag is a whole word, since moves of a byte and what follows it stall the processor.
 #[derive(Debug)]
+#[repr(u64)]
 pub enum Output {
     Deliver(Delivery),
     Confirm {

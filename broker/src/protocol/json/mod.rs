@@ -52,6 +52,10 @@ impl Dialect for Json {
         Err(why)
     }
 
+    fn needs_whole_frames(&self) -> bool {
+        true
+    }
+
     fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
         if let Some(welcome) = self.0.take_welcome() {
             outgoing::write(&welcome, out);
