@@ -1,0 +1,41 @@
+//! The fuzz targets, on their seeds and on seeded changes to those.
+
+use fastrand::Rng;
+
+use crate::bodies::{frames, recovery};
+
+#[test]
+fn every_frames_seed_gets_a_message_delivered() {
+    for seed in frames::seeds() {
+        assert!(frames::run(&seed) > 0, "mode {}", seed[0]);
+    }
+}
+
+#[test]
+fn an_undamaged_folder_gives_more_than_a_lost_one() {
+    let lost = crate::bodies::step(recovery::LOSE, 0, &[0, 0]).repeat(20);
+    assert_eq!(recovery::run(&lost), 1);
+    assert!(recovery::run(&[]) > 30);
+}
+
+#[test]
+fn changed_frames_do_no_harm() {
+    run_changed(&frames::seeds(), 500, frames::run);
+}
+
+#[test]
+fn changed_folders_are_recovered() {
+    run_changed(&recovery::seeds(), 300, recovery::run);
+}
+
+fn run_changed<T>(seeds: &[Vec<u8>], runs: u64, run: fn(&[u8]) -> T) {
+    for seed in 0..runs {
+        let mut rng = Rng::with_seed(seed);
+        let mut input = rng.choice(seeds).unwrap().clone();
+        for _ in 0..rng.u8(1..6) {
+            let at = rng.usize(..input.len());
+            input[at] = [rng.u8(..), rng.u8(..16), 0xFF][rng.usize(..3)];
+        }
+        assert!(std::panic::catch_unwind(|| run(&input)).is_ok(), "seed {seed}: {input:?}");
+    }
+}

@@ -1,0 +1,192 @@
+//! The real engine, keeper and store, on a folder in memory and a pretend clock.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+
+use motemq::internals::engine::{Engine, Limits, Now};
+use motemq::internals::keeper::{Keeper, Policy, Recovered, recover};
+use motemq::internals::store::disk::{Disk, File};
+use motemq::internals::store::replay::Findings;
+use motemq::internals::store::{Job, Store};
+
+/// What the wall clock reads at first: 2030-01-01.
+pub const WALL: u64 = 1_893_456_000_000;
+/// More jobs or turns than this in one instant mean that the broker would spin.
+pub const SPIN: usize = 20_000;
+
+pub struct Node {
+    pub engine: Engine,
+    pub keeper: Keeper,
+    pub folder: Folder,
+    pub findings: Findings,
+    /// While this is set, the job that the disk has begun does not end.
+    pub disk_is_stuck: bool,
+    store: Store<Folder>,
+    running: Option<Job>,
+}
+
+impl Node {
+    pub fn start(folder: Folder, limits: Limits, policy: Policy, wall: u64) -> Self {
+        let Recovered { engine, keeper, store, findings } =
+            recover(folder.clone(), limits, policy, wall, 1).expect("it always starts");
+        Self { engine, keeper, folder, findings, disk_is_stuck: false, store, running: None }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.engine.now().steady
+    }
+
+    pub fn deadline(&self) -> u64 {
+        self.engine.deadline().min(self.keeper.deadline(&self.engine))
+    }
+
+    /// Moves both clocks on, until the steady one reads at least `steady`.
+    pub fn jump_to(&mut self, steady: u64) {
+        let now = self.engine.now();
+        let by = steady.saturating_sub(now.steady);
+        self.engine.handle_time(Now { steady: now.steady + by, wall: now.wall + by });
+    }
+
+    pub fn set_wall(&mut self, wall: u64) {
+        self.engine.handle_time(Now { steady: self.now(), wall });
+    }
+
+    /// Lets the disk do one job, and returns whether it did.
+    pub fn step_disk(&mut self) -> bool {
+        self.running = self.running.take().or_else(|| self.keeper.poll_job(&mut self.engine));
+        let Some(job) = self.running.take_if(|_| !self.disk_is_stuck) else { return false };
+        self.keeper.handle_done(&mut self.engine, self.store.run(job));
+        true
+    }
+
+    pub fn run_disk(&mut self) {
+        assert!((0..SPIN).any(|_| !self.step_disk()), "the disk never rests");
+    }
+
+    /// Stops cleanly, as on SIGTERM.
+    pub fn stop(&mut self) {
+        self.disk_is_stuck = false;
+        self.engine.close_all();
+        self.keeper.stop();
+        let stopped = (0..SPIN).any(|_| {
+            self.jump_to(0);
+            !self.step_disk() && self.keeper.is_idle()
+        });
+        assert!(stopped, "the last snapshot never ends");
+    }
+}
+
+/// A handle to a folder in memory.
+#[derive(Clone, Default)]
+pub struct Folder {
+    files: Rc<RefCell<BTreeMap<String, Handle>>>,
+    pub wear: Rc<Wear>,
+}
+
+/// What has been asked of a disk.
+#[derive(Default)]
+pub struct Wear {
+    pub bytes: Cell<usize>,
+    pub syncs: Cell<usize>,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    bytes: Rc<RefCell<Vec<u8>>>,
+    synced_len: Rc<Cell<usize>>,
+    wear: Rc<Wear>,
+}
+
+impl Folder {
+    pub fn of(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+        let folder = Self::default();
+        for (name, bytes) in files {
+            let file = folder.create(&name).unwrap();
+            file.synced_len.set(bytes.len());
+            file.bytes.replace(bytes);
+        }
+        folder
+    }
+
+    /// What a power cut would leave.
+    pub fn synced(&self) -> Vec<(String, Vec<u8>)> {
+        let kept = |file: &Handle| file.bytes.borrow()[..file.synced_len.get()].to_vec();
+        self.files.borrow().iter().map(|(name, file)| (name.clone(), kept(file))).collect()
+    }
+
+    fn take(&self, name: &str) -> io::Result<Handle> {
+        self.files.borrow_mut().remove(name).ok_or(ErrorKind::NotFound.into())
+    }
+}
+
+impl Disk for Folder {
+    type File = Handle;
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.files.borrow().keys().cloned().collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<Handle> {
+        self.files.borrow().get(name).cloned().ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn create(&self, name: &str) -> io::Result<Handle> {
+        let (bytes, synced_len) = Default::default();
+        let empty = Handle { bytes, synced_len, wear: self.wear.clone() };
+        Ok(self.files.borrow_mut().entry(name.into()).or_insert(empty).clone())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.take(from).map(|file| drop(self.files.borrow_mut().insert(to.into(), file)))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.take(name).map(drop)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl File for Handle {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.bytes.borrow().len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let (bytes, start) = (self.bytes.borrow(), offset as usize);
+        out.copy_from_slice(bytes.get(start..start + out.len()).ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, new: &[u8]) -> io::Result<()> {
+        let (mut bytes, start) = (self.bytes.borrow_mut(), offset as usize);
+        let len = bytes.len().max(start);
+        bytes.resize(len, 0);
+        let (over, beyond) = new.split_at(new.len().min(len - start));
+        bytes[start..start + over.len()].copy_from_slice(over);
+        bytes.extend_from_slice(beyond);
+        self.wear.bytes.update(|bytes| bytes + new.len());
+        Ok(())
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.bytes.borrow_mut().resize(len as usize, 0);
+        self.synced_len.update(|synced| synced.min(len as usize));
+        Ok(())
+    }
+
+    /// The store then goes without a reserve, which would only take memory here.
+    fn allocate(&self, _: u64) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.synced_len.set(self.bytes.borrow().len());
+        self.wear.syncs.update(|syncs| syncs + 1);
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! The ways into the broker, each with two peers behind it. They check all that comes out.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+
+use motemq::internals::access::Access;
+use motemq::internals::engine::{Engine, NEVER};
+use motemq::internals::protocol::Connection;
+use motemq::internals::transport::links::{Links, Path};
+use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token, VERSION};
+use motemq_wire::{BrokerFrame, Frame, split};
+
+use super::framed;
+use crate::node::{Node, SPIN};
+
+pub trait Door {
+    /// Sends a frame in a good wrapping. `how` varies the way.
+    fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize);
+    fn send_raw(&mut self, engine: &mut Engine, peer: usize, how: u8, bytes: &[u8]);
+    /// The peer's next bytes start a new connection.
+    fn hang_up(&mut self, engine: &mut Engine, peer: usize);
+    fn drain(&mut self, engine: &mut Engine, reading: [bool; 2]);
+    fn deadline(&self) -> u64;
+    fn close(self, node: &mut Node);
+}
+
+pub struct Streams {
+    json: bool,
+    /// Each connection, and output of its that is not a whole frame yet.
+    peers: [Option<(Connection, Vec<u8>)>; 2],
+}
+
+impl Streams {
+    pub fn new(json: bool) -> Self {
+        Self { json, peers: [None, None] }
+    }
+}
+
+impl Door for Streams {
+    fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize) {
+        let bytes = match self.json {
+            true => String::from_utf8_lossy(body).replacen('~', &"x".repeat(pad), 1).into_bytes(),
+            false => framed(body, pad),
+        };
+        self.send_raw(engine, peer, how, &bytes);
+    }
+
+    fn send_raw(&mut self, engine: &mut Engine, peer: usize, how: u8, bytes: &[u8]) {
+        let (connection, _) = self.peers[peer].get_or_insert_with(|| {
+            let gate = Rc::new(Access::default()).gate(Ipv4Addr::LOCALHOST.into());
+            (Connection::new(gate, engine), Vec::new())
+        });
+        if self.json {
+            return connection.handle_json(engine, &String::from_utf8_lossy(bytes));
+        }
+        let piece = if how == 0 { 1400 } else { how.into() };
+        bytes.chunks(piece).for_each(|piece| connection.handle_bytes(engine, piece));
+    }
+
+    fn hang_up(&mut self, engine: &mut Engine, peer: usize) {
+        if let Some((mut connection, _)) = self.peers[peer].take() {
+            connection.release(engine);
+        }
+    }
+
+    fn drain(&mut self, engine: &mut Engine, reading: [bool; 2]) {
+        while engine.poll_woken().is_some() {}
+        for peer in (0..2).filter(|&peer| reading[peer]) {
+            let Some((connection, unread)) = &mut self.peers[peer] else { continue };
+            let ends = (0..SPIN).any(|_| {
+                let mut out = Vec::new();
+                connection.fill(engine, &mut out, if self.json { 1 } else { 700 });
+                if !self.json {
+                    unread.extend_from_slice(&out);
+                    unread.drain(..read_frames(unread).1);
+                } else if !out.is_empty() {
+                    let frame: serde_json::Value = serde_json::from_slice(&out).unwrap();
+                    assert!(frame["type"].is_string());
+                }
+                out.is_empty()
+            });
+            assert!(ends && unread.is_empty(), "the output does not end with a frame");
+            if connection.is_over() {
+                self.hang_up(engine, peer);
+            }
+        }
+    }
+
+    fn deadline(&self) -> u64 {
+        NEVER
+    }
+
+    fn close(mut self, node: &mut Node) {
+        (0..2).for_each(|peer| self.hang_up(&mut node.engine, peer));
+    }
+}
+
+/// Decodes the whole frames that `bytes` starts with, and returns their count and their length.
+fn read_frames(bytes: &[u8]) -> (u64, usize) {
+    let (mut rest, mut count) = (bytes, 0);
+    while let Some(body) = split(&mut rest).unwrap() {
+        BrokerFrame::decode(body).unwrap().expect("the type is known");
+        count += 1;
+    }
+    (count, bytes.len() - rest.len())
+}
+
+pub struct Datagrams {
+    links: Links,
+    peers: [Option<Sender>; 2],
+    /// Three times what came from [`STRANGER`], less what went there.
+    allowance: usize,
+}
+
+/// A peer's end of its link.
+#[derive(Default)]
+struct Sender {
+    link: Token,
+    packets: u64,
+    sent: u64,
+    taken: u64,
+}
+
+const HOME: Path = path(1);
+/// An address that answers challenges, and one that never does.
+const AWAY: Path = path(2);
+const STRANGER: Path = path(3);
+
+const fn path(port: u16) -> Path {
+    Path { remote: SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port), local: None }
+}
+
+pub fn datagram(header: Datagram, frames: &[u8]) -> Vec<u8> {
+    let mut bytes = [0; MAX_HEADER];
+    let len = header.encode(&mut bytes).unwrap();
+    [&bytes[..len], frames].concat()
+}
+
+impl Datagrams {
+    pub fn new() -> Self {
+        let mut count = 0_u64;
+        let random = Box::new(move || {
+            count += 1;
+            count.to_le_bytes()
+        });
+        Self { links: Links::new(Rc::default(), random), peers: [None, None], allowance: 0 }
+    }
+
+    /// Knocks, if the peer has no link.
+    fn sender(&mut self, engine: &mut Engine, peer: usize) -> &mut Sender {
+        if self.peers[peer].is_none() {
+            let knock = datagram(Datagram::Knock { nonce: [peer as u8; 8] }, &[]);
+            self.links.handle_datagram(engine, HOME, &knock);
+            self.drain(engine, [false; 2]);
+        }
+        self.peers[peer].as_mut().expect("a knock is answered")
+    }
+
+    fn send(&mut self, engine: &mut Engine, how: u8, bytes: &[u8]) {
+        let path = [HOME, HOME, AWAY, STRANGER][usize::from(how % 4)];
+        self.allowance += if path == STRANGER { 3 * bytes.len() } else { 0 };
+        self.links.handle_datagram(engine, path, bytes);
+    }
+
+    fn receive(&mut self, engine: &mut Engine, path: Path, bytes: &[u8], reading: [bool; 2]) {
+        assert!(bytes.len() <= MAX_DATAGRAM);
+        if path == STRANGER {
+            self.allowance = self.allowance.checked_sub(bytes.len()).expect("over three times");
+        }
+        match Datagram::decode(bytes).unwrap() {
+            (Datagram::Invite { nonce, link }, _) => {
+                self.peers[usize::from(nonce[0] % 2)] = Some(Sender { link, ..Sender::default() });
+            }
+            (Datagram::Challenge { link, token }, _) if path != STRANGER => {
+                let response = datagram(Datagram::Response { link, token }, &[]);
+                self.links.handle_datagram(engine, path, &response);
+            }
+            (Datagram::Data(Data { link, first, .. }), frames) => {
+                let (count, len) = read_frames(frames);
+                assert_eq!(len, frames.len(), "a datagram ends in the middle of a frame");
+                let readers = self.peers.iter_mut().zip(reading).filter(|(_, reading)| *reading);
+                for sender in readers.filter_map(|(sender, _)| sender.as_mut()) {
+                    if let Some(first) = first.filter(|&n| sender.link == link && n <= sender.taken)
+                    {
+                        sender.taken = sender.taken.max(first + count);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Door for Datagrams {
+    fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize) {
+        let sender = self.sender(engine, peer);
+        let (loose, gap) = (how & 4 != 0, how & 8 != 0);
+        let first = (!loose).then_some(sender.sent);
+        sender.packets += 1;
+        sender.sent += u64::from(!loose);
+        let data =
+            Data { link: sender.link, packet: sender.packets, ack: sender.taken, gap, first };
+        self.send(engine, how, &datagram(Datagram::Data(data), &framed(body, pad % 1150)));
+    }
+
+    /// Sends `bytes` as all that follows the link's id, or else as the whole datagram.
+    fn send_raw(&mut self, engine: &mut Engine, peer: usize, how: u8, bytes: &[u8]) {
+        const DATA: u8 = 2;
+        if how >= 128 {
+            return self.send(engine, 0, bytes);
+        }
+        let link = self.sender(engine, peer).link;
+        self.send(engine, how, &[&[VERSION, DATA], &link[..], bytes].concat());
+    }
+
+    fn hang_up(&mut self, _: &mut Engine, peer: usize) {
+        self.peers[peer] = None;
+    }
+
+    fn drain(&mut self, engine: &mut Engine, reading: [bool; 2]) {
+        let ends = (0..SPIN).any(|_| {
+            while let Some(client) = engine.poll_woken() {
+                self.links.handle_woken(client);
+            }
+            let mut out = Vec::new();
+            let path = self.links.poll_transmit(engine, &mut out);
+            path.inspect(|&path| self.receive(engine, path, &out, reading)).is_none()
+        });
+        assert!(ends, "the links never stop sending");
+        while self.links.poll_event().is_some() {}
+    }
+
+    fn deadline(&self) -> u64 {
+        self.links.deadline()
+    }
+
+    /// Only silence ends a link: the longest keep-alive, and then the wait for a close to arrive.
+    fn close(mut self, node: &mut Node) {
+        for _ in 0..3 {
+            node.jump_to(node.now() + 2_000 * u64::from(u16::MAX));
+            self.drain(&mut node.engine, [false; 2]);
+        }
+        assert_eq!(self.links.deadline(), NEVER, "a silent link lives on");
+    }
+}

@@ -1,0 +1,135 @@
+//! Whatever two peers send, the broker keeps its budget, answers in whole frames, serves a
+//! bystander, rests between deadlines, and stores nothing that it cannot read back.
+//!
+//! The first byte picks a stream, JSON, datagrams, or else one of the client's two links. The top
+//! bit of a step's kind picks the peer.
+
+use motemq::internals::engine::{Connect, Durability, Limits, Output, Terms};
+use motemq::internals::keeper::Policy;
+
+use super::doors::{Datagrams, Door, Streams};
+pub use super::seeds::frames as seeds;
+use super::{client, steps};
+use crate::node::{Folder, Node, SPIN, WALL};
+
+pub const STREAM: u8 = 0;
+pub const JSON: u8 = 1;
+pub const DATAGRAMS: u8 = 2;
+pub const CLIENT_STREAM: u8 = 3;
+pub const CLIENT_DATAGRAMS: u8 = 4;
+
+/// Sends a frame with this body. The kinds above `SET_WALL` do too.
+pub const FRAME: u8 = 0;
+/// The same, padded by up to 10 KB.
+pub const LARGE: u8 = 1;
+/// The same, up to 32 times.
+pub const BURST: u8 = 2;
+pub const RAW: u8 = 3;
+pub const WAIT: u8 = 4;
+pub const HANG_UP: u8 = 5;
+pub const TOGGLE_READING: u8 = 6;
+pub const TOGGLE_DISK: u8 = 7;
+pub const SET_WALL: u8 = 8;
+
+const BUDGET: usize = 128 * 1024;
+
+/// Returns how many messages the input got delivered.
+pub fn run(input: &[u8]) -> u64 {
+    let Some((&mode, script)) = input.split_first() else { return 0 };
+    let durability = [Durability::Sync, Durability::Interval, Durability::Snapshot];
+    let durability = durability[usize::from(mode / 5 % 3)];
+    match mode % 5 {
+        STREAM => serve(Streams::new(false), durability, script),
+        JSON => serve(Streams::new(true), durability, script),
+        DATAGRAMS => serve(Datagrams::new(), durability, script),
+        CLIENT_STREAM => client::on_stream(script),
+        _ => client::on_datagrams(script),
+    }
+}
+
+fn serve(door: impl Door, durability: Durability, script: &[u8]) -> u64 {
+    let limits = Limits {
+        durability,
+        memory_budget: BUDGET,
+        max_message: 8 * 1024,
+        max_topic: 64,
+        queue_quota: 24 * 1024,
+        watch_quota: 64 * 1024,
+        max_attempts: Some(3),
+        ..Limits::default()
+    };
+    let policy = Policy { disk_quota: 128 * 1024, ..Policy::default() };
+    let mut node = Node::start(Folder::default(), limits.clone(), policy.clone(), WALL);
+    let terms = Terms { epoch: 0, window: 1, max_frame: 64, frame_len: |_| 0, keep_alive: 0 };
+    let hello = Connect { name: None, session: None, will: None, terms };
+    let bystander = node.engine.connect(hello).unwrap().id;
+
+    let mut run = Run { node, door, reading: [true; 2] };
+    steps(script).take(128).for_each(|step| run.take(step));
+    let Run { mut node, door, .. } = run;
+
+    node.engine.ping(bystander);
+    assert!(matches!(node.engine.poll_output(bystander), Some(Output::Pong)));
+    node.engine.release(bystander);
+    door.close(&mut node);
+    assert_eq!(node.engine.status().clients, 0, "a client outlived its connection");
+
+    node.stop();
+    let again = Node::start(Folder::of(node.folder.synced()), limits, policy, WALL);
+    assert_eq!(again.findings.damage, []);
+    node.engine.status().stats.delivered
+}
+
+struct Run<D> {
+    node: Node,
+    door: D,
+    reading: [bool; 2],
+}
+
+impl<D: Door> Run<D> {
+    fn take(&mut self, step: super::Step<'_>) {
+        let (peer, engine) = (usize::from(step.kind >> 7), &mut self.node.engine);
+        let super::Step { arg, bytes, .. } = step;
+        match step.kind & 15 {
+            LARGE => self.door.send_frame(engine, peer, 0, bytes, usize::from(arg) * 40),
+            BURST => (0..=arg % 32).for_each(|_| {
+                self.door.send_frame(engine, peer, 0, bytes, usize::from(arg / 32) * 150);
+            }),
+            RAW => self.door.send_raw(engine, peer, arg, bytes),
+            WAIT => self.wait(step.wait()),
+            HANG_UP => self.door.hang_up(engine, peer),
+            TOGGLE_READING => self.reading[peer] ^= true,
+            TOGGLE_DISK => self.node.disk_is_stuck ^= true,
+            SET_WALL => self.node.set_wall(WALL / 128 * u64::from(arg)),
+            _ => self.door.send_frame(engine, peer, arg, bytes, 0),
+        }
+        self.settle();
+    }
+
+    /// Stops at the first few deadlines, and oversleeps the rest.
+    fn wait(&mut self, ms: u64) {
+        let end = self.node.now() + ms;
+        for _ in 0..12 {
+            self.node.jump_to(self.deadline().min(end));
+            self.settle();
+        }
+        self.node.jump_to(end);
+    }
+
+    fn deadline(&self) -> u64 {
+        self.node.deadline().min(self.door.deadline())
+    }
+
+    fn settle(&mut self) {
+        let rests = (0..SPIN).any(|_| {
+            self.node.jump_to(0);
+            self.door.drain(&mut self.node.engine, self.reading);
+            !self.node.step_disk() && self.deadline() > self.node.now()
+        });
+        assert!(rests, "the broker spins");
+        while self.node.keeper.poll_event().is_some() {}
+        // Lasting state may take its share while traffic is at its peak, so the two can add up.
+        let used = self.node.engine.memory_used();
+        assert!(used <= 2 * BUDGET, "{used} bytes are in use");
+    }
+}

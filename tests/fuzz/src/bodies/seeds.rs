@@ -1,0 +1,142 @@
+//! Well-formed conversations that use every frame, for the fuzzer to start from.
+
+use motemq_wire::options::{self, Options, PutOption};
+use motemq_wire::{
+    BrokerFrame, ClientFrame, Code, Deliver, Frame, Hello, MAGIC, Publish, Qos, Receipt, TopicRef,
+    Welcome, Will, split,
+};
+
+use super::frames::*;
+use super::step;
+
+const SECOND_PEER: u8 = 128;
+
+pub fn frames() -> Vec<Vec<u8>> {
+    let magic = [step(RAW, 0, &MAGIC), step(RAW | SECOND_PEER, 1, &MAGIC)].concat();
+    vec![
+        [&[STREAM], &magic[..], &native()].concat(),
+        [&[JSON], &json()[..]].concat(),
+        [&[DATAGRAMS], &native()[..], &step(RAW, 3, &[90, 0, 0, 0, 1, 3])].concat(),
+        [&[CLIENT_STREAM], &answers()[..]].concat(),
+        [&[CLIENT_DATAGRAMS], &answers()[..]].concat(),
+    ]
+}
+
+pub fn send<'a>(kind: u8, arg: u8, frame: impl Frame<'a>) -> Vec<u8> {
+    let mut bytes = vec![0; frame.encoded_len()];
+    frame.encode(&mut bytes).unwrap();
+    step(kind, arg, split(&mut &bytes[..]).unwrap().unwrap())
+}
+
+fn native() -> Vec<u8> {
+    let qos = Qos::AtLeastOnce;
+    let hello = |epoch, name| {
+        let will = Some(Will { qos, retain: true, topic: "a/w", payload: b"gone" });
+        let options = Options(&[options::SESSION_EXPIRY, 1, 100, options::WILL_DELAY, 1, 5]);
+        ClientFrame::Hello(Hello {
+            capabilities: 1,
+            epoch,
+            max_frame: 4096,
+            window: 4,
+            keep_alive_s: 60,
+            name,
+            session: epoch == 1,
+            will,
+            options,
+        })
+    };
+    let publish = |number, retain, options| {
+        let receipt = (number > 0).then_some(Receipt { number, behind: 9 });
+        let (topic, options) = (TopicRef::Name("a/b"), Options(options));
+        ClientFrame::Publish(Publish { receipt, retain, topic, options, payload: b"on" })
+    };
+    let subscribe = |number, filter, group| ClientFrame::Subscribe {
+        number,
+        qos,
+        filter,
+        group,
+        options: Options::NONE,
+    };
+    let mut extras = Vec::new();
+    extras.put_number(options::DELAY, 100);
+    extras.put_number(options::TTL, 9_000);
+    extras.put_header("unit", "C");
+    [
+        send(FRAME, 0, hello(1, "pump")),
+        send(SECOND_PEER, 1, hello(2, "")),
+        send(FRAME, 0, subscribe(1, "a/+", Some("g"))),
+        send(SECOND_PEER, 0, publish(1, true, &[])),
+        send(FRAME, 0, subscribe(2, "#", None)),
+        send(SECOND_PEER, 0, subscribe(2, "a/#", None)),
+        send(SECOND_PEER, 2, publish(3, false, &extras)),
+        send(SECOND_PEER | LARGE, 60, publish(4, false, &[])),
+        send(SECOND_PEER, 0, ClientFrame::Alias { alias: 0, topic: "a/c" }),
+        send(SECOND_PEER | BURST, 200, ClientFrame::Brief { alias: 0, payload: b"1" }),
+        send(FRAME, 0, ClientFrame::Nack { tag: 1 }),
+        send(FRAME, 0, ClientFrame::Ack { tag: 2 }),
+        step(WAIT, 4, &[]),
+        send(FRAME, 0, ClientFrame::Window { window: 100 }),
+        send(FRAME, 3, ClientFrame::Ping),
+        send(FRAME, 0, ClientFrame::Cancel { number: 3, id: 9 }),
+        send(FRAME, 0, ClientFrame::Save { number: 4 }),
+        send(FRAME, 0, ClientFrame::Unsubscribe { number: 5, filter: "#", group: None }),
+        send(FRAME, 0, ClientFrame::DeleteGroup { number: 6, filter: "a/+", group: "g" }),
+        step(SECOND_PEER | HANG_UP, 0, &[]),
+        step(WAIT, 2, &[]),
+        send(FRAME, 0, ClientFrame::Goodbye),
+    ]
+    .concat()
+}
+
+fn json() -> Vec<u8> {
+    let frames = [
+        r#"{"type":"hello","name":"page","session":true,"epoch":"7","window":4,"keep_alive_s":9,"session_expiry_ms":99,"will":{"topic":"w","payload":"x","qos":1,"retain":true,"delay_ms":5}}"#,
+        r#"{"type":"subscribe","number":1,"filter":"a/+","group":"g"}"#,
+        r##"{"type":"subscribe","number":2,"filter":"#","qos":1}"##,
+        r#"{"type":"publish","number":3,"behind":2,"topic":"a/b","payload":"~","retain":true}"#,
+        r#"{"type":"publish","topic":"a/b","payload_base64":"/w==","delay_ms":1,"ttl_ms":900}"#,
+        r#"{"type":"publish","topic":"a/b","at_ms":1,"content_type":"t","headers":{"k":"\u0000"}}"#,
+        r#"{"type":"nack","tag":1}"#,
+        r#"{"type":"ack","tag":2}"#,
+        r#"{"type":"window","window":9}"#,
+        r#"{"type":"ping"}"#,
+        r#"{"type":"cancel","number":4,"id":"9"}"#,
+        r#"{"type":"save","number":5}"#,
+        r##"{"type":"unsubscribe","number":6,"filter":"#"}"##,
+        r#"{"type":"delete_group","number":7,"filter":"a/+","group":"g"}"#,
+        r#"{"type":"goodbye"}"#,
+    ];
+    frames.map(|frame| [step(LARGE, 1, frame.as_bytes()), step(WAIT, 1, &[])].concat()).concat()
+}
+
+fn answers() -> Vec<u8> {
+    let terms = Welcome {
+        capabilities: 0,
+        max_message: 4096,
+        keep_alive_s: 30,
+        session_present: false,
+        time_ms: 0,
+    };
+    let message = Deliver {
+        tag: 1,
+        subscription: 1,
+        id: 9,
+        attempt: 1,
+        retained: false,
+        topic: "a/b",
+        options: Options(&[options::HEADER, 3, 1, b'k', b'v']),
+        payload: b"on",
+    };
+    [
+        send(FRAME, 0, BrokerFrame::Welcome(terms)),
+        send(FRAME, 1, BrokerFrame::Done { number: 1 }),
+        send(FRAME, 0, BrokerFrame::Confirm { number: 2, id: 9, matched: true }),
+        send(LARGE, 16, BrokerFrame::Deliver(message)),
+        step(BURST, 0, b"off"),
+        send(FRAME, 0, BrokerFrame::Refuse { number: 3, code: Code::QUEUE_FULL, reason: "no" }),
+        step(WAIT, 5, &[]),
+        send(FRAME, 0, BrokerFrame::Pong),
+        send(FRAME, 0, BrokerFrame::Close { code: Code::SHUTTING_DOWN, reason: "bye" }),
+    ]
+    .concat()
+}
