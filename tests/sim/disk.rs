@@ -36,8 +36,8 @@ pub struct State {
     lie: Option<Lie>,
     names: BTreeMap<String, Inode>,
     synced_names: BTreeMap<String, Inode>,
-    /// Each unsynced change: a name that goes, a name that comes, or both at once.
-    changes: Vec<(Option<String>, Option<(String, Inode)>)>,
+    /// Those that are not synced.
+    changes: Vec<Change>,
     capacity: Option<usize>,
     /// The process dies in the change after this many.
     pub fuse: Option<u32>,
@@ -51,6 +51,8 @@ pub struct State {
     pub counts: Counts,
 }
 
+/// A name that goes, a name that comes, or both at once.
+type Change = (Option<String>, Option<(String, Inode)>);
 type Inode = Rc<RefCell<Content>>;
 
 #[derive(Default)]

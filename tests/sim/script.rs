@@ -203,6 +203,9 @@ impl World {
         self.devices[device].open_window();
         self.run_for(500);
         self.reconnect_all(0);
+        self.run_for(1_000);
+        // The reconnect may have cost it its only attempt.
+        self.operate(replay_dead_letters);
         self.run_for(2_000);
         let checked = self.scene.ledger.check_drained(self.scene.now, STUCK);
         self.scene.counts.add_many("checked: stuck message arrived", checked);

@@ -77,9 +77,10 @@ impl World {
         self.scene.counts.add(what);
         trace!(self.scene.now, "{what}");
         (self.skew, self.unset_at) = (skew, None);
-        match self.broker {
-            Some(_) => self.unsaved_steps += step,
-            None => self.scene.ledger.clock_gain += step,
+        // A step after the last write of a stop is as good as one in the downtime.
+        match &self.broker {
+            Some(broker) if !broker.stopping => self.unsaved_steps += step,
+            _ => self.scene.ledger.clock_gain += step,
         }
     }
 

@@ -65,6 +65,12 @@ impl Engine {
         self.journal.garbage
     }
 
+    /// Roughly the most that unfinished messages take in the journal.
+    pub fn live_bytes(&self) -> u64 {
+        let queued: u64 = self.durable.values().map(|&key| self.queues[key].bytes()).sum();
+        queued + self.schedules.bytes()
+    }
+
     pub fn set_garbage(&mut self, bytes: u64) {
         self.journal.garbage = bytes;
     }

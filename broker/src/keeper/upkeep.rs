@@ -35,6 +35,8 @@ pub(super) struct Upkeep {
     began: (u64, u64),
     /// The garbage that the last sweep left.
     swept_garbage: u64,
+    /// What the deep sweep under way wrote off. It counts again if that sweep leaves work undone.
+    written_off: u64,
     sweep_at: u64,
     not_before: u64,
     stopping: bool,
@@ -73,6 +75,7 @@ impl Upkeep {
             saved,
             began: saved,
             swept_garbage: 0,
+            written_off: 0,
             sweep_at: NEVER,
             not_before: 0,
             stopping: false,
@@ -169,6 +172,7 @@ impl Keeper {
                     engine.set_garbage(engine.garbage().saturating_sub(freed));
                 }
                 if let Err(error) = result {
+                    self.recount_garbage(engine);
                     self.log_error(engine.now().steady, "compact the journal", &error);
                     self.upkeep.not_before = engine.now().steady + RETRY_DELAY;
                     self.upkeep.sweep_at = self.upkeep.not_before;
@@ -262,6 +266,7 @@ impl Keeper {
         // Someone is waiting for a snapshot, and a sweep follows that anyway.
         if *deep && (self.upkeep.saves_wanted > 0 || engine.saves_wanted() > 0) {
             self.upkeep.step = Step::Idle;
+            self.recount_garbage(engine);
             return None;
         }
         if *deep && let Some((number, seqs)) = segments.pop_front() {
@@ -277,7 +282,11 @@ impl Keeper {
         let segment = self.policy.segment_size();
         let worthwhile =
             if self.trouble.is_some() { segment / 4 } else { segment.max(self.usage.total / 4) };
-        if !*deep && !self.upkeep.stopping && engine.garbage() >= worthwhile {
+        // The count of garbage falls short after a crash, so the sizes get a say too.
+        let old = self.usage.total - self.usage.snapshot - self.usage.since_snapshot;
+        let garbage = engine.garbage().max(old.saturating_sub(2 * engine.live_bytes()));
+        if !*deep && !self.upkeep.stopping && garbage >= worthwhile {
+            self.upkeep.written_off = engine.garbage();
             engine.set_garbage(0);
             self.upkeep.swept_garbage = 0;
             self.upkeep.step = Step::List { deep: true };
@@ -286,7 +295,11 @@ impl Keeper {
         if !*deep {
             self.upkeep.swept_garbage = engine.garbage();
         }
-        self.upkeep.step = Step::Idle;
+        (self.upkeep.step, self.upkeep.written_off) = (Step::Idle, 0);
         None
+    }
+
+    fn recount_garbage(&mut self, engine: &mut Engine) {
+        engine.set_garbage(engine.garbage() + std::mem::take(&mut self.upkeep.written_off));
     }
 }
