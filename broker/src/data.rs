@@ -111,6 +111,9 @@ pub(crate) fn unusable(folder: &Path, error: &OpenError) -> Error {
             "another broker is using it; stop that one, or choose another folder with --data-dir"
                 .into()
         }
+        OpenError::Io(_) if folder.ancestors().any(Path::is_file) => {
+            "a file is in the way; move it, or choose another folder with --data-dir".into()
+        }
         OpenError::Io(error) => format!(
             "{error}; check its permissions and its disk, or choose another with --data-dir"
         ),

@@ -47,7 +47,9 @@ fn a_folder_that_cannot_be_made() {
     // Permissions would not stop root, and a file in the way stops anyone.
     let setup = Setup::new("");
     fs::write(setup.path("data"), "mine").unwrap();
-    try_start(&setup).failure(&["cannot use the data folder data", "--data-dir"]);
+    try_start(&setup).failure(&["cannot use the data folder data", "a file is in the way"]);
+    let below = setup.path("data/two\nlines");
+    run(&["data", "check", "--data-dir", below.to_str().unwrap()]).failure(&["in the way"]);
     assert_eq!(fs::read(setup.path("data")).unwrap(), b"mine");
 }
 
@@ -89,6 +91,24 @@ fn a_bad_variable_flag_or_file() {
     pasted.failure(&["HOST:PORT"]);
     fs::remove_file(setup.path("motemq.toml")).unwrap();
     try_start(&setup).failure(&["cannot read", "motemq.toml"]);
+}
+
+#[test]
+fn nothing_to_listen_on() {
+    let setup = Setup::new("");
+    let mut serve = motemq(&["serve", "--http", "off", "--listen", ""]);
+    Process::spawn(serve.current_dir(setup.path(""))).wait().failure(&["nobody could connect"]);
+}
+
+#[test]
+fn empty_variables_for_the_file_and_the_log_count_as_unset() {
+    let setup = Setup::new("");
+    let mut serve = motemq(&["serve", "--http", "off", "--listen", "tcp://127.0.0.1:0"]);
+    serve.current_dir(setup.path("")).envs([("MOTEMQ_CONFIG", ""), ("MOTEMQ_LOG", "")]);
+    let mut broker = Process::spawn(serve);
+    broker.wait_for_stdout("  access ");
+    broker.signal(Signal::TERM);
+    assert_has(&broker.wait().stderr, &["saved and stopped"]);
 }
 
 #[test]

@@ -35,7 +35,8 @@ pub fn run() -> ExitCode {
     match dispatch(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("motemq: {error}");
+            // A path in it may hold a line break.
+            eprintln!("motemq: {}", error.to_string().replace(char::is_control, "\u{FFFD}"));
             ExitCode::FAILURE
         }
     }

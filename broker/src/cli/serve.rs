@@ -1,5 +1,6 @@
 //! `motemq serve`.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -39,7 +40,7 @@ pub struct Place {
 
 impl Place {
     pub fn config(self) -> Result<Config, motemq::Error> {
-        let file = self.config.or_else(|| std::env::var_os("MOTEMQ_CONFIG").map(PathBuf::from));
+        let file = self.config.or_else(|| variable("MOTEMQ_CONFIG").map(PathBuf::from));
         let config = file.into_iter().try_fold(Config::default(), Config::with_file)?.with_env()?;
         self.data_dir.iter().try_fold(config, |config, folder| config.with("data_dir", folder))
     }
@@ -91,8 +92,14 @@ pub fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
+/// An empty variable counts as unset, since that is how templates leave one.
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
 fn start_logging() -> Outcome {
-    let level = std::env::var("MOTEMQ_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
+    let level = variable("MOTEMQ_LOG")
+        .map_or(Ok(LevelFilter::INFO), |level| level.to_string_lossy().parse());
     let level = level.map_err(|_| "bad MOTEMQ_LOG: use off, error, warn, info or debug")?;
     let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
     logger.with_writer(std::io::stderr).log_internal_errors(false).init();

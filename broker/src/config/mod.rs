@@ -101,6 +101,11 @@ impl Config {
 
     /// Checks the settings against each other.
     pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.listen().is_empty() && self.http().is_none() {
+            return Err(invalid(
+                "server.listen is empty and server.http is off, so nobody could connect; set one",
+            ));
+        }
         let Limits { max_message, memory_budget, .. } = self.limits;
         // A message is in memory twice on its way in, beside everything else.
         if max_message > memory_budget / 4 {
