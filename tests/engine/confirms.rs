@@ -40,7 +40,7 @@ fn a_sync_confirms_only_what_was_written_before_it_began() {
 #[test]
 fn acks_from_every_group_and_session_confirm_without_the_disk() {
     let mut rig = Rig::new();
-    let session = rig.connect(remembered("pump")).id;
+    let session = rig.connect(remembered("pump"));
     rig.subscribe(session, "t", None);
     let (worker, _watcher) = (rig.worker("t", "g"), rig.watcher("t"));
     rig.set_disk_stuck(true);
@@ -83,7 +83,7 @@ fn subscribes_deletes_and_cancels_wait_for_the_disk() {
     let mut rig = Rig::new();
     rig.idle_group("t", "old");
     let id = confirmed(rig.send(Mail { due: rig.after(HOUR), ..qos1("t", "x") }));
-    let (session, worker) = (rig.connect(remembered("pump")).id, rig.client());
+    let (session, worker) = (rig.connect(remembered("pump")), rig.client());
     rig.set_disk_stuck(true);
     assert_eq!(rig.subscribe(session, "s", None), None);
     assert_eq!(rig.subscribe(worker, "t", Some("new")), None);

@@ -26,7 +26,7 @@ fn read(rig: &mut Rig) -> Vec<DeadLetter> {
 }
 
 fn small_client(rig: &mut Rig) -> ClientId {
-    rig.connect(Connect { terms: Terms { max_frame: 100, ..hello().terms }, ..hello() }).id
+    rig.connect(Connect { terms: Terms { max_frame: 100, ..hello().terms }, ..hello() })
 }
 
 #[test]

@@ -7,7 +7,8 @@ use crate::bodies::{frames, recovery};
 #[test]
 fn every_frames_seed_gets_a_message_delivered() {
     for seed in frames::seeds() {
-        assert!(frames::run(&seed) > 0, "mode {}", seed[0]);
+        let is_built = seed[0] != frames::FOLKMQ || cfg!(feature = "folkmq");
+        assert_eq!(frames::run(&seed) > 0, is_built, "mode {}", seed[0]);
     }
 }
 

@@ -17,7 +17,6 @@ fn device(rig: &mut Rig, text: &str, delay: u64) -> ClientId {
         will: Some(will),
         terms,
     })
-    .id
 }
 
 fn return_without_will(rig: &mut Rig) {

@@ -70,7 +70,7 @@ fn sessions_and_watches_drop_their_oldest_at_no_cost_to_others() {
     assert_eq!(["pump", "", "g"].map(|name| rig.queue(name).dropped), [2, 2, 0]);
     assert_eq!(rig.dropped(), [(DropCause::QueueFull, 4)]);
     rig.set_window(watcher, 1);
-    let (session, worker) = (rig.connect(remembered("pump")).id, rig.worker("t", "g"));
+    let (session, worker) = (rig.connect(remembered("pump")), rig.worker("t", "g"));
     assert_eq!([session, watcher].map(|client| numbers(rig.drain(client))), [[3, 4, 5]; 2]);
     assert_eq!(numbers(rig.drain(worker)), [1, 2, 3, 4, 5]);
 }

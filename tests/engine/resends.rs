@@ -1,7 +1,7 @@
 //! A publish that is sent again is queued once.
 
-use motemq::internals::engine::{Connect, Limits, Receipt, Terms};
-use motemq_wire::Code;
+use motemq::internals::engine::{Connect, Limits, Terms};
+use motemq_wire::{Code, Receipt};
 
 use crate::rig::*;
 
@@ -11,7 +11,7 @@ fn send(rig: &mut Rig, number: u64, behind: u16) -> Option<Answer> {
 }
 
 fn reconnect(rig: &mut Rig, epoch: u64) {
-    rig.publisher = rig.connect(Connect { terms: Terms { epoch, ..hello().terms }, ..hello() }).id;
+    rig.publisher = rig.connect(Connect { terms: Terms { epoch, ..hello().terms }, ..hello() });
 }
 
 fn backlog(rig: &mut Rig) -> Vec<String> {

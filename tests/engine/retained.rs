@@ -16,7 +16,7 @@ fn a_new_watch_or_session_gets_the_last_values_and_a_group_none() {
     }
     rig.publish("a/2", &["not retained"]);
     rig.cut_power();
-    let session = rig.connect(remembered("pump")).id;
+    let session = rig.connect(remembered("pump"));
     rig.subscribe(session, "a/+", None);
     for client in [session, rig.watcher("a/+")] {
         let got = rig.take(client);
@@ -90,7 +90,7 @@ fn a_session_that_is_owed_values_gets_them_after_a_power_cut() {
     }
     rig.idle_session("pump", "#");
     rig.cut_power();
-    let session = rig.connect(remembered("pump")).id;
+    let session = rig.connect(remembered("pump"));
     let got: std::collections::BTreeSet<_> = rig.drain(session).into_iter().collect();
     assert_eq!(got.len(), 1_000);
 }

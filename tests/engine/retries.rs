@@ -75,7 +75,7 @@ fn a_retry_does_not_block_those_behind_it() {
 fn sessions_and_watches_use_the_ladder_too() {
     for hello in [hello(), remembered("pump")] {
         let mut rig = Rig::new();
-        let client = rig.connect(hello).id;
+        let client = rig.connect(hello);
         rig.subscribe(client, "t", None);
         rig.publish("t", &["x"]);
         let got = rig.one(client);

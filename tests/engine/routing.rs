@@ -49,7 +49,7 @@ fn bad_names_are_refused() {
 fn overlapping_filters_give_one_copy_at_the_highest_qos() {
     for hello in [hello(), remembered("pump")] {
         let mut rig = Rig::new();
-        let client = rig.connect(hello).id;
+        let client = rig.connect(hello);
         for (filter, qos) in
             [("#", Qos::AtMostOnce), ("a/+", Qos::AtLeastOnce), ("a/b", Qos::AtMostOnce)]
         {
@@ -65,7 +65,7 @@ fn overlapping_filters_give_one_copy_at_the_highest_qos() {
 #[test]
 fn each_queue_gets_its_own_copy_under_one_id() {
     let mut rig = Rig::new();
-    let session = rig.connect(remembered("pump")).id;
+    let session = rig.connect(remembered("pump"));
     rig.subscribe(session, "t", None);
     let clients = [session, rig.worker("t", "g"), rig.worker("t", "h"), rig.watcher("t")];
     rig.publish("t", &["hello"]);

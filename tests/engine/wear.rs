@@ -105,7 +105,7 @@ fn idle_means_no_writes_and_no_deadline() {
     for durability in [Durability::Sync, Durability::Interval, Durability::Snapshot] {
         let mut rig = Rig::with(Limits { durability, ..Limits::default() });
         rig.idle_group("t", "backlog");
-        let session = rig.connect(remembered("pump")).id;
+        let session = rig.connect(remembered("pump"));
         rig.subscribe(session, "t", None);
         let clients = [session, rig.worker("t", "g"), rig.watcher("t")];
         rig.send(Mail { retain: true, ..qos1("t", "x") });

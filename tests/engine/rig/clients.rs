@@ -1,20 +1,19 @@
 //! What clients do.
 
-use motemq::internals::engine::{
-    ClientId, Connect, Connected, Due, Filter, Name, Publish, Qos, Receipt, Topic,
-};
+use motemq::internals::engine::{ClientId, Connect, Due, Filter, Name, Publish, Qos, Topic};
+use motemq_wire::Receipt;
 
 use super::{Answer, Got, Mail, Rig, hello, qos1, remembered};
 
 impl Rig {
-    pub fn connect(&mut self, hello: Connect<'_>) -> Connected {
-        let connected = self.node.engine.connect(hello).unwrap();
+    pub fn connect(&mut self, hello: Connect<'_>) -> ClientId {
+        let client = self.node.engine.connect(hello).unwrap().id;
         self.settle();
-        connected
+        client
     }
 
     pub fn client(&mut self) -> ClientId {
-        self.connect(hello()).id
+        self.connect(hello())
     }
 
     /// A new member of a group.
@@ -38,7 +37,7 @@ impl Rig {
 
     /// Makes a session whose client is away.
     pub fn idle_session(&mut self, name: &str, filter: &str) {
-        let client = self.connect(remembered(name)).id;
+        let client = self.connect(remembered(name));
         self.subscribe(client, filter, None);
         self.leave(client);
     }

@@ -1,7 +1,7 @@
 //! What tests send, and what comes back.
 
-use motemq::internals::engine::{Connect, Delivery, Due, Name, Qos, Receipt, Session, Terms};
-use motemq_wire::Code;
+use motemq::internals::engine::{Connect, Delivery, Due, Name, Qos, Session, Terms};
+use motemq_wire::{Code, Receipt};
 
 /// A delivery.
 #[derive(Clone, Debug)]

@@ -11,6 +11,7 @@ use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token, VER
 use motemq_wire::{BrokerFrame, Frame, split};
 
 use super::framed;
+use super::frames::{FOLKMQ, JSON};
 use crate::node::{Node, SPIN};
 
 pub trait Door {
@@ -25,22 +26,27 @@ pub trait Door {
 }
 
 pub struct Streams {
-    json: bool,
+    mode: u8,
     /// Each connection, and output of its that is not a whole frame yet.
     peers: [Option<(Connection, Vec<u8>)>; 2],
 }
 
 impl Streams {
-    pub fn new(json: bool) -> Self {
-        Self { json, peers: [None, None] }
+    pub fn new(mode: u8) -> Self {
+        Self { mode, peers: [None, None] }
     }
 }
 
 impl Door for Streams {
     fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize) {
-        let bytes = match self.json {
-            true => String::from_utf8_lossy(body).replacen('~', &"x".repeat(pad), 1).into_bytes(),
-            false => framed(body, pad),
+        let filler = "x".repeat(pad);
+        let bytes = match self.mode {
+            JSON => String::from_utf8_lossy(body).replacen('~', &filler, 1).into_bytes(),
+            FOLKMQ => {
+                let len = (4 + body.len() + pad) as u32;
+                [&len.to_be_bytes(), body, filler.as_bytes()].concat()
+            }
+            _ => framed(body, pad),
         };
         self.send_raw(engine, peer, how, &bytes);
     }
@@ -50,7 +56,7 @@ impl Door for Streams {
             let gate = Rc::new(Access::default()).gate(Ipv4Addr::LOCALHOST.into());
             (Connection::new(gate, engine), Vec::new())
         });
-        if self.json {
+        if self.mode == JSON {
             return connection.handle_json(engine, &String::from_utf8_lossy(bytes));
         }
         let piece = if how == 0 { 1400 } else { how.into() };
@@ -69,13 +75,13 @@ impl Door for Streams {
             let Some((connection, unread)) = &mut self.peers[peer] else { continue };
             let ends = (0..SPIN).any(|_| {
                 let mut out = Vec::new();
-                connection.fill(engine, &mut out, if self.json { 1 } else { 700 });
-                if !self.json {
+                if self.mode == JSON || connection.needs_whole_frames() {
+                    connection.fill_frame(engine, &mut out);
+                    check_whole_frame(self.mode, &out);
+                } else {
+                    connection.fill(engine, &mut out, 700);
                     unread.extend_from_slice(&out);
                     unread.drain(..read_frames(unread).1);
-                } else if !out.is_empty() {
-                    let frame: serde_json::Value = serde_json::from_slice(&out).unwrap();
-                    assert!(frame["type"].is_string());
                 }
                 out.is_empty()
             });
@@ -92,6 +98,16 @@ impl Door for Streams {
 
     fn close(mut self, node: &mut Node) {
         (0..2).for_each(|peer| self.hang_up(&mut node.engine, peer));
+    }
+}
+
+fn check_whole_frame(mode: u8, frame: &[u8]) {
+    let Some(&len) = frame.first_chunk() else { return assert_eq!(frame, [0_u8; 0]) };
+    if mode == JSON {
+        assert!(serde_json::from_slice::<serde_json::Value>(frame).unwrap()["type"].is_string());
+    } else {
+        // FolkMQ's length may come twice, and then leaves the first out.
+        assert!([frame.len(), frame.len() - 4].contains(&(u32::from_be_bytes(len) as usize)));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Whatever two peers send, the broker keeps its budget, answers in whole frames, serves a
 //! bystander, rests between deadlines, and stores nothing that it cannot read back.
 //!
-//! The first byte picks a stream, JSON, datagrams, or else one of the client's two links. The top
-//! bit of a step's kind picks the peer.
+//! The first byte picks how frames are wrapped and sent to the broker, or else one of the client's
+//! two links. The top bit of a step's kind picks the peer.
 
 use motemq::internals::engine::{Connect, Durability, Limits, Output, Terms};
 use motemq::internals::keeper::Policy;
@@ -17,6 +17,7 @@ pub const JSON: u8 = 1;
 pub const DATAGRAMS: u8 = 2;
 pub const CLIENT_STREAM: u8 = 3;
 pub const CLIENT_DATAGRAMS: u8 = 4;
+pub const FOLKMQ: u8 = 5;
 
 /// Sends a frame with this body. The kinds above `SET_WALL` do too.
 pub const FRAME: u8 = 0;
@@ -37,10 +38,9 @@ const BUDGET: usize = 128 * 1024;
 pub fn run(input: &[u8]) -> u64 {
     let Some((&mode, script)) = input.split_first() else { return 0 };
     let durability = [Durability::Sync, Durability::Interval, Durability::Snapshot];
-    let durability = durability[usize::from(mode / 5 % 3)];
-    match mode % 5 {
-        STREAM => serve(Streams::new(false), durability, script),
-        JSON => serve(Streams::new(true), durability, script),
+    let durability = durability[usize::from(mode / 6 % 3)];
+    match mode % 6 {
+        mode @ (STREAM | JSON | FOLKMQ) => serve(Streams::new(mode), durability, script),
         DATAGRAMS => serve(Datagrams::new(), durability, script),
         CLIENT_STREAM => client::on_stream(script),
         _ => client::on_datagrams(script),

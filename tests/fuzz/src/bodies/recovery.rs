@@ -7,11 +7,12 @@ use std::sync::LazyLock;
 use motemq::internals::engine::record::Records;
 use motemq::internals::engine::{
     ClientId, Connect, Delivery, Due, Engine, Filter, Limits, Name, Output, Publish, Qos,
-    QueueKind, Receipt, Session, Terms, Topic, Will,
+    QueueKind, Session, Terms, Topic, Will,
 };
 use motemq::internals::keeper::Policy;
 use motemq::internals::store::disk::{Disk, File};
 use motemq::internals::store::{Job, Layout, Opened, Store, replay};
+use motemq_wire::Receipt;
 
 use super::{Step, step, steps};
 use crate::node::{Folder, Node, SPIN, WALL};

@@ -19,10 +19,11 @@ pub fn frames() -> Vec<Vec<u8>> {
         [&[DATAGRAMS], &native()[..], &step(RAW, 3, &[90, 0, 0, 0, 1, 3])].concat(),
         [&[CLIENT_STREAM], &answers()[..]].concat(),
         [&[CLIENT_DATAGRAMS], &answers()[..]].concat(),
+        [&[FOLKMQ], &folkmq()[..]].concat(),
     ]
 }
 
-pub fn send<'a>(kind: u8, arg: u8, frame: impl Frame<'a>) -> Vec<u8> {
+fn send<'a>(kind: u8, arg: u8, frame: impl Frame<'a>) -> Vec<u8> {
     let mut bytes = vec![0; frame.encoded_len()];
     frame.encode(&mut bytes).unwrap();
     step(kind, arg, split(&mut &bytes[..]).unwrap().unwrap())
@@ -107,6 +108,30 @@ fn json() -> Vec<u8> {
         r#"{"type":"goodbye"}"#,
     ];
     frames.map(|frame| [step(LARGE, 1, frame.as_bytes()), step(WAIT, 1, &[])].concat()).concat()
+}
+
+fn folkmq() -> Vec<u8> {
+    let frames = [
+        (10, "", "folkmq-version=3", ""),
+        (41, "subscribe", "mq.topic=t&mq.consumer=g", ""),
+        (41, "subscribe", "mq.batch=1", r#"{"t":["t#h"]}"#),
+        (41, "publish", "mq.topic=t&mq.tid=k&mq.qos=1&t5=l&s0=s&!a=b", "on"),
+        (40, "publish", "t1=t&t0=j&q1=0&s1=1893456000900&e1=1893456009000", "on"),
+        (41, "publish", "t1=t&Data-Fragment-Idx=1&Data-Length=3", "on"),
+        (41, "publish", "Data-Fragment-Idx=2", "e"),
+        (49, "", "mq.ack=0", ""),
+        (41, "unpublish", "mq.topic=t&mq.tid=k", ""),
+        (49, "", "mq.ack=1", ""),
+        (20, "", "", ""),
+        (41, "save", "", ""),
+        (41, "unsubscribe", "mq.topic=t&mq.consumer=g", ""),
+        (30, "", "code=1000", ""),
+    ];
+    let frames = frames.map(|(flag, event, meta, data): (u32, _, _, _)| {
+        let fields = format!("1\0\nmq.event.{event}\0\n{meta}\0\n{data}");
+        step(FRAME, 0, &[&flag.to_be_bytes(), fields.as_bytes()].concat())
+    });
+    frames.concat()
 }
 
 fn answers() -> Vec<u8> {
