@@ -22,6 +22,8 @@ const MIN_FRAME: usize = 64;
 const DATAGRAM_KEEP_ALIVE_S: u16 = 60;
 /// The most that a frame adds to its topic, options and reason.
 const MAX_FRAMING: usize = 48;
+/// The type byte of a publish.
+const PUBLISH: u8 = 4;
 
 pub struct Native {
     gate: Gate,
@@ -323,6 +325,12 @@ impl Dialect for Native {
             return if frame == MAGIC { Ok(()) } else { Err(Refusal::new(Code::UNSUPPORTED, why)) };
         }
         let body = wire::split(&mut frame).map_err(malformed)?.unwrap_or_default();
+        // Going by way of the enum, which is as large as a hello, would cost a tenth of the time.
+        if let (Some(id), [PUBLISH, fields @ ..]) = (self.client, body)
+            && let Ok((publish, payload)) = postcard::take_from_bytes(fields)
+        {
+            return self.publish(engine, id, &wire::Publish { payload, ..publish });
+        }
         match ClientFrame::decode(body).map_err(malformed)? {
             Some(frame) => self.handle(engine, &frame),
             None => Ok(()),
@@ -335,7 +343,6 @@ impl Dialect for Native {
         start: &[u8],
         why: Refusal,
     ) -> Result<(), Refusal> {
-        const PUBLISH: u8 = 4;
         let fields = postcard::from_bytes::<(u32, u8, Option<wire::Receipt>)>(start);
         match (self.client, fields) {
             // Closing would only have the client send it again.

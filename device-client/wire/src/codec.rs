@@ -49,11 +49,18 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     /// Writes all but the payload, for a caller that sends the payload from where it is.
     #[inline]
     fn encode_head(&self, out: &mut [u8]) -> Result<usize, Error> {
-        let body = size(self) + self.payload().len();
-        match postcard::to_slice(&(body, self), out) {
-            Ok(head) => Ok(head.len()),
-            Err(_) => Err(Error::BufferTooSmall { needed: size(&body) + body }),
-        }
+        // The payload nearly always decides the prefix's length, which spares a pass to measure.
+        let guess = size(&self.payload().len());
+        let mut write = || {
+            let fields = postcard::to_slice(self, out.get_mut(guess..)?).ok()?.len();
+            let body = fields + self.payload().len();
+            let prefix = size(&body);
+            if prefix > guess {
+                out.get_mut(..prefix + fields)?.copy_within(guess..guess + fields, prefix);
+            }
+            postcard::to_slice(&body, out).ok().map(|_| prefix + fields)
+        };
+        write().ok_or_else(|| Error::BufferTooSmall { needed: self.encoded_len() })
     }
 }
 
