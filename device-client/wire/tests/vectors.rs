@@ -208,7 +208,9 @@ fn every_option() {
     let mut all = numeric.map(|(name, _, _, bytes)| (name, bytes.to_vec())).to_vec();
     all.extend([("CONTENT_TYPE", content_type.to_vec()), ("HEADER", header.to_vec())]);
     assert_eq!(documented("Option"), all);
-    let tags: Vec<_> = all.iter().map(|(name, bytes)| (bytes[0], *name)).collect();
+    let mut tags: Vec<_> = all.iter().map(|(name, bytes)| (bytes[0], *name)).collect();
+    // These are encoded as `CONTENT_TYPE` is, so only their tags need pinning.
+    tags.extend([(options::KEY, "KEY"), (options::LABEL, "LABEL"), (options::SENDER, "SENDER")]);
     let listed: Vec<_> = table("Tag").map(|row| (row[0].parse().unwrap(), row[1])).collect();
     assert_eq!(listed, tags);
 }
