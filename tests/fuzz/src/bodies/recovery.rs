@@ -85,7 +85,9 @@ pub fn run(input: &[u8]) -> usize {
             (1..=MESSAGES + 1).any(|number| content(number) == (topic.clone(), payload.clone()));
         assert!(genuine || (topic == "a/will" && payload == b"gone"), "{topic} was made up");
     }
-    assert!(delivered.contains(&content(MESSAGES + 1)), "a new message is not delivered");
+    // A forged size can fill a quota.
+    let refused = forged && node.engine.status().stats.refused().next().is_some();
+    assert!(refused || delivered.contains(&content(MESSAGES + 1)), "a new message is lost");
     node.stop();
     start(Folder::of(node.folder.synced()));
     delivered.len()
