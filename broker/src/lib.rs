@@ -19,6 +19,7 @@ mod access;
 mod admin;
 mod config;
 pub mod data;
+#[cfg_attr(not(feature = "mqtt"), allow(dead_code, unused_imports, reason = "only MQTT resumes"))]
 mod engine;
 mod error;
 mod hub;

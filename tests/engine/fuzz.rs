@@ -7,7 +7,11 @@ use crate::bodies::{frames, recovery};
 #[test]
 fn every_frames_seed_gets_a_message_delivered() {
     for seed in frames::seeds() {
-        let is_built = seed[0] != frames::FOLKMQ || cfg!(feature = "folkmq");
+        let is_built = match seed[0] {
+            frames::FOLKMQ => cfg!(feature = "folkmq"),
+            frames::MQTT => cfg!(feature = "mqtt"),
+            _ => true,
+        };
         assert_eq!(frames::run(&seed) > 0, is_built, "mode {}", seed[0]);
     }
 }

@@ -7,7 +7,7 @@ use crate::rig::*;
 
 #[test]
 fn wildcards_match_as_in_mqtt() {
-    let topics = ["a", "a/", "a/b", "a/b/c", "/b", "é/b", "A/b", "$SYS/b"];
+    let topics = ["a", "a/", "a/b", "a/b/c", "/b", "é/b", "A/b", "$own/b"];
     let cases: [(&str, &[&str]); 10] = [
         ("a/b", &["a/b"]),
         ("a/+", &["a/", "a/b"]),
@@ -17,8 +17,8 @@ fn wildcards_match_as_in_mqtt() {
         ("+/+/c", &["a/b/c"]),
         ("a/+/#", &["a/", "a/b", "a/b/c"]),
         ("#", &["a", "a/", "a/b", "a/b/c", "/b", "é/b", "A/b"]),
-        ("$SYS/#", &["$SYS/b"]),
-        ("$SYS/+", &["$SYS/b"]),
+        ("$own/#", &["$own/b"]),
+        ("$own/+", &["$own/b"]),
     ];
     let mut rig = Rig::new();
     let live = cases.map(|(filter, _)| rig.watcher(filter));

@@ -5,10 +5,12 @@ use motemq_wire::Code;
 use super::memory::Share;
 use super::model::{ClientId, NEVER, Name, Output, Refusal};
 use super::state::{Client, Terms, Timer};
-use super::{Engine, Will};
+use super::{Engine, Resume, Will};
 
 /// A client that asks for more than this without reading the answers is closed.
 const MAX_ANSWERS_OWED: usize = 8192;
+/// A resumable client may have a publish under every ticket on top of that.
+pub const MAX_PIPELINE: usize = MAX_ANSWERS_OWED + u16::MAX as usize;
 /// How long a publisher that said goodbye is remembered, in case its last confirms were lost.
 const GOODBYE_MEMORY: u64 = 10 * 60 * 1_000;
 
@@ -50,7 +52,15 @@ pub(super) enum Departure {
 impl Engine {
     /// Admits a client. Its connection must [`release`](Self::release) it in the end.
     pub fn connect(&mut self, hello: Connect<'_>) -> Result<Connected, Refusal> {
-        let Connect { name, session, will, terms } = hello;
+        self.admit_client(hello, None)
+    }
+
+    pub(super) fn admit_client(
+        &mut self,
+        hello: Connect<'_>,
+        resume: Option<Resume>,
+    ) -> Result<Connected, Refusal> {
+        let Connect { name, mut session, will, terms } = hello;
         if session.is_some() && name.is_none() {
             return Err(Refusal::new(Code::INVALID_NAME, "a session needs a name; give one"));
         }
@@ -69,20 +79,32 @@ impl Engine {
             self.depart(earlier, Departure::Replaced, Some(Refusal::new(Code::TAKEN_OVER, why)));
         }
 
+        let mut discarded = false;
+        if let Some((name, resume)) = name.as_ref().zip(resume) {
+            discarded = self.make_way(name, resume.fresh);
+            session
+                .take_if(|session| session.expiry == Some(0) && !self.sessions.contains_key(name));
+        }
+
         self.last_serial = self.last_serial.wrapping_add(1);
         let id = ClientId { slot: self.clients.vacant_key() as u32, serial: self.last_serial };
         self.clients.insert(Client::new(id, name.clone(), terms, self.now.steady, &self.state));
+        self.clients[id.slot()].resumable = resume.is_some();
         if terms.epoch != 0 {
             self.by_epoch.insert(terms.epoch, id);
             self.publishers.set_forget_at(terms.epoch, NEVER);
         }
         self.by_name.extend(name.clone().map(|name| (name, id)));
-        self.replace_will(id, will);
+        self.replace_will(id, will, resume.and_then(|resume| resume.will_ttl));
         self.arm_client(id.slot());
         let session_present = match name.zip(session) {
             Some((name, session)) => self.enter_session(id, name, session.expiry),
             None => false,
         };
+        if discarded && self.check_storage().is_ok() {
+            self.clients[id.slot()].muted = true;
+            self.clear_when_safe(id, 0, self.last_seq);
+        }
         Ok(Connected { id, session_present })
     }
 
@@ -164,7 +186,7 @@ impl Engine {
     }
 
     /// Answers a request that needed nothing done, in its turn.
-    #[cfg(feature = "folkmq")]
+    #[cfg(any(feature = "folkmq", feature = "mqtt"))]
     pub fn done(&mut self, id: ClientId, number: u64) {
         self.answer(id, Output::Done { number });
     }
@@ -186,8 +208,14 @@ impl Engine {
     /// Closes the client if it has too many answers coming. Call it after each request.
     #[inline]
     pub fn enforce_reading(&mut self, id: ClientId) {
-        if self.clients[id.slot()].answers_owed > MAX_ANSWERS_OWED {
-            let why = format_args!("over {MAX_ANSWERS_OWED} answers are unread; read as you send");
+        let client = &self.clients[id.slot()];
+        let most = match client.resumable {
+            // Each of its deliveries may wait for the disk as well.
+            true => MAX_PIPELINE + usize::from(self.limits.max_window),
+            false => MAX_ANSWERS_OWED,
+        };
+        if client.answers_owed > most {
+            let why = format_args!("over {most} answers are unread; read as you send");
             self.close(id, Refusal::new(Code::NOT_READING, why));
         }
     }
@@ -206,7 +234,7 @@ impl Engine {
     }
 
     #[inline]
-    fn wake(&mut self, id: ClientId) {
+    pub(super) fn wake(&mut self, id: ClientId) {
         if !std::mem::replace(&mut self.clients[id.slot()].woken, true) {
             self.woken.push_back(id);
         }
@@ -236,12 +264,15 @@ impl Engine {
         self.arm_client(slot);
     }
 
-    fn depart(&mut self, id: ClientId, how: Departure, told: Option<Refusal>) {
+    pub(super) fn depart(&mut self, id: ClientId, how: Departure, told: Option<Refusal>) {
         if !self.is_open(id) {
             return;
         }
         let client = &mut self.clients[id.slot()];
         (client.open, client.starved, client.terms.window) = (false, false, 0);
+        client.clear(u64::MAX);
+        // What it takes up again in its session has not failed.
+        let resumed = client.own_queue.filter(|_| client.resumable);
         self.timers.disarm(Timer::Client(id.slot()), &mut client.timer);
         if let Some(name) = &client.name {
             self.by_name.remove(name);
@@ -253,7 +284,8 @@ impl Engine {
                 .set_forget_at(client.terms.epoch, self.now.steady.saturating_add(memory));
         }
         while let Some(&key) = self.clients[id.slot()].queues.front() {
-            self.leave(id, key, matches!(how, Departure::Vanished | Departure::Replaced));
+            let blamed = matches!(how, Departure::Vanished | Departure::Replaced);
+            self.leave(id, key, blamed && resumed != Some(key));
         }
         self.settle_will(id, how);
         if let Some(refusal) = told {

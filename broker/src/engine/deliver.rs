@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::model::{ClientId, Delivery, Message, Output, Qos};
 use super::record::Taken;
+use super::resume::apply_options;
 use super::state::{Flight, Hold, Member, Next, QueueKey, Room};
 use super::{DropCause, Engine};
 
@@ -37,6 +38,9 @@ impl Engine {
     }
 
     pub(super) fn time_out_flights(&mut self, id: ClientId) {
+        if self.clients[id.slot()].resumable {
+            return;
+        }
         let now = self.now.steady;
         while let Some(flight) = self.clients[id.slot()].flights.pop_front_if(|f| f.deadline <= now)
         {
@@ -168,7 +172,7 @@ impl Engine {
             Next::Nothing => return false,
         };
         let expired = message.expires_at <= now;
-        if expired || self.withdrawals.covers(message) {
+        if (expired || self.withdrawals.covers(message)) && !queue.is_exchanging(message.seq) {
             let message = self.take_next(key, message.seq, held);
             self.finish(key, Taken::of(&message, failures), Some(&message));
             if expired {
@@ -187,11 +191,19 @@ impl Engine {
             let member = queue.members[turn];
             turn = if turn + 1 < count { turn + 1 } else { 0 };
             let (client, qos) = (&mut self.clients[member.client.slot()], qos.min(member.qos));
+            if client.resumable && client.terms.max_frame != usize::MAX {
+                // Its labels and options can take any amount of room.
+                let mut delivery = Delivery::new(message.clone(), qos, 0, failures);
+                apply_options(&mut delivery, client, key, &self.queues, &mut self.router);
+                if (client.terms.frame_len)(&delivery) > client.terms.max_frame {
+                    continue;
+                }
+            }
             match client.room(message, qos, member.subscription, failures) {
                 Room::Now => {
                     self.queues[key].turn = turn;
                     let message = self.take_next(key, seq, held);
-                    self.hand_over(key, Member { qos, ..member }, message, failures);
+                    self.hand_over(key, Member { qos, ..member }, message, failures, held);
                     return true;
                 }
                 Room::Later => (best, client.starved) = (Room::Later, true),
@@ -220,7 +232,14 @@ impl Engine {
     }
 
     #[inline]
-    fn hand_over(&mut self, key: QueueKey, member: Member, message: Rc<Message>, failures: u32) {
+    fn hand_over(
+        &mut self,
+        key: QueueKey,
+        member: Member,
+        message: Rc<Message>,
+        failures: u32,
+        held: bool,
+    ) {
         let Member { client: id, subscription, qos } = member;
         let taken = Taken::of(&message, failures);
         let mut tag = 0;
@@ -233,13 +252,20 @@ impl Engine {
             let deadline = self.now.steady.saturating_add(self.limits.ack_timeout);
             let client = &mut self.clients[id.slot()];
             tag = client.launch(key, taken, message.clone(), deadline);
-            if deadline < client.timer {
+            if deadline < client.timer && !client.resumable {
                 self.arm_client(id.slot());
             }
         }
         self.stats.delivered += 1;
-        let attempt = failures.saturating_add(1);
-        self.send(id, Output::Deliver(Delivery { message, tag, subscription, attempt }));
+        let mut delivery = Delivery { tag, ..Delivery::new(message, qos, subscription, failures) };
+        let client = &self.clients[id.slot()];
+        if client.resumable {
+            apply_options(&mut delivery, client, key, &self.queues, &mut self.router);
+            if qos != Qos::AtMostOnce {
+                self.issue_ticket(id, key, &mut delivery, held);
+            }
+        }
+        self.send(id, Output::Deliver(delivery));
     }
 
     #[cold]

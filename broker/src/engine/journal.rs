@@ -48,6 +48,8 @@ pub(super) struct Journal {
     pub changes: u64,
     /// Clients that asked for a snapshot, with their request numbers.
     pub saves: Vec<(ClientId, u64)>,
+    /// Tickets whose release waits for their session's progress to be staged.
+    pub releases: Vec<(ClientId, u16)>,
 }
 
 /// Records to append to the journal.
@@ -76,6 +78,7 @@ impl Journal {
             garbage: 0,
             changes: 0,
             saves: Vec::new(),
+            releases: Vec::new(),
         }
     }
 
@@ -91,6 +94,7 @@ impl Journal {
 impl Engine {
     /// What should be written now, up to about `max_bytes`. The batch may hold no record.
     pub fn poll_batch(&mut self, max_bytes: usize) -> Option<Batch> {
+        self.stage_releases();
         let due = self.journal.pending.count_due(self.now.steady).unwrap_or(0);
         let urgent = if self.is_congested() { self.last_seq } else { due };
         self.journal.urgent = self.journal.urgent.max(urgent);
@@ -121,7 +125,9 @@ impl Engine {
 
     /// When [`poll_batch`](Self::poll_batch) may next have something.
     pub fn batch_deadline(&self) -> u64 {
-        let hurried = self.journal.urgent > self.journal.written || self.is_congested();
+        let hurried = !self.journal.releases.is_empty()
+            || self.journal.urgent > self.journal.written
+            || self.is_congested();
         if hurried { self.now.steady } else { self.journal.pending.due() }
     }
 
@@ -154,7 +160,11 @@ impl Engine {
         for (id, number) in self.journal.waiters.abandon_publishes() {
             if self.is_open(id) {
                 self.clients[id.slot()].answers_owed -= 1;
-                self.refuse(id, number, refusal.clone());
+                match self.clients[id.slot()].resumable {
+                    // A refusal would tell it that the ticket is free.
+                    true => self.close(id, refusal.clone()),
+                    false => self.refuse(id, number, refusal.clone()),
+                }
             }
         }
     }
@@ -217,11 +227,19 @@ impl Engine {
 
     /// Says `Done` once the journal is safe up to `seq`.
     pub(super) fn answer_when_safe(&mut self, id: ClientId, number: u64, seq: u64) {
-        if seq <= self.journal.safe || self.limits.durability == Durability::Snapshot {
+        if self.hurry_to(seq) {
             return self.answer(id, Output::Done { number });
         }
-        self.journal.urgent = self.journal.urgent.max(seq);
         self.wait(id, number, seq, Answer::Done);
+    }
+
+    /// Returns whether the journal is safe up to `seq`, and if not has that written at once.
+    pub(super) fn hurry_to(&mut self, seq: u64) -> bool {
+        let safe = seq <= self.journal.safe || self.limits.durability == Durability::Snapshot;
+        if !safe {
+            self.journal.urgent = self.journal.urgent.max(seq);
+        }
+        safe
     }
 
     #[inline]
@@ -350,6 +368,7 @@ impl Engine {
         self.journal.progress_due = NEVER;
         for id in std::mem::take(&mut self.journal.unsaved) {
             if let Some(&key) = self.durable.get(&id)
+                && self.queues[key].unsaved
                 && !self.stage_queue(key)
             {
                 self.journal.unsaved.push(id);
@@ -362,7 +381,7 @@ impl Engine {
     ///
     /// The order makes every prefix safe: a message is held before the progress that passes it,
     /// and released only after the progress that lists it as out.
-    fn stage_queue(&mut self, key: QueueKey) -> bool {
+    pub(super) fn stage_queue(&mut self, key: QueueKey) -> bool {
         let queue = &mut self.queues[key];
         let inserted = queue.held.take_inserted(STAGE_HOLDS);
         let mut records: Records = queue.definition().into_iter().collect();
@@ -408,6 +427,10 @@ impl Engine {
     fn answer_waiter(&mut self, waiter: Waiter) {
         if let Some(id) = waiter.client.filter(|&id| self.is_open(id)) {
             self.clients[id.slot()].answers_owed -= 1;
+            if waiter.answer == Answer::Clear {
+                self.clients[id.slot()].clear(waiter.number);
+                return self.wake(id);
+            }
             self.send(id, waiter.output());
         }
     }

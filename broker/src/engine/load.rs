@@ -192,7 +192,7 @@ impl Engine {
         if queue.backlog.span().is_some_and(|(first, _)| first <= recall.last_seq) {
             return false;
         }
-        let qos = queue.filters[&recall.filter];
+        let subscription = queue.filters[&recall.filter];
         // A batch must fit the quota with room to spare, or it would push itself out.
         let max_bytes = (self.head_limit() as u64 / 4).min(queue.quota / 2);
         let (mut batch, mut bytes, mut finished) = (Vec::new(), 0, true);
@@ -209,7 +209,8 @@ impl Engine {
             let seq = self.next_seq();
             let mut copy = value.reissued(seq, &self.traffic);
             (copy.recalled, copy.routed_at) = (true, self.now.steady);
-            self.enqueue(Rc::new(copy), &[(key, qos)], Origin::Recalled { id: value.id }, None);
+            let reached = [(key, subscription.qos)];
+            self.enqueue(Rc::new(copy), &reached, Origin::Recalled { id: value.id }, None);
         }
         let queue = &mut self.queues[key];
         let Some(mut recall) = queue.recalls.pop_front() else { return false };
@@ -222,7 +223,7 @@ impl Engine {
         }
         if queue.is_durable() {
             let (queue, filter) = (queue.id, &*recall.filter);
-            self.write_lazily(&Record::Subscribed { queue, filter, qos, recalling: false });
+            self.write_lazily(&Record::subscribed(queue, filter, subscription, false));
         }
         true
     }

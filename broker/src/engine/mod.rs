@@ -18,12 +18,15 @@ mod memory;
 mod model;
 mod publish;
 pub mod record;
+mod report;
 mod restore;
+mod resume;
 mod schedule;
 mod snapshot;
 mod state;
 mod stats;
 mod subscribe;
+mod tickets;
 mod will;
 mod withdraw;
 
@@ -31,22 +34,25 @@ use std::collections::{BTreeMap, VecDeque};
 
 use slab::Slab;
 
-pub use connect::{Connect, Session};
+pub use connect::{Connect, MAX_PIPELINE, Session};
 pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
 pub use model::{
     Charge, ClientId, Delivery, Due, Durability, Filter, Limits, Message, NEVER, Name, Now, Output,
-    Qos, QueueRule, Quoted, Refusal, Throttle, Topic, WhenFull,
+    Qos, QueueRule, Quoted, Refusal, SendRetained, Subscription, Throttle, Topic, WhenFull,
 };
 pub use publish::Publish;
 pub use restore::Restore;
+pub use resume::Resume;
 pub use snapshot::SnapshotCursor;
 pub use state::Terms;
 pub use stats::{DropCause, Stats};
+pub use tickets::RELEASE;
 pub use will::Will;
 
 use journal::Journal;
 use model::Meter;
 use record::QueueId;
+use report::Reports;
 use state::{Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers};
 use will::Wills;
 use withdraw::Withdrawals;
@@ -69,7 +75,7 @@ pub struct Engine {
     durable: BTreeMap<QueueId, QueueKey>,
     groups: BTreeMap<(Filter, Name), QueueKey>,
     sessions: BTreeMap<Name, QueueKey>,
-    router: Router<QueueKey, Qos>,
+    router: Router<QueueKey, Subscription>,
     /// The queues that the current message reached. Kept between messages for its allocation.
     reached: Vec<(QueueKey, Qos)>,
     /// The topic that `reached` is right for. Topics come in runs, and a repeat needs no search.
@@ -81,6 +87,7 @@ pub struct Engine {
     wills: Wills,
     withdrawals: Withdrawals,
     journal: Journal,
+    reports: Reports,
 
     timers: Timers,
     tidy_at: u64,
@@ -118,6 +125,7 @@ impl Engine {
             wills: Wills::default(),
             withdrawals: Withdrawals::default(),
             journal: Journal::new(&traffic),
+            reports: Reports::default(),
             timers: Timers::default(),
             tidy_at: NEVER,
             reclaim_at: 0,
@@ -154,6 +162,9 @@ impl Engine {
         }
         self.retained.expire(now.steady);
         self.fire_schedules();
+        if self.reports.due <= now.steady {
+            self.report();
+        }
         self.stage_due();
         if self.tidy_at <= now.steady {
             self.tidy();
@@ -163,7 +174,7 @@ impl Engine {
     /// When [`handle_time`](Self::handle_time) is next needed, by the steady clock.
     pub fn deadline(&self) -> u64 {
         let own = self.timers.next().min(self.tidy_at).min(self.retained.next_expiry());
-        own.min(self.schedule_deadline()).min(self.journal.stage_deadline())
+        own.min(self.reports.due).min(self.schedule_deadline()).min(self.journal.stage_deadline())
     }
 
     fn next_seq(&mut self) -> u64 {

@@ -40,15 +40,40 @@ pub(super) enum Safety {
 impl Engine {
     /// Takes in a message. QoS 1 is confirmed or refused; QoS 0 that cannot be taken is counted.
     pub fn publish(&mut self, id: ClientId, publish: &Publish<'_>) {
+        if let (Err(refusal), Some(receipt)) =
+            (self.try_publish(id, publish, None), publish.receipt)
+        {
+            self.refuse(id, receipt.number, refusal);
+        }
+    }
+
+    /// As [`publish`](Self::publish), but a refusal is the caller's to pass on. With a `ticket` it
+    /// is exactly once: until that is [freed](Self::free_ticket), the same one is only confirmed.
+    #[inline]
+    pub fn try_publish(
+        &mut self,
+        id: ClientId,
+        publish: &Publish<'_>,
+        ticket: Option<u16>,
+    ) -> Result<(), Refusal> {
+        let mut once = None;
+        if let Some((ticket, receipt)) = ticket.zip(publish.receipt) {
+            let Some(key) = self.check_ticket(id, receipt.number, ticket)? else { return Ok(()) };
+            once = Some((key, ticket));
+        }
         let epoch = self.clients[id.slot()].terms.epoch;
         let receipt = publish.receipt.filter(|_| epoch != 0);
         let receipt =
             receipt.map(|Receipt { number, behind }| record::Receipt { epoch, number, behind });
         if receipt.is_some_and(|receipt| self.answer_resend(id, &receipt)) {
-            return;
+            return Ok(());
         }
         let content = Content {
-            qos: if publish.receipt.is_some() { Qos::AtLeastOnce } else { Qos::AtMostOnce },
+            qos: match (publish.receipt, once) {
+                (None, _) => Qos::AtMostOnce,
+                (_, None) => Qos::AtLeastOnce,
+                (_, Some(_)) => Qos::ExactlyOnce,
+            },
             retain: publish.retain,
             received_at: self.now.wall,
             expires_at: match publish.due {
@@ -60,11 +85,22 @@ impl Engine {
             payload: publish.payload,
         };
         if let Err(refusal) = self.admit(publish.topic, &content, publish.due.is_some()) {
-            return match publish.receipt {
-                Some(Receipt { number, .. }) => self.refuse(id, number, refusal),
-                None => self.count_unadmitted(&refusal),
-            };
+            if publish.receipt.is_some() {
+                return Err(refusal);
+            }
+            self.count_unadmitted(&refusal);
+            return Ok(());
         }
+        match self.clients[id.slot()].own_queue {
+            Some(own) if self.queues[own].has_options => self.spare_publisher(own, publish.topic),
+            // Making room closed this very client, and its ticket has nowhere to go.
+            None if once.is_some() => return Ok(()),
+            _ => {}
+        }
+        let stored = receipt.or_else(|| {
+            let (key, ticket) = once.filter(|&(key, _)| self.queues[key].is_durable())?;
+            Some(record::Receipt::for_ticket(self.queues[key].id, ticket))
+        });
 
         self.stats.published += 1;
         let seq = self.next_seq();
@@ -73,8 +109,8 @@ impl Engine {
         if matched || publish.retain {
             let message = Message::new(seq, publish.topic.clone(), &content, &self.traffic);
             safety = match publish.due {
-                Some(due) => self.schedule(message, due, receipt),
-                None => self.route(message, Origin::Published, receipt),
+                Some(due) => self.schedule(message, due, stored),
+                None => self.route(message, Origin::Published, stored),
             };
         }
         self.stats.unmatched += u64::from(!matched);
@@ -85,9 +121,12 @@ impl Engine {
             }
         }
         if let Some(Receipt { number, .. }) = publish.receipt {
+            let (seq, safety) = once
+                .map_or((seq, safety), |(key, ticket)| self.hold_ticket(key, ticket, seq, safety));
             self.confirm_when_safe(id, number, seq, matched, safety);
         }
         self.serve_reached();
+        Ok(())
     }
 
     /// Refuses `len` bytes of payload and options if they are over the limit.
@@ -265,7 +304,7 @@ impl Engine {
 
     /// Fills `reached`, with each queue once, at the highest QoS of its filters that match.
     #[inline]
-    fn find_queues(&mut self, topic: &Topic) {
+    pub(super) fn find_queues(&mut self, topic: &Topic) {
         if self.reached_by.as_ref().is_some_and(|last| last.is(topic)) {
             return;
         }
@@ -274,7 +313,7 @@ impl Engine {
         let mut filters = 0;
         self.router.visit(topic, |queues| {
             filters += 1;
-            self.reached.extend_from_slice(queues);
+            self.reached.extend(queues.iter().map(|(key, subscription)| (*key, subscription.qos)));
         });
         if filters > 1 {
             self.reached.sort_unstable_by_key(|&(key, qos)| (key, std::cmp::Reverse(qos)));

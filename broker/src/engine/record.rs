@@ -11,7 +11,7 @@ use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::model::{Content, Due, Message, Now, Qos};
+use super::model::{Content, Due, Message, Now, Qos, Subscription};
 
 /// A queue is named by the sequence number at which it was made, so no name is ever reused.
 pub type QueueId = u64;
@@ -104,6 +104,42 @@ pub enum Record<'a> {
         key: &'a [u8],
         before: u64,
     },
+    /// A group that ends with its last session. A later `Group` makes it a lasting one.
+    FleetingGroup {
+        queue: QueueId,
+        name: &'a str,
+        filter: &'a str,
+    },
+    /// As `Subscribed`, for a subscription that is more than a QoS.
+    SubscribedWith {
+        queue: QueueId,
+        filter: &'a str,
+        subscription: Subscription,
+        recalling: bool,
+    },
+    /// A session's subscription to a group, or the end of it.
+    Shared {
+        queue: QueueId,
+        group: QueueId,
+        subscription: Option<Subscription>,
+    },
+    /// What a session's delivery under `ticket` is, or that the ticket is free.
+    Sent {
+        queue: QueueId,
+        ticket: u16,
+        sent: Option<Sent>,
+    },
+    /// Whether a session holds the ticket of an exactly-once publish.
+    Received {
+        queue: QueueId,
+        ticket: u16,
+        held: bool,
+    },
+    /// Every such ticket that it holds.
+    AllReceived {
+        queue: QueueId,
+        tickets: Vec<u16>,
+    },
 }
 
 /// A message as the journal holds it.
@@ -143,12 +179,31 @@ pub struct Target {
 }
 
 /// A publisher's number for a message, as in `motemq_wire::Receipt`.
+///
+/// With an epoch of 0, which no publisher has, it is a session's ticket instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     #[serde(with = "postcard::fixint::le")]
     pub epoch: u64,
     pub number: u64,
     pub behind: u16,
+}
+
+impl Receipt {
+    pub fn for_ticket(session: QueueId, ticket: u16) -> Self {
+        Self { epoch: 0, number: session, behind: ticket }
+    }
+
+    pub fn ticket(self) -> Option<(QueueId, u16)> {
+        (self.epoch == 0).then_some((self.number, self.behind))
+    }
+}
+
+/// A delivery whose ticket is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sent {
+    pub seq: u64,
+    pub qos: Qos,
 }
 
 /// The answer that a publish was given.
@@ -193,6 +248,18 @@ impl Taken {
 }
 
 impl<'a> Record<'a> {
+    pub fn subscribed(
+        queue: QueueId,
+        filter: &'a str,
+        subscription: Subscription,
+        recalling: bool,
+    ) -> Self {
+        if subscription.is_plain() {
+            return Self::Subscribed { queue, filter, qos: subscription.qos, recalling };
+        }
+        Self::SubscribedWith { queue, filter, subscription, recalling }
+    }
+
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }

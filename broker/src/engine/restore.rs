@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Engine;
-use super::model::{Filter, Message, NEVER, Name, Now, Topic};
-use super::record::{Origin, Progress, QueueId, Record, Stored, Taken};
+use super::model::{Filter, Message, NEVER, Name, Now, Subscription, Topic};
+use super::record::{Origin, Progress, QueueId, Receipt, Record, Stored, Taken};
 use super::state::{Backlog, Hold, Kind, QueueKey};
 
 /// An engine that is being rebuilt. Apply the snapshot, then the journal from where that began.
@@ -49,18 +49,33 @@ impl Restore {
                 engine.publishers.merge(epoch, floor, &seen);
                 engine.publishers.set_forget_at(epoch, forget_at);
             }
-            Record::Group { queue, name, filter } => {
+            Record::Group { queue, name, filter }
+            | Record::FleetingGroup { queue, name, filter } => {
+                let (lasting, new) =
+                    (matches!(record, Record::Group { .. }), !engine.durable.contains_key(&queue));
                 let (name, filter) = (Name::stored(name), Filter::stored(filter));
                 let namesake = engine.groups.get(&(filter.clone(), name.clone())).copied();
                 engine.restore_queue(queue, Kind::Group { name, filter }, namesake);
+                // A group that has become a lasting one stays so.
+                if let Some(&key) = engine.durable.get(&queue).filter(|_| lasting || new) {
+                    engine.queues[key].set_fleeting(!lasting, &engine.limits);
+                }
             }
             Record::Session { queue, name, expiry } => {
                 let namesake = engine.sessions.get(name).copied();
                 let kind = Kind::Session { name: Name::stored(name), expiry, vacant_since: None };
                 engine.restore_queue(queue, kind, namesake);
             }
+            Record::Subscribed { queue, filter, qos, recalling } => {
+                let subscription = Subscription::plain(qos);
+                self.apply(Record::SubscribedWith { queue, filter, subscription, recalling });
+            }
             Record::Deleted { queue }
-            | Record::Subscribed { queue, .. }
+            | Record::SubscribedWith { queue, .. }
+            | Record::Shared { queue, .. }
+            | Record::Sent { queue, .. }
+            | Record::Received { queue, .. }
+            | Record::AllReceived { queue, .. }
             | Record::Unsubscribed { queue, .. }
             | Record::Progress(Progress { queue, .. })
             | Record::Held { queue, .. }
@@ -78,6 +93,10 @@ impl Restore {
         engine.now = Now::resume(engine.now, wall);
         engine.last_seq = last_seq;
         engine.journal.start_after(last_seq);
+        engine.reports.started_at = engine.now.steady;
+        for key in engine.sessions.values().copied().collect::<Vec<_>>() {
+            engine.shares(key).into_iter().for_each(|(group, _)| engine.count_sharer(group, 1));
+        }
         for (id, key) in engine.durable.clone() {
             engine.start_queue(key, &out.remove(&id).unwrap_or_default());
         }
@@ -93,10 +112,19 @@ impl Restore {
         let queue = &mut engine.queues[key];
         match record {
             Record::Deleted { .. } => engine.remove_queue(key),
-            Record::Subscribed { filter, qos, recalling, .. } => {
+            Record::Shared { group, subscription, .. } => {
+                queue.has_options |= subscription.is_some_and(|new| !new.is_plain());
+                engine.ledger(key).set_share(group, subscription);
+            }
+            Record::Sent { ticket, sent, .. } => engine.ledger(key).set_sent(ticket, sent),
+            Record::Received { ticket, held, .. } => {
+                engine.ledger(key).set_received(ticket, held);
+            }
+            Record::AllReceived { tickets, .. } => engine.ledger(key).replace_received(tickets),
+            Record::SubscribedWith { filter, subscription, recalling, .. } => {
                 let filter = Filter::stored(filter);
                 queue.recalls.retain(|recall| recall.filter != filter);
-                engine.insert_filter(key, filter.clone(), qos);
+                engine.insert_filter(key, filter.clone(), subscription);
                 if recalling {
                     engine.start_recall(key, filter, NEVER);
                 }
@@ -131,7 +159,11 @@ impl Engine {
             Origin::Fired { id } => drop(self.schedules.remove(id)),
             Origin::Published | Origin::Recalled { .. } => {}
         }
-        if let Some(receipt) = &stored.receipt {
+        if let Some((session, ticket)) = stored.receipt.and_then(Receipt::ticket) {
+            if let Some(&key) = self.durable.get(&session) {
+                self.ledger(key).set_received(ticket, true);
+            }
+        } else if let Some(receipt) = &stored.receipt {
             self.publishers.accept(receipt, stored.seq, true);
         }
         for target in &stored.targets {
@@ -179,6 +211,7 @@ impl Engine {
         let mut changed = queue.held.unsaved() > 0;
         if let Kind::Session { vacant_since: vacant_since @ None, .. } = &mut queue.kind {
             (*vacant_since, changed) = (Some(self.now.steady), true);
+            queue.maybe_sent = self.last_seq;
         }
         if changed {
             self.mark_unsaved(key);

@@ -183,10 +183,12 @@ impl Engine {
         let queue = &self.queues[key];
         let mut records: Records = queue.definition().into_iter().collect();
         if matches!(queue.kind, Kind::Session { .. }) {
-            for (filter, &qos) in &queue.filters {
+            for (filter, &subscription) in &queue.filters {
                 let recalling = queue.recalls.iter().any(|recall| recall.filter == *filter);
-                records.push(&Record::Subscribed { queue: queue.id, filter, qos, recalling });
+                records.push(&Record::subscribed(queue.id, filter, subscription, recalling));
             }
+            let ledger = queue.ledger.iter().flat_map(|ledger| ledger.records(queue.id));
+            ledger.for_each(|record| records.push(&record));
         }
         out.append(&records);
         out.push(&self.progress(key));

@@ -3,7 +3,9 @@
 use motemq_wire::Code;
 
 use super::memory::Share;
-use super::model::{ClientId, Filter, NEVER, Name, Output, Qos, Refusal};
+use super::model::{
+    ClientId, Filter, NEVER, Name, Output, Qos, Refusal, SendRetained, Subscription,
+};
 use super::record::{QueueId, Record};
 use super::state::{Kind, Member, Queue, QueueKey, Recall, Router, Timer};
 use super::{DropCause, Engine};
@@ -18,18 +20,45 @@ impl Engine {
         group: Option<Name>,
         qos: Qos,
     ) {
-        let subscribed = match group {
-            Some(name) => self.join_group(id, number, filter, name, qos),
-            None => self.add_own_filter(id, filter, qos),
+        let (subscription, retained) = (Subscription::plain(qos), SendRetained::IfNew);
+        if let Err(refusal) = self.try_subscribe(id, number, filter, group, subscription, retained)
+        {
+            self.refuse(id, number, refusal);
+        }
+    }
+
+    /// As [`subscribe`](Self::subscribe), with options. A refusal is the caller's to pass on.
+    pub fn try_subscribe(
+        &mut self,
+        id: ClientId,
+        number: u64,
+        filter: Filter,
+        group: Option<Name>,
+        subscription: Subscription,
+        retained: SendRetained,
+    ) -> Result<(), Refusal> {
+        let key = match group {
+            Some(name) => self.join_group(id, number, filter, name, subscription)?,
+            None => self.add_own_filter(id, filter, subscription, retained)?,
         };
-        match subscribed {
-            Ok(key) => {
-                let queue = &self.queues[key];
-                let defined_at = if queue.is_durable() { queue.defined_at } else { 0 };
-                self.answer_when_safe(id, number, defined_at);
-                self.serve(key);
+        let client = &self.clients[id.slot()];
+        let changed = [Some(key), client.own_queue.filter(|_| client.resumable)];
+        let stored = changed.into_iter().flatten().map(|key| &self.queues[key]);
+        let defined_at = stored.filter(|queue| queue.is_durable()).map(|queue| queue.defined_at);
+        self.answer_when_safe(id, number, defined_at.max().unwrap_or(0));
+        self.arm_reports(key);
+        self.serve(key);
+        Ok(())
+    }
+
+    pub fn is_subscribed(&self, id: ClientId, filter: &Filter, group: Option<&Name>) -> bool {
+        let client = &self.clients[id.slot()];
+        match group {
+            Some(name) => (self.groups.get(&(filter.clone(), name.clone())))
+                .is_some_and(|key| client.queues.contains(key)),
+            None => {
+                client.own_queue.is_some_and(|key| self.queues[key].filters.contains_key(filter))
             }
-            Err(refusal) => self.refuse(id, number, refusal),
         }
     }
 
@@ -40,6 +69,13 @@ impl Engine {
             let key = self.groups.get(&(filter, name));
             if let Some(&key) = key.filter(|key| self.clients[id.slot()].queues.contains(key)) {
                 self.leave(id, key, false);
+                self.wake_if_starved(id);
+                if self.clients[id.slot()].resumable {
+                    let own = self.own_queue(id);
+                    self.set_share(own, key, None);
+                    let own = &self.queues[own];
+                    defined_at = if own.is_durable() { own.defined_at } else { 0 };
+                }
             }
         } else if let Some(key) = self.clients[id.slot()].own_queue {
             let removed = self.remove_filter(key, &filter);
@@ -83,6 +119,9 @@ impl Engine {
             None => self.create_queue(kind),
         };
         self.join_own(id, key);
+        if self.clients[id.slot()].resumable {
+            self.resume_session(id, key);
+        }
         self.serve(key);
         present.is_some()
     }
@@ -140,7 +179,7 @@ impl Engine {
             Kind::Session { name, .. } => drop(self.sessions.insert(name.clone(), key)),
             Kind::Group { name, filter } => {
                 self.groups.insert((filter.clone(), name.clone()), key);
-                self.insert_filter(key, filter.clone(), Qos::AtLeastOnce);
+                self.insert_filter(key, filter.clone(), Subscription::plain(Qos::AtLeastOnce));
             }
         }
         self.durable.insert(id, key);
@@ -149,6 +188,7 @@ impl Engine {
 
     /// Takes a queue with no members out of the tables.
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
+        self.shares(key).into_iter().for_each(|(group, _)| self.count_sharer(group, -1));
         let mut queue = self.queues.remove(key);
         self.timers.disarm(Timer::Queue(key), &mut queue.timer);
         self.reached_by = None;
@@ -161,13 +201,19 @@ impl Engine {
         }
     }
 
-    /// Returns the QoS that the filter had before.
-    pub(super) fn insert_filter(&mut self, key: QueueKey, filter: Filter, qos: Qos) -> Option<Qos> {
+    /// Returns the subscription that the filter had before.
+    pub(super) fn insert_filter(
+        &mut self,
+        key: QueueKey,
+        filter: Filter,
+        subscription: Subscription,
+    ) -> Option<Subscription> {
         let queue = &mut self.queues[key];
-        self.router.insert(&filter, key, qos);
+        self.router.insert(&filter, key, subscription);
+        queue.has_options |= !subscription.is_plain();
         self.reached_by = None;
         let cost = filter_cost(&filter);
-        let before = queue.filters.insert(filter, qos);
+        let before = queue.filters.insert(filter, subscription);
         queue.charge.add(if before.is_none() { cost } else { 0 });
         before
     }
@@ -197,11 +243,13 @@ impl Engine {
     fn join_group(
         &mut self,
         id: ClientId,
-        subscription: u64,
+        number: u64,
         filter: Filter,
         name: Name,
-        qos: Qos,
+        subscription: Subscription,
     ) -> Result<QueueKey, Refusal> {
+        let resumable = self.clients[id.slot()].resumable;
+        let session = resumable.then(|| self.admit_entry(id)).transpose()?;
         let group = (filter, name);
         let key = match self.groups.get(&group) {
             Some(&key) => key,
@@ -209,13 +257,23 @@ impl Engine {
                 let (filter, name) = group;
                 self.admit_state(Queue::COST + filter_cost(&filter), Share::Clients)?;
                 self.check_storage()?;
-                self.create_queue(Kind::Group { name, filter })
+                let id = self.next_seq();
+                let key = self.insert_queue(id, Kind::Group { name, filter });
+                self.queues[key].set_fleeting(resumable, &self.limits);
+                self.define(key);
+                key
             }
         };
-        let member = Member { client: id, subscription, qos };
+        if let Some(session) = session {
+            self.set_share(session, key, Some(subscription));
+        } else if self.queues[key].sharers.is_some() {
+            self.queues[key].set_fleeting(false, &self.limits);
+            self.define(key);
+        }
+        let member = Member { client: id, subscription: number, qos: subscription.qos };
         let queue = &mut self.queues[key];
         match queue.members.iter_mut().find(|member| member.client == id) {
-            Some(existing) => existing.qos = qos,
+            Some(existing) => existing.qos = member.qos,
             None => self.attach(key, member),
         }
         Ok(key)
@@ -225,50 +283,70 @@ impl Engine {
         &mut self,
         id: ClientId,
         filter: Filter,
-        qos: Qos,
+        subscription: Subscription,
+        retained: SendRetained,
     ) -> Result<QueueKey, Refusal> {
         let own = self.clients[id.slot()].own_queue;
         if !own.is_some_and(|key| self.queues[key].filters.contains_key(&filter)) {
             self.admit_state(Queue::COST + filter_cost(&filter), Share::Clients)?;
         }
-        let key = own.unwrap_or_else(|| {
+        let key = self.own_queue(id);
+        let before = self.insert_filter(key, filter.clone(), subscription);
+        let wanted = retained == SendRetained::Always
+            || (retained == SendRetained::IfNew && before.is_none());
+        if wanted {
+            self.recall_report(key, &filter);
+        }
+        let recalling = wanted && self.retained.matching(&filter, None).next().is_some();
+        if recalling {
+            self.queues[key].recalls.retain(|recall| recall.filter != filter);
+            self.start_recall(key, filter.clone(), self.last_seq + 1);
+        }
+        if (recalling || before != Some(subscription)) && self.queues[key].is_durable() {
+            let queue = self.queues[key].id;
+            self.redefine(key, &Record::subscribed(queue, &filter, subscription, recalling));
+        }
+        Ok(key)
+    }
+
+    /// The client's session, or its watch, which is made if need be.
+    pub(super) fn own_queue(&mut self, id: ClientId) -> QueueKey {
+        self.clients[id.slot()].own_queue.unwrap_or_else(|| {
             let key = self.create_queue(Kind::Watch);
             self.join_own(id, key);
             key
-        });
-        let before = self.insert_filter(key, filter.clone(), qos);
-        let recalling = before.is_none() && self.retained.matching(&filter, None).next().is_some();
-        if recalling {
-            self.start_recall(key, filter.clone(), self.last_seq + 1);
-        }
-        if before != Some(qos) && self.queues[key].is_durable() {
-            let queue = self.queues[key].id;
-            self.redefine(key, &Record::Subscribed { queue, filter: &filter, qos, recalling });
-        }
-        Ok(key)
+        })
     }
 
     fn create_queue(&mut self, kind: Kind) -> QueueKey {
         let id = self.next_seq();
         let key = self.insert_queue(id, kind);
+        self.define(key);
+        key
+    }
+
+    fn define(&mut self, key: QueueKey) {
         if let Some(definition) = self.queues[key].definition() {
             let records = std::iter::once(definition).collect();
             self.queues[key].defined_at = self.write_records(records, self.lazy_due());
             // Its progress repeats the definition, so one damaged record cannot lose the queue.
             self.mark_unsaved(key);
         }
-        key
     }
 
-    fn redefine(&mut self, key: QueueKey, record: &Record<'_>) {
+    pub(super) fn redefine(&mut self, key: QueueKey, record: &Record<'_>) {
         self.queues[key].defined_at = self.write_lazily(record);
     }
 
-    fn delete_queue(&mut self, key: QueueKey) {
+    pub(super) fn delete_queue(&mut self, key: QueueKey) {
         while let Some(&Member { client, subscription, .. }) = self.queues[key].members.first() {
             self.detach(client, key);
             self.take_flights(client, key);
             let refusal = Box::new(Refusal::new(Code::GROUP_DELETED, "the group was deleted"));
+            if self.clients[client.slot()].resumable {
+                self.close(client, *refusal);
+                continue;
+            }
             self.answer(client, Output::Refuse { number: subscription, refusal });
             self.wake_if_starved(client);
         }
@@ -281,15 +359,18 @@ impl Engine {
 
     fn join_own(&mut self, id: ClientId, key: QueueKey) {
         self.clients[id.slot()].own_queue = Some(key);
-        self.attach(key, Member { client: id, subscription: 0, qos: Qos::AtLeastOnce });
+        let resumable = self.clients[id.slot()].resumable;
+        let qos = if resumable { Qos::ExactlyOnce } else { Qos::AtLeastOnce };
+        self.attach(key, Member { client: id, subscription: 0, qos });
     }
 
-    fn attach(&mut self, key: QueueKey, member: Member) {
+    pub(super) fn attach(&mut self, key: QueueKey, member: Member) {
         let queue = &mut self.queues[key];
         queue.members.push(member);
         (queue.stalled, queue.slow) = (false, false);
         queue.charge.add(MEMBER_COST);
         self.clients[member.client.slot()].queues.push_back(key);
+        self.arm_reports(key);
     }
 
     /// Ends a membership, and returns the tags of its deliveries that never left the outbox.
@@ -309,5 +390,5 @@ impl Engine {
 const MEMBER_COST: usize = 2 * (size_of::<Member>() + size_of::<QueueKey>());
 
 fn filter_cost(filter: &Filter) -> usize {
-    Router::<QueueKey, Qos>::cost(filter)
+    Router::<QueueKey, Subscription>::cost(filter)
 }

@@ -42,6 +42,8 @@ struct Kept {
     /// The delay that applies after a restart.
     patience: u64,
     timer: u64,
+    /// Whether its client was last seen before a restart.
+    restored: bool,
 }
 
 impl Wills {
@@ -64,7 +66,7 @@ impl Wills {
 
 impl Engine {
     /// Gives a client that has just connected its will, in place of any that its name had.
-    pub(super) fn replace_will(&mut self, id: ClientId, will: Option<Will<'_>>) {
+    pub(super) fn replace_will(&mut self, id: ClientId, will: Option<Will<'_>>, ttl: Option<u64>) {
         let client = &self.clients[id.slot()];
         let (name, keep_alive) = (client.name.clone(), client.terms.keep_alive);
         let earlier = name.as_ref().and_then(|name| self.wills.by_name.get(name).copied());
@@ -77,7 +79,8 @@ impl Engine {
             qos,
             retain,
             received_at: 0,
-            expires_at: None,
+            // Its lifetime, until it is published.
+            expires_at: ttl,
             topic: &topic,
             options,
             payload,
@@ -90,7 +93,14 @@ impl Engine {
             self.write_lazily(&Record::Will { name, patience, content });
         }
         let message = Message::new(0, topic.clone(), &content, &self.state);
-        let will = self.wills.insert(Kept { name, message, delay, patience, timer: NEVER });
+        let will = self.wills.insert(Kept {
+            name,
+            message,
+            delay,
+            patience,
+            timer: NEVER,
+            restored: false,
+        });
         self.clients[id.slot()].will = Some(will);
     }
 
@@ -100,7 +110,12 @@ impl Engine {
         match how {
             // Published by its timer, so that a departure never routes in the middle of a publish.
             Departure::Vanished => {
-                let due = self.now.steady.saturating_add(will.delay);
+                let mut due = self.now.steady.saturating_add(will.delay);
+                if self.clients[client.slot()].resumable {
+                    // [MQTT-3.1.2-8]: no later than its session ends.
+                    let session = will.name.as_ref().and_then(|name| self.sessions.get(name));
+                    due = due.min(session.map_or(0, |&key| self.queues[key].ends_at(&self.limits)));
+                }
                 self.timers.arm(Timer::Will(id), &mut will.timer, due);
             }
             // The next hello under its name replaces it. After a restart, its patience runs out.
@@ -114,9 +129,20 @@ impl Engine {
         }
     }
 
+    /// Publishes the will that `name`'s last client left, unless it is delayed and the session
+    /// `continues` [MQTT-3.1.2-8] [MQTT-3.1.3-9]. A client that is back after a restart never went away.
+    pub(super) fn publish_will_left(&mut self, name: &Name, continues: bool) {
+        let Some(&id) = self.wills.by_name.get(name) else { return };
+        let will = &self.wills.by_id[&id];
+        if !will.restored && (will.delay == 0 || !continues) {
+            self.publish_will(id);
+        }
+    }
+
     pub(super) fn publish_will(&mut self, id: u64) {
         let Some(Kept { name, message: will, .. }) = self.take_will(id) else { return };
-        let content = Content { received_at: self.now.wall, ..will.content() };
+        let expires_at = will.content().expires_at.map(|ttl| self.now.steady.saturating_add(ttl));
+        let content = Content { received_at: self.now.wall, expires_at, ..will.content() };
         let seq = self.next_seq();
         self.stats.published += 1;
         let message = Message::new(seq, will.topic.clone(), &content, &self.traffic);
@@ -134,7 +160,14 @@ impl Engine {
         if let Some((patience, content)) = will {
             let message = Message::new(0, Topic::stored(content.topic), content, &self.state);
             let name = Some(Name::stored(name));
-            self.wills.insert(Kept { name, message, delay: 0, patience, timer: NEVER });
+            self.wills.insert(Kept {
+                name,
+                message,
+                delay: 0,
+                patience,
+                timer: NEVER,
+                restored: true,
+            });
         }
     }
 

@@ -71,7 +71,8 @@ impl Connection {
     /// Takes any piece of the stream.
     pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
         let Some(&first) = bytes.first().filter(|_| self.is_open(engine)) else { return };
-        let begin = || dialect_for(first, self.gate.clone()).map(Endpoint::new);
+        engine.note_bytes(bytes.len(), 0);
+        let begin = || dialect_for(first, self.gate.clone(), engine).map(Endpoint::new);
         let mut endpoint = match self.endpoint.take().map_or_else(begin, Ok) {
             Ok(endpoint) => endpoint,
             Err(refusal) => return self.fail(engine, refusal),
@@ -115,6 +116,13 @@ impl Connection {
     /// Appends output until `out` holds `limit` bytes, or there is no more. It may go over by a
     /// frame's head, or by a JSON frame, but a large payload is cut.
     pub fn fill(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
+        let before = out.len();
+        self.put_output(engine, out, limit);
+        engine.note_bytes(0, out.len() - before);
+    }
+
+    #[inline]
+    fn put_output(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
         let Some(endpoint) = &mut self.endpoint else { return };
         endpoint.dialect.greet(engine, out);
         while out.len() < limit {

@@ -8,6 +8,8 @@ mod endpoint;
 #[cfg(feature = "folkmq")]
 mod folkmq;
 mod json;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod native;
 
 use std::rc::Rc;
@@ -53,17 +55,22 @@ pub trait Dialect {
 }
 
 /// The dialect of a stream that starts with this byte.
-fn dialect_for(first: u8, gate: Gate) -> Result<Box<dyn Dialect>, Refusal> {
+#[cfg_attr(not(feature = "mqtt"), expect(unused_variables))]
+fn dialect_for(first: u8, gate: Gate, engine: &Engine) -> Result<Box<dyn Dialect>, Refusal> {
     match first {
         #[cfg(feature = "folkmq")]
         0 | 1 => Ok(Box::new(folkmq::Folkmq::new(gate))),
         #[cfg(not(feature = "folkmq"))]
         0 | 1 => Err(compiled_out("FolkMQ", "folkmq")),
+        #[cfg(feature = "mqtt")]
+        0x10 => Ok(Box::new(mqtt::Mqtt::new(gate, engine))),
+        #[cfg(not(feature = "mqtt"))]
+        0x10 => Err(compiled_out("MQTT", "mqtt")),
         _ => Ok(Box::new(Native::on_stream(gate))),
     }
 }
 
-#[cfg(not(feature = "folkmq"))]
+#[cfg(not(all(feature = "folkmq", feature = "mqtt")))]
 fn compiled_out(protocol: &str, feature: &str) -> Refusal {
     let why = format_args!(
         "this looks like {protocol}, which was compiled out; build with the feature {feature}"

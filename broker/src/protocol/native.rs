@@ -390,7 +390,7 @@ fn deliver_frame<'a>(
     receive_time: bool,
     scratch: &'a mut Vec<u8>,
 ) -> BrokerFrame<'a> {
-    let Delivery { ref message, tag, subscription, attempt } = *delivery;
+    let Delivery { ref message, tag, subscription, attempt, .. } = *delivery;
     let mut options = message.options();
     if receive_time {
         scratch.put_number(options::RECEIVED_AT, message.received_at);

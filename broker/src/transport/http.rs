@@ -27,7 +27,7 @@ use crate::protocol::HELLO_TIMEOUT;
 const MAX_HEAD: usize = 16 * 1024;
 
 /// The first bytes choose the protocol. These are only echoed, since clients insist on that.
-const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D"];
+const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D", "mqtt", "mqttv3.1"];
 
 /// Answers every request that is not an upgrade.
 pub type Site = fn(&Hub, &Request<Incoming>) -> Response<String>;
@@ -112,8 +112,9 @@ fn upgrade(
     let any_offered = offered.peek().is_some();
     let chosen = offered.find(|offer| SUBPROTOCOLS.contains(offer));
     if any_offered && chosen.is_none() {
-        let why =
-            format_args!("no subprotocol in common; offer {SUBPROTOCOL} or {SUBPROTOCOL_JSON}");
+        let why = format_args!(
+            "no subprotocol in common; offer {SUBPROTOCOL}, {SUBPROTOCOL_JSON} or mqtt"
+        );
         return Err(Refusal::new(Code::UNSUPPORTED, why));
     }
     let mut response = Response::builder()

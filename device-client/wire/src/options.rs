@@ -26,6 +26,12 @@ pub const FIRST_CARRIED: u8 = 32;
 pub const CONTENT_TYPE: u8 = 32;
 /// A name with its varint length, then a value, both in UTF-8. It may repeat.
 pub const HEADER: u8 = 33;
+/// Where to publish the answer to this message, in UTF-8.
+pub const RESPONSE_TOPIC: u8 = 34;
+/// Any bytes, which an answer repeats so that it can be matched to its request.
+pub const CORRELATION: u8 = 35;
+/// One byte: 1 if the payload is UTF-8, and 0 if that is left unsaid.
+pub const PAYLOAD_FORMAT: u8 = 36;
 
 /// The publisher's own name for the message, which need not be unique. FolkMQ's `tid`.
 pub const KEY: u8 = 48;

@@ -59,7 +59,7 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 }
 
 /// The Python that has the clients in `tests/requirements.txt`.
-#[cfg(feature = "folkmq")]
+#[cfg(any(feature = "folkmq", feature = "mqtt"))]
 pub fn python() -> std::path::PathBuf {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/python");
     assert!(std::fs::exists(path).unwrap(), "the Python clients are not installed; use tests/run");

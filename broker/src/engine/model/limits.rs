@@ -21,6 +21,12 @@ pub struct Limits {
     pub session_expiry: u64,
     /// How long a write is put off, in the hope that an ack makes it needless.
     pub ack_wait: u64,
+    /// The most deliveries that an MQTT client may have unacked. At most 16,384.
+    pub max_window: u16,
+    /// The longest keep-alive that an MQTT 5 client is left with.
+    pub max_keep_alive: Option<u64>,
+    /// The time between reports under `$SYS`.
+    pub report_interval: u64,
     /// The first rule that matches a queue overrides the settings above.
     pub queue_rules: Vec<QueueRule>,
 }
@@ -48,6 +54,9 @@ impl Default for Limits {
             max_attempts: None,
             session_expiry: 7 * 24 * HOUR,
             ack_wait: 5,
+            max_window: 1024,
+            max_keep_alive: None,
+            report_interval: 10 * SECOND,
             queue_rules: Vec::new(),
         }
     }

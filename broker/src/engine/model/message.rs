@@ -54,9 +54,12 @@ pub struct Content<'a> {
 
 /// Whether a message is confirmed and acked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(clippy::enum_variant_names, reason = "they are the names that everyone knows")]
 pub enum Qos {
     AtMostOnce,
     AtLeastOnce,
+    /// Only between resumable clients. To any other it is at least once.
+    ExactlyOnce,
 }
 
 impl Message {

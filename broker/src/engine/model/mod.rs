@@ -6,12 +6,14 @@ mod meter;
 mod name;
 mod output;
 mod refusal;
+mod subscription;
 mod time;
 
 pub use limits::{Durability, Limits, QueueRule, WhenFull};
 pub use message::{Content, Message, Qos};
 pub use meter::{Charge, Meter};
-pub use name::{Filter, Name, Topic};
+pub use name::{Filter, Name, SYSTEM, Topic};
 pub use output::{ClientId, Delivery, Output};
 pub use refusal::{Quoted, Refusal};
+pub use subscription::{SendRetained, Subscription};
 pub use time::{Due, NEVER, Now, Throttle};

@@ -10,6 +10,9 @@ use motemq_wire::topic::{check_filter, check_topic};
 
 use super::refusal::{Quoted, Refusal};
 
+/// The first level of the topics that only the broker publishes to.
+pub const SYSTEM: &str = "$SYS";
+
 macro_rules! checked_text {
     ($(#[$doc:meta])+ $type:ident) => {
         $(#[$doc])+
@@ -69,6 +72,10 @@ impl Topic {
     pub fn parse(text: &str, max_bytes: usize) -> Result<Self, Refusal> {
         check_length("topic", text, max_bytes)?;
         check_topic(text).map_err(|error| invalid("topic", text, error))?;
+        if text.strip_prefix(SYSTEM).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
+            let why = format_args!("only the broker publishes under {SYSTEM}; use another topic");
+            return Err(Refusal::new(Code::NOT_ALLOWED, why));
+        }
         Ok(Self(text.into()))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use super::message::Message;
+use smallvec::SmallVec;
+
+use super::message::{Message, Qos};
 use super::refusal::Refusal;
 
 /// Names one connection to the engine, until it is released.
@@ -56,4 +58,19 @@ pub struct Delivery {
     pub subscription: u64,
     /// 1, plus the attempts that failed.
     pub attempt: u32,
+    pub qos: Qos,
+    /// What a resumable client acks, in place of the tag.
+    pub ticket: u16,
+    /// Whether it is a recalled value, or a retained publish whose subscription asks to be told so.
+    pub retain: bool,
+    /// The labels of the subscriptions that it matches, if any has one.
+    pub labels: Option<Box<SmallVec<[u32; 4]>>>,
+}
+
+impl Delivery {
+    #[inline]
+    pub fn new(message: Rc<Message>, qos: Qos, subscription: u64, failures: u32) -> Self {
+        let (retain, attempt) = (message.recalled, failures.saturating_add(1));
+        Self { message, tag: 0, subscription, attempt, qos, ticket: 0, retain, labels: None }
+    }
 }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use foldhash::HashMap;
+
 use super::queue::QueueKey;
 use crate::engine::model::{Charge, ClientId, Delivery, Message, Meter, NEVER, Name, Output, Qos};
 use crate::engine::record::Taken;
@@ -19,6 +21,14 @@ pub struct Client {
     /// Every queue that it is a member of. The first is the next to be served.
     pub queues: VecDeque<QueueKey>,
     pub will: Option<u64>,
+    /// See [`Resume`](crate::engine::Resume).
+    pub resumable: bool,
+    /// The tag behind each ticket that it has yet to answer.
+    pub tickets: Option<Box<HashMap<u16, u64>>>,
+    /// All of its output waits for the disk.
+    pub muted: bool,
+    /// Exactly-once deliveries with later tags wait for the disk.
+    cleared: u64,
 
     outbox: VecDeque<Output>,
     /// The size of the deliveries in the outbox.
@@ -91,6 +101,10 @@ impl Client {
             own_queue: None,
             queues: VecDeque::new(),
             will: None,
+            resumable: false,
+            tickets: None,
+            muted: false,
+            cleared: 0,
             outbox: VecDeque::new(),
             outbox_bytes: 0,
             answers_owed: 0,
@@ -110,13 +124,17 @@ impl Client {
     pub fn room(&self, message: &Rc<Message>, qos: Qos, subscription: u64, failures: u32) -> Room {
         if message.size() as usize + Self::MAX_FRAMING > self.terms.max_frame {
             let tag = if qos == Qos::AtMostOnce { 0 } else { self.last_tag + 1 };
-            let attempt = failures.saturating_add(1);
-            let delivery = Delivery { message: message.clone(), tag, subscription, attempt };
+            let delivery =
+                Delivery { tag, ..Delivery::new(message.clone(), qos, subscription, failures) };
             if (self.terms.frame_len)(&delivery) > self.terms.max_frame {
                 return Room::Never;
             }
         }
-        let unacked = if qos == Qos::AtMostOnce { 0 } else { self.flights.len() };
+        let unacked = match &self.tickets {
+            _ if qos == Qos::AtMostOnce => 0,
+            Some(tickets) => tickets.len(),
+            None => self.flights.len(),
+        };
         let has_room = unacked < self.terms.window.into() && self.outbox_bytes < Self::OUTBOX_BYTES;
         if has_room { Room::Now } else { Room::Later }
     }
@@ -150,6 +168,23 @@ impl Client {
         self.flights.remove(index)
     }
 
+    /// Takes the tag behind `ticket`, if it is `wanted`.
+    #[inline]
+    pub fn take_ticket(&mut self, ticket: u16, wanted: impl Fn(u64) -> bool) -> Option<u64> {
+        let tickets = self.tickets.as_mut()?;
+        let tag = tickets.remove(&ticket)?;
+        if !wanted(tag) {
+            tickets.insert(ticket, tag);
+            return None;
+        }
+        Some(tag)
+    }
+
+    /// Lets output flow, up to the delivery `tag`.
+    pub fn clear(&mut self, tag: u64) {
+        (self.muted, self.cleared) = (false, self.cleared.max(tag));
+    }
+
     #[inline]
     pub fn push(&mut self, output: Output, now: u64) {
         if self.outbox.is_empty() {
@@ -164,7 +199,11 @@ impl Client {
 
     #[inline]
     pub fn pop(&mut self, now: u64) -> Option<Output> {
-        let output = self.outbox.pop_front()?;
+        let output = self.outbox.pop_front_if(|output| match output {
+            _ if self.muted => false,
+            Output::Deliver(Delivery { qos: Qos::ExactlyOnce, tag, .. }) => *tag <= self.cleared,
+            _ => true,
+        })?;
         self.drained_at = now;
         match &output {
             Output::Deliver(delivery) => self.outbox_bytes -= delivery.message.size() as usize,
@@ -181,12 +220,15 @@ impl Client {
     pub fn withdraw(&mut self, queue: QueueKey) -> Vec<u64> {
         let mut tags = Vec::new();
         self.outbox.retain(|output| {
-            let Output::Deliver(Delivery { tag, message, .. }) = output else { return true };
+            let Output::Deliver(Delivery { tag, ticket, message, .. }) = output else {
+                return true;
+            };
             let found = self.flights.binary_search_by_key(tag, |flight| flight.tag);
             let withdrawn = found.is_ok_and(|index| self.flights[index].queue == queue);
             if withdrawn {
                 self.outbox_bytes -= message.size() as usize;
                 tags.push(*tag);
+                self.tickets.as_mut().and_then(|tickets| tickets.remove(ticket));
             }
             !withdrawn
         });
@@ -200,14 +242,19 @@ impl Client {
             (period, false) => self.heard_at + period,
             (period, true) => self.heard_at + period + period / 2,
         };
-        silence.min(self.flights.front().map_or(NEVER, |flight| flight.deadline))
+        let oldest = self.flights.front().filter(|_| !self.resumable);
+        silence.min(oldest.map_or(NEVER, |flight| flight.deadline))
     }
 
     /// Gives back the room that a burst took, and counts what is left.
     pub fn shrink(&mut self) {
         self.outbox.shrink_to(2 * self.outbox.len());
         self.flights.shrink_to(2 * self.flights.len());
-        let lists = self.outbox.capacity() * size_of::<Output>()
+        self.tickets.take_if(|tickets| tickets.is_empty());
+        self.tickets.iter_mut().for_each(|tickets| tickets.shrink_to_fit());
+        let tickets = self.tickets.as_ref().map_or(0, |tickets| tickets.capacity());
+        let lists = tickets * size_of::<(u16, u64)>()
+            + self.outbox.capacity() * size_of::<Output>()
             + self.flights.capacity() * size_of::<Flight>();
         self.charge.set(Self::COST + lists);
     }

@@ -3,6 +3,7 @@
 mod backlog;
 mod client;
 mod held;
+mod ledger;
 mod pending;
 mod publishers;
 mod queue;
@@ -15,6 +16,7 @@ mod waiters;
 pub use backlog::Backlog;
 pub use client::{Client, Flight, Room, Terms};
 pub use held::Hold;
+pub use ledger::Ledger;
 pub use pending::{Entry, Fact, Pending};
 pub use publishers::{Publishers, Verdict};
 pub use queue::{Kind, Member, Next, Queue, QueueKey, Recall};

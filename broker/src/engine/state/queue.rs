@@ -6,8 +6,10 @@ use std::rc::Rc;
 
 use super::backlog::Backlog;
 use super::held::Held;
+use super::ledger::Ledger;
 use crate::engine::model::{
-    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueueRule, Topic, WhenFull,
+    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueueRule, Subscription,
+    Topic, WhenFull,
 };
 use crate::engine::record::{QueueId, Record};
 
@@ -21,7 +23,14 @@ pub struct Queue {
     pub quota: u64,
     pub when_full: WhenFull,
     pub max_attempts: Option<u32>,
-    pub filters: BTreeMap<Filter, Qos>,
+    pub filters: BTreeMap<Filter, Subscription>,
+    /// Whether a subscription of its client has ever been more than plain.
+    pub has_options: bool,
+    pub ledger: Option<Box<Ledger>>,
+    /// For a fleeting group, the sessions that are subscribed. It ends with the last.
+    pub sharers: Option<u32>,
+    /// Messages up to here may have gone out just before a crash.
+    pub maybe_sent: u64,
     /// New filters that are still owed retained values.
     pub recalls: VecDeque<Recall>,
 
@@ -115,6 +124,10 @@ impl Queue {
             when_full: rule.and_then(|rule| rule.when_full).unwrap_or(when_full),
             max_attempts: rule.and_then(|rule| rule.max_attempts).or(limits.max_attempts),
             filters: BTreeMap::new(),
+            has_options: false,
+            ledger: None,
+            sharers: None,
+            maybe_sent: 0,
             recalls: VecDeque::new(),
             backlog: Backlog::default(),
             held: Held::new(!matches!(kind, Kind::Watch), meter),
@@ -134,6 +147,20 @@ impl Queue {
             charge: meter.charge(Self::COST + name_len),
             kind,
         }
+    }
+
+    /// Makes a group fleeting, so that it drops its oldest when full, or lasting.
+    pub fn set_fleeting(&mut self, fleeting: bool, limits: &Limits) {
+        let rule = limits.queue_rules.iter().find(|rule| self.kind.is_named_by(rule));
+        let default = if fleeting { WhenFull::DropOldest } else { WhenFull::Reject };
+        self.when_full = rule.and_then(|rule| rule.when_full).unwrap_or(default);
+        self.sharers = fleeting.then_some(0);
+    }
+
+    /// Whether message `seq` is in an exactly-once exchange, which its expiry must not cut short.
+    pub fn is_exchanging(&self, seq: u64) -> bool {
+        let sent = self.ledger.as_ref().and_then(|ledger| ledger.sent_as(seq));
+        sent.is_some_and(|(_, sent)| sent.qos == Qos::ExactlyOnce)
     }
 
     /// Whether it outlives its members, and so goes to disk.
@@ -178,6 +205,9 @@ impl Queue {
     pub fn definition(&self) -> Option<Record<'_>> {
         let queue = self.id;
         match &self.kind {
+            Kind::Group { name, filter } if self.sharers.is_some() => {
+                Some(Record::FleetingGroup { queue, name, filter })
+            }
             Kind::Group { name, filter } => Some(Record::Group { queue, name, filter }),
             Kind::Session { name, expiry, .. } => {
                 Some(Record::Session { queue, name, expiry: *expiry })
@@ -195,12 +225,13 @@ impl Queue {
         }
     }
 
-    /// When a session that nobody has come back to ends.
+    /// When a session that nobody has come back to ends, or a fleeting group that all have left.
     pub fn ends_at(&self, limits: &Limits) -> u64 {
         match self.kind {
             Kind::Session { expiry, vacant_since: Some(since), .. } => {
                 since.saturating_add(expiry.unwrap_or(limits.session_expiry))
             }
+            _ if self.sharers == Some(0) => 0,
             _ => NEVER,
         }
     }

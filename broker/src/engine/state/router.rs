@@ -69,6 +69,15 @@ impl<K: Ord, V> Router<K, V> {
         }
     }
 
+    /// Calls `found` with the value that `key` has for each filter that matches `topic`.
+    pub fn visit_key(&mut self, topic: &str, key: &K, mut found: impl FnMut(&V)) {
+        self.visit(topic, |values| {
+            if let Ok(index) = values.binary_search_by(|(other, _)| other.cmp(key)) {
+                found(&values[index].1);
+            }
+        });
+    }
+
     /// Calls `found` with the keys and values of each filter that matches `topic`.
     #[inline]
     pub fn visit(&mut self, topic: &str, mut found: impl FnMut(&[(K, V)])) {

@@ -25,6 +25,8 @@ pub enum Answer {
         or_acked: bool,
     },
     Done,
+    /// Says nothing, but lets the client's output flow up to the tag that is its number.
+    Clear,
 }
 
 impl Waiter {
@@ -33,7 +35,7 @@ impl Waiter {
             Answer::Confirm { matched, .. } => {
                 Output::Confirm { number: self.number, id: self.seq, matched }
             }
-            Answer::Done => Output::Done { number: self.number },
+            Answer::Done | Answer::Clear => Output::Done { number: self.number },
         }
     }
 }

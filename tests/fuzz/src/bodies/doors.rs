@@ -11,7 +11,7 @@ use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token, VER
 use motemq_wire::{BrokerFrame, Frame, split};
 
 use super::framed;
-use super::frames::{FOLKMQ, JSON};
+use super::frames::{FOLKMQ, JSON, MQTT};
 use crate::node::{Node, SPIN};
 
 pub trait Door {
@@ -29,11 +29,13 @@ pub struct Streams {
     mode: u8,
     /// Each connection, and output of its that is not a whole frame yet.
     peers: [Option<(Connection, Vec<u8>)>; 2],
+    /// Whether each connection began as MQTT, which any mode may stumble on.
+    mqtt: [bool; 2],
 }
 
 impl Streams {
     pub fn new(mode: u8) -> Self {
-        Self { mode, peers: [None, None] }
+        Self { mode, peers: [None, None], mqtt: [false; 2] }
     }
 }
 
@@ -46,13 +48,21 @@ impl Door for Streams {
                 let len = (4 + body.len() + pad) as u32;
                 [&len.to_be_bytes(), body, filler.as_bytes()].concat()
             }
+            // After the first byte, its length is written as a native frame's is.
+            MQTT => body
+                .split_first()
+                .map_or(Vec::new(), |(&first, rest)| [vec![first], framed(rest, pad)].concat()),
             _ => framed(body, pad),
         };
         self.send_raw(engine, peer, how, &bytes);
     }
 
     fn send_raw(&mut self, engine: &mut Engine, peer: usize, how: u8, bytes: &[u8]) {
+        if bytes.is_empty() && self.mode != JSON {
+            return;
+        }
         let (connection, _) = self.peers[peer].get_or_insert_with(|| {
+            self.mqtt[peer] = cfg!(feature = "mqtt") && bytes.first() == Some(&0x10);
             let gate = Rc::new(Access::default()).gate(Ipv4Addr::LOCALHOST.into());
             (Connection::new(gate, engine), Vec::new())
         });
@@ -81,7 +91,13 @@ impl Door for Streams {
                 } else {
                     connection.fill(engine, &mut out, 700);
                     unread.extend_from_slice(&out);
-                    unread.drain(..read_frames(unread).1);
+                    unread.drain(
+                        ..if self.mqtt[peer] {
+                            read_packets(unread)
+                        } else {
+                            read_frames(unread).1
+                        },
+                    );
                 }
                 out.is_empty()
             });
@@ -119,6 +135,26 @@ fn read_frames(bytes: &[u8]) -> (u64, usize) {
         count += 1;
     }
     (count, bytes.len() - rest.len())
+}
+
+/// Checks the whole MQTT packets that `bytes` starts with, and returns their length.
+fn read_packets(bytes: &[u8]) -> usize {
+    let mut whole = bytes;
+    while let Some((&first, mut rest)) = whole.split_first()
+        && let Some(body) = split(&mut rest).unwrap()
+    {
+        assert!(matches!(
+            first,
+            0x20 | 0x30..=0x3D | 0x40 | 0x50 | 0x62 | 0x70 | 0x90 | 0xB0 | 0xD0 | 0xE0
+        ));
+        if first & 0xF0 == 0x30 {
+            let (topic, rest) = body[2..].split_at(u16::from_be_bytes([body[0], body[1]]).into());
+            assert!(!str::from_utf8(topic).unwrap().contains(['+', '#', '\0']));
+            assert!(first & 6 == 0 || rest[..2] != [0, 0], "a packet id of 0");
+        }
+        whole = rest;
+    }
+    bytes.len() - whole.len()
 }
 
 pub struct Datagrams {

@@ -18,6 +18,7 @@ pub const DATAGRAMS: u8 = 2;
 pub const CLIENT_STREAM: u8 = 3;
 pub const CLIENT_DATAGRAMS: u8 = 4;
 pub const FOLKMQ: u8 = 5;
+pub const MQTT: u8 = 6;
 
 /// Sends a frame with this body. The kinds above `SET_WALL` do too.
 pub const FRAME: u8 = 0;
@@ -38,9 +39,9 @@ const BUDGET: usize = 128 * 1024;
 pub fn run(input: &[u8]) -> u64 {
     let Some((&mode, script)) = input.split_first() else { return 0 };
     let durability = [Durability::Sync, Durability::Interval, Durability::Snapshot];
-    let durability = durability[usize::from(mode / 6 % 3)];
-    match mode % 6 {
-        mode @ (STREAM | JSON | FOLKMQ) => serve(Streams::new(mode), durability, script),
+    let durability = durability[usize::from(mode / 7 % 3)];
+    match mode % 7 {
+        mode @ (STREAM | JSON | FOLKMQ | MQTT) => serve(Streams::new(mode), durability, script),
         DATAGRAMS => serve(Datagrams::new(), durability, script),
         CLIENT_STREAM => client::on_stream(script),
         _ => client::on_datagrams(script),

@@ -20,6 +20,7 @@ pub fn frames() -> Vec<Vec<u8>> {
         [&[CLIENT_STREAM], &answers()[..]].concat(),
         [&[CLIENT_DATAGRAMS], &answers()[..]].concat(),
         [&[FOLKMQ], &folkmq()[..]].concat(),
+        [&[MQTT], &mqtt()[..]].concat(),
     ]
 }
 
@@ -132,6 +133,41 @@ fn folkmq() -> Vec<u8> {
         step(FRAME, 0, &[&flag.to_be_bytes(), fields.as_bytes()].concat())
     });
     frames.concat()
+}
+
+/// An MQTT 5 session, and a 3.1.1 client beside it. Each body follows its first byte.
+fn mqtt() -> Vec<u8> {
+    let hello = b"\x10\0\x04MQTT\x05\x2C\0\x3C\x10\x11\0\0\0\x09\x21\0\x04\x22\0\x02\x27\0\0\x10\0\
+                  \0\x01d\x05\x18\0\0\0\x01\0\x03a/w\0\x01x";
+    let mut steps = vec![
+        step(FRAME, 0, hello),
+        step(SECOND_PEER, 1, b"\x10\0\x04MQTT\x04\xC2\0\0\0\0\0\x01u\0\x01p"),
+        step(FRAME, 0, b"\x82\0\x01\x02\x0B\x07\0\x03a/+\x0A\0\x0C$share/g/a/#\x01\0\x01#\x24"),
+        step(SECOND_PEER, 0, b"\x82\0\x01\0\x03a/#\x02\0\x0D$SYS/+/uptime\0"),
+        step(SECOND_PEER, 0, b"\x35\0\x03a/b\0\x01on"),
+        step(SECOND_PEER, 0, b"\x62\0\x01"),
+        step(SECOND_PEER | LARGE, 60, b"\x32\0\x0E$delayed/1/a/c\0\x02"),
+        step(
+            FRAME,
+            2,
+            b"\x34\0\x03a/b\0\x01\x1D\x23\0\x01\x01\x01\x02\0\0\0\x09\x03\0\x01t\
+                       \x08\0\x01r\x09\0\x01c\x26\0\x01k\0\x01von",
+        ),
+        step(BURST, 40, b"\x30\0\0\x03\x23\0\x01on"),
+    ];
+    // A delivery's packet id follows from its message's place in the journal.
+    steps.extend((8..20).map(|id| step(FRAME, 0, &[if id % 3 == 0 { 0x40 } else { 0x50 }, 0, id])));
+    steps.extend([step(HANG_UP, 0, &[]), step(FRAME, 0, hello), step(WAIT, 2, &[])]);
+    steps.extend((8..20).map(|id| step(FRAME, 0, &[0x70, 0, id])));
+    steps.extend([
+        step(FRAME, 0, b"\x62\0\x01\0\0"),
+        step(FRAME, 0, b"\xC0"),
+        step(FRAME, 0, b"\xA2\0\x02\0\0\x01#\0\x0C$share/g/a/#"),
+        step(FRAME, 0, b"\xE0\x04\x05\x11\0\0\0\x01"),
+        step(WAIT, 4, &[]),
+        step(SECOND_PEER, 0, b"\xE0"),
+    ]);
+    steps.concat()
 }
 
 fn answers() -> Vec<u8> {

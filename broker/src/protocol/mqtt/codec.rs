@@ -1,0 +1,259 @@
+//! MQTT's bytes: the pieces that the fast path reads and writes, and the checks on the library.
+
+use mqtt5_protocol::packet::MqttPacket;
+use mqtt5_protocol::{FixedHeader, Packet, PacketType, Properties, PropertyId};
+
+use super::fault::Fault;
+
+/// First bytes (2.1.2), with the flags that the type requires.
+pub mod first {
+    pub const CONNACK: u8 = 0x20;
+    pub const PUBLISH: u8 = 0x30;
+    pub const PUBACK: u8 = 0x40;
+    pub const PUBREC: u8 = 0x50;
+    pub const PUBREL: u8 = 0x62;
+    pub const PUBCOMP: u8 = 0x70;
+    pub const SUBACK: u8 = 0x90;
+    pub const UNSUBACK: u8 = 0xB0;
+    pub const PINGRESP: u8 = 0xD0;
+
+    pub const DUP: u8 = 0x08;
+    pub const RETAIN: u8 = 0x01;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    V31,
+    V311,
+    V5,
+}
+
+/// What a client's CONNECT said of the packets that it can take.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub version: Version,
+    pub max_packet: u32,
+    /// Whether acks may carry a reason string [MQTT-3.1.2-29].
+    pub wants_reasons: bool,
+}
+
+impl Default for Peer {
+    fn default() -> Self {
+        Self { version: Version::V311, max_packet: u32::MAX, wants_reasons: true }
+    }
+}
+
+impl Peer {
+    /// Whether a packet with this much after its fixed header may be sent [MQTT-3.1.2-24].
+    #[inline]
+    pub fn takes(self, remaining: usize) -> bool {
+        with_header(remaining) <= self.max_packet as usize
+    }
+
+    /// `reason`, if it may be added to a packet that has `remaining` bytes without it.
+    pub fn reason(self, reason: &str, remaining: usize) -> Option<&str> {
+        // The property's id and length, and the properties' own length at its longest.
+        (self.takes(remaining + reason.len() + 7) && is_clean(reason)).then_some(reason)
+    }
+}
+
+/// The length of the packet that `bytes` starts with, once its fixed header is whole.
+#[inline]
+pub fn packet_len(bytes: &[u8], version: Version) -> Result<Option<usize>, Fault> {
+    let mut remaining = 0;
+    for (index, &byte) in bytes.iter().skip(1).take(4).enumerate() {
+        remaining |= usize::from(byte & 0x7F) << (7 * index);
+        if byte == 0 && index > 0 && version == Version::V5 {
+            return Err(Fault::malformed("its length has needless bytes [MQTT-1.5.5-1]"));
+        }
+        if byte < 0x80 {
+            return Ok(Some(2 + index + remaining));
+        }
+    }
+    match bytes.len() {
+        ..5 => Ok(None),
+        _ => Err(Fault::malformed("its length has over four bytes (section 1.5.5)")),
+    }
+}
+
+/// The first byte and the body of a packet that [`packet_len`] has measured.
+#[inline]
+pub fn split(packet: &[u8]) -> (u8, &[u8]) {
+    let length_bytes = 1 + packet[1..].iter().take_while(|&&byte| byte >= 0x80).count();
+    (packet[0], &packet[1 + length_bytes..])
+}
+
+/// Decodes any packet that may follow the CONNECT, but PUBLISH.
+pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Fault> {
+    use PacketType::*;
+    use PropertyId::{ReasonString, SessionExpiryInterval, SubscriptionIdentifier};
+
+    let v5 = version == Version::V5;
+    let kind = PacketType::from_u8(first >> 4).filter(|&kind| v5 || kind != Auth);
+    let kind = kind.ok_or_else(|| Fault::malformed("its type is reserved (section 2.1.2)"))?;
+    // 3.1 marks these as duplicates too when it sends them again.
+    let repeats = version == Version::V31 && matches!(kind, PubRel | Subscribe | Unsubscribe);
+    let header = FixedHeader::new(kind, first & if repeats { 0x07 } else { 0x0F }, 0);
+    if !header.validate_flags() {
+        return Err(Fault::malformed(format_args!("{kind:?} has the wrong flags [MQTT-2.1.3-1]")));
+    }
+    let widened;
+    let mut body = match (kind, body) {
+        (Connect, _) => return Err(Fault::violation("a second CONNECT [MQTT-3.1.0-2]")),
+        (Auth, _) => {
+            return Err(Fault::violation("AUTH with no authentication method [MQTT-4.12.0-7]"));
+        }
+        (ConnAck | SubAck | UnsubAck | PingResp, _) => {
+            return Err(Fault::violation(format_args!("only a broker may send {kind:?}")));
+        }
+        // The library checks a filter's options only in 5.0, so give this an empty property list.
+        (Subscribe | Unsubscribe, [high, low, filters @ ..]) if !v5 => {
+            widened = [&[*high, *low, 0], filters].concat();
+            &widened[..]
+        }
+        (PubAck | PubRec | PubRel | PubComp, [_, _, _, ..]) | (Disconnect, [_, ..]) if !v5 => {
+            return Err(Fault::malformed(format_args!("{kind:?} has a reason code before 5.0")));
+        }
+        _ => body,
+    };
+    let packet = Packet::decode_from_body(kind, &header, &mut body)?;
+    check_end(body)?;
+    let (id, properties, allowed): (_, _, &[_]) = match &packet {
+        Packet::PubAck(p) => (p.packet_id, &p.properties, &[ReasonString]),
+        Packet::PubRec(p) => (p.packet_id, &p.properties, &[ReasonString]),
+        Packet::PubRel(p) => (p.packet_id, &p.properties, &[ReasonString]),
+        Packet::PubComp(p) => (p.packet_id, &p.properties, &[ReasonString]),
+        Packet::Subscribe(p) => (p.packet_id, &p.properties, &[SubscriptionIdentifier]),
+        Packet::Unsubscribe(p) => (p.packet_id, &p.properties, &[]),
+        Packet::Disconnect(p) => (1, &p.properties, &[ReasonString, SessionExpiryInterval]),
+        _ => return Ok(packet),
+    };
+    packet_id(id)?;
+    check_properties(properties, allowed)?;
+    Ok(packet)
+}
+
+/// Checks that there are only user properties and those that are `allowed`.
+pub fn check_properties(properties: &Properties, allowed: &[PropertyId]) -> Result<(), Fault> {
+    let mut ids = properties.iter().map(|(id, _)| id);
+    match ids.find(|id| *id != PropertyId::UserProperty && !allowed.contains(id)) {
+        Some(id) => Err(misplaced(id as u8)),
+        None => Ok(()),
+    }
+}
+
+pub fn misplaced(property: u8) -> Fault {
+    Fault::malformed(format_args!("property {property} has no place in it (section 2.2.2.2)"))
+}
+
+pub fn check_end(rest: &[u8]) -> Result<(), Fault> {
+    if rest.is_empty() { Ok(()) } else { Err(Fault::malformed("bytes follow its last field")) }
+}
+
+#[inline]
+pub fn packet_id(id: u16) -> Result<u16, Fault> {
+    if id == 0 { Err(Fault::violation("a packet identifier of 0 [MQTT-2.2.1-3]")) } else { Ok(id) }
+}
+
+/// Whether every client takes `text`. One may close the connection over a control character or a
+/// noncharacter (1.5.4), so passing one on would let a publisher lock a subscriber out (5.4.9).
+#[inline]
+pub fn is_clean(text: &str) -> bool {
+    let printable = text.bytes().fold(true, |all, byte| all & (0x20..0x7F).contains(&byte));
+    (printable || !text.contains(is_disallowed)) && text.len() <= u16::MAX.into()
+}
+
+pub fn is_disallowed(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{FDD0}'..='\u{FDEF}')
+        || u32::from(character) & 0xFFFE == 0xFFFE
+}
+
+pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
+    match str::from_utf8(bytes) {
+        Ok(text) if is_clean(text) => Ok(text),
+        Ok(_) => Err(Fault::malformed(
+            "a string has a control character or a noncharacter [MQTT-1.5.4-2] (section 1.5.4)",
+        )),
+        Err(_) => Err(Fault::malformed("a string is not UTF-8 [MQTT-1.5.4-1]")),
+    }
+}
+
+/// Takes fields off the front of a packet, without copying them.
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Result<&'a [u8], Fault> {
+        self.0.split_off(..len).ok_or_else(cut_short)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+        let (array, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        self.0 = rest;
+        Ok(*array)
+    }
+
+    #[inline]
+    pub fn u16(&mut self) -> Result<u16, Fault> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn varint(&mut self) -> Result<usize, Fault> {
+        Ok(mqtt5_protocol::encoding::decode_variable_int(&mut self.0)? as usize)
+    }
+
+    #[inline]
+    pub fn binary(&mut self) -> Result<&'a [u8], Fault> {
+        let len = self.u16()?;
+        self.take(len.into())
+    }
+
+    pub fn text(&mut self) -> Result<&'a str, Fault> {
+        text(self.binary()?)
+    }
+}
+
+fn cut_short() -> Fault {
+    Fault::malformed("it ends in the middle of a field; check its remaining length")
+}
+
+#[inline]
+pub fn varint_len(value: usize) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
+}
+
+/// The size of a packet that has `remaining` bytes after its fixed header.
+#[inline]
+pub fn with_header(remaining: usize) -> usize {
+    1 + varint_len(remaining) + remaining
+}
+
+#[inline]
+pub fn put_varint(mut value: usize, mut put: impl FnMut(u8)) {
+    while value >= 0x80 {
+        put(value as u8 | 0x80);
+        value >>= 7;
+    }
+    put(value as u8);
+}
+
+/// Appends a string or binary data, which must have at most 65,535 bytes.
+#[inline]
+pub fn put_binary(bytes: &[u8], mut put: impl FnMut(&[u8])) {
+    put(&(bytes.len() as u16).to_be_bytes());
+    put(bytes);
+}
+
+/// Appends an ack that says no more than yes.
+#[inline]
+pub fn put_ack(first: u8, packet_id: u16, out: &mut Vec<u8>) {
+    let [high, low] = packet_id.to_be_bytes();
+    out.extend_from_slice(&[first, 2, high, low]);
+}
+
+pub fn put_packet(packet: &impl MqttPacket, out: &mut Vec<u8>) {
+    packet.encode(out).expect("its strings are short, and were checked");
+}

@@ -1,0 +1,205 @@
+//! MQTT 3.1, 3.1.1 and 5.0. `docs/mqtt.md` describes what a client sees.
+//!
+//! PUBLISH and its plain acks are read and written here, where they lie. Every other packet is
+//! decoded by `mqtt5-protocol`, and `codec` adds the checks that it lacks. Statements in brackets
+//! are numbered as in the 5.0 standard, unless they say 3.1.1.
+
+mod answers;
+mod codec;
+mod connect;
+mod deliver;
+mod fault;
+mod properties;
+mod publish;
+mod subscribe;
+
+use std::rc::Rc;
+
+use motemq_wire::Code;
+use mqtt5_protocol::{Packet, ReasonCode};
+
+use super::Dialect;
+use crate::access::Gate;
+use crate::engine::{ClientId, Engine, Message, Output, RELEASE, Refusal};
+use answers::Answers;
+use codec::{Peer, Version, first};
+use deliver::Abbreviations;
+use fault::Fault;
+use publish::Destinations;
+
+/// The most that a packet other than PUBLISH may take, since decoding one copies it.
+const MAX_CONTROL_PACKET: usize = 256 * 1024;
+
+/// A client that pings more often than this without reading the answers is closed.
+const MAX_PONGS_OWED: u16 = 8192;
+
+pub struct Mqtt {
+    gate: Gate,
+    client: Option<ClientId>,
+    peer: Peer,
+    /// The CONNACK, until it is sent.
+    welcome: Option<Box<[u8]>>,
+    /// Whether it asked for a session that outlives the connection.
+    remembered: bool,
+    /// The reason code for the close, where the refusal's own code says less.
+    closing: Option<ReasonCode>,
+    /// The steady clock, as of the output that is being written.
+    now: u64,
+    pongs_owed: u16,
+    answers: Answers,
+    destinations: Destinations,
+    abbreviations: Option<Box<Abbreviations>>,
+}
+
+impl Mqtt {
+    pub fn new(gate: Gate, engine: &Engine) -> Self {
+        Self {
+            gate,
+            client: None,
+            peer: Peer::default(),
+            welcome: None,
+            remembered: false,
+            closing: None,
+            now: 0,
+            pongs_owed: 0,
+            answers: Answers::new(engine),
+            destinations: Destinations::default(),
+            abbreviations: None,
+        }
+    }
+
+    #[inline]
+    fn handle(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), Fault> {
+        let (first, body) = codec::split(frame);
+        let Some(id) = self.client else { return self.connect(engine, body) };
+        match (first, body) {
+            (first::PUBLISH..first::PUBACK, _) => self.publish(engine, id, first, body),
+            (first::PUBACK, &[high, low]) => {
+                engine.ack_ticket(id, codec::packet_id(u16::from_be_bytes([high, low]))?);
+                Ok(())
+            }
+            _ => self.handle_control(engine, id, first, body),
+        }
+    }
+
+    fn handle_control(
+        &mut self,
+        engine: &mut Engine,
+        id: ClientId,
+        first: u8,
+        body: &[u8],
+    ) -> Result<(), Fault> {
+        match codec::decode(self.peer.version, first, body)? {
+            Packet::PubAck(ack) => engine.ack_ticket(id, ack.packet_id),
+            // [MQTT-4.4.0-2]: a delivery that the client turns down is finished too.
+            Packet::PubRec(ack) if u8::from(ack.reason_code) >= 0x80 => {
+                engine.ack_ticket(id, ack.packet_id);
+            }
+            Packet::PubRec(ack) => {
+                if !engine.release_ticket(id, ack.packet_id) {
+                    let code = ReasonCode::PacketIdentifierNotFound;
+                    engine.done(id, self.answers.owe(first::PUBREL, ack.packet_id, code)?);
+                }
+            }
+            Packet::PubComp(ack) => engine.complete_ticket(id, ack.packet_id),
+            Packet::PubRel(release) => {
+                let code = match engine.holds_ticket(id, release.packet_id) {
+                    true => ReasonCode::Success,
+                    false => ReasonCode::PacketIdentifierNotFound,
+                };
+                let number = self.answers.owe(first::PUBCOMP, release.packet_id, code)?;
+                engine.free_ticket(id, number, release.packet_id);
+            }
+            Packet::Subscribe(packet) => self.subscribe(engine, id, &packet)?,
+            Packet::Unsubscribe(packet) => self.unsubscribe(engine, id, &packet)?,
+            Packet::Disconnect(packet) => self.disconnect(engine, id, &packet)?,
+            Packet::PingReq if self.pongs_owed == MAX_PONGS_OWED => {
+                let why = "it pings and does not read; read as you send";
+                return Err(Refusal::new(Code::NOT_READING, why).into());
+            }
+            Packet::PingReq => {
+                self.pongs_owed += 1;
+                engine.ping(id);
+            }
+            _ => return Err(Fault::violation("a packet that only a broker may send")),
+        }
+        Ok(())
+    }
+}
+
+impl Dialect for Mqtt {
+    #[inline]
+    fn client(&self) -> Option<ClientId> {
+        self.client
+    }
+
+    #[inline]
+    fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
+        let len = codec::packet_len(bytes, self.peer.version).map_err(|fault| fault.refusal)?;
+        if let Some(len) = len.filter(|&len| len > MAX_CONTROL_PACKET)
+            && bytes[0] & 0xF0 != first::PUBLISH
+        {
+            let why = format_args!(
+                "a packet has {len} bytes; only a PUBLISH may have over {MAX_CONTROL_PACKET}"
+            );
+            return Err(Refusal::new(Code::TOO_LARGE, why));
+        }
+        Ok(len)
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), Refusal> {
+        self.handle(engine, frame).map_err(|Fault { code, refusal }| {
+            self.closing = Some(code);
+            refusal
+        })
+    }
+
+    fn handle_skipped(&mut self, _: &mut Engine, _: &[u8], why: Refusal) -> Result<(), Refusal> {
+        Err(why)
+    }
+
+    #[inline]
+    fn greet(&mut self, engine: &Engine, out: &mut Vec<u8>) {
+        self.now = engine.now().steady;
+        let muted = || self.client.is_some_and(|id| engine.is_muted(id));
+        if let Some(welcome) = self.welcome.take_if(|_| !muted()) {
+            out.extend_from_slice(&welcome);
+        }
+    }
+
+    #[inline]
+    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+        match output {
+            Output::Deliver(delivery) => {
+                self.put_delivery(&delivery, out);
+                return Some(delivery.message);
+            }
+            Output::Confirm { number, matched, .. } => {
+                self.answers.handle_done(number, matched, self.peer, out);
+            }
+            Output::Done { number: number @ RELEASE.. } => {
+                codec::put_ack(first::PUBREL, (number - RELEASE) as u16, out);
+            }
+            Output::Done { number } => self.answers.handle_done(number, true, self.peer, out),
+            Output::Refuse { number, refusal } => {
+                self.answers.handle_refused(number, *refusal, self.peer, out);
+            }
+            Output::Pong => {
+                self.pongs_owed -= 1;
+                out.extend_from_slice(&[first::PINGRESP, 0]);
+            }
+            Output::Probe => {}
+            Output::Close(refusal) => {
+                let code = self.closing.unwrap_or_else(|| fault::reason_code(refusal.code));
+                match (self.client, self.peer.version) {
+                    (None, _) => self.put_rejection(code, &refusal, out),
+                    (Some(_), Version::V5) => self.put_disconnect(code, &refusal, out),
+                    // Before 5.0, closing is all that a broker can say.
+                    (Some(_), _) => {}
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,141 @@
+//! A message's MQTT 5 properties, to and from the options that the engine carries.
+
+use motemq_wire::options::{self, Entry, Options, PutOption};
+use motemq_wire::topic::check_topic;
+use mqtt5_protocol::PropertyId;
+
+use super::codec::{self, Reader};
+use super::fault::Fault;
+use crate::engine::{Delivery, NEVER};
+
+/// What the properties of a PUBLISH or a will say.
+#[derive(Default)]
+pub struct Properties {
+    pub options: Vec<u8>,
+    /// Whether the payload claims to be UTF-8.
+    pub text: bool,
+    pub ttl: Option<u64>,
+    pub alias: Option<u16>,
+    pub will_delay: Option<u64>,
+}
+
+impl Properties {
+    /// Reads a property list, from its length on.
+    #[inline]
+    pub fn read(packet: &mut Reader<'_>) -> Result<Self, Fault> {
+        let len = packet.varint()?;
+        let mut list = Reader(packet.take(len)?);
+        let (mut properties, mut seen) = (Self::default(), 0u64);
+        while let Some(&byte) = list.0.split_off_first() {
+            let id = PropertyId::from_u8(byte).ok_or_else(|| codec::misplaced(byte))?;
+            if seen & 1 << byte != 0 && id != PropertyId::UserProperty {
+                return Err(Fault::violation(format_args!("{id:?} comes twice (section 3.3.2.3)")));
+            }
+            seen |= 1 << byte;
+            properties.read_one(id, &mut list)?;
+        }
+        Ok(properties)
+    }
+
+    fn read_one(&mut self, id: PropertyId, list: &mut Reader<'_>) -> Result<(), Fault> {
+        let millis = |seconds| u64::from(u32::from_be_bytes(seconds)) * 1000;
+        match id {
+            PropertyId::PayloadFormatIndicator => {
+                let [format @ (0 | 1)] = list.array()? else {
+                    return Err(Fault::violation("a payload format above 1 (section 3.3.2.3.2)"));
+                };
+                self.text = format == 1;
+                self.options.put_option(options::PAYLOAD_FORMAT, &[format]);
+            }
+            // With no time to wait, it still reaches those who are ready for it.
+            PropertyId::MessageExpiryInterval => self.ttl = Some(millis(list.array()?).max(1)),
+            PropertyId::WillDelayInterval => self.will_delay = Some(millis(list.array()?)),
+            PropertyId::TopicAlias => self.alias = Some(list.u16()?),
+            PropertyId::ContentType => {
+                self.options.put_option(options::CONTENT_TYPE, list.text()?.as_bytes());
+            }
+            PropertyId::ResponseTopic => {
+                let topic = list.text()?;
+                check_topic(topic).map_err(|error| {
+                    Fault::violation(format_args!("bad response topic: {error} [MQTT-3.3.2-14]"))
+                })?;
+                self.options.put_option(options::RESPONSE_TOPIC, topic.as_bytes());
+            }
+            PropertyId::CorrelationData => {
+                self.options.put_option(options::CORRELATION, list.binary()?);
+            }
+            PropertyId::UserProperty => self.options.put_header(list.text()?, list.text()?),
+            PropertyId::SubscriptionIdentifier => {
+                let why = "a client may not publish a subscription identifier [MQTT-3.3.4-6]";
+                return Err(Fault::violation(why));
+            }
+            _ => return Err(codec::misplaced(id as u8)),
+        }
+        Ok(())
+    }
+}
+
+/// Passes the bytes of a delivery's properties to `put`, without their length or an alias.
+///
+/// Options from other protocols are unchecked, so any that MQTT cannot express are left out.
+#[inline]
+pub fn write(delivery: &Delivery, now: u64, mut put: impl FnMut(&[u8])) {
+    let message = &delivery.message;
+    if message.expires_at != NEVER {
+        // [MQTT-3.3.2-6]: less the time that it has waited.
+        let seconds = message.expires_at.saturating_sub(now).div_ceil(1000);
+        put(&[PropertyId::MessageExpiryInterval as u8]);
+        put(&u32::try_from(seconds).unwrap_or(u32::MAX).to_be_bytes());
+    }
+    for &label in delivery.labels.iter().flat_map(|labels| labels.iter()) {
+        put(&[PropertyId::SubscriptionIdentifier as u8]);
+        codec::put_varint(label as usize, |byte| put(&[byte]));
+    }
+    if !message.options().is_empty() {
+        write_options(Options(message.options()), message.payload(), &mut put);
+    }
+}
+
+fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8])) {
+    let mut seen = 0u64;
+    for entry in list.iter().flatten() {
+        let Some(id) = property_for(entry) else { continue };
+        if seen & 1 << id as u8 != 0 && id != PropertyId::UserProperty {
+            continue;
+        }
+        seen |= 1 << id as u8;
+        if entry.tag == options::PAYLOAD_FORMAT {
+            if entry.value == [0] || str::from_utf8(payload).is_ok() {
+                put(&[id as u8, entry.value[0]]);
+            }
+            continue;
+        }
+        put(&[id as u8]);
+        match entry.header() {
+            Ok((name, value)) if entry.tag == options::HEADER => {
+                codec::put_binary(name.as_bytes(), &mut *put);
+                codec::put_binary(value.as_bytes(), &mut *put);
+            }
+            _ => codec::put_binary(entry.value, &mut *put),
+        }
+    }
+}
+
+/// The property that can carry an option's value, if any.
+fn property_for(entry: Entry<'_>) -> Option<PropertyId> {
+    let text = || entry.text().ok().filter(|text| codec::is_clean(text));
+    let (id, fits) = match entry.tag {
+        options::CONTENT_TYPE => (PropertyId::ContentType, text().is_some()),
+        options::HEADER => {
+            let (name, value) = entry.header().ok()?;
+            (PropertyId::UserProperty, codec::is_clean(name) && codec::is_clean(value))
+        }
+        options::RESPONSE_TOPIC => (PropertyId::ResponseTopic, check_topic(text()?).is_ok()),
+        options::CORRELATION => (PropertyId::CorrelationData, entry.value.len() <= u16::MAX.into()),
+        options::PAYLOAD_FORMAT => {
+            (PropertyId::PayloadFormatIndicator, matches!(entry.value, [0 | 1]))
+        }
+        _ => return None,
+    };
+    fits.then_some(id)
+}

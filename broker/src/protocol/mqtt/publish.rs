@@ -1,0 +1,209 @@
+//! PUBLISH, from a client.
+
+use std::collections::BTreeMap;
+
+use motemq_wire::topic::check_topic;
+use motemq_wire::{Code, Receipt};
+use mqtt5_protocol::ReasonCode;
+
+use super::Mqtt;
+use super::codec::{self, Reader, Version, first};
+use super::fault::Fault;
+use super::properties::Properties;
+use crate::engine::{Charge, ClientId, Due, Engine, Publish, Quoted, Refusal, Topic};
+
+/// How many topic aliases a client may set.
+pub const MAX_ALIAS: u16 = 64;
+/// How many QoS 2 publishes an MQTT 5 client may have unfinished. It is told that this counts
+/// QoS 1 too, but common clients pay no heed, and those cost little.
+pub const RECEIVE_MAXIMUM: u16 = 1024;
+
+/// The topics that a client has named.
+#[derive(Default)]
+pub struct Destinations {
+    /// Topics come in runs, and a repeat needs no check and no copy.
+    last: Option<Destination>,
+    aliases: BTreeMap<u16, (Destination, Charge)>,
+}
+
+#[derive(Clone)]
+struct Destination {
+    topic: Topic,
+    /// From `$delayed/SECONDS/TOPIC`.
+    delay_s: Option<u32>,
+}
+
+impl Mqtt {
+    #[inline]
+    pub(super) fn publish(
+        &mut self,
+        engine: &mut Engine,
+        id: ClientId,
+        flags: u8,
+        body: &[u8],
+    ) -> Result<(), Fault> {
+        let v5 = self.peer.version == Version::V5;
+        let mut packet = Reader(body);
+        let name = packet.binary()?;
+        let (qos, packet_id) = match flags >> 1 & 3 {
+            0 if flags & first::DUP != 0 => {
+                return Err(Fault::malformed("DUP is set at QoS 0 [MQTT-3.3.1-2]"));
+            }
+            0 => (0, 0),
+            3 => return Err(Fault::malformed("there is no QoS 3 [MQTT-3.3.1-4]")),
+            qos => (qos, codec::packet_id(packet.u16()?)?),
+        };
+        let properties = if v5 { Properties::read(&mut packet)? } else { Properties::default() };
+        let (payload, ticket) = (packet.0, (qos == 2).then_some(packet_id));
+        if v5 {
+            check_v5(engine, id, &properties, ticket, body)?;
+        }
+        let answer = if qos == 1 { first::PUBACK } else { first::PUBREC };
+        let number = match qos {
+            0 => None,
+            _ => Some(self.answers.owe(answer, packet_id, ReasonCode::Success)?),
+        };
+
+        let published = self.destinations.find(engine, name, properties.alias).and_then(|to| {
+            check_format(&properties, payload)?;
+            engine.check_size(properties.options.len() + payload.len())?;
+            let now = engine.now().steady;
+            let publish = Publish {
+                topic: &to.topic,
+                options: &properties.options,
+                payload,
+                retain: flags & first::RETAIN != 0,
+                due: to.delay_s.map(|seconds| Due::Steady(now + u64::from(seconds) * 1000)),
+                ttl: properties.ttl,
+                receipt: number.map(|number| Receipt { number, behind: 0 }),
+            };
+            Ok(engine.try_publish(id, &publish, ticket)?)
+        });
+        match (published, number) {
+            (Err(fault), Some(number)) if v5 && !fault.is_fatal() => {
+                let code = match fault.code {
+                    ReasonCode::PacketTooLarge => ReasonCode::QuotaExceeded,
+                    code => code,
+                };
+                self.answers.set_code(number, code);
+                engine.refuse(id, number, fault.refusal);
+                Ok(())
+            }
+            // With no way to say no, the publisher is disconnected unconfirmed.
+            (published, _) => published,
+        }
+    }
+}
+
+/// The largest packet that an MQTT 5 client is told it may send.
+pub fn max_packet(engine: &Engine) -> usize {
+    // The fixed header, the topic's length, the packet id and the properties' length.
+    engine.limits().max_message + engine.limits().max_topic + 13
+}
+
+#[inline]
+fn check_v5(
+    engine: &Engine,
+    id: ClientId,
+    properties: &Properties,
+    ticket: Option<u16>,
+    body: &[u8],
+) -> Result<(), Fault> {
+    if properties.will_delay.is_some() {
+        return Err(Fault::malformed("only a will has a delay (section 2.2.2.2)"));
+    }
+    if codec::with_header(body.len()) > max_packet(engine) {
+        // [MQTT-3.2.2-15]
+        engine.check_size(codec::with_header(body.len()))?;
+    }
+    if let Some(ticket) = ticket
+        && engine.tickets_held(id) >= RECEIVE_MAXIMUM.into()
+        && !engine.holds_ticket(id, ticket)
+    {
+        let why = format_args!("over {RECEIVE_MAXIMUM} publishes are unfinished [MQTT-3.3.4-7]");
+        return Err(Fault::violation(why).coded(ReasonCode::ReceiveMaximumExceeded));
+    }
+    Ok(())
+}
+
+#[inline]
+pub fn check_format(properties: &Properties, payload: &[u8]) -> Result<(), Fault> {
+    if properties.text && str::from_utf8(payload).is_err() {
+        let why = "the payload is not UTF-8, as its format says; set the format to 0";
+        let refusal = Refusal::new(Code::UNSUPPORTED, why);
+        return Err(Fault { code: ReasonCode::PayloadFormatInvalid, refusal });
+    }
+    Ok(())
+}
+
+pub fn topic(engine: &Engine, name: &str) -> Result<Topic, Fault> {
+    check_topic(name).map_err(|error| {
+        let rule = if name.is_empty() { "[MQTT-4.7.3-1]" } else { "[MQTT-3.3.2-2]" };
+        Fault::violation(format_args!("bad topic {}: {error} {rule}", Quoted(name)))
+    })?;
+    Ok(Topic::parse(name, engine.limits().max_topic)?)
+}
+
+impl Destinations {
+    #[inline]
+    fn find(
+        &mut self,
+        engine: &Engine,
+        name: &[u8],
+        alias: Option<u16>,
+    ) -> Result<&Destination, Fault> {
+        if let Some(alias) = alias {
+            return self.find_alias(engine, name, alias);
+        }
+        self.last.take_if(|last| last.topic.as_bytes() != name || last.delay_s.is_some());
+        match &mut self.last {
+            Some(last) => Ok(last),
+            last => Ok(last.insert(Destination::parse(engine, name)?)),
+        }
+    }
+
+    fn find_alias(
+        &mut self,
+        engine: &Engine,
+        name: &[u8],
+        alias: u16,
+    ) -> Result<&Destination, Fault> {
+        if !(1..=MAX_ALIAS).contains(&alias) {
+            let why = format_args!(
+                "topic alias {alias}; use 1 to {MAX_ALIAS} [MQTT-3.3.2-8] [MQTT-3.3.2-9]"
+            );
+            return Err(Fault::violation(why).coded(ReasonCode::TopicAliasInvalid));
+        }
+        if !name.is_empty() {
+            // If the new topic is refused, the alias must not go on naming the old.
+            self.aliases.remove(&alias);
+            let (destination, mut charge) =
+                (Destination::parse(engine, name)?, engine.new_charge());
+            charge.set(name.len() + 128);
+            self.aliases.insert(alias, (destination, charge));
+        }
+        self.aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {
+            Fault::violation(format_args!(
+                "topic alias {alias} is not set; send it with a topic first (section 3.3.4)"
+            ))
+        })
+    }
+}
+
+impl Destination {
+    fn parse(engine: &Engine, name: &[u8]) -> Result<Self, Fault> {
+        let name = codec::text(name)?;
+        let Some(rest) = name.strip_prefix("$delayed/") else {
+            return Ok(Self { topic: topic(engine, name)?, delay_s: None });
+        };
+        match rest.split_once('/').map(|(seconds, name)| (seconds.parse(), name)) {
+            Some((Ok(seconds), name)) if !name.is_empty() => {
+                Ok(Self { topic: topic(engine, name)?, delay_s: Some(seconds) })
+            }
+            _ => {
+                let why = format_args!("bad topic {}: write $delayed/SECONDS/TOPIC", Quoted(name));
+                Err(Refusal::new(Code::INVALID_NAME, why).into())
+            }
+        }
+    }
+}

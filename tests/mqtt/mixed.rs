@@ -1,0 +1,52 @@
+//! Messages between MQTT and the native protocol.
+
+use motemq_wire::options::{self, Options, PutOption};
+use motemq_wire::{BrokerFrame, ClientFrame, Publish, Qos, Receipt, TopicRef};
+
+use crate::harness::{Broker, HELLO, Raw};
+use crate::peer::*;
+
+#[test]
+fn properties_become_options() {
+    let broker = Broker::start("");
+    let mut native = Raw::hello(&broker, HELLO);
+    let (qos, options) = (Qos::AtLeastOnce, Options::NONE);
+    native.ask(ClientFrame::Subscribe { number: 1, qos, filter: "a", group: None, options });
+    let properties = b"\x03\0\x03x/y\x26\0\x01k\0\x01v\x08\0\x01r\x09\0\x01\xFF\x01\x01";
+    v5("p").connect(&broker).publish(&message("a", 2, "hi").with(properties));
+    let BrokerFrame::Deliver(got) = native.receive() else { panic!("no delivery") };
+    assert_eq!(got.options.0, b"\x20\x03x/y\x21\x03\x01kv\x22\x01r\x23\x01\xFF\x24\x01\x01");
+    assert_eq!((got.topic, got.payload, got.tag), ("a", &b"hi"[..], 1));
+}
+
+#[test]
+fn whatever_a_native_client_sends_arrives_as_valid_mqtt() {
+    let broker = Broker::start("");
+    let mut subscriber = v5("s").connect(&broker);
+    subscriber.subscribe("#", 2);
+    let mut list = Vec::new();
+    for value in [&b"\xFF"[..], b"\0", &[b'x'; 70_000], b"x/y", b"again"] {
+        list.put_option(options::CONTENT_TYPE, value);
+    }
+    list.put_option(options::HEADER, b"\x7Fcut short");
+    list.put_header("nul", "\0");
+    list.put_header("k", "v");
+    list.put_option(options::RESPONSE_TOPIC, b"a/#");
+    list.put_option(options::CORRELATION, &[0; 70_000]);
+    for format in [&[][..], &[2], &[1]] {
+        list.put_option(options::PAYLOAD_FORMAT, format);
+    }
+    list.put_option(200, b"unknown");
+    let publish = Publish {
+        receipt: Some(Receipt { number: 1, behind: 0 }),
+        retain: false,
+        topic: TopicRef::Name("line\nbreak \u{FFFF} é"),
+        options: Options(&list),
+        payload: b"\xFF",
+    };
+    let mut native = Raw::hello(&broker, HELLO);
+    assert!(matches!(native.ask(ClientFrame::Publish(publish)), BrokerFrame::Confirm { .. }));
+    let got = subscriber.take();
+    assert_eq!((&*got.topic, got.qos()), ("line?break ??? é", 1));
+    assert_eq!(got.properties, b"\x03\0\x03x/y\x26\0\x01k\0\x01v");
+}

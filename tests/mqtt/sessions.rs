@@ -1,0 +1,133 @@
+//! Sessions, takeover, wills and the keep-alive.
+
+use crate::harness::{Broker, wait_until};
+use crate::peer::*;
+
+const DELAYED: &[u8] = &[0x18, 0, 0, 0x0E, 0x10];
+
+fn will_watcher(broker: &Broker) -> Peer {
+    let mut watcher = v5("watcher").connect(broker);
+    watcher.subscribe("will", 0);
+    watcher
+}
+
+#[test]
+fn a_session_collects_messages_until_a_clean_start() {
+    let broker = Broker::start("");
+    let mut publisher = v5("p").connect(&broker);
+    for hello in [Hello { resume: true, ..v3("old") }, kept("new")] {
+        let mut device = hello.connect(&broker);
+        assert!(!device.session_present());
+        device.subscribe("a", 2);
+        device.leave(&[]);
+        for qos in 0..=2 {
+            publisher.publish(&message("a", qos, ""));
+        }
+        let mut device = hello.connect(&broker);
+        assert!(device.session_present());
+        assert_eq!([(); 3].map(|()| device.message().flags), [0, 1 << 1, 2 << 1]);
+        device.leave(&[]);
+
+        let mut device = Hello { resume: false, ..hello }.connect(&broker);
+        assert!(!device.session_present());
+        assert_eq!(publisher.publish(&message("a", 1, "")), 0x10);
+        device.assert_quiet();
+    }
+}
+
+#[test]
+fn unfinished_deliveries_are_resent_in_order_with_their_ids() {
+    let broker = Broker::start("retry.max_attempts = 1");
+    let (mut publisher, mut device) = (v5("p").connect(&broker), kept("d").connect(&broker));
+    device.subscribe("two", 2);
+    device.subscribe("one", 1);
+    for (topic, qos) in [("two", 2), ("two", 1), ("one", 2), ("two", 2)] {
+        publisher.publish(&message(topic, qos, ""));
+    }
+    let [released, unacked @ ..] = [(); 4].map(|()| device.message());
+    device.ack(PUBREC, released.id);
+    device.expect_ack(PUBREL, released.id);
+    device.vanish();
+
+    let mut device = kept("d").connect(&broker);
+    let mut packets = [(); 4].map(|()| device.receive().unwrap()).to_vec();
+    let release = packets.iter().position(|(first, _)| *first == PUBREL).unwrap();
+    assert_eq!(packets.remove(release).1, released.id.to_be_bytes());
+    for ((first, body), sent) in packets.into_iter().zip(unacked) {
+        assert_eq!(packet(first, &[&body]), device.encode(&sent.flagged(DUP)));
+    }
+}
+
+#[test]
+fn a_session_expires_as_connect_and_disconnect_say() {
+    let broker = Broker::start("");
+    let passing = Hello { resume: true, ..v5("d") };
+    passing.connect(&broker).leave(&[]);
+    assert!(!kept("d").connect(&broker).session_present());
+    // This takes the session up, and ends it with the connection.
+    let first = passing.connect(&broker);
+    assert!(first.session_present());
+    assert!(!passing.connect(&broker).session_present());
+    first.assert_closed(0x8E);
+
+    let mut device = kept("d").connect(&broker);
+    device.subscribe("a", 1);
+    device.leave(&[0, 5, 0x11, 0, 0, 0, 1]);
+    let mut publisher = v5("p").connect(&broker);
+    wait_until("the session to end", || publisher.publish(&message("a", 1, "")) == 0x10);
+}
+
+#[test]
+fn a_will_is_published_unless_the_client_disconnects_normally() {
+    let broker = Broker::start("");
+    let mut watcher = will_watcher(&broker);
+    let hello = |says| Hello { will: Some((&[], says)), ..v5("d") };
+    hello("normal").connect(&broker).leave(&[]);
+    hello("asked for").connect(&broker).leave(&[0x04]);
+    assert_eq!(watcher.take().payload, "asked for");
+    Hello { level: 4, ..hello("vanished") }.connect(&broker).vanish();
+    assert_eq!(watcher.take().payload, "vanished");
+    let first = hello("taken over").connect(&broker);
+    let second = Hello { keep_alive: 1, ..hello("silent") }.connect(&broker);
+    first.assert_closed(0x8E);
+    second.assert_closed(0x8D);
+    assert_eq!([watcher.take().payload, watcher.take().payload], ["taken over", "silent"]);
+}
+
+#[test]
+fn a_delayed_will_waits_for_the_client_but_not_beyond_its_session() {
+    let broker = Broker::start("");
+    let mut watcher = will_watcher(&broker);
+    let hello = |says| Hello { will: Some((DELAYED, says)), ..kept("d") };
+    hello("came back").connect(&broker).vanish();
+    hello("started afresh").connect(&broker).vanish();
+    watcher.assert_quiet();
+    let brief = Hello { resume: false, properties: &[0x11, 0, 0, 0, 1], ..hello("expired") };
+    brief.connect(&broker).vanish();
+    assert_eq!([watcher.take().payload, watcher.take().payload], ["started afresh", "expired"]);
+
+    let properties = [&[0x18, 0, 0, 0, 1, 0x02, 0, 0, 1, 0, 0x03], &text("x/y")[..]].concat();
+    Hello { will: Some((&properties, "late")), ..kept("d") }.connect(&broker).vanish();
+    let will = watcher.take();
+    assert_eq!((&*will.payload, &will.properties[..]), ("late", &properties[5..]));
+}
+
+#[test]
+fn any_user_name_and_password_get_in() {
+    let broker = Broker::start("");
+    let (head, secret) = (text("MQTT"), text("hunter2"));
+    for rest in [&b"\x04\xC2\0\0\0\0\0\x01u"[..], b"\x05\x42\0\0\0\0\0"] {
+        let mut peer = Peer::open(&broker, false);
+        peer.send(&packet(0x10, &[&head, rest, &secret]));
+        assert_eq!(peer.expect(0x20)[1], 0);
+    }
+    assert!(!broker.log().contains("hunter2"));
+}
+
+#[test]
+fn a_stopping_broker_says_so() {
+    let broker = Broker::start("");
+    let device = v5("d").connect(&broker);
+    broker.stop();
+    device.assert_closed(0x8B);
+}
