@@ -131,7 +131,7 @@ impl Config {
 
 /// The key that an environment variable sets, if it is meant for the broker.
 fn key_of_variable(name: &str) -> Result<Option<&'static str>, String> {
-    if name.starts_with("folkmq.access.") {
+    if name.starts_with("folkmq.access.") || name == "folkmq.admin" {
         return Err(format!("{} sets an account, and this build has none; unset it", Quoted(name)));
     }
     let Some(rest) = name.strip_prefix(ENV_PREFIX) else {

@@ -57,6 +57,12 @@ impl Engine {
             let key = self.clients[id.slot()].queues[index];
             self.queues[key].stalled = false;
             self.serve(key);
+            // The rest could only find it full. They go first next time.
+            let client = &mut self.clients[id.slot()];
+            if client.is_full() {
+                client.starved = true;
+                return client.queues.rotate_left(index);
+            }
         }
     }
 

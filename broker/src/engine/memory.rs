@@ -2,7 +2,7 @@
 
 use motemq_wire::Code;
 
-use super::model::{Charge, NEVER, Refusal};
+use super::model::{Charge, ClientId, NEVER, Refusal};
 use super::state::QueueKey;
 use super::{DropCause, Engine};
 
@@ -23,9 +23,9 @@ const ASSURED_HOLDS: usize = 256;
 pub(super) enum Share {
     /// Retained values and schedules.
     Stored = 12,
-    /// Retries and dead letters.
-    Held = 13,
-    /// Clients, queues and filters.
+    /// Queues and all that they keep: filters, members, retries and dead letters.
+    Queues = 13,
+    /// Connections.
     Clients = 14,
 }
 
@@ -50,11 +50,33 @@ impl Engine {
         Err(self.out_of_memory("messages in transit; try again shortly,"))
     }
 
-    /// Makes room for a message that has yet to arrive whole. Those must leave an eighth of the
-    /// budget for everyone else's, since a peer can leave one unfinished on purpose.
-    pub fn reserve_input(&mut self, bytes: usize) -> Result<Charge, Refusal> {
-        self.admit_traffic(bytes + self.limits.memory_budget / 8)?;
-        Ok(self.traffic.charge(bytes))
+    /// Checks that `more` bytes fit, of a frame of `len` that has yet to arrive whole. Large ones
+    /// must leave an eighth of the budget to the rest, since a peer can leave one unfinished.
+    pub fn admit_input(&mut self, len: usize, more: usize) -> Result<(), Refusal> {
+        let budget = self.limits.memory_budget;
+        self.admit_traffic(more + if len > budget / 512 { budget / 8 } else { 0 })
+    }
+
+    /// Makes room for such a frame.
+    pub fn reserve_input(&mut self, len: usize) -> Result<Charge, Refusal> {
+        self.admit_input(len, len).map(|()| self.traffic.charge(len))
+    }
+
+    /// Makes room for something that a connection keeps for as long as it lives.
+    pub fn reserve_state(&mut self, bytes: usize) -> Result<Charge, Refusal> {
+        self.admit_state(bytes, Share::Queues).map(|()| self.state.charge(bytes))
+    }
+
+    /// Notes whether a client's connection is `blocked` in writing, and since when it has held a
+    /// large unfinished frame. When memory is short, such a client may be closed.
+    pub fn handle_holdups(&mut self, id: ClientId, blocked: bool, unfinished_since: u64) {
+        let client = &mut self.clients[id.slot()];
+        (client.blocked, client.unfinished_since) = (blocked, unfinished_since);
+    }
+
+    /// Notes that a connection is getting on with a large delivery.
+    pub fn handle_drained(&mut self, id: ClientId) {
+        self.clients[id.slot()].drained_at = self.now.steady;
     }
 
     pub(super) fn admit_state(&mut self, bytes: usize, share: Share) -> Result<(), Refusal> {
@@ -69,7 +91,7 @@ impl Engine {
     /// Whether a queue must keep its backlog back, since it could not hold more failures.
     #[inline]
     pub(super) fn has_too_many_held(&self, key: QueueKey) -> bool {
-        self.queues[key].held.len() >= ASSURED_HOLDS && self.is_over(Share::Held, 0)
+        self.queues[key].held.len() >= ASSURED_HOLDS && self.is_over(Share::Queues, 0)
     }
 
     /// The memory that one queue's head may keep alive.
@@ -119,7 +141,7 @@ impl Engine {
         self.publishers.keep_within(self.limits.memory_budget / 16);
     }
 
-    fn is_over(&self, share: Share, more: usize) -> bool {
+    pub(super) fn is_over(&self, share: Share, more: usize) -> bool {
         self.state.used() + self.retained.bytes() + more
             > self.limits.memory_budget / 16 * share as usize
     }
@@ -151,8 +173,8 @@ impl Engine {
             self.close_stuck_readers();
         }
         let fits = self.memory_used() + bytes <= budget;
-        if !fits {
-            self.reclaim_at = self.now.steady + RECLAIM_INTERVAL;
+        if self.memory_used() > target {
+            self.reclaim_at = self.now.steady + if fits { 1 } else { RECLAIM_INTERVAL };
         }
         fits
     }
@@ -188,7 +210,7 @@ impl Engine {
         }
     }
 
-    /// Closes those that pin memory by not reading, or by not acking what they watch.
+    /// Closes those that pin memory by not reading, not acking what they watch, or not ending a frame.
     fn close_stuck_readers(&mut self) {
         let long_ago = self.now.steady.saturating_sub(STUCK_READER);
         let sent_long_ago = long_ago.saturating_add(self.limits.ack_timeout);
@@ -196,11 +218,12 @@ impl Engine {
             let watch = client.own_queue.map(|key| &self.queues[key]).filter(|q| !q.is_durable());
             let not_acking = watch.is_some_and(|watch| watch.out_bytes > SPARED_WATCH)
                 && client.flights.front().is_some_and(|flight| flight.deadline < sent_long_ago);
-            not_acking || (client.has_output() && client.drained_at < long_ago)
+            let not_reading =
+                (client.has_output() || client.blocked) && client.drained_at < long_ago;
+            not_acking || not_reading || client.unfinished_since < long_ago
         });
         for id in stuck.map(|client| client.id).collect::<Vec<_>>() {
-            let why =
-                "memory is short, and this client holds messages that it does not read or ack";
+            let why = "memory is short, and this client holds messages that it does not read, ack or finish";
             self.close(id, Refusal::new(Code::NOT_READING, why));
         }
     }

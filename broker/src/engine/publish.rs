@@ -339,6 +339,14 @@ impl Engine {
 
     /// Makes `message` its topic's last value, and returns whether that awaits a write.
     fn retain(&mut self, message: &Rc<Message>) -> bool {
+        // Others were admitted as they came. A will or a schedule was not, and is still routed.
+        let growth = message
+            .cost()
+            .saturating_sub(self.retained.get(&message.topic).map_or(0, |old| old.cost()));
+        if growth > 0 && !message.payload().is_empty() && self.is_over(Share::Stored, growth) {
+            self.stats.note_drop(self.now.steady, DropCause::Memory, &"the retained values", 1);
+            return false;
+        }
         let changed = self.retained.set(message);
         if message.qos == Qos::AtMostOnce || self.lazy_due() == NEVER {
             if changed {

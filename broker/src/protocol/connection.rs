@@ -68,6 +68,11 @@ impl Connection {
         !self.partial.is_empty() || self.skipping > 0
     }
 
+    /// The room made for that frame plus what has come of it, which only grows until it is whole.
+    pub fn unfinished_len(&self) -> usize {
+        self.charge.bytes() + self.partial.len()
+    }
+
     /// Takes any piece of the stream.
     pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
         let Some(&first) = bytes.first().filter(|_| self.is_open(engine)) else { return };
@@ -125,6 +130,9 @@ impl Connection {
     fn put_output(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
         let Some(endpoint) = &mut self.endpoint else { return };
         endpoint.dialect.greet(engine, out);
+        if let Some(client) = endpoint.client().filter(|_| self.sending.is_some()) {
+            engine.handle_drained(client);
+        }
         while out.len() < limit {
             let (message, sent) = match self.sending.take() {
                 Some(sending) => sending,

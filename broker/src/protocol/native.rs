@@ -286,13 +286,12 @@ impl Native {
         Ok(())
     }
 
-    fn bind(&mut self, engine: &Engine, alias: u8, topic: &str) -> Result<(), Refusal> {
+    fn bind(&mut self, engine: &mut Engine, alias: u8, topic: &str) -> Result<(), Refusal> {
         let topic = Topic::parse(topic, engine.limits().max_topic)?;
         if self.aliases.get(&alias).is_some_and(|(bound, _)| *bound != topic) {
             return Err(violation(format_args!("alias {alias} is bound already; use another")));
         }
-        let mut charge = engine.new_charge();
-        charge.set(topic.len() + 96);
+        let charge = engine.reserve_state(topic.len() + 96)?;
         self.aliases.insert(alias, (topic, charge));
         Ok(())
     }

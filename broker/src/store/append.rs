@@ -72,7 +72,7 @@ impl<D: Disk> Store<D> {
         let file = self.disk.create(&name.to_string())?;
         self.disk.sync()?;
         self.tail = Tail::new(file);
-        self.segments.push(Segment { name, len: 0, index: Vec::new() });
+        self.segments.push(Segment { name, len: 0, index: Default::default() });
         Ok(name)
     }
 

@@ -31,7 +31,7 @@ impl<D: Disk> Store<D> {
     ) -> io::Result<()> {
         let Some(index) = self.find_old(number) else { return Ok(()) };
         let mut needed = 0;
-        self.scan_segment(index, 0, &mut |message, bytes| {
+        self.scan_segment(index, 0, None, &mut |message, bytes| {
             needed += if needs.includes(message) { bytes.len() as u64 } else { 0 };
             ControlFlow::Continue(())
         })?;
@@ -62,7 +62,7 @@ impl<D: Disk> Store<D> {
             let mut writer = Writer::new(file, name.salt)?;
             for index in indexes.clone() {
                 let mut written = Ok(());
-                self.scan_segment(index, 0, &mut |message, bytes| {
+                self.scan_segment(index, 0, None, &mut |message, bytes| {
                     if index + 1 < indexes.end || needs.includes(message) {
                         written = writer.put(bytes);
                     }
@@ -74,7 +74,7 @@ impl<D: Disk> Store<D> {
         });
         let len = self.install(&temporary, &name.to_string(), filled)?;
         let segment = &mut self.segments[indexes.start];
-        (segment.len, segment.index) = (len, Vec::new());
+        (segment.len, segment.index) = (len, Default::default());
         Ok(())
     }
 

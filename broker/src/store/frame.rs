@@ -56,8 +56,10 @@ impl<'a, F: File> Scanner<'a, F> {
         Self { tail, ..self }
     }
 
-    pub fn starting_at(self, position: u64) -> Self {
-        Self { position, buffer_at: position, ..self }
+    /// Goes to where a record starts.
+    pub fn seek(&mut self, position: u64) {
+        (self.position, self.buffer_at) = (position, position);
+        self.buffer.clear();
     }
 
     /// The next whole record, with the offset of its frame.

@@ -8,6 +8,7 @@ pub mod backup;
 mod compact;
 pub mod disk;
 mod frame;
+mod index;
 mod layout;
 mod open;
 mod read;
@@ -50,8 +51,7 @@ struct Segment {
     name: FileName,
     /// How much of it is synced.
     len: u64,
-    /// The sequence numbers and offsets of some messages, noted as reads pass them.
-    index: Vec<(u64, u64)>,
+    index: index::Index,
 }
 
 /// A piece of work for the disk thread.

@@ -71,7 +71,7 @@ impl<D: Disk> Store<D> {
             unreported: Vec::new(),
         };
         store.repair(&layout, &findings)?;
-        store.segments.push(Segment { name, len: 0, index: Vec::new() });
+        store.segments.push(Segment { name, len: 0, index: Default::default() });
         if store.reserve().is_err() {
             store.release_reserve();
         }
@@ -103,7 +103,7 @@ impl<D: Disk> Store<D> {
         for &name in &layout.segments {
             match self.disk.open(&name.to_string())?.size()? {
                 0 => self.disk.remove(&name.to_string())?,
-                len => self.segments.push(Segment { name, len, index: Vec::new() }),
+                len => self.segments.push(Segment { name, len, index: Default::default() }),
             }
         }
         if let Some((&name, stale)) = layout.snapshots.split_last() {

@@ -6,12 +6,11 @@ use std::ops::ControlFlow;
 use super::Store;
 use super::disk::Disk;
 use super::frame::Scanner;
+use super::index::BLOCK_BYTES;
 use super::replay::Damage;
 use crate::engine::Message;
 use crate::engine::record::{Found, QueueId, Read, Record, Records, Stored};
 
-/// A segment's index notes one message in about this many bytes.
-const INDEX_STEP: u64 = 32 * 1024;
 /// A read gives the disk back after passing over this much, since confirms wait behind it.
 const MAX_SKIPPED: usize = 4 << 20;
 
@@ -34,7 +33,7 @@ impl<D: Disk> Store<D> {
     ) -> io::Result<Found> {
         let mut found = Found { records: Records::default(), next: last + 1 };
         let (mut taken, mut skipped) = (0, 0);
-        self.scan(first, &mut |message, bytes| {
+        self.scan(first, Some(queue), &mut |message, bytes| {
             if message.seq > last {
                 return ControlFlow::Break(());
             }
@@ -58,7 +57,7 @@ impl<D: Disk> Store<D> {
             Found { records: Records::default(), next: seqs.last().map_or(0, |seq| seq + 1) };
         while let Some(&first) = seqs.first() {
             let mut skipped = 0;
-            let broke = self.scan(first, &mut |message, bytes| {
+            let broke = self.scan(first, None, &mut |message, bytes| {
                 skipped += bytes.len() as u64;
                 while let Some(&seq) = seqs.first().filter(|&&seq| seq <= message.seq) {
                     if seq == message.seq {
@@ -67,7 +66,7 @@ impl<D: Disk> Store<D> {
                     (seqs, skipped) = (&seqs[1..], 0);
                 }
                 // The next is far off, so the index gets there sooner.
-                let done = seqs.is_empty() || skipped > 2 * INDEX_STEP;
+                let done = seqs.is_empty() || skipped > 2 * BLOCK_BYTES;
                 if done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
             if !broke {
@@ -77,11 +76,17 @@ impl<D: Disk> Store<D> {
         Ok(found)
     }
 
-    /// Shows `visit` each message from `first` on, and returns whether it broke off.
-    fn scan(&mut self, first: u64, visit: &mut Visit<'_>) -> io::Result<bool> {
+    /// Shows `visit` each message from `first` on, and returns whether it broke off. Given a
+    /// `queue`, it may pass over the messages of others.
+    fn scan(
+        &mut self,
+        first: u64,
+        queue: Option<QueueId>,
+        visit: &mut Visit<'_>,
+    ) -> io::Result<bool> {
         let start = self.segments.partition_point(|segment| segment.name.first_seq <= first);
         for index in start.saturating_sub(1)..self.segments.len() {
-            if self.scan_segment(index, first, visit)? {
+            if self.scan_segment(index, first, queue, visit)? {
                 return Ok(true);
             }
         }
@@ -93,6 +98,7 @@ impl<D: Disk> Store<D> {
         &mut self,
         index: usize,
         first: u64,
+        queue: Option<QueueId>,
         visit: &mut Visit<'_>,
     ) -> io::Result<bool> {
         // A merge that a crash cut short leaves copies beyond the segment's span.
@@ -106,18 +112,24 @@ impl<D: Disk> Store<D> {
             opened = self.disk.open(&segment.name.to_string())?;
             (&opened, &[][..])
         };
-        let before = segment.index.partition_point(|&(seq, _)| seq <= first);
-        let offset = before.checked_sub(1).map_or(0, |entry| segment.index[entry].1);
-        let mut scanner = Scanner::new(file, segment.name.salt, segment.len)
-            .followed_by(tail)
-            .starting_at(offset);
+        let mut scanner = Scanner::new(file, segment.name.salt, segment.len).followed_by(tail);
+        let mut stretch = segment.index.find(0, first, queue);
+        scanner.seek(stretch.start);
         let mut broke = false;
-        while !broke && let Some((offset, bytes)) = scanner.next_record() {
-            let Some(Record::Message(message)) = Record::decode(bytes) else { continue };
-            if offset >= segment.index.last().map_or(0, |&(_, last)| last) + INDEX_STEP {
-                segment.index.push((message.seq, offset));
+        while !broke {
+            let Some((offset, bytes)) = scanner.next_record() else {
+                if !is_active {
+                    segment.index.note_end(segment.len);
+                }
+                break;
+            };
+            if offset >= stretch.end {
+                stretch = segment.index.find(offset, first, queue);
+                scanner.seek(stretch.start);
+            } else if let Some(Record::Message(message)) = Record::decode(bytes) {
+                segment.index.note(offset, &message);
+                broke = (first..end).contains(&message.seq) && visit(&message, bytes).is_break();
             }
-            broke = (first..end).contains(&message.seq) && visit(&message, bytes).is_break();
         }
         if let Some(damage) = Damage::of(segment.name, &scanner) {
             self.set_aside(damage);

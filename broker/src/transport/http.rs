@@ -14,7 +14,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use motemq_wire::{Code, SUBPROTOCOL, SUBPROTOCOL_JSON};
 use tokio::net::TcpStream;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::stream;
@@ -23,6 +23,8 @@ use crate::engine::Refusal;
 use crate::hub::Hub;
 use crate::protocol::HELLO_TIMEOUT;
 
+/// How long a connection that is no WebSocket may last, which ends one that never reads.
+const MAX_LIFE: Duration = Duration::from_secs(300);
 /// The most that a request's head may take.
 const MAX_HEAD: usize = 16 * 1024;
 
@@ -39,7 +41,7 @@ pub async fn serve(hub: &Rc<Hub>, socket: TcpStream, peer: SocketAddr, site: Opt
     let service = service_fn(|request: Request<Incoming>| {
         let response = match site {
             _ if has_token(request.headers(), header::UPGRADE, "websocket") => {
-                upgrade(hub, &request, &upgraded).unwrap_or_else(|refusal| {
+                upgrade(hub, peer, &request, &upgraded).unwrap_or_else(|refusal| {
                     hub.turn(|core| core.log_refusal(peer, &refusal));
                     let forbidden = refusal.code == Code::NOT_ALLOWED;
                     text(
@@ -59,8 +61,8 @@ pub async fn serve(hub: &Rc<Hub>, socket: TcpStream, peer: SocketAddr, site: Opt
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD);
     // Boxed, so that a WebSocket does not carry it along.
-    let served =
-        Box::pin(builder.serve_connection(TokioIo::new(socket), service).without_shutdown()).await;
+    let serve = || builder.serve_connection(TokioIo::new(socket), service).without_shutdown();
+    let Ok(served) = Box::pin(timeout(MAX_LIFE, serve())).await else { return };
     let (socket, early) = match served {
         Ok(parts) => (parts.io.into_inner(), parts.read_buf.to_vec()),
         Err(error) if error.is_parse() => {
@@ -88,6 +90,7 @@ pub fn text(status: StatusCode, line: &str) -> Response<String> {
 /// The opening handshake of RFC 6455, section 4.2.
 fn upgrade(
     hub: &Hub,
+    peer: SocketAddr,
     request: &Request<Incoming>,
     upgraded: &Cell<Option<Option<bool>>>,
 ) -> Result<Response<String>, Refusal> {
@@ -106,6 +109,7 @@ fn upgrade(
         .any(|name| headers.contains_key(*name));
     let origin =
         headers.get(header::ORIGIN).map(|origin| String::from_utf8_lossy(origin.as_bytes()));
+    hub.access.gate(peer.ip()).admit()?;
     hub.access.check_request(proxied, origin.as_deref())?;
 
     let mut offered = tokens(headers, header::SEC_WEBSOCKET_PROTOCOL).peekable();

@@ -11,7 +11,7 @@ use std::time::Duration;
 use motemq_wire::Code;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use crate::engine::{Engine, Refusal};
+use crate::engine::{Engine, NEVER, Refusal};
 use crate::hub::{Core, Hub, Wake};
 use crate::protocol::Connection;
 
@@ -19,6 +19,8 @@ use crate::protocol::Connection;
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a peer gets to read why it was closed.
 const LINGER: Duration = Duration::from_secs(2);
+/// Unfinished input below this is not worth closing a connection for.
+const LARGE_INPUT: usize = 64 * 1024;
 /// How much one turn writes. It is far above a read, so that many publishers can feed one reader.
 const WRITE_BYTES: usize = 2 << 20;
 
@@ -36,8 +38,8 @@ pub trait Pipe {
     /// How many bytes have come, ever.
     fn received(&self) -> u64;
 
-    /// Whether part of something is held, waiting for the rest.
-    fn is_mid_frame(&self) -> bool;
+    /// How many bytes are held of something that waits for its rest.
+    fn unfinished_len(&self) -> usize;
 
     /// Appends the output for one [`send`](Self::send), and returns whether there may be more.
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool;
@@ -66,7 +68,8 @@ pub enum Received {
 pub async fn serve<P: Pipe>(hub: &Rc<Hub>, pipe: P, peer: SocketAddr, hello_by: Instant) {
     let connection = hub.turn(|core| Connection::new(hub.access.gate(peer.ip()), &core.engine));
     let timer = Some((Waiting::Hello, Box::pin(sleep_until(hello_by))));
-    let mut task = Task { pipe, connection, timer, registered: false };
+    let mut task =
+        Task { pipe, connection, timer, registered: false, blocked: false, unfinished: (0, NEVER) };
     let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core))).await.is_ok();
     hub.turn(|core| task.release(core, peer));
     if orderly {
@@ -80,6 +83,10 @@ struct Task<P> {
     /// There is none while all is well: the engine keeps the keep-alive.
     timer: Option<(Waiting, Pin<Box<Sleep>>)>,
     registered: bool,
+    /// Whether the peer is holding up output.
+    blocked: bool,
+    /// The size of the input that waits for its rest, and since when it has.
+    unfinished: (usize, u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,13 +123,30 @@ impl<P: Pipe> Task<P> {
         }
         self.poll_timer(cx, &mut core.engine)?;
         // A peer that has stopped sending may still read what is ready for it.
-        if (self.poll_send(cx, core)?.is_ready() && self.connection.is_over()) || ended {
+        self.blocked = self.poll_send(cx, core)?.is_pending();
+        if (!self.blocked && self.connection.is_over()) || ended {
             return Poll::Ready(Ok(()));
         }
+        self.report_holdups(&mut core.engine);
         if more {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    /// Tells the engine of the memory that the peer keeps in use, in case that runs short.
+    fn report_holdups(&mut self, engine: &mut Engine) {
+        let len = self.pipe.unfinished_len().max(self.connection.unfinished_len());
+        // While it only grows, it is taken for the same frame.
+        let since = match self.unfinished {
+            _ if len < LARGE_INPUT => NEVER,
+            (before, since) if len >= before => since.min(engine.now().steady),
+            _ => engine.now().steady,
+        };
+        self.unfinished = (len, since);
+        if let Some(client) = self.connection.client() {
+            engine.handle_holdups(client, self.blocked, since);
+        }
     }
 
     /// Ready once all output is sent.
@@ -159,7 +183,7 @@ impl<P: Pipe> Task<P> {
             let current = self.timer.as_ref().map(|(waiting, _)| *waiting);
             let start =
                 |waiting, time| Some((waiting, Box::pin(sleep_until(Instant::now() + time))));
-            let mid_frame = self.connection.is_mid_frame() || self.pipe.is_mid_frame();
+            let mid_frame = self.connection.is_mid_frame() || self.pipe.unfinished_len() > 0;
             match current {
                 Some(Waiting::Reader) => {}
                 _ if !self.connection.is_open(engine) => {

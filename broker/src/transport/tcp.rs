@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use motemq_wire::Code;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -22,6 +23,8 @@ use crate::protocol::{Connection, HELLO_TIMEOUT};
 const PIECE: usize = 96 * 1024;
 /// Descriptors that connections may not take, so that the store can always open its files.
 const SPARE_DESCRIPTORS: u64 = 32;
+/// How long a connection is silent before the system probes it.
+const PROBE_AFTER: Duration = Duration::from_secs(30 * 60);
 /// The pause after accepting failed, which would otherwise fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -54,8 +57,9 @@ pub async fn listen(hub: Rc<Hub>, listener: TcpListener, site: Option<Site>) {
 /// The rare paths are boxed, so that the task of an idle connection stays small.
 async fn serve(hub: Rc<Hub>, socket: TcpStream, peer: SocketAddr, site: Option<Site>) {
     let hello_by = Instant::now() + Duration::from_millis(HELLO_TIMEOUT);
-    // Without this it still works, only with more latency.
+    // Without these it still works. The probes find a dead peer that asked for no keep-alive.
     let _ = socket.set_nodelay(true);
+    let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
     if site.is_some() || Box::pin(starts_as_http(&socket, hello_by)).await {
         Box::pin(http::serve(&hub, socket, peer, site)).await;
     } else {
@@ -109,8 +113,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for Plain<S> {
         self.received
     }
 
-    fn is_mid_frame(&self) -> bool {
-        false
+    fn unfinished_len(&self) -> usize {
+        0
     }
 
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool {

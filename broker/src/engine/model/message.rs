@@ -32,9 +32,12 @@ pub struct Message {
     /// How many groups and sessions have yet to finish it. At 0 it needs no write.
     pub holders: Cell<u32>,
     options_len: u32,
+    size: u32,
     /// The options, then the payload. A reading fits inline, which saves an allocation.
     body: SmallVec<[u8; 80]>,
-    charge: Charge,
+    /// The message that holds the body instead, if this one reissues it.
+    source: Option<Rc<Message>>,
+    _charge: Charge,
 }
 
 /// What a message says, borrowed from a frame, a record or another message.
@@ -66,7 +69,7 @@ impl Message {
     /// Roughly what a journal record adds, so that quotas come close to bytes on disk.
     pub const RECORD_OVERHEAD: usize = 40;
     /// The struct, its allocations' headers and a slot in a queue.
-    pub const MEMORY_OVERHEAD: usize = 160;
+    pub const MEMORY_OVERHEAD: usize = 176;
 
     /// A message that no queue holds yet. `topic` is `content`'s, already shared.
     #[inline]
@@ -86,32 +89,37 @@ impl Message {
             routed_at: 0,
             holders: Cell::new(0),
             options_len: content.options.len() as u32,
+            size: content.size(),
             body,
-            charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
+            source: None,
+            _charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
         }
     }
 
     /// The same message at a new place in the order.
-    pub fn reissued(&self, seq: u64, meter: &Meter) -> Self {
-        Self { id: self.id, ..Self::new(seq, self.topic.clone(), &self.content(), meter) }
+    pub fn reissued(self: &Rc<Self>, seq: u64, meter: &Meter) -> Self {
+        let Self { id, options_len, size, .. } = **self;
+        let source = Some(self.source.as_ref().unwrap_or(self).clone());
+        let empty = Content { options: &[], payload: &[], ..self.content() };
+        Self { id, options_len, size, source, ..Self::new(seq, self.topic.clone(), &empty, meter) }
     }
 
     pub fn options(&self) -> &[u8] {
-        &self.body[..self.options_len as usize]
+        &self.body()[..self.options_len as usize]
     }
 
     pub fn payload(&self) -> &[u8] {
-        &self.body[self.options_len as usize..]
+        &self.body()[self.options_len as usize..]
     }
 
     /// What it counts against a quota.
     pub fn size(&self) -> u32 {
-        (self.cost() - Self::MEMORY_OVERHEAD) as u32
+        self.size
     }
 
-    /// What it counts against the memory budget.
+    /// The memory that it keeps alive.
     pub fn cost(&self) -> usize {
-        self.charge.bytes()
+        self.size as usize + Self::MEMORY_OVERHEAD
     }
 
     pub fn content(&self) -> Content<'_> {
@@ -124,6 +132,10 @@ impl Message {
             options: self.options(),
             payload: self.payload(),
         }
+    }
+
+    fn body(&self) -> &[u8] {
+        self.source.as_ref().map_or(&self.body, |source| &source.body)
     }
 
     /// Notes that one holder has finished it, and returns whether that was the last.

@@ -44,6 +44,11 @@ pub struct Client {
     pub starved: bool,
     pub woken: bool,
 
+    /// Its connection cannot write, for want of being read.
+    pub blocked: bool,
+    /// Since when its connection has held a large frame that is not whole.
+    pub unfinished_since: u64,
+
     pub heard_at: u64,
     pub probed: bool,
     pub timer: u64,
@@ -113,6 +118,8 @@ impl Client {
             last_tag: 0,
             starved: false,
             woken: false,
+            blocked: false,
+            unfinished_since: NEVER,
             heard_at: now,
             probed: false,
             timer: NEVER,
@@ -210,6 +217,10 @@ impl Client {
             _ => self.answers_owed -= 1,
         }
         Some(output)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.outbox_bytes >= Self::OUTBOX_BYTES
     }
 
     pub fn has_output(&self) -> bool {

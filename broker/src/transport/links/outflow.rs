@@ -72,6 +72,10 @@ impl Outflow {
         let mut start = self.loose.len();
         endpoint.dialect.greet(engine, &mut self.loose);
         self.order_from(start);
+        // The window may have shrunk below what was sent since the last marker.
+        if self.unmarked_bytes > 0 && self.loose_in_flight >= link.window() {
+            self.mark();
+        }
         while self.loose.len() == self.loose_fit
             && (self.loose.is_empty() || self.loose_after == self.queued())
             && self.ordered.len() < self.offset(link.next()) + ROOM
@@ -133,11 +137,15 @@ impl Outflow {
         self.unmarked_bytes += run.len;
         // Often enough for two markers in the smallest window, since a lone one is acknowledged late.
         if self.unmarked_bytes >= (self.loose_in_flight / 3).max(ROOM / 2) {
-            self.markers.push_back((self.queued(), std::mem::take(&mut self.unmarked_bytes)));
-            self.loose.extend_from_slice(&PADDING_FRAME);
-            self.order_from(self.loose_fit);
+            self.mark();
             self.loose_after = self.queued();
         }
+    }
+
+    fn mark(&mut self) {
+        self.markers.push_back((self.queued(), std::mem::take(&mut self.unmarked_bytes)));
+        self.loose.extend_from_slice(&PADDING_FRAME);
+        self.order_from(self.loose.len() - PADDING_FRAME.len());
     }
 
     /// Makes an ordered frame of what was just encoded at `start` of the loose buffer.

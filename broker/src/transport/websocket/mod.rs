@@ -1,12 +1,13 @@
 //! WebSocket, after the upgrade: binary messages are the stream, and text messages are JSON frames.
 
+mod tap;
+
 use std::io;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use motemq_wire::Code;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
@@ -15,6 +16,7 @@ use super::stream::{Pipe, Received};
 use super::tcp::shut_down;
 use crate::engine::{Charge, Engine, Refusal};
 use crate::protocol::Connection;
+use tap::Tap;
 
 /// Every connection keeps this much, idle or not. The library's default is 128 KiB.
 const READ_BUFFER: usize = 4096;
@@ -24,13 +26,13 @@ const PIECE: usize = 32 * 1024;
 const MAX_PONGS: usize = 1024;
 
 pub struct WebSocket<S> {
-    stream: WebSocketStream<Counted<S>>,
+    /// Always there, except while it is being renewed.
+    stream: Option<WebSocketStream<Tap<S>>>,
     /// Whether it speaks JSON; unknown until the first message, if the client named no subprotocol.
     text: Option<bool>,
-    /// How much had been read when the last message was complete.
-    read_before: u64,
+    /// Whether the library has handed over every whole message that it read.
+    drained: bool,
     /// The library's buffers only grow, so they are counted at their largest.
-    largest_in: usize,
     largest_out: usize,
     unflushed_pongs: usize,
     charge: Charge,
@@ -59,18 +61,20 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         terms: (WebSocketConfig, Charge),
     ) -> Self {
         let (config, charge) = terms;
-        let socket = Counted { socket, read: 0, pause_at: 0 };
-        let stream =
-            WebSocketStream::from_partially_read(socket, early, Role::Server, Some(config)).await;
-        Self {
-            stream,
-            text,
-            read_before: 0,
-            largest_in: 0,
-            largest_out: 0,
-            unflushed_pongs: 0,
-            charge,
-        }
+        let mut tap = Tap::new(socket);
+        tap.observe(&early);
+        let stream = Some(
+            WebSocketStream::from_partially_read(tap, early, Role::Server, Some(config)).await,
+        );
+        Self { stream, text, drained: false, largest_out: 0, unflushed_pongs: 0, charge }
+    }
+
+    fn stream(&mut self) -> &mut WebSocketStream<Tap<S>> {
+        self.stream.as_mut().expect("a renewal puts a stream back")
+    }
+
+    fn tap(&self) -> &Tap<S> {
+        self.stream.as_ref().expect("a renewal puts a stream back").get_ref()
     }
 
     fn handle_message(
@@ -102,18 +106,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         Ok(())
     }
 
-    /// Counts what the library holds, and checks that it fits the budget.
-    fn account(&mut self, engine: &mut Engine) -> Result<(), Refusal> {
-        let held = (self.received() - self.read_before) as usize;
-        let growth = held.saturating_sub(self.largest_in.max(2 * PIECE));
-        self.largest_in = self.largest_in.max(held);
-        self.charge.set(READ_BUFFER + self.largest_in + self.largest_out);
-        if growth > 0 { engine.reserve_input(0).map(drop) } else { Ok(()) }
+    fn account(&mut self) {
+        self.charge.set(READ_BUFFER + self.tap().largest + self.largest_out);
+    }
+
+    /// Frees the library's buffers, in the only way that there is. All output must be flushed.
+    fn renew_if_grown(&mut self) {
+        let grown = self.tap().largest + self.largest_out > READ_BUFFER;
+        let at_rest = self.drained && self.tap().unfinished == 0;
+        if let Some(stream) = self.stream.take_if(|_| grown && at_rest) {
+            let config = *stream.get_config();
+            let mut tap = stream.into_inner();
+            (tap.largest, self.largest_out) = (0, 0);
+            // It is async in name only: there is no handshake.
+            self.stream =
+                WebSocketStream::from_raw_socket(tap, Role::Server, Some(config)).now_or_never();
+            self.account();
+        }
     }
 
     fn start_send(&mut self, message: Message) -> io::Result<()> {
         self.largest_out = self.largest_out.max(2 * message.len());
-        self.stream.start_send_unpin(message).map_err(io::Error::other)
+        self.account();
+        self.stream().start_send_unpin(message).map_err(io::Error::other)
     }
 }
 
@@ -128,14 +143,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for WebSocket<S> {
         if self.text == Some(true) {
             connection.choose_json();
         }
-        self.stream.get_mut().pause_at = self.received() + buffer.len() as u64;
+        self.stream().get_mut().pause_at = self.received() + buffer.len() as u64;
         while connection.is_open(engine) {
-            let polled = self.stream.poll_next_unpin(cx);
-            let handled = self.account(engine).and_then(|()| match &polled {
-                Poll::Ready(Some(Ok(message))) => {
-                    self.read_before = self.received();
-                    self.handle_message(engine, connection, message)
-                }
+            let polled = self.stream().poll_next_unpin(cx);
+            self.drained = polled.is_pending();
+            self.account();
+            let admitted = match self.unfinished_len() {
+                ..=READ_BUFFER => Ok(()),
+                len => engine.admit_input(len, 0),
+            };
+            let handled = admitted.and_then(|()| match &polled {
+                // Making room may have closed this very client.
+                _ if !connection.is_open(engine) => Ok(()),
+                Poll::Ready(Some(Ok(message))) => self.handle_message(engine, connection, message),
                 Poll::Ready(Some(Err(error))) => refusal(error).map_or(Ok(()), Err),
                 _ => Ok(()),
             });
@@ -152,11 +172,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for WebSocket<S> {
     }
 
     fn received(&self) -> u64 {
-        self.stream.get_ref().read
+        self.tap().read
     }
 
-    fn is_mid_frame(&self) -> bool {
-        self.received() > self.read_before
+    fn unfinished_len(&self) -> usize {
+        self.tap().unfinished
     }
 
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool {
@@ -169,7 +189,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for WebSocket<S> {
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream.poll_ready_unpin(cx).map_err(io::Error::other)
+        self.stream().poll_ready_unpin(cx).map_err(io::Error::other)
     }
 
     fn send(&mut self, _: &mut Context<'_>, bytes: &[u8]) -> io::Result<()> {
@@ -185,15 +205,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for WebSocket<S> {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.stream.poll_flush_unpin(cx)).map_err(io::Error::other)?;
+        ready!(self.stream().poll_flush_unpin(cx)).map_err(io::Error::other)?;
         self.unflushed_pongs = 0;
+        self.renew_if_grown();
         Poll::Ready(Ok(()))
     }
 
     async fn close(mut self) {
         // If the peer closed first, this fails after sending the answer.
-        let _ = self.stream.close(None).await;
-        shut_down(&mut self.stream.get_mut().socket).await;
+        let _ = self.stream().close(None).await;
+        shut_down(&mut self.stream().get_mut().socket).await;
     }
 }
 
@@ -207,48 +228,5 @@ fn refusal(error: &Error) -> Option<Refusal> {
         Error::Protocol(ResetWithoutClosingHandshake) => None,
         Error::Protocol(_) | Error::Utf8(_) => Some(Refusal::new(Code::MALFORMED, error)),
         _ => None,
-    }
-}
-
-/// A socket that counts what is read, since the library shows nothing of a message until its end.
-struct Counted<S> {
-    socket: S,
-    read: u64,
-    /// Reading yields here, which bounds a turn.
-    pause_at: u64,
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.read >= self.pause_at {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let before = out.filled().len();
-        ready!(Pin::new(&mut self.socket).poll_read(cx, out))?;
-        self.read += (out.filled().len() - before) as u64;
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }
