@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use motemq::QueueKind;
 use motemq::data::{self, Report};
 
 use super::Outcome;
+use super::progress::Progress;
 use super::serve::{Place, raise_file_limit};
 
 #[derive(clap::Subcommand)]
@@ -30,7 +30,7 @@ pub fn run(command: Command) -> Outcome {
     raise_file_limit();
     match command {
         Command::Check(place) => {
-            let report = data::check(place.config()?.data_dir(), progress()?)?;
+            let report = data::check(place.config()?.data_dir(), progress("checking"))?;
             print(&report, &mut std::io::stdout().lock())?;
             if !report.damage.is_empty() {
                 return Err(
@@ -40,21 +40,17 @@ pub fn run(command: Command) -> Outcome {
             }
         }
         Command::Backup { destination, place } => {
-            let bytes = data::backup(place.config()?.data_dir(), &destination, progress()?)?;
+            let bytes =
+                data::backup(place.config()?.data_dir(), &destination, progress("copying"))?;
             writeln!(std::io::stdout(), "copied {} to {}", ByteSize(bytes), destination.display())?;
         }
     }
     Ok(())
 }
 
-/// A bar on standard error, if that is a terminal.
-fn progress() -> Result<impl FnMut(u64, u64), indicatif::style::TemplateError> {
-    let style = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left")?;
-    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    Ok(move |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    })
+fn progress(phase: &'static str) -> impl FnMut(u64, u64) {
+    let mut bar = Progress::new(phase);
+    move |done, total| bar.show(done as f64 / total as f64, format_args!("of {}", ByteSize(total)))
 }
 
 fn print(report: &Report, out: &mut impl Write) -> std::io::Result<()> {

@@ -3,6 +3,7 @@
 mod bench;
 mod connection;
 mod data;
+mod progress;
 mod publish;
 mod serve;
 mod subscribe;

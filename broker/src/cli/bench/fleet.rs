@@ -4,13 +4,13 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use indicatif::ProgressBar;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use super::peer::{self, Peer, Role};
 use super::tally::Tally;
 use super::{Plan, Result, is_interrupted};
+use crate::cli::progress::Progress;
 
 /// How many handshakes run at once. It is below the usual listen backlogs.
 const HANDSHAKES: usize = 64;
@@ -62,13 +62,14 @@ impl<'p> Fleet<'p> {
     }
 
     /// Adds `count` peers, waits until all are ready, and returns their places in `members`.
-    pub fn connect(&mut self, role: Role, count: usize, bar: &ProgressBar) -> Result<Range<usize>> {
+    pub fn connect(&mut self, role: Role, count: usize) -> Result<Range<usize>> {
+        let mut bar = Progress::new("connecting");
         let start = self.members.len();
         for first in (0..count).step_by(HANDSHAKES) {
             let end = count.min(first + HANDSHAKES);
             self.connect_batch(role, first..end)
                 .map_err(|error| format!("cannot connect to {}: {error}", self.plan.target))?;
-            bar.inc((end - first) as u64);
+            bar.show(end as f64 / count as f64, "");
         }
         Ok(start..start + count)
     }

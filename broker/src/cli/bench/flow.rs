@@ -6,13 +6,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use indicatif::ProgressBar;
 use motemq_wire::PUBLISH_WINDOW;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::fleet::{Fleet, Member};
 use super::report::{Latency, Messages};
 use super::{Plan, Result, Scenario, is_interrupted, tally};
+use crate::cli::progress::{self, Progress};
 
 /// A window that has not moved for this long is taken for lost, and opens again.
 const STALL: Duration = Duration::from_millis(250);
@@ -65,7 +65,8 @@ impl<'a, 'p> Flow<'a, 'p> {
         Self { plan, fleet, consumers, publishers, payload, published: 0, round_trips, timing }
     }
 
-    pub fn run(mut self, bar: &ProgressBar) -> Result<(Messages, Option<Latency>)> {
+    pub fn run(mut self) -> Result<(Messages, Option<Latency>)> {
+        let mut bar = Progress::new("running");
         let Plan { duration, timeout, qos, .. } = *self.plan;
         let draining = self.publishers.is_empty();
         let count = match self.round_trips {
@@ -102,7 +103,11 @@ impl<'a, 'p> Flow<'a, 'p> {
                 drawn_at = now;
                 let messages = if self.consumers.is_empty() { confirmed } else { received };
                 let done = if draining { received } else { self.published } as f64 / count as f64;
-                draw(bar, done.max(spent.div_duration_f64(duration)), messages, spent);
+                let rate = progress::count((messages as f64 / spent.as_secs_f64()) as u64);
+                bar.show(
+                    done.max(spent.div_duration_f64(duration)),
+                    format_args!("{rate} messages a second"),
+                );
             }
             let has_room = publishing && self.publish(count)?;
             self.fleet.turn(!has_room)?;
@@ -215,12 +220,6 @@ impl Publisher {
 fn cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ThreadCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
-fn draw(bar: &ProgressBar, done: f64, messages: u64, spent: Duration) {
-    let rate = indicatif::HumanCount((messages as f64 / spent.as_secs_f64()) as u64);
-    bar.set_position((done * bar.length().unwrap_or(0) as f64) as u64);
-    bar.set_message(format!("{rate} messages a second"));
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use clap::ValueEnum;
-use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::{Plan, Result, Scenario};
+use crate::cli::progress::count;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -110,7 +110,6 @@ impl Report {
     }
 
     fn rows(&self) -> Vec<(&'static str, String)> {
-        let count = |number| HumanCount(number).to_string();
         let seconds = |seconds: f64| format!("{seconds:.3} s");
         let mut rows = Vec::new();
         if self.clients > 1 {

@@ -1,15 +1,11 @@
 //! Who connects in each scenario, in what order, and what is cleaned up afterwards.
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
 use super::fleet::Fleet;
 use super::flow::Flow;
 use super::peer::Role;
 use super::report::{Connections, Report};
 use super::{Plan, Result, Scenario, is_interrupted};
-
-/// A flow's bar counts thousandths.
-const STEPS: usize = 1000;
+use crate::cli::progress::Progress;
 
 pub fn run(plan: &Plan) -> Result<Report> {
     match plan.scenario {
@@ -54,27 +50,25 @@ fn drain(plan: &Plan) -> Result<Report> {
 
 fn flow(plan: &Plan, publishers: usize, consumers: usize) -> Result<Report> {
     let mut fleet = Fleet::new(plan)?;
-    let bar = progress("connecting", publishers + consumers)?;
-    let consumers = fleet.connect(Role::Consumer, consumers, &bar)?;
-    let publishers = fleet.connect(Role::Publisher, publishers, &bar)?;
-    drop(bar);
+    let consumers = fleet.connect(Role::Consumer, consumers)?;
+    let publishers = fleet.connect(Role::Publisher, publishers)?;
     let flow = Flow::new(plan, &mut fleet, publishers, consumers);
-    let (messages, round_trip_us) = flow.run(&progress("running", STEPS)?)?;
+    let (messages, round_trip_us) = flow.run()?;
     fleet.leave()?;
     Ok(Report { messages: Some(messages), round_trip_us, ..Report::new(plan) })
 }
 
 fn idle(plan: &Plan) -> Result<Report> {
     let mut fleet = Fleet::new(plan)?;
-    fleet.connect(Role::Idler, plan.clients, &progress("connecting", plan.clients)?)?;
+    fleet.connect(Role::Idler, plan.clients)?;
     let connected = fleet.now;
     // A script waits for this line before it measures the broker.
     eprintln!("holding {} connections", plan.clients);
-    let bar = progress("holding", STEPS)?;
+    let mut bar = Progress::new("holding");
     while fleet.now - connected < plan.duration && !is_interrupted() {
         fleet.turn(true)?;
         let done = (fleet.now - connected).div_duration_f64(plan.duration);
-        bar.set_position((done * STEPS as f64) as u64);
+        bar.show(done, "");
     }
     let connections = Connections {
         connect_seconds: connected.as_secs_f64(),
@@ -91,14 +85,6 @@ fn remove_queues(plan: &Plan, count: usize) -> Result<()> {
 /// Connects only for what the handshake does.
 fn visit(plan: &Plan, role: Role, count: usize) -> Result<()> {
     let mut fleet = Fleet::new(plan)?;
-    fleet.connect(role, count, &ProgressBar::hidden())?;
+    fleet.connect(role, count)?;
     fleet.leave()
-}
-
-/// A bar on standard error, if that is a terminal. It vanishes when dropped.
-fn progress(phase: &'static str, steps: usize) -> Result<ProgressBar> {
-    Ok(ProgressBar::new(steps as u64)
-        .with_style(ProgressStyle::with_template("{prefix} {bar:30} {percent:>3}% {msg}")?)
-        .with_prefix(phase)
-        .with_finish(ProgressFinish::AndClear))
 }

@@ -74,9 +74,10 @@ impl Message {
     /// A message that no queue holds yet. `topic` is `content`'s, already shared.
     #[inline]
     pub fn new(seq: u64, topic: Topic, content: &Content<'_>, meter: &Meter) -> Self {
-        let mut body = SmallVec::with_capacity(content.options.len() + content.payload.len());
-        body.extend_from_slice(content.options);
-        body.extend_from_slice(content.payload);
+        let body = match content.options {
+            [] => SmallVec::from_slice(content.payload),
+            options => SmallVec::from_vec([options, content.payload].concat()),
+        };
         Self {
             seq,
             id: seq,
