@@ -129,6 +129,23 @@ fn a_delayed_publish_reaches_its_own_topic_later() {
 }
 
 #[test]
+fn counts_are_under_sys_for_those_who_ask_by_name() {
+    let broker = Broker::start("mqtt.sys_interval = \"1s\"");
+    let (mut other, mut subscriber) = (v5("o").connect(&broker), v3("s").connect(&broker));
+    other.subscribe("#", 0);
+    other.subscribe("+/broker/#", 0);
+    let before = broker.setup.fingerprint();
+    subscriber.subscribe("$SYS/broker/clients/connected", 1);
+    let first = subscriber.take();
+    assert_eq!((first.flags, &*first.payload), (RETAIN, "2"));
+    let _third = v3("").connect(&broker);
+    while subscriber.take().payload != "3" {}
+    assert_eq!(other.publish(&message("$SYS/broker/uptime", 1, "0")), 0x87);
+    assert_eq!(broker.setup.fingerprint(), before);
+    assert_has(&broker.log(), &["only the broker publishes under $SYS"]);
+}
+
+#[test]
 fn a_full_queue_refuses_a_publisher_or_disconnects_it() {
     let broker = Broker::start("[[queue.rule]]\nquota = 100\nwhen_full = \"reject\"");
     let mut away = kept("away").connect(&broker);

@@ -7,7 +7,14 @@ mod exchanges;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 mod mixed;
+#[cfg(feature = "internals")]
+#[allow(dead_code, reason = "it serves the engine tests too")]
+#[path = "../engine/node.rs"]
+mod node;
 mod peer;
+#[cfg(feature = "internals")]
+mod power_cuts;
 mod properties;
 mod sessions;
 mod shared;
+mod stock;

@@ -113,6 +113,20 @@ fn a_delayed_will_waits_for_the_client_but_not_beyond_its_session() {
 }
 
 #[test]
+fn the_connack_assigns_a_name_and_a_keep_alive() {
+    let broker = Broker::start("mqtt.max_keep_alive = \"60s\"");
+    let has = |peer: &Peer, part: &[u8]| peer.welcome.windows(part.len()).position(|w| w == part);
+    for (keep_alive, imposed) in [(0, true), (60, false), (61, true)] {
+        let peer = Hello { keep_alive, ..v5("d") }.connect(&broker);
+        assert_eq!(has(&peer, &[0x13, 0, 60]).is_some(), imposed);
+    }
+    let nameless = kept("").connect(&broker);
+    let start = has(&nameless, b"\x12\0\x16motemq").unwrap() + 3;
+    let name = str::from_utf8(&nameless.welcome[start..][..0x16]).unwrap();
+    assert!(kept(name).connect(&broker).session_present());
+}
+
+#[test]
 fn any_user_name_and_password_get_in() {
     let broker = Broker::start("");
     let (head, secret) = (text("MQTT"), text("hunter2"));

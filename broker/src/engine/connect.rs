@@ -270,6 +270,7 @@ impl Engine {
         }
         let client = &mut self.clients[id.slot()];
         (client.open, client.starved, client.terms.window) = (false, false, 0);
+        client.muted = false;
         client.clear(u64::MAX);
         // What it takes up again in its session has not failed.
         let resumed = client.own_queue.filter(|_| client.resumable);

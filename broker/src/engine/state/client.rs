@@ -187,9 +187,10 @@ impl Client {
         Some(tag)
     }
 
-    /// Lets output flow, up to the delivery `tag`.
+    /// Lets deliveries up to `tag` leave, or with 0 ends the muting.
     pub fn clear(&mut self, tag: u64) {
-        (self.muted, self.cleared) = (false, self.cleared.max(tag));
+        self.muted &= tag != 0;
+        self.cleared = self.cleared.max(tag);
     }
 
     #[inline]
