@@ -123,3 +123,15 @@ fn deleting_a_group_ends_its_backlog_and_tells_its_members() {
     let worker = rig.worker("t", "g");
     assert_eq!(rig.texts(worker), NOTHING);
 }
+
+#[test]
+fn a_member_of_two_busy_groups_serves_them_in_turn() {
+    let mut rig = Rig::new();
+    let worker = rig.worker("a", "g");
+    rig.subscribe(worker, "b", Some("g"));
+    rig.set_window(worker, 0);
+    rig.publish("a", &["a"; 4]);
+    rig.publish("b", &["b"; 4]);
+    rig.set_window(worker, 1);
+    assert_eq!(rig.drain(worker).concat(), "abababab");
+}

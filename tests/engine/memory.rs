@@ -1,7 +1,7 @@
 //! One budget, which no flood gets past.
 
 use motemq::DropCause;
-use motemq::internals::engine::{ClientId, Limits};
+use motemq::internals::engine::{ClientId, Limits, Refusal};
 use motemq_wire::Code;
 
 use crate::rig::*;
@@ -150,4 +150,45 @@ fn a_stuck_disk_refuses_publishes_and_confirms_those_it_took() {
     assert_eq!(rig.answers(rig.publisher).len(), count);
     let worker = rig.worker("t", "g");
     assert_eq!(drain(&mut rig, worker), Vec::from_iter(0..count));
+}
+
+#[test]
+fn a_flood_of_groups_leaves_room_for_their_workers() {
+    let mut rig = small_budget();
+    let client = rig.client();
+    flood(&mut rig, |rig, n| rig.subscribe(client, "t", Some(&format!("g{n}"))));
+    flood(&mut rig, |rig, n| {
+        let connected = rig.node.engine.connect(remembered(&n.to_string()));
+        let left = connected.map(|connected| rig.leave(connected.id));
+        left.err().map(|refusal| Answer::Refuse(refusal.code, refusal.reason))
+    });
+    let worker = rig.client();
+    assert_eq!(rig.subscribe(worker, "t", Some("g0")), Some(Answer::Done));
+}
+
+#[test]
+fn a_client_that_was_closed_in_mid_request_joins_nothing() {
+    let mut rig = Rig::new();
+    rig.idle_group("t", "g");
+    let client = rig.client();
+    rig.node.engine.close(client, Refusal::new(Code::OVERLOADED, "memory is short"));
+    rig.subscribe(client, "t", Some("g"));
+    rig.vanish(client);
+    rig.publish("t", &["kept"]);
+    let worker = rig.worker("t", "g");
+    assert_eq!(rig.drain(worker), ["kept"]);
+}
+
+#[test]
+fn a_publisher_that_reads_is_not_closed_for_a_slow_disk() {
+    let mut rig = Rig::new();
+    rig.idle_group("t", "g");
+    rig.set_disk_stuck(true);
+    for _ in 0..10_000 {
+        rig.queue_up(qos1("t", "x"));
+        rig.node.engine.enforce_reading(rig.publisher);
+    }
+    rig.set_disk_stuck(false);
+    let answers = rig.answers(rig.publisher);
+    assert_eq!(answers.iter().filter(|a| matches!(a, Answer::Confirm { .. })).count(), 10_000);
 }

@@ -94,3 +94,26 @@ fn a_session_that_is_owed_values_gets_them_after_a_power_cut() {
     let got: std::collections::BTreeSet<_> = rig.drain(session).into_iter().collect();
     assert_eq!(got.len(), 1_000);
 }
+
+#[test]
+fn values_wait_for_acks_when_the_window_is_wider_than_the_quota() {
+    let mut rig = Rig::with(Limits { watch_quota: 10_000, ..Limits::default() });
+    for n in 0..100 {
+        rig.send(Mail { retain: true, ..qos1(&format!("{n:03}"), &sized(n, 1_000)) });
+    }
+    let watcher = rig.watcher("#");
+    assert_eq!(numbers(rig.drain(watcher)), Vec::from_iter(0..100));
+    assert_eq!(rig.dropped(), []);
+}
+
+#[test]
+fn a_search_through_many_values_lets_others_have_turns() {
+    let mut rig = Rig::new();
+    for n in 0..10_000 {
+        rig.queue_up(Mail { retain: true, ..qos0(&format!("{n:05}/other"), "no") });
+    }
+    rig.send(Mail { retain: true, ..qos1("last/wanted", "yes") });
+    let watcher = rig.watcher("+/wanted");
+    let (took, got) = rig.wait_for(watcher);
+    assert_eq!((took, &*got.text), (2, "yes"));
+}

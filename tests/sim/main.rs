@@ -87,6 +87,8 @@ fn every_promise_holds() {
     let failures: Vec<_> = outcomes
         .filter_map(|(seed, outcome)| {
             let why = outcome.map(|counts| total.merge(&counts)).err()?;
+            // At once, since a long run may be cut short.
+            eprintln!("seed {seed} failed");
             Some(format!(
                 "seed {seed}: {:.200}\n  SIM_SEED={seed} SIM_COUNT=1 SIM_TRACE=1 \
                  cargo test -p motemq --features internals --test sim every_promise",

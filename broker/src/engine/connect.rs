@@ -4,12 +4,12 @@ use motemq_wire::Code;
 
 use super::memory::Share;
 use super::model::{ClientId, NEVER, Name, Output, Refusal};
-use super::state::{Client, Terms, Timer};
+use super::state::{Client, Queue, Terms, Timer};
 use super::{Engine, Resume, Will};
 
 /// A client that asks for more than this without reading the answers is closed.
 const MAX_ANSWERS_OWED: usize = 8192;
-/// A resumable client may have a publish under every ticket on top of that.
+/// One that does read may have this many waiting for the disk: a publish under every ticket more.
 pub const MAX_PIPELINE: usize = MAX_ANSWERS_OWED + u16::MAX as usize;
 /// How long a publisher that said goodbye is remembered, in case its last confirms were lost.
 const GOODBYE_MEMORY: u64 = 10 * 60 * 1_000;
@@ -67,6 +67,12 @@ impl Engine {
         let will_len = will.as_ref().map_or(0, |will| will.options.len() + will.payload.len());
         self.check_size(will_len)?;
         self.admit_state(Client::COST + will_len, Share::Clients)?;
+        // What outlives its connection must leave room for the connections that could clear it.
+        let new_session = session.is_some_and(|session| session.expiry != Some(0));
+        let outlives = new_session || will.as_ref().is_some_and(|will| will.delay > 0);
+        if outlives && !name.as_ref().is_some_and(|name| self.sessions.contains_key(name)) {
+            self.admit_state(Queue::COST + will_len, Share::Queues)?;
+        }
         // It gets in even if traffic cannot make way at once: it may be who would drain that.
         let _ = self.admit_traffic(Client::COST + will_len);
 
@@ -209,13 +215,14 @@ impl Engine {
     #[inline]
     pub fn enforce_reading(&mut self, id: ClientId) {
         let client = &self.clients[id.slot()];
-        let most = match client.resumable {
+        let most = match (client.resumable, client.blocked) {
             // Each of its deliveries may wait for the disk as well.
-            true => MAX_PIPELINE + usize::from(self.limits.max_window),
-            false => MAX_ANSWERS_OWED,
+            (true, _) => MAX_PIPELINE + usize::from(self.limits.max_window),
+            (false, false) => MAX_PIPELINE,
+            (false, true) => MAX_ANSWERS_OWED,
         };
         if client.answers_owed > most {
-            let why = format_args!("over {most} answers are unread; read as you send");
+            let why = format_args!("over {most} answers are owed; read them before you send more");
             self.close(id, Refusal::new(Code::NOT_READING, why));
         }
     }

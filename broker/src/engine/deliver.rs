@@ -48,22 +48,26 @@ impl Engine {
         }
     }
 
-    /// Offers a client that has made room to each of its queues, starting with a new one each time.
+    /// Offers a client that has made room to each of its queues. Those that take it up go last the
+    /// next time.
     pub(super) fn feed(&mut self, id: ClientId) {
-        let client = &mut self.clients[id.slot()];
-        client.starved = false;
-        client.queues.rotate_left(client.queues.len().min(1));
-        for index in 0..client.queues.len() {
-            let key = self.clients[id.slot()].queues[index];
+        self.clients[id.slot()].starved = false;
+        let mut served = 0;
+        for index in 0..self.clients[id.slot()].queues.len() {
+            let (key, delivered) = (self.clients[id.slot()].queues[index], self.stats.delivered);
             self.queues[key].stalled = false;
             self.serve(key);
-            // The rest could only find it full. They go first next time.
+            if self.stats.delivered > delivered {
+                served = index + 1;
+            }
+            // The rest could only find it full.
             let client = &mut self.clients[id.slot()];
             if client.is_full() {
                 client.starved = true;
-                return client.queues.rotate_left(index);
+                break;
             }
         }
+        self.clients[id.slot()].queues.rotate_left(served);
     }
 
     /// Does all that a queue can do now: load, drop what it must, and hand out what it may.
@@ -85,6 +89,9 @@ impl Engine {
 
     /// Removes a client's unacked deliveries of one queue, for the caller to settle.
     pub(super) fn take_flights(&mut self, id: ClientId, key: QueueKey) -> Vec<Flight> {
+        if self.queues[key].out_messages == 0 {
+            return Vec::new();
+        }
         let flights = &mut self.clients[id.slot()].flights;
         let (taken, kept): (Vec<_>, Vec<_>) = flights.drain(..).partition(|f| f.queue == key);
         flights.extend(kept);

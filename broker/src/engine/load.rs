@@ -1,9 +1,9 @@
-//! Bringing bodies back into memory: from the journal, and from the retained values.
+//! Bringing bodies back into memory from the journal.
 
 use std::rc::Rc;
 
 use super::model::{Message, NEVER, Qos, Topic};
-use super::record::{Found, Origin, QueueId, Read, Record, Stored, Target};
+use super::record::{Found, Origin, QueueId, Read, Stored, Target};
 use super::state::QueueKey;
 use super::{DropCause, Engine};
 
@@ -64,7 +64,7 @@ impl Engine {
 
     /// Refills a queue's head, if it has a use for more.
     pub(super) fn top_up(&mut self, key: QueueKey) {
-        while self.recall(key) {}
+        self.recall(key);
         let head_limit = self.head_limit();
         let queue = &mut self.queues[key];
         let Some((first, _)) = queue.backlog.tail_span() else { return };
@@ -180,52 +180,6 @@ impl Engine {
                 self.count_drop(key, DropCause::Missing);
             }
         }
-    }
-
-    /// Queues the next retained values that a new filter is owed, once the last ones have gone.
-    /// Returns whether to call it again.
-    fn recall(&mut self, key: QueueKey) -> bool {
-        let queue = &self.queues[key];
-        let Some(recall) = queue.recalls.front().filter(|_| !queue.members.is_empty()) else {
-            return false;
-        };
-        if queue.backlog.span().is_some_and(|(first, _)| first <= recall.last_seq) {
-            return false;
-        }
-        let subscription = queue.filters[&recall.filter];
-        // A batch must fit the quota with room to spare, or it would push itself out.
-        let max_bytes = (self.head_limit() as u64 / 4).min(queue.quota / 2);
-        let (mut batch, mut bytes, mut finished) = (Vec::new(), 0, true);
-        let values = self.retained.matching(&recall.filter, recall.last_topic.as_deref());
-        for value in values.filter(|value| value.seq < recall.before) {
-            bytes += u64::from(value.size());
-            if batch.len() == LOAD_MESSAGES || (bytes > max_bytes && !batch.is_empty()) {
-                finished = false;
-                break;
-            }
-            batch.push(value.clone());
-        }
-        for value in &batch {
-            let seq = self.next_seq();
-            let mut copy = value.reissued(seq, &self.traffic);
-            (copy.recalled, copy.routed_at) = (true, self.now.steady);
-            let reached = [(key, subscription.qos)];
-            self.enqueue(Rc::new(copy), &reached, Origin::Recalled { id: value.id }, None);
-        }
-        let queue = &mut self.queues[key];
-        let Some(mut recall) = queue.recalls.pop_front() else { return false };
-        if !finished {
-            recall.last_topic = batch.last().map(|value| value.topic.clone());
-            recall.last_seq = self.last_seq;
-            queue.recalls.push_front(recall);
-            // If the whole batch was dropped, nothing would prompt the next.
-            return queue.backlog.span().is_none();
-        }
-        if queue.is_durable() {
-            let (queue, filter) = (queue.id, &*recall.filter);
-            self.write_lazily(&Record::subscribed(queue, filter, subscription, false));
-        }
-        true
     }
 }
 

@@ -17,6 +17,7 @@ mod load;
 mod memory;
 mod model;
 mod publish;
+mod recall;
 pub mod record;
 mod report;
 mod restore;

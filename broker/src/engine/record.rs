@@ -261,7 +261,28 @@ impl<'a> Record<'a> {
     }
 
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
+        postcard::from_bytes(bytes).ok().filter(Self::is_plausible)
+    }
+
+    /// Whether the numbers that the engine counts on from are far from overflowing. A record that
+    /// has a good checksum and fails this was forged, and is damage like any other.
+    fn is_plausible(&self) -> bool {
+        let largest = match self {
+            Self::Message(stored) => stored.seq,
+            Self::Clock(now) => now.steady,
+            Self::Garbage { bytes } => *bytes,
+            Self::Scheduled { id, .. } => *id,
+            Self::Group { queue, .. }
+            | Self::FleetingGroup { queue, .. }
+            | Self::Session { queue, .. } => *queue,
+            Self::Held { taken, .. } => taken.seq,
+            Self::Progress(Progress { first, last, messages, bytes, out, .. }) => {
+                let counts = [first.unwrap_or(0), *last, *messages, *bytes];
+                out.iter().map(|taken| taken.seq).chain(counts).fold(0, u64::max)
+            }
+            _ => 0,
+        };
+        largest < 1 << 62
     }
 
     /// Appends the record to `out`.

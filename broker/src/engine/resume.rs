@@ -93,7 +93,7 @@ impl Engine {
 
     /// Checks that the client's session has room for another entry.
     pub(super) fn admit_entry(&mut self, id: ClientId) -> Result<QueueKey, Refusal> {
-        self.admit_state(Queue::COST + Ledger::COST + Ledger::ENTRY_COST, Share::Clients)?;
+        self.admit_state(Queue::COST + Ledger::COST + Ledger::ENTRY_COST, Share::Queues)?;
         Ok(self.own_queue(id))
     }
 

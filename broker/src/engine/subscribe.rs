@@ -7,7 +7,7 @@ use super::model::{
     ClientId, Filter, NEVER, Name, Output, Qos, Refusal, SendRetained, Subscription,
 };
 use super::record::{QueueId, Record};
-use super::state::{Kind, Member, Queue, QueueKey, Recall, Router, Timer};
+use super::state::{Kind, Member, Queue, QueueKey, Router, Timer};
 use super::{DropCause, Engine};
 
 impl Engine {
@@ -37,6 +37,10 @@ impl Engine {
         subscription: Subscription,
         retained: SendRetained,
     ) -> Result<(), Refusal> {
+        // Making room for the request may have closed the client, which would then never leave.
+        if !self.is_open(id) {
+            return Ok(());
+        }
         let key = match group {
             Some(name) => self.join_group(id, number, filter, name, subscription)?,
             None => self.add_own_filter(id, filter, subscription, retained)?,
@@ -151,7 +155,9 @@ impl Engine {
         let retry = queue.held.next_due(now).unwrap_or(NEVER);
         // A check that is already due is waiting for a read, which will arm the next.
         let expiry = if queue.expiry_check > now { queue.expiry_check } else { NEVER };
-        let deadline = retry.min(expiry).min(queue.ends_at(&self.limits));
+        let pause = queue.recalls.front().map(|recall| recall.paused_until).filter(|&at| at > now);
+        let deadline =
+            retry.min(expiry).min(pause.unwrap_or(NEVER)).min(queue.ends_at(&self.limits));
         self.timers.arm(Timer::Queue(key), &mut queue.timer, deadline);
     }
 
@@ -230,16 +236,6 @@ impl Engine {
         removed
     }
 
-    /// Starts sending a queue the retained values that match `filter`.
-    pub(super) fn start_recall(&mut self, key: QueueKey, filter: Filter, before: u64) {
-        self.queues[key].recalls.push_back(Recall {
-            filter,
-            before,
-            last_topic: None,
-            last_seq: 0,
-        });
-    }
-
     fn join_group(
         &mut self,
         id: ClientId,
@@ -252,10 +248,10 @@ impl Engine {
         let session = resumable.then(|| self.admit_entry(id)).transpose()?;
         let group = (filter, name);
         let key = match self.groups.get(&group) {
-            Some(&key) => key,
+            Some(&key) => self.admit_state(MEMBER_COST, Share::Clients).map(|()| key)?,
             None => {
                 let (filter, name) = group;
-                self.admit_state(Queue::COST + filter_cost(&filter), Share::Clients)?;
+                self.admit_state(Queue::COST + filter_cost(&filter), Share::Queues)?;
                 self.check_storage()?;
                 let id = self.next_seq();
                 let key = self.insert_queue(id, Kind::Group { name, filter });
@@ -288,7 +284,7 @@ impl Engine {
     ) -> Result<QueueKey, Refusal> {
         let own = self.clients[id.slot()].own_queue;
         if !own.is_some_and(|key| self.queues[key].filters.contains_key(&filter)) {
-            self.admit_state(Queue::COST + filter_cost(&filter), Share::Clients)?;
+            self.admit_state(Queue::COST + filter_cost(&filter), Share::Queues)?;
         }
         let key = self.own_queue(id);
         let before = self.insert_filter(key, filter.clone(), subscription);
@@ -297,7 +293,7 @@ impl Engine {
         if wanted {
             self.recall_report(key, &filter);
         }
-        let recalling = wanted && self.retained.matching(&filter, None).next().is_some();
+        let recalling = wanted && self.may_recall(&filter);
         if recalling {
             self.queues[key].recalls.retain(|recall| recall.filter != filter);
             self.start_recall(key, filter.clone(), self.last_seq + 1);
@@ -380,9 +376,12 @@ impl Engine {
         queue.stalled = false;
         queue.charge.remove(MEMBER_COST);
         let client = &mut self.clients[id.slot()];
-        client.queues.retain(|&other| other != key);
+        // A client that departs leaves its queues from the front, so this is not quadratic.
+        if let Some(index) = client.queues.iter().position(|&other| other == key) {
+            client.queues.remove(index);
+        }
         client.own_queue = client.own_queue.filter(|&own| own != key);
-        client.withdraw(key)
+        if queue.out_messages == 0 { Vec::new() } else { client.withdraw(key) }
     }
 }
 

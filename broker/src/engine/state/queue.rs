@@ -92,6 +92,7 @@ pub struct Recall {
     pub last_topic: Option<Topic>,
     /// The last message of the latest batch.
     pub last_seq: u64,
+    pub paused_until: u64,
 }
 
 /// What a queue would hand out now.

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::rc::Rc;
 
-use motemq_wire::topic::matches;
-
 use crate::engine::model::{Charge, Filter, Message, Meter, NEVER, Topic};
 
 #[derive(Debug)]
@@ -66,8 +64,8 @@ impl Retained {
         self.from(after.map_or(Bound::Unbounded, Bound::Excluded))
     }
 
-    /// The values after the topic `after` that match `filter`, in order.
-    pub fn matching<'a>(
+    /// The values after the topic `after` that start as `filter` does, in order.
+    pub fn candidates<'a>(
         &'a self,
         filter: &'a Filter,
         after: Option<&str>,
@@ -77,7 +75,6 @@ impl Retained {
         self.from(after.map_or(Bound::Included(prefix), Bound::Excluded))
             .take(most)
             .take_while(move |message| message.topic.starts_with(prefix))
-            .filter(move |message| matches(filter, &message.topic))
     }
 
     pub fn next_expiry(&self) -> u64 {
