@@ -35,5 +35,15 @@ python_packages() {
     "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
+# Installs what SOURCE's lock file lists into FOLDER/node_modules, unless that is up to date.
+# Usage: node_packages FOLDER SOURCE
+node_packages() {
+    need node:nodejs npm:npm
+    if [[ -d $1/node_modules ]] && cmp -s "$2/package-lock.json" "$1/package-lock.json"; then return; fi
+    mkdir -p "$1"
+    cp "$2/package.json" "$2/package-lock.json" "$1"
+    npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel=error
+}
+
 # A shell that is not a login shell may not have rustup's folder in its path.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin

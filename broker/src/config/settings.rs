@@ -49,6 +49,9 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "retry.ack_timeout" => |v| limits.ack_timeout = v.duration(1..=ANY)?;
     "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
     "retry.max_attempts" => |v| limits.max_attempts = Some(attempts(v)?);
+    "mqtt.max_inflight" => |v| limits.max_window = mqtt(v)?.number(1..=16_384)? as u16;
+    "mqtt.max_keep_alive" => |v| limits.max_keep_alive = Some(mqtt(v)?.duration(1_000..=65_535_000)?);
+    "mqtt.sys_interval" => |v| limits.report_interval = mqtt(v)?.duration(1_000..=ANY)?;
 };
 
 /// The keys of a `[[queue.rule]]` table.
@@ -85,6 +88,11 @@ fn origin(value: &Value) -> Result<String, String> {
             Err(format!("{} is no origin; write one like \"https://example.com\"", Quoted(origin)))
         }
     }
+}
+
+fn mqtt(value: &Value) -> Result<&Value, String> {
+    let why = "this build has no MQTT; remove the setting, or build with the feature `mqtt`";
+    if cfg!(feature = "mqtt") { Ok(value) } else { Err(why.into()) }
 }
 
 fn attempts(value: &Value) -> Result<u32, String> {

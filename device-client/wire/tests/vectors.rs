@@ -210,6 +210,11 @@ fn every_option() {
     assert_eq!(documented("Option"), all);
     let mut tags: Vec<_> = all.iter().map(|(name, bytes)| (bytes[0], *name)).collect();
     // These are encoded as `CONTENT_TYPE` is, so only their tags need pinning.
+    tags.extend([
+        (options::RESPONSE_TOPIC, "RESPONSE_TOPIC"),
+        (options::CORRELATION, "CORRELATION"),
+        (options::PAYLOAD_FORMAT, "PAYLOAD_FORMAT"),
+    ]);
     tags.extend([(options::KEY, "KEY"), (options::LABEL, "LABEL"), (options::SENDER, "SENDER")]);
     let listed: Vec<_> = table("Tag").map(|row| (row[0].parse().unwrap(), row[1])).collect();
     assert_eq!(listed, tags);
