@@ -11,11 +11,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
 from . import BenchError
-from .options import Options
+from .options import ROOT, Options
 
 HOST = "127.0.0.1"
 START_SECONDS = 60
@@ -141,6 +142,12 @@ class MoteMQ(Broker):
                 raise ConnectionError("not healthy yet")
 
 
+class MoteMQOverMqtt(MoteMQ):
+    name = "MoteMQ-MQTT"
+    scheme = Broker.scheme
+    hello, ping, pong = Broker.hello, Broker.ping, Broker.pong
+
+
 class Mosquitto(Broker):
     name = "Mosquitto"
 
@@ -186,7 +193,50 @@ class Nats(Broker):
         return [find("nats-server"), "-c", "nats.conf"]
 
 
-ALL: list[type[Broker]] = [MoteMQ, Mosquitto, Nats]
+class FlashMQ(Broker):
+    """With one thread, as MoteMQ has."""
+
+    name = "FlashMQ"
+
+    @classmethod
+    def version(cls, options: Options) -> str:
+        return first_line([find("flashmq"), "--version"]).split()[2]
+
+    def configure(self) -> list[str]:
+        settings = [
+            "thread_count 1",
+            "allow_anonymous true",
+            "log_level warning",
+            f"storage_dir {self.folder}",
+            "max_qos_msg_pending_per_client 65535",
+            "max_qos_bytes_pending_per_client 1073741824",
+            "client_max_write_buffer_size 268435456",
+            *("listen {", "protocol mqtt", "inet_protocol ip4", f"inet4_bind_address {HOST}"),
+            *(f"port {self.port}", "tcp_nodelay true", "}"),
+        ]
+        (self.folder / "flashmq.conf").write_text("\n".join(settings) + "\n")
+        return [find("flashmq"), "--config-file", "flashmq.conf"]
+
+
+class Relay(Broker):
+    """No broker, but the physical limit for one: see relay.rs."""
+
+    name = "Relay"
+
+    @classmethod
+    def version(cls, options: Options) -> str:
+        return "(bytes only)"
+
+    def configure(self) -> list[str]:
+        return [str(build_relay()), f"{HOST}:{self.port}"]
+
+
+@cache
+def build_relay() -> Path:
+    source, binary = ROOT / "tests/bench/relay.rs", ROOT / "target/relay"
+    binary.parent.mkdir(exist_ok=True)
+    subprocess.run(["rustc", "-O", "--edition=2024", source, "-o", binary], check=True)
+    return binary
 
 
 def find(program: str) -> str:

@@ -18,13 +18,14 @@ class Figure:
 
 @dataclass(frozen=True)
 class Target:
-    """A limit for one of MoteMQ's medians, or for its ratio to another median."""
+    """A limit for one of MoteMQ's medians, or for its ratio to the best of some others."""
 
     label: str
     figure: Figure
     at_least: float | None = None
     at_most: float | None = None
-    over: tuple[Figure, type[Broker]] | None = None
+    over: tuple[Figure, *tuple[type[Broker], ...]] | None = None
+    of: type[Broker] = MoteMQ
 
 
 class Results:
@@ -53,8 +54,12 @@ class Results:
         for target in targets:
             least, most = target.at_least, target.at_most
             limit = f"at least {least:,.10g}" if most is None else f"at most {most:,.10g}"
-            value = self.median(target.figure, MoteMQ)
-            base = self.median(*target.over) if target.over else 1.0
+            value = self.median(target.figure, target.of)
+            base: float | None = 1.0
+            if target.over:
+                figure, *others = target.over
+                medians = filter(None, (self.median(figure, other) for other in others))
+                base = (max if most is None else min)(medians, default=None)
             if value is None or not base:
                 rows.append([target.label, limit, "", "not measured"])
                 continue

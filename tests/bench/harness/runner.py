@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import BenchError, brokers, process
-from .brokers import Broker, MoteMQ
+from . import BenchError, process
+from .brokers import Broker
 from .options import Options, parse
 from .results import Results, Target
 
@@ -22,13 +22,17 @@ class Row:
 
     name: str
     measure: Callable[[Broker, Results], None]
-    only_motemq: bool = False
+    applies_to: Callable[[type[Broker]], bool] = lambda _: True
     max_rounds: int = sys.maxsize
     wrapper: Callable[[], Sequence[str]] = tuple
 
 
 def main(
-    about: str, rows: Sequence[Row], targets: Callable[[Options], list[Target]], rounds: int
+    about: str,
+    kinds: Sequence[type[Broker]],
+    rows: Sequence[Row],
+    targets: Callable[[Options], list[Target]],
+    rounds: int,
 ) -> int:
     """Returns 1 if a measurement failed. A missed target is a result, and no failure."""
     # Unwind, so that the brokers are stopped and their folders removed.
@@ -37,9 +41,9 @@ def main(
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
-        names = [broker.name.lower() for broker in brokers.ALL]
+        names = [kind.name.lower() for kind in kinds]
         options = parse(about, [row.name for row in rows], names, rounds)
-        results = Results([kind for kind in brokers.ALL if kind.name.lower() in options.brokers])
+        results = Results([kind for kind in kinds if kind.name.lower() in options.brokers])
         setting = describe(options, results.brokers)
     except (BenchError, OSError) as error:
         print(error, file=sys.stderr)
@@ -61,7 +65,7 @@ def measure(rows: Sequence[Row], options: Options, results: Results, failures: l
     kinds = list(results.brokers)
     for done in range(options.rounds):
         for row in (row for row in rows if done < row.max_rounds):
-            for kind in (kind for kind in kinds if kind is MoteMQ or not row.only_motemq):
+            for kind in filter(row.applies_to, kinds):
                 step = f"Round {done + 1}, {row.name}, {kind.name}"
                 print(step, file=sys.stderr)
                 try:
@@ -81,8 +85,8 @@ def describe(options: Options, kinds: Sequence[type[Broker]]) -> str:
     disk = subprocess.check_output(["df", "--output=fstype", options.data_dir], text=True).split()
     versions = ", ".join(f"{kind.name} {kind.version(options)}" for kind in kinds)
     return (
-        f"{versions}, on loopback. MoteMQ gets its native protocol with `{options.durability}`"
-        " durability, and the others get MQTT 3.1.1.\n"
+        f"{versions}, on loopback. MoteMQ has `{options.durability}` durability. The column"
+        " `MoteMQ` is its native protocol, and the others are MQTT 3.1.1.\n"
         f"{model}, {len(os.sched_getaffinity(0))} cores shared with the load,"
         f" {memory_gib:.1f} GiB, Linux {platform.release()}, {disk[-1]}."
         f" Load average at the start: {os.getloadavg()[0]:.2f}.\n"
