@@ -1,6 +1,6 @@
 //! A publish that is sent again is queued once.
 
-use motemq::internals::engine::{Connect, Limits, Terms};
+use motemq::internals::engine::{Connect, Durability, Limits, Terms};
 use motemq_wire::{Code, Receipt};
 
 use crate::rig::*;
@@ -104,4 +104,18 @@ fn an_ack_confirms_the_resend_too() {
     rig.ack(worker, &got);
     let confirm = Answer::Confirm { id: got.id, matched: true };
     assert_eq!(rig.answers(rig.publisher), [confirm.clone(), confirm]);
+}
+
+#[test]
+fn a_retained_value_is_stored_with_the_number_that_would_confirm_its_resend() {
+    let (durability, memory_budget) = (Durability::Snapshot, 256 * 1024);
+    let mut rig = Rig::with(Limits { durability, memory_budget, ..Limits::default() });
+    rig.idle_group("t", "g");
+    rig.send(Mail { retain: true, ..qos1("t", "on") });
+    // Enough to spill to the journal, which is synced in the end. No snapshot is due.
+    (0..100).for_each(|n| drop(rig.send(qos0("t", &sized(n, 1_000)))));
+    rig.wait(MINUTE);
+    rig.cut_power();
+    let watcher = rig.watcher("t");
+    assert_eq!(rig.texts(watcher), ["on"]);
 }

@@ -26,8 +26,12 @@ mod world;
 use std::sync::LazyLock;
 use std::{env, panic};
 
+use motemq::internals::engine::record::{Record, Records};
+use motemq::internals::store::disk::{Disk, File};
+use motemq::internals::store::{Job, Store};
+
 use counts::Counts;
-use disk::Lie;
+use disk::{FakeDisk, Lie};
 
 const BATCH: u64 = 250;
 /// A batch stops after this many failures.
@@ -117,6 +121,23 @@ fn a_disk_that_ignores_file_syncs_is_caught() {
 #[test]
 fn a_disk_that_ignores_folder_syncs_is_caught() {
     assert_loses(Lie::FolderSyncs);
+}
+
+/// One start cuts a segment to nothing and is killed. The next removes it, and loses power.
+#[test]
+fn a_segment_that_was_cut_to_nothing_stays_away() {
+    for seed in 0..20 {
+        let disk = FakeDisk::new(fastrand::Rng::with_seed(seed), None);
+        let open = || Store::open(disk.clone(), 4096, seed, &mut |_| {}).unwrap();
+        open();
+        let name = disk.list().unwrap().into_iter().find(|name| disk::is_data(name)).unwrap();
+        let file = disk.open(&name).unwrap();
+        file.write(0, b"torn").and_then(|()| file.sync()).and_then(|()| file.truncate(0)).unwrap();
+        let records = Records::from_iter([Record::Garbage { bytes: 0 }]);
+        open().store.run(Job::Append { records, first_seq: 0, sync: true }).result.unwrap();
+        disk.state().cut_power();
+        assert_eq!(open().findings.damage, []);
+    }
 }
 
 /// Some seed must lose a message to the lie, and pass without it.

@@ -159,6 +159,10 @@ impl Engine {
             Origin::Fired { id } => drop(self.schedules.remove(id)),
             Origin::Published | Origin::Recalled { .. } => {}
         }
+        // Its resend will only be confirmed, and with snapshots its value may not have been saved.
+        if stored.content.retain && stored.receipt.is_some() && stored.origin == Origin::Published {
+            self.retained.set(&self.revive(stored, &mut None));
+        }
         if let Some((session, ticket)) = stored.receipt.and_then(Receipt::ticket) {
             if let Some(&key) = self.durable.get(&session) {
                 self.ledger(key).set_received(ticket, true);

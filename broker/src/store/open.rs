@@ -106,6 +106,10 @@ impl<D: Disk> Store<D> {
                 len => self.segments.push(Segment { name, len, index: Default::default() }),
             }
         }
+        // One that is empty only in the page cache must not come back behind a later segment.
+        if self.segments.len() < layout.segments.len() {
+            self.disk.sync()?;
+        }
         if let Some((&name, stale)) = layout.snapshots.split_last() {
             self.snapshot = Some((name, self.disk.open(&name.to_string())?.size()?));
             stale.iter().try_for_each(|&name| self.retire_snapshot(name))?;
