@@ -4,6 +4,7 @@
 //!   with its own event loop, or for UDP on a device.
 //! - `blocking` (feature `embedded-io`) drives it over a blocking byte stream.
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
+//!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`.
 #![cfg_attr(not(feature = "tokio"), no_std)]
 
 #[cfg(feature = "embedded-io")]
@@ -12,6 +13,8 @@ pub mod blocking;
 mod hosted;
 pub mod sans_io;
 
+#[cfg(feature = "tls")]
+pub use hosted::Tls;
 #[cfg(feature = "tokio")]
 pub use hosted::{
     Builder, Client, Confirm, Error, Message, Pending, Publish, Scheme, Status, Subscribe,
@@ -19,3 +22,12 @@ pub use hosted::{
 };
 pub use motemq_wire as wire;
 pub use motemq_wire::{Code, Qos};
+
+/// What the `motemq` crate shares with this one. No promise covers it.
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+pub mod internals {
+    #[cfg(feature = "quic")]
+    pub use crate::hosted::quic::{connect as connect_quic, explain as explain_quic};
+    pub use crate::hosted::tls::{explain as explain_tls, pem, provider, server_name};
+}

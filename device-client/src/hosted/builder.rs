@@ -7,7 +7,7 @@ use motemq_wire::Qos;
 use super::driver::Driver;
 use super::inbox::Inbox;
 use super::state::{Shared, State};
-use super::{Client, Error, Url, millis};
+use super::{Client, Error, Tls, Url, millis};
 use crate::sans_io::{Config, Core};
 
 /// The outbox starts with this much beyond the hello, and grows on demand.
@@ -22,6 +22,7 @@ pub struct Builder {
     will: Option<Will>,
     outbox_limit: usize,
     inbox_limit: usize,
+    tls: Tls,
 }
 
 impl Builder {
@@ -34,6 +35,7 @@ impl Builder {
             will: None,
             outbox_limit: 16 << 20,
             inbox_limit: 4 << 20,
+            tls: Tls::default(),
         }
     }
 
@@ -106,6 +108,13 @@ impl Builder {
         self
     }
 
+    /// The certificates for `tls://`, `wss://` and `quic://`. Other URLs make no use of them.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = tls;
+        self
+    }
+
     /// Connects, or fails within 10 s. From then on the client reconnects by itself.
     pub async fn connect(self, url: &str) -> Result<Client, Error> {
         let url: Url = url.parse()?;
@@ -126,7 +135,7 @@ impl Builder {
 
         let shared = Shared::new(State::new(core, inbox, self.outbox_limit));
         let client = Client::new(shared.clone());
-        tokio::spawn(Driver::new(shared.clone(), url, random()?).run());
+        tokio::spawn(Driver::new(shared.clone(), url, self.tls, random()?).run());
         let connected = |state: &mut State| match state.ended() {
             _ if state.connections > 0 => Some(Ok(())),
             ended => ended.cloned().map(Err),

@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, UdpSocket};
 
 use super::state::State;
 use super::websocket::WebSocket;
-use super::{Error, Scheme, Url};
+use super::{Error, Scheme, Tls, Url};
 use crate::sans_io::{DatagramLink, StreamLink};
 
 type Core = crate::sans_io::Core<Vec<u8>>;
@@ -47,7 +47,8 @@ pub(super) trait ByteStream: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> ByteStream for T {}
 
-pub(super) async fn dial(url: &Url, address: SocketAddr) -> Result<Socket, Error> {
+#[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+pub(super) async fn dial(url: &Url, tls: &Tls, address: SocketAddr) -> Result<Socket, Error> {
     let tcp = async {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
@@ -56,7 +57,20 @@ pub(super) async fn dial(url: &Url, address: SocketAddr) -> Result<Socket, Error
     let socket: io::Result<_> = async {
         Ok(match url.scheme() {
             Scheme::Tcp => Socket::Stream(Box::pin(tcp.await?)),
-            Scheme::WebSocket => Socket::Stream(Box::pin(WebSocket::open(url, tcp.await?).await?)),
+            Scheme::WebSocket => {
+                Socket::Stream(Box::pin(WebSocket::open(url, Box::pin(tcp.await?)).await?))
+            }
+            #[cfg(feature = "tls")]
+            Scheme::Tls => Socket::Stream(Box::pin(tls.connect(url.host(), tcp.await?).await?)),
+            #[cfg(feature = "tls")]
+            Scheme::SecureWebSocket => {
+                let stream = Box::pin(tls.connect(url.host(), tcp.await?).await?);
+                Socket::Stream(Box::pin(WebSocket::open(url, stream).await?))
+            }
+            #[cfg(feature = "quic")]
+            Scheme::Quic => {
+                Socket::Stream(Box::pin(super::quic::connect(tls, url.host(), address).await?))
+            }
             Scheme::Udp => {
                 let socket = match address {
                     SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
@@ -68,7 +82,7 @@ pub(super) async fn dial(url: &Url, address: SocketAddr) -> Result<Socket, Error
         })
     }
     .await;
-    socket.map_err(Error::lost)
+    socket.map_err(Error::of_io)
 }
 
 impl Socket {
@@ -98,14 +112,14 @@ impl Carrier for StreamCarrier {
     fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error> {
         let mut sent = false;
         while let bytes @ [_, ..] = self.link.poll_transmit(core) {
-            match self.stream.as_mut().poll_write(cx, bytes).map_err(Error::lost)? {
-                Poll::Ready(0) => return Err(hung_up()),
+            match self.stream.as_mut().poll_write(cx, bytes).map_err(Error::of_io)? {
+                Poll::Ready(0) => return Err(Error::hung_up()),
                 Poll::Ready(len) => self.link.handle_sent(core, now, len),
                 Poll::Pending => break,
             }
             sent = true;
         }
-        let _ = self.stream.as_mut().poll_flush(cx).map_err(Error::lost)?;
+        let _ = self.stream.as_mut().poll_flush(cx).map_err(Error::of_io)?;
         Ok(sent)
     }
 
@@ -116,11 +130,11 @@ impl Carrier for StreamCarrier {
         now: u64,
     ) -> Result<bool, Error> {
         let mut room = ReadBuf::new(&mut self.input[self.filled..]);
-        if self.stream.as_mut().poll_read(cx, &mut room).map_err(Error::lost)?.is_pending() {
+        if self.stream.as_mut().poll_read(cx, &mut room).map_err(Error::of_io)?.is_pending() {
             return self.handle_timeout(state, now);
         }
         let end = match room.filled().len() {
-            0 => return Err(hung_up()),
+            0 => return Err(Error::hung_up()),
             len => self.filled + len,
         };
         let mut input = &self.input[..end];
@@ -214,8 +228,4 @@ impl Carrier for DatagramCarrier {
     fn is_finished(&self, core: &Core) -> bool {
         core.is_finished()
     }
-}
-
-fn hung_up() -> Error {
-    Error::lost("the peer closed the connection")
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
 
 use super::carrier::{self, Carrier};
 use super::state::{Shared, State};
-use super::{Error, Status, Url};
+use super::{Error, Status, Tls, Url};
 use crate::sans_io::Backoff;
 
 /// For one round of a host's addresses, from the lookup to the welcome.
@@ -24,14 +24,15 @@ const CLOSE_TIME: Duration = Duration::from_secs(10);
 pub(super) struct Driver {
     shared: Arc<Shared>,
     url: Url,
+    tls: Tls,
     /// The core's time counts from here.
     start: Instant,
     backoff: Backoff,
 }
 
 impl Driver {
-    pub fn new(shared: Arc<Shared>, url: Url, random: u64) -> Self {
-        Self { shared, url, start: Instant::now(), backoff: Backoff::new(random) }
+    pub fn new(shared: Arc<Shared>, url: Url, tls: Tls, random: u64) -> Self {
+        Self { shared, url, tls, start: Instant::now(), backoff: Backoff::new(random) }
     }
 
     pub async fn run(mut self) {
@@ -90,7 +91,7 @@ impl Driver {
     }
 
     async fn serve(&self, address: SocketAddr, welcome_by: Instant) -> Result<(), Error> {
-        let socket = timeout_at(welcome_by, carrier::dial(&self.url, address));
+        let socket = timeout_at(welcome_by, carrier::dial(&self.url, &self.tls, address));
         let socket = socket.await.map_err(|_| no_answer())??;
         let mut carrier = socket.open(&mut self.shared.lock().core, self.now())?;
         let mut timer = pin!(sleep_until(welcome_by));

@@ -16,6 +16,9 @@ pub enum Error {
     /// No connection to `url` could be made.
     #[error("cannot connect to {url}: {reason}; check the address, and that the broker runs")]
     Connect { url: String, reason: String },
+    /// A certificate or key is unusable, or one side does not trust the other's.
+    #[error("{reason}")]
+    Tls { reason: String },
     /// The network or the peer failed. Only [`Status`](super::Status) reports this.
     #[error("{reason}")]
     Lost { reason: String },
@@ -50,6 +53,26 @@ impl Error {
 
     pub(super) fn lost(reason: impl ToString) -> Self {
         Self::Lost { reason: reason.to_string() }
+    }
+
+    /// A connection's failure.
+    pub(super) fn of_io(error: std::io::Error) -> Self {
+        #[cfg(feature = "quic")]
+        let error = super::quic::explain(error);
+        #[cfg(feature = "tls")]
+        let error = super::tls::explain(error);
+        #[cfg(feature = "tls")]
+        if error.get_ref().is_some_and(|cause| cause.is::<super::tls::Failure>()) {
+            return Self::Tls { reason: error.to_string() };
+        }
+        match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => Self::hung_up(),
+            _ => Self::lost(error),
+        }
+    }
+
+    pub(super) fn hung_up() -> Self {
+        Self::lost("the peer closed the connection")
     }
 
     pub(super) fn refused(code: Code, reason: &str) -> Self {

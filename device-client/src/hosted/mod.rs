@@ -11,8 +11,12 @@ mod error;
 mod inbox;
 mod message;
 mod publish;
+#[cfg(feature = "quic")]
+pub(crate) mod quic;
 mod state;
 mod subscribe;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 mod url;
 mod websocket;
 
@@ -23,7 +27,14 @@ pub use message::Message;
 pub use publish::{Pending, Publish};
 pub use state::{Confirm, Status};
 pub use subscribe::{Subscribe, Subscription};
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 pub use url::{Scheme, Url, UrlError};
+
+/// Stands in for what was compiled out.
+#[cfg(not(feature = "tls"))]
+#[derive(Clone, Debug, Default)]
+struct Tls {}
 
 /// Whole milliseconds, rounded up so that a short lifetime does not become none.
 fn millis(duration: std::time::Duration) -> u64 {

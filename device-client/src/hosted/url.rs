@@ -4,11 +4,9 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
 
-use motemq_wire::DEFAULT_PORT;
-
-/// A broker's address: `tcp://`, `ws://` or `udp://`, then `host[:port]`.
+/// A broker's address: a [`Scheme`], then `host[:port]`.
 ///
-/// `folkmq://` means `tcp://`, an IPv6 address goes in brackets, and `ws://` may have a path.
+/// `folkmq://` means `tcp://`, an IPv6 address goes in brackets, and a WebSocket may have a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
     scheme: Scheme,
@@ -28,7 +26,7 @@ impl Url {
         &self.host
     }
 
-    /// The port, which is 18602 where the URL names none.
+    /// The port, which is the scheme's default where the URL names none.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -43,8 +41,15 @@ impl FromStr for Url {
             "tcp" | "folkmq" => Scheme::Tcp,
             "ws" => Scheme::WebSocket,
             "udp" => Scheme::Udp,
-            "tls" => return Err(UrlError::NotBuilt("tls")),
-            "wss" => return Err(UrlError::NotBuilt("wss")),
+            #[cfg(feature = "tls")]
+            "tls" => Scheme::Tls,
+            #[cfg(feature = "tls")]
+            "wss" => Scheme::SecureWebSocket,
+            #[cfg(not(feature = "tls"))]
+            "tls" | "wss" => return Err(UrlError::NotBuilt("tls")),
+            #[cfg(feature = "quic")]
+            "quic" => Scheme::Quic,
+            #[cfg(not(feature = "quic"))]
             "quic" => return Err(UrlError::NotBuilt("quic")),
             _ => return Err(UrlError::Scheme),
         };
@@ -55,15 +60,14 @@ impl FromStr for Url {
         }
         let (authority, path) = address.split_once('/').unwrap_or((address, ""));
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%".contains(&byte);
-        let path_fits =
-            path.is_empty() || scheme == Scheme::WebSocket && path.bytes().all(is_plain);
+        let path_fits = path.is_empty() || scheme.is_websocket() && path.bytes().all(is_plain);
         if !query.is_empty() || !path_fits {
             return Err(UrlError::Suffix);
         }
         let (host, port) = split_host(authority).ok_or(UrlError::Host)?;
         let port = match port.strip_prefix(':') {
             Some(digits) => digits.parse().ok().filter(|&port| port > 0).ok_or(UrlError::Port)?,
-            None if port.is_empty() => DEFAULT_PORT,
+            None if port.is_empty() => scheme.default_port(),
             None => return Err(UrlError::Host),
         };
         Ok(Self { scheme, host: host.into(), port, path: path.into() })
@@ -107,6 +111,35 @@ pub enum Scheme {
     WebSocket,
     /// `udp://`
     Udp,
+    /// `tls://`
+    #[cfg(feature = "tls")]
+    Tls,
+    /// `wss://`
+    #[cfg(feature = "tls")]
+    SecureWebSocket,
+    /// `quic://`
+    #[cfg(feature = "quic")]
+    Quic,
+}
+
+impl Scheme {
+    fn is_websocket(self) -> bool {
+        #[cfg(feature = "tls")]
+        if self == Self::SecureWebSocket {
+            return true;
+        }
+        self == Self::WebSocket
+    }
+
+    fn default_port(self) -> u16 {
+        match self {
+            Self::Tcp | Self::WebSocket | Self::Udp => motemq_wire::DEFAULT_PORT,
+            #[cfg(feature = "tls")]
+            Self::Tls | Self::SecureWebSocket => motemq_wire::DEFAULT_TLS_PORT,
+            #[cfg(feature = "quic")]
+            Self::Quic => motemq_wire::DEFAULT_QUIC_PORT,
+        }
+    }
 }
 
 impl fmt::Display for Scheme {
@@ -115,6 +148,12 @@ impl fmt::Display for Scheme {
             Self::Tcp => "tcp",
             Self::WebSocket => "ws",
             Self::Udp => "udp",
+            #[cfg(feature = "tls")]
+            Self::Tls => "tls",
+            #[cfg(feature = "tls")]
+            Self::SecureWebSocket => "wss",
+            #[cfg(feature = "quic")]
+            Self::Quic => "quic",
         })
     }
 }
@@ -124,9 +163,11 @@ impl fmt::Display for Scheme {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum UrlError {
-    #[error("the URL must start with tcp://, ws:// or udp://, as in tcp://localhost")]
+    #[error(
+        "the URL must start with tcp://, ws://, udp://, tls://, wss:// or quic://, as in tcp://localhost"
+    )]
     Scheme,
-    #[error("{0}:// is not supported by this build; use tcp://, ws:// or udp://")]
+    #[error("this build lacks the feature {0}; build with it, or use tcp://, ws:// or udp://")]
     NotBuilt(&'static str),
     #[error("the URL has no valid host; give a name, an IPv4 address, or an IPv6 address in []")]
     Host,

@@ -7,12 +7,12 @@ use std::task::{Context, Poll, ready};
 use futures_util::{SinkExt, StreamExt};
 use motemq_wire::SUBPROTOCOL;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::tungstenite::{Bytes, ClientRequestBuilder, Message};
+use tokio_tungstenite::tungstenite::{Bytes, ClientRequestBuilder, Error, Message};
 
 use super::Url;
+use super::carrier::ByteStream;
 
 /// The most that the broker takes in one WebSocket message.
 const MAX_SENT_BYTES: usize = 64 << 10;
@@ -20,13 +20,13 @@ const MAX_SENT_BYTES: usize = 64 << 10;
 const MAX_RECEIVED_BYTES: usize = 64 << 20;
 
 pub(super) struct WebSocket {
-    socket: WebSocketStream<TcpStream>,
+    socket: WebSocketStream<Pin<Box<dyn ByteStream>>>,
     /// What is left of the latest message.
     unread: Bytes,
 }
 
 impl WebSocket {
-    pub async fn open(url: &Url, stream: TcpStream) -> io::Result<Self> {
+    pub async fn open(url: &Url, stream: Pin<Box<dyn ByteStream>>) -> io::Result<Self> {
         let mut uri = url.to_string();
         if uri.matches('/').count() == 2 {
             uri.push('/');
@@ -41,7 +41,7 @@ impl WebSocket {
             .max_frame_size(Some(MAX_RECEIVED_BYTES))
             .max_message_size(Some(MAX_RECEIVED_BYTES));
         let handshake = tokio_tungstenite::client_async_with_config(request, stream, Some(config));
-        let (socket, _) = handshake.await.map_err(io::Error::other)?;
+        let (socket, _) = handshake.await.map_err(io_error)?;
         Ok(Self { socket, unread: Bytes::new() })
     }
 }
@@ -53,7 +53,7 @@ impl AsyncRead for WebSocket {
         room: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
-            match ready!(self.socket.poll_next_unpin(cx)).transpose().map_err(io::Error::other)? {
+            match ready!(self.socket.poll_next_unpin(cx)).transpose().map_err(io_error)? {
                 Some(Message::Binary(bytes)) => self.unread = bytes,
                 Some(Message::Close(_)) | None => return Poll::Ready(Ok(())),
                 Some(Message::Text(_)) => {
@@ -75,17 +75,25 @@ impl AsyncWrite for WebSocket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.socket.poll_ready_unpin(cx)).map_err(io::Error::other)?;
+        ready!(self.socket.poll_ready_unpin(cx)).map_err(io_error)?;
         let len = bytes.len().min(MAX_SENT_BYTES);
         let message = Message::Binary(Bytes::copy_from_slice(&bytes[..len]));
-        Poll::Ready(self.socket.start_send_unpin(message).map(|()| len).map_err(io::Error::other))
+        Poll::Ready(self.socket.start_send_unpin(message).map(|()| len).map_err(io_error))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.socket.poll_flush_unpin(cx).map_err(io::Error::other)
+        self.socket.poll_flush_unpin(cx).map_err(io_error)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.socket.poll_close_unpin(cx).map_err(io::Error::other)
+        self.socket.poll_close_unpin(cx).map_err(io_error)
+    }
+}
+
+/// Keeps an error of the stream below as it was, so that one from TLS is known as such.
+fn io_error(error: Error) -> io::Error {
+    match error {
+        Error::Io(error) => error,
+        other => io::Error::other(other),
     }
 }

@@ -31,6 +31,10 @@ pub const PUBLISH_WINDOW: u16 = 4096;
 
 /// The port for messages, on TCP and UDP, where a URL names none.
 pub const DEFAULT_PORT: u16 = 18602;
+/// The same for `tls://` and `wss://`. It is MQTT's, since one listener takes every protocol.
+pub const DEFAULT_TLS_PORT: u16 = 8883;
+/// The same for `quic://`, on UDP.
+pub const DEFAULT_QUIC_PORT: u16 = 18603;
 
 /// The WebSocket subprotocol whose binary messages, joined, are the stream, magic included.
 pub const SUBPROTOCOL: &str = "motemq";

@@ -1,0 +1,172 @@
+//! Whom a client trusts, and what it shows.
+
+pub mod pem;
+mod verifier;
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+
+use super::Error;
+use verifier::Verifier;
+
+/// The certificates for `tls://`, `wss://` and `quic://`.
+///
+/// By default it trusts the system's roots, and shows no certificate. Clones share what they have
+/// loaded, and resume each other's sessions.
+///
+/// ```no_run
+/// # async fn run() -> Result<(), motemq_client::Error> {
+/// use motemq_client::{Client, Tls};
+///
+/// let tls = Tls::new().ca_file("ca.pem")?;
+/// let client = Client::builder().tls(tls).connect("tls://pi.local").await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Tls {
+    authorities: Vec<CertificateDer<'static>>,
+    identity: Option<Arc<CertifiedKey>>,
+    /// Made at the first connection, since the system's roots take a while to read.
+    config: Arc<OnceLock<Result<Arc<ClientConfig>, String>>>,
+}
+
+impl Tls {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Trusts the certificates in a PEM file, and no longer the system's. It may be repeated.
+    pub fn ca_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        self.authorities.extend(pem::authorities(path.as_ref()).map_err(unusable)?);
+        Ok(Self { config: Arc::default(), ..self })
+    }
+
+    /// Shows a certificate to a broker that asks for one. Both are PEM, and may be one file.
+    pub fn certificate_files(
+        self,
+        chain: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+    ) -> Result<Self, Error> {
+        let identity = pem::identity(chain.as_ref(), key.as_ref()).map_err(unusable)?;
+        Ok(Self { identity: Some(Arc::new(identity)), config: Arc::default(), ..self })
+    }
+
+    /// Shakes hands with `host` on a connected stream, for a protocol other than ours.
+    pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        host: &str,
+        stream: S,
+    ) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + use<S>> {
+        let handshake = TlsConnector::from(self.config()?).connect(server_name(host)?, stream);
+        handshake.await.map_err(explain)
+    }
+
+    /// For `motemq bench`, which has an event loop of its own.
+    #[doc(hidden)]
+    pub fn config(&self) -> io::Result<Arc<ClientConfig>> {
+        self.config.get_or_init(|| self.build().map(Arc::new)).clone().map_err(failure)
+    }
+
+    fn build(&self) -> Result<ClientConfig, String> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match &self.authorities[..] {
+            [] => rustls_native_certs::load_native_certs().certs,
+            given => given.to_vec(),
+        });
+        let provider = provider();
+        let Some(verifier) = Verifier::new(roots, self.authorities.clone(), provider.clone())
+        else {
+            return Err(format!("this system has no root certificates; {GIVE_CA}"));
+        };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("ring has suites for both versions")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(match self.identity.clone() {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
+const GIVE_CA: &str =
+    "name the broker's CA with --ca or Tls::ca_file; its own is tls/ca.pem in its data folder";
+
+/// The cryptography, for the client and the broker.
+#[allow(deprecated, reason = "ring has no post-quantum exchange, but is small and suits ARMv6")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A certificate has no use for the zone of an IPv6 address.
+pub fn server_name(host: &str) -> io::Result<ServerName<'static>> {
+    let name = host.split('%').next().unwrap_or(host).to_owned();
+    name.try_into().map_err(|_| failure("no certificate can be for that host; check its spelling"))
+}
+
+/// A failure of TLS itself, already in words for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Failure(pub String);
+
+pub(super) fn failure(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, Failure(reason.into()))
+}
+
+/// Adds the cure to an error that came from rustls.
+pub fn explain(error: io::Error) -> io::Error {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    cause.and_then(diagnose).map_or(error, failure)
+}
+
+pub(super) fn diagnose(error: &rustls::Error) -> Option<String> {
+    use AlertDescription as Alert;
+    use CertificateError as Bad;
+    Some(match error {
+        rustls::Error::InvalidCertificate(bad) => match bad {
+            Bad::UnknownIssuer | Bad::BadSignature => {
+                format!("the broker's certificate is from an unknown CA; {GIVE_CA}")
+            }
+            Bad::NotValidForNameContext { .. } => {
+                // The names in it are the peer's text.
+                let bad = bad.to_string().replace(char::is_control, "\u{FFFD}");
+                format!("{bad}; use such a name, or add yours to the certificate (tls.names)")
+            }
+            Bad::ExpiredContext { .. } | Bad::NotValidYetContext { .. } => {
+                format!("{bad}; check this machine's clock, or renew the broker's certificate")
+            }
+            _ => format!("the broker's certificate is unusable ({bad}); replace it"),
+        },
+        rustls::Error::AlertReceived(
+            alert @ (Alert::UnknownCA
+            | Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRequired
+            | Alert::CertificateUnknown
+            | Alert::UnsupportedCertificate
+            | Alert::DecryptError),
+        ) => format!(
+            "the broker wants another client certificate ({alert:?}); show a valid one from its CA"
+        ),
+        rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
+            "that port does not speak TLS; use the broker's tls:// port, 8883 by default".into()
+        }
+        _ => return None,
+    })
+}
+
+fn unusable(reason: String) -> Error {
+    Error::Tls { reason }
+}
