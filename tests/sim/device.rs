@@ -194,7 +194,8 @@ impl Device {
             link @ Link::Down { .. } => {
                 self.connections += 1;
                 *link = if self.uses_datagrams {
-                    Link::Datagram(DatagramLink::open(core, now, scene.rng.u64(..)).unwrap().into())
+                    let seed = std::array::from_fn(|_| scene.rng.u8(..));
+                    Link::Datagram(DatagramLink::open(core, now, seed).unwrap().into())
                 } else {
                     let socket = self.connections << 8 | self.index as u64;
                     Link::Stream(StreamLink::open(core, now), socket, Vec::new())
@@ -222,8 +223,8 @@ impl Device {
                 unread.drain(..unread.len() - input.len());
             }
             (Link::Stream(_, socket, _), Body::End(on)) => lost = on == *socket,
-            (Link::Datagram(link), Body::Datagram(bytes)) => {
-                let mut incoming = link.handle_datagram(&mut self.core, now, &bytes);
+            (Link::Datagram(link), Body::Datagram(mut bytes)) => {
+                let mut incoming = link.handle_datagram(&mut self.core, now, &mut bytes);
                 while let Some(event) = link.poll_event(&mut self.core, now, &mut incoming) {
                     lost |= self.handle_event(scene, event);
                 }

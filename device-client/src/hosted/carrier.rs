@@ -93,7 +93,9 @@ impl Socket {
                 Box::new(StreamCarrier { stream, link, input: vec![0; READ_BYTES], filled: 0 })
             }
             Self::Datagram(socket) => {
-                let link = DatagramLink::open(core, now, getrandom::u64().map_err(Error::lost)?)?;
+                let mut seed = [0; 32];
+                getrandom::fill(&mut seed).map_err(Error::lost)?;
+                let link = DatagramLink::open(core, now, seed)?;
                 Box::new(DatagramCarrier { socket, link, unsent: Vec::new() })
             }
         })
@@ -206,7 +208,7 @@ impl Carrier for DatagramCarrier {
                 break;
             }
             received = true;
-            let mut incoming = self.link.handle_datagram(&mut state.core, now, room.filled());
+            let mut incoming = self.link.handle_datagram(&mut state.core, now, room.filled_mut());
             while let Some(event) = self.link.poll_event(&mut state.core, now, &mut incoming) {
                 if let Err(error) = state.handle_event(now, event) {
                     // The broker's last frame is acknowledged, if the socket allows.

@@ -25,6 +25,10 @@ pub enum Error {
     /// The broker closed the connection.
     #[error("the broker closed the connection: {reason} ({code})")]
     Dismissed { code: Code, reason: String },
+    /// The broker turned the account down over UDP. Anyone on the path could say that, so a client
+    /// that has been connected keeps trying.
+    #[error("the broker denied access: {reason} ({code})")]
+    Denied { code: Code, reason: String },
     /// The request or a setting breaks a rule or a limit, and nothing was sent.
     #[error(transparent)]
     Invalid(sans_io::Error),
@@ -46,7 +50,9 @@ impl Error {
     /// The broker's code, if it gave one.
     pub fn code(&self) -> Option<Code> {
         match self {
-            Self::Dismissed { code, .. } | Self::Refused { code, .. } => Some(*code),
+            Self::Dismissed { code, .. }
+            | Self::Denied { code, .. }
+            | Self::Refused { code, .. } => Some(*code),
             _ => None,
         }
     }
@@ -82,13 +88,18 @@ impl Error {
     pub(super) fn of_loss(loss: Loss) -> Self {
         match loss {
             Loss::Closed { code, reason } => Self::Dismissed { code, reason: printable(reason) },
+            Loss::Denied { code, reason } => Self::Denied { code, reason: printable(reason) },
             other => Self::lost(other),
         }
     }
 
     /// Whether connecting again would not help.
     pub(super) fn is_final(&self) -> bool {
-        matches!(self, Self::Invalid(_)) || self.code().is_some_and(Code::is_final)
+        match self {
+            Self::Invalid(_) => true,
+            Self::Denied { .. } => false,
+            _ => self.code().is_some_and(Code::is_final),
+        }
     }
 }
 

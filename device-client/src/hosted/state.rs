@@ -196,6 +196,7 @@ impl State {
             }
             Event::Message(deliver, ticket) => self.inbox.handle_delivery(now, &deliver, ticket),
             Event::Lost(loss) => return Err(Error::of_loss(loss)),
+            Event::Asleep { .. } => {}
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! How long to wait before connecting again.
 
 use fastrand::Rng;
+use motemq_wire::datagram::Token;
 
 const FIRST_MS: u32 = 100;
 const MAX_MS: u32 = 5_000;
@@ -29,5 +30,10 @@ impl Backoff {
     /// Goes back to the shortest wait, after a success.
     pub fn reset(&mut self) {
         self.ceiling_ms = FIRST_MS;
+    }
+
+    /// A nonce from the jitter's generator, so that a link needs only one.
+    pub(super) fn token(&mut self) -> Token {
+        self.rng.u64(..).to_le_bytes()
     }
 }

@@ -10,7 +10,8 @@ use motemq_wire::{
 use super::config::HelloOptions;
 use super::outbox::{Kind, Outbox, Slot};
 use super::pulse::{Due, Pulse};
-use super::{Alias, Buffer, Config, Error, Event, Loss, Publication, Ticket};
+use super::sleep::Nap;
+use super::{Account, Alias, Buffer, Config, Error, Event, Loss, Publication, Ticket};
 
 /// The least that a hello may state as its largest frame.
 const MIN_FRAME: u32 = 64;
@@ -30,46 +31,50 @@ const MAX_RESERVED_ACKS: u16 = 256;
 pub struct Core<B> {
     pub(super) outbox: Outbox<B>,
     pub(super) pulse: Pulse,
-    phase: Phase,
-    farewell: Farewell,
+    pub(super) phase: Phase,
+    pub(super) farewell: Farewell,
     /// Counts connections, to tell whose a [`Ticket`] is.
     connection: u32,
-    next_number: u64,
+    pub(super) next_number: u64,
     aliases: u16,
-    window: Window,
-    ping: Ping,
+    pub(super) window: Window,
+    pub(super) ping: Ping,
+    pub(super) nap: Nap,
+    /// Counts the sleeps that were declared, to tell the answer to the last.
+    pub(super) round: u8,
+    pub(super) has_account: bool,
     max_topic: u16,
-    max_message: u32,
+    pub(super) max_message: u32,
     pub(super) max_frame_in: u32,
     pub(super) max_frame_out: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+pub(super) enum Phase {
     Down,
     Greeting,
     Up,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Farewell {
+pub(super) enum Farewell {
     None,
     Queued,
     Done,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ping {
+pub(super) enum Ping {
     None,
     /// Due, but not yet in the outbox.
     Owed,
     Queued,
 }
 
-struct Window {
+pub(super) struct Window {
     in_hello: u16,
     /// The last that this connection's frames state.
-    stated: u16,
+    pub stated: u16,
     wanted: u16,
 }
 
@@ -81,6 +86,9 @@ impl<B: Buffer> Core<B> {
         }
         if config.session && config.name.is_empty() {
             return Err(Error::NamelessSession);
+        }
+        if config.account.is_some_and(|it| it.key.len().max(it.secret.len()) > Account::MAX_LEN) {
+            return Err(Error::AccountTooLong);
         }
         if let Some(will) = config.will {
             check_length(will.topic, config.max_topic)?;
@@ -98,6 +106,9 @@ impl<B: Buffer> Core<B> {
             aliases: 0,
             window: Window { in_hello: window, stated: window, wanted: window },
             ping: Ping::None,
+            nap: Nap::Undeclared,
+            round: 0,
+            has_account: config.account.is_some(),
             max_topic: config.max_topic,
             max_message: u32::MAX,
             max_frame_in: config.max_frame,
@@ -261,7 +272,7 @@ impl<B: Buffer> Core<B> {
         Ok(self.next_number - 1)
     }
 
-    fn push(&mut self, frame: &ClientFrame) -> Result<(), Error> {
+    pub(super) fn push(&mut self, frame: &ClientFrame) -> Result<(), Error> {
         if self.farewell != Farewell::None {
             return Err(Error::Closed);
         }
@@ -269,6 +280,7 @@ impl<B: Buffer> Core<B> {
         if size > self.max_frame_out {
             return Err(Error::FrameTooLarge { size, limit: self.max_frame_out });
         }
+        self.nap = Nap::Undeclared;
         self.outbox.push(frame, size)
     }
 }
@@ -277,6 +289,10 @@ impl<B: Buffer> Core<B> {
 impl<B: Buffer> Core<B> {
     pub(crate) fn is_open(&self) -> bool {
         self.phase != Phase::Down
+    }
+
+    pub(super) fn is_asleep(&self) -> bool {
+        self.nap == Nap::Granted
     }
 
     pub(super) fn open(&mut self, now: u64) {
@@ -289,6 +305,7 @@ impl<B: Buffer> Core<B> {
     }
 
     pub(crate) fn close(&mut self) {
+        self.nap = Nap::Undeclared;
         if core::mem::replace(&mut self.phase, Phase::Down) != Phase::Down {
             self.outbox.rewind();
         }
@@ -379,6 +396,12 @@ impl<B: Buffer> Core<B> {
             BrokerFrame::Deliver(deliver) => {
                 let ticket = Ticket { connection: self.connection, tag: deliver.tag };
                 Some(Event::Message(deliver, ticket))
+            }
+            BrokerFrame::Asleep { round, time_ms }
+                if self.nap == Nap::Declared && round == self.round =>
+            {
+                self.nap = Nap::Granted;
+                Some(Event::Asleep { time_ms })
             }
             _ => None,
         }

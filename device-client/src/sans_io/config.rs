@@ -1,7 +1,12 @@
 //! What a client says about itself.
 
+use core::fmt;
+
 use motemq_wire::options::{self, Options, OptionsBuf, PutOption};
 use motemq_wire::{Hello, Will, capability};
+
+const ACCESS_KEY: u8 = 7;
+const SECRET: u8 = 8;
 
 /// The settings of a [`Core`](super::Core). Start from [`new`](Self::new), and set the fields.
 #[derive(Clone, Copy, Debug)]
@@ -31,10 +36,34 @@ pub struct Config<'a> {
     pub will_delay_ms: Option<u64>,
     /// Whether deliveries say when the broker received them.
     pub receive_time: bool,
+    /// Whom to connect as. A stream sends the secret as it is; datagrams are encrypted with it.
+    pub account: Option<Account<'a>>,
 }
 
-/// Room for two options, each a tag, a length and the longest varint.
-pub(super) type HelloOptions = OptionsBuf<24>;
+/// An access key and its secret, each of at most 255 bytes.
+#[derive(Clone, Copy)]
+pub struct Account<'a> {
+    pub(super) key: &'a str,
+    pub(super) secret: &'a str,
+}
+
+impl<'a> Account<'a> {
+    pub(super) const MAX_LEN: usize = 255;
+
+    /// The account with this `key`, as in a URL's `ak` and `sk`.
+    pub const fn new(key: &'a str, secret: &'a str) -> Self {
+        Self { key, secret }
+    }
+}
+
+impl fmt::Debug for Account<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Account").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+/// Room for an account and two of the longest varints, each after a tag and a length.
+pub(super) type HelloOptions = OptionsBuf<{ 2 * (3 + Account::MAX_LEN) + 2 * 12 }>;
 
 impl<'a> Config<'a> {
     /// The defaults, with a random [`epoch`](Self::epoch) and the size of the receive buffer.
@@ -52,10 +81,16 @@ impl<'a> Config<'a> {
             will: None,
             will_delay_ms: None,
             receive_time: false,
+            account: None,
         }
     }
 
     pub(super) fn hello(&self, scratch: &'a mut HelloOptions) -> Hello<'a> {
+        // First, where a datagram link looks for them.
+        if let Some(Account { key, secret }) = self.account {
+            scratch.put_option(ACCESS_KEY, key.as_bytes());
+            scratch.put_option(SECRET, secret.as_bytes());
+        }
         if let Some(expiry) = self.session_expiry_ms {
             scratch.put_number(options::SESSION_EXPIRY, expiry);
         }

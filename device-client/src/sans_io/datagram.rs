@@ -1,10 +1,11 @@
 //! A core over datagrams.
 
-use fastrand::Rng;
-use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_FRAME, MAX_HEADER, Token};
-use motemq_wire::link::{Arrival, Link};
+use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_FRAME, MAX_HEADER, TAG_LEN, Token};
+use motemq_wire::link::Arrival;
 
+use super::flight::Flight;
 use super::outbox::{Kind, START};
+use super::secrecy::{Cipher, Offer, Seed};
 use super::{Backoff, Buffer, Core, Error, Event, Loss};
 
 /// A [`Core`] over UDP, or anything else that carries datagrams. Pass the same core to every call.
@@ -13,17 +14,31 @@ use super::{Backoff, Buffer, Core, Error, Event, Loss};
 /// call, and any request, call [`poll_transmit`](Self::poll_transmit) until it has nothing.
 #[derive(Debug)]
 pub struct DatagramLink {
-    phase: Phase,
-    /// A header that is due, and needs no frames.
-    reply: Option<Datagram>,
+    pub(super) phase: Phase,
+    /// How long the application means to sleep, in seconds.
+    pub(super) sleep_s: Option<u32>,
     backoff: Backoff,
-    rng: Rng,
+    seed: Seed,
 }
 
 #[derive(Debug)]
-enum Phase {
-    Knocking { nonce: Token, at: u64 },
+pub(super) enum Phase {
+    Knocking {
+        nonce: Token,
+        at: u64,
+    },
+    Offering {
+        link: Token,
+        offer: Offer,
+        at: u64,
+    },
     Linked(Flight),
+    /// A close must be acknowledged, or the broker would go on resending it.
+    Parting {
+        header: Data,
+        cipher: Cipher,
+        knocks_again: bool,
+    },
     Ended,
 }
 
@@ -34,25 +49,33 @@ pub struct Incoming<'a>(Content<'a>);
 
 #[derive(Debug)]
 enum Content<'a> {
-    Nothing,
-    Event(Option<Event<'static>>),
+    Loss(Option<Loss<'a>>),
     Frames(&'a [u8], Arrival),
 }
 
+const NOTHING: Content = Content::Loss(None);
+
 impl DatagramLink {
-    /// Starts knocking. `random` seeds the nonces and the jitter. From here on the core takes no
-    /// frame that a datagram cannot hold, and it is an error if it has one already.
-    pub fn open<B: Buffer>(core: &mut Core<B>, now: u64, random: u64) -> Result<Self, Error> {
+    /// Starts knocking. If the core has an [account](super::Config::account), the link is
+    /// encrypted, and its keys are only as good as `seed`: take that from a true random number
+    /// generator, anew for every call.
+    ///
+    /// From here on the core takes no frame that a datagram cannot hold, and it is an error if it
+    /// has one already.
+    pub fn open<B: Buffer>(core: &mut Core<B>, now: u64, seed: [u8; 32]) -> Result<Self, Error> {
         let mut live = core.outbox.slots(START).filter(|slot| slot.kind != Kind::Padding);
         if let Some(slot) = live.find(|slot| slot.len() > MAX_FRAME) {
             return Err(Error::FrameTooLarge { size: slot.len(), limit: MAX_FRAME });
         }
         drop(live);
+        // Nonces and jitter are there for all to see, so they get bytes of their own.
+        let [a, b, c, d, e, f, g, h, secret @ ..] = seed;
+        let mut backoff = Backoff::new(u64::from_le_bytes([a, b, c, d, e, f, g, h]));
+        let seed = Seed::new(secret, core.has_account)?;
         core.max_frame_out = MAX_FRAME;
         core.close();
-        let mut rng = Rng::with_seed(random);
-        let phase = Phase::Knocking { nonce: rng.u64(..).to_le_bytes(), at: now };
-        Ok(Self { phase, reply: None, backoff: Backoff::new(rng.u64(..)), rng })
+        let phase = Phase::Knocking { nonce: backoff.token(), at: now };
+        Ok(Self { phase, sleep_s: None, backoff, seed })
     }
 
     /// Abandons the link, which voids its tickets.
@@ -67,65 +90,42 @@ impl DatagramLink {
         now: u64,
         out: &'o mut [u8; MAX_DATAGRAM],
     ) -> Option<&'o [u8]> {
-        let (header, frames_len) = match (self.reply.take(), &mut self.phase) {
-            (Some(reply), _) => (reply, 0),
-            (None, Phase::Knocking { nonce, at }) if *at <= now => {
+        let room = &mut out[MAX_HEADER..MAX_DATAGRAM - TAG_LEN];
+        match &mut self.phase {
+            Phase::Knocking { nonce, at } if *at <= now => {
                 *at = now + self.backoff.next_ms();
-                (Datagram::Knock { nonce: *nonce }, 0)
+                wrap(Datagram::Knock { nonce: *nonce }, 0, out)
             }
-            (None, Phase::Linked(flight)) => {
-                let (data, len) = flight.pack(core, now, &mut out[MAX_HEADER..][..MAX_FRAME])?;
-                (Datagram::Data(data), len)
+            Phase::Offering { link, offer, at } if *at <= now => {
+                *at = now + self.backoff.next_ms();
+                let len = offer.write(core, *link, room)?;
+                wrap(Datagram::Offer { link: *link }, len, out)
             }
-            _ => return None,
-        };
-        // The header's length depends on the frames, so it is put before them afterwards.
-        let header_len = header.encode(&mut out[..MAX_HEADER]).ok()?;
-        let start = MAX_HEADER - header_len;
-        out.copy_within(..header_len, start);
-        out.get(start..MAX_HEADER + frames_len)
+            Phase::Linked(flight) => match flight.challenge.take() {
+                Some(token) => wrap(Datagram::Response { link: flight.link.id(), token }, 0, out),
+                None => {
+                    let (header, len) = flight.pack(core, now, self.sleep_s, room)?;
+                    flight.cipher.wrap(header, len, out)
+                }
+            },
+            Phase::Parting { header, cipher, knocks_again } => {
+                let (datagram, knocks_again) = (cipher.wrap(*header, 0, out), *knocks_again);
+                self.start_over(now, knocks_again);
+                datagram
+            }
+            _ => None,
+        }
     }
 
-    /// Takes in a datagram. One that is stray, damaged or a copy yields no event.
+    /// Takes in a datagram, and decrypts it where it lies. One that is stray, damaged, forged or
+    /// a copy yields no event.
     pub fn handle_datagram<'a, B: Buffer>(
         &mut self,
         core: &mut Core<B>,
         now: u64,
-        datagram: &'a [u8],
+        datagram: &'a mut [u8],
     ) -> Incoming<'a> {
-        let Ok((header, frames)) = Datagram::decode(datagram) else {
-            return Incoming(Content::Nothing);
-        };
-        match (header, &mut self.phase) {
-            (Datagram::Invite { nonce, link }, Phase::Knocking { nonce: ours, .. })
-                if nonce == *ours =>
-            {
-                self.phase = Phase::Linked(Flight::open(core, now, link));
-            }
-            (Datagram::Data(data), Phase::Linked(flight)) => {
-                if let Some(arrival) = flight.link.handle_header(now, &data) {
-                    core.handle_heard(now);
-                    flight.follow_link(core);
-                    return Incoming(Content::Frames(frames, arrival));
-                }
-            }
-            (Datagram::Reset { link }, Phase::Linked(flight)) if link == flight.link.id() => {
-                if flight.said_goodbye {
-                    // The broker forgets a link at its goodbye.
-                    core.finish();
-                }
-                let event = core.lose(Loss::Reset);
-                self.follow_core(core, now, event);
-                return Incoming(Content::Event(event));
-            }
-            (Datagram::Challenge { link, token }, Phase::Linked(flight))
-                if link == flight.link.id() =>
-            {
-                self.reply = Some(Datagram::Response { link, token });
-            }
-            _ => {}
-        }
-        Incoming(Content::Nothing)
+        Incoming(self.take_in(core, now, datagram).unwrap_or(NOTHING))
     }
 
     /// The next thing that a datagram means.
@@ -137,15 +137,14 @@ impl DatagramLink {
         incoming: &mut Incoming<'a>,
     ) -> Option<Event<'a>> {
         let (frames, arrival) = match &mut incoming.0 {
-            Content::Nothing => return None,
-            Content::Event(event) => return event.take(),
+            Content::Loss(loss) => return loss.take().map(Event::Lost),
             Content::Frames(frames, arrival) => (frames, arrival),
         };
         while let Phase::Linked(flight) = &mut self.phase {
             let body = motemq_wire::split(frames).ok()??;
             if flight.link.take(arrival) {
                 let event = core.handle_frame(now, body);
-                self.follow_core(core, now, event);
+                self.follow_core(core, now, &event);
                 if event.is_some() {
                     return event;
                 }
@@ -157,10 +156,12 @@ impl DatagramLink {
     /// When to call [`handle_timeout`](Self::handle_timeout), and then to transmit.
     pub fn deadline<B: Buffer>(&self, core: &Core<B>) -> Option<u64> {
         match &self.phase {
-            Phase::Knocking { at, .. } => Some(*at),
+            Phase::Knocking { at, .. } | Phase::Offering { at, .. } => Some(*at),
+            Phase::Linked(_) if core.is_asleep() => None,
             Phase::Linked(flight) => {
                 flight.link.deadline().into_iter().chain(core.deadline()).min()
             }
+            Phase::Parting { .. } => Some(0),
             Phase::Ended => None,
         }
     }
@@ -171,119 +172,115 @@ impl DatagramLink {
         core: &mut Core<B>,
         now: u64,
     ) -> Option<Event<'static>> {
-        let event = core.handle_timeout(now);
-        self.follow_core(core, now, event);
+        let Phase::Linked(flight) = &mut self.phase else { return None };
+        let event = flight.is_awake(core, now).then(|| core.handle_timeout(now)).flatten();
+        self.follow_core(core, now, &event);
         event
+    }
+
+    fn take_in<'a, B: Buffer>(
+        &mut self,
+        core: &mut Core<B>,
+        now: u64,
+        datagram: &'a mut [u8],
+    ) -> Option<Content<'a>> {
+        let (header, rest) = Datagram::decode(datagram).ok()?;
+        let (head, rest) = datagram.split_at_mut_checked(datagram.len() - rest.len())?;
+        match (header, &mut self.phase) {
+            (Datagram::Invite { nonce, link }, Phase::Knocking { nonce: ours, .. })
+                if nonce == *ours =>
+            {
+                self.phase = match self.seed.draw(core.has_account) {
+                    Some(offer) => Phase::Offering { link, offer, at: now },
+                    None => Phase::Linked(Flight::open(core, now, link, Cipher::NONE)),
+                };
+            }
+            (Datagram::Accept { link }, Phase::Offering { link: ours, offer, .. })
+                if link == *ours =>
+            {
+                let cipher = offer.finish(core, link, rest)?;
+                self.phase = Phase::Linked(Flight::open(core, now, link, cipher));
+            }
+            (Datagram::Deny { link, code }, Phase::Offering { link: ours, .. })
+                if link == *ours =>
+            {
+                self.start_over(now, true);
+                let reason = str::from_utf8(rest).unwrap_or_default();
+                return Some(Content::Loss(Some(Loss::Denied { code, reason })));
+            }
+            (Datagram::Reset { link }, Phase::Offering { link: ours, .. }) if link == *ours => {
+                self.start_over(now, true);
+            }
+            (Datagram::Reset { link }, Phase::Linked(flight)) if link == flight.link.id() => {
+                if flight.said_goodbye {
+                    // The broker forgets a link at its goodbye.
+                    core.finish();
+                }
+                let event = core.lose(Loss::Reset);
+                self.follow_core(core, now, &event);
+                return Some(Content::Loss(event.map(|_| Loss::Reset)));
+            }
+            (Datagram::Challenge { link, token }, Phase::Linked(flight))
+                if link == flight.link.id() =>
+            {
+                flight.challenge = Some(token);
+            }
+            (_, Phase::Linked(flight)) => {
+                let (data, frames) = flight.cipher.unwrap(header, head, rest)?;
+                let arrival = flight.link.handle_header(now, &data)?;
+                core.handle_heard(now);
+                flight.follow_link(core);
+                return Some(Content::Frames(frames, arrival));
+            }
+            _ => {}
+        }
+        None
     }
 
     /// Starts over, or stops, if the core has ended the connection.
     #[inline]
-    fn follow_core<B: Buffer>(&mut self, core: &Core<B>, now: u64, event: Option<Event>) {
+    fn follow_core<B: Buffer>(&mut self, core: &Core<B>, now: u64, event: &Option<Event>) {
         let Phase::Linked(flight) = &mut self.phase else { return };
-        if let Some(Event::Connected(_)) = event {
-            self.backoff.reset();
+        match event {
+            Some(Event::Connected(_)) => self.backoff.reset(),
+            Some(Event::Asleep { .. }) => flight.has_slept = true,
+            _ => {}
         }
         if core.is_open() {
             return;
         }
+        let knocks_again =
+            matches!(event, Some(Event::Lost(loss)) if !loss.is_final()) && !core.is_finished();
         if let Some(Event::Lost(Loss::Closed { .. })) = event {
-            // Or the broker would go on resending its last frame.
-            self.reply = Some(Datagram::Data(flight.link.header(now, 0)));
+            let header = flight.link.header(now, 0);
+            let cipher = core::mem::replace(&mut flight.cipher, Cipher::NONE);
+            self.phase = Phase::Parting { header, cipher, knocks_again };
+        } else {
+            self.start_over(now, knocks_again);
         }
-        self.phase = match event {
-            Some(Event::Lost(loss)) if !loss.is_final() && !core.is_finished() => Phase::Knocking {
-                nonce: self.rng.u64(..).to_le_bytes(),
-                at: now + self.backoff.next_ms(),
-            },
-            _ => Phase::Ended,
+    }
+
+    fn start_over(&mut self, now: u64, knocks_again: bool) {
+        self.phase = match knocks_again {
+            true => {
+                Phase::Knocking { nonce: self.backoff.token(), at: now + self.backoff.next_ms() }
+            }
+            false => Phase::Ended,
         };
     }
 }
 
-/// Ties a link's positions to the outbox: `settled` is at [`Link::acked`], and `cursor` at
-/// [`Link::next`].
-#[derive(Debug)]
-struct Flight {
-    link: Link,
-    /// The position of the frame at the outbox's `settled`.
-    settled: u64,
-    /// The ordered frames between `settled` and `cursor`, in bytes.
-    unacked_bytes: usize,
-    /// A loose frame could overtake the hello or its alias, so it waits for this many acks.
-    barrier: u64,
-    said_goodbye: bool,
+/// Puts `header` before the `len` bytes at [`MAX_HEADER`] in `out`, and returns the datagram.
+pub(super) fn wrap(header: Datagram, len: usize, out: &mut [u8; MAX_DATAGRAM]) -> Option<&[u8]> {
+    let start = put_header(header, out)?;
+    out.get(start..MAX_HEADER + len)
 }
 
-impl Flight {
-    fn open<B: Buffer>(core: &mut Core<B>, now: u64, id: Token) -> Self {
-        core.open(now);
-        core.outbox.cursor = START;
-        Self { link: Link::new(id), settled: 0, unacked_bytes: 0, barrier: 0, said_goodbye: false }
-    }
-
-    /// Settles what the link has had acknowledged, and goes back where it has gone back.
-    fn follow_link<B: Buffer>(&mut self, core: &mut Core<B>) {
-        while let Some(slot) = core.outbox.slot(core.outbox.settled) {
-            if slot.kind != Kind::Padding {
-                if self.settled == self.link.acked() {
-                    break;
-                }
-                self.settled += 1;
-                self.unacked_bytes = self.unacked_bytes.saturating_sub(slot.len());
-            }
-            core.settle(slot);
-        }
-        if self.link.next() == self.link.acked() {
-            core.outbox.cursor = core.outbox.settled;
-            self.unacked_bytes = 0;
-        }
-    }
-
-    /// Fills `out` with frames that are all ordered or all loose, and returns their header and
-    /// length. `None` if no datagram is due.
-    fn pack<B: Buffer>(
-        &mut self,
-        core: &mut Core<B>,
-        now: u64,
-        out: &mut [u8],
-    ) -> Option<(Data, usize)> {
-        self.link.handle_timeout(now);
-        self.follow_link(core);
-        core.push_owed();
-        let may_order = self.unacked_bytes < self.link.window();
-        let (mut len, mut ordered) = (0, 0);
-        while let Some(slot) = core.outbox.slot(core.outbox.cursor) {
-            if slot.kind != Kind::Padding {
-                let fits_in = match slot.kind {
-                    Kind::Loose => ordered == 0 && self.link.acked() >= self.barrier,
-                    _ => may_order && (ordered > 0 || len == 0),
-                };
-                let Some(room) = out.get_mut(len..len + slot.len()).filter(|_| fits_in) else {
-                    break;
-                };
-                room.copy_from_slice(&core.outbox.bytes()[slot.at..slot.end]);
-                len += slot.len();
-                ordered += u64::from(slot.kind != Kind::Loose);
-                match slot.kind {
-                    Kind::Loose => core.outbox.cancel(slot),
-                    Kind::Setup => self.barrier = self.barrier.max(self.link.next() + ordered),
-                    Kind::Goodbye => self.said_goodbye = true,
-                    _ => {}
-                }
-            }
-            core.outbox.cursor = slot.end;
-        }
-        if len == 0 && !self.link.owes_ack(now) {
-            return None;
-        }
-        if len > 0 {
-            core.pulse.handle_sent(now);
-        }
-        if ordered > 0 {
-            self.unacked_bytes += len;
-        }
-        let header = self.link.header(now, ordered);
-        self.follow_link(core);
-        Some((header, len))
-    }
+/// Writes `header` to end at [`MAX_HEADER`], and returns where it starts. Its length depends on
+/// the frames, so it is put before them afterwards.
+pub(super) fn put_header(header: Datagram, out: &mut [u8; MAX_DATAGRAM]) -> Option<usize> {
+    let len = header.encode(&mut out[..MAX_HEADER]).ok()?;
+    let start = MAX_HEADER.checked_sub(len)?;
+    out.copy_within(..len, start);
+    Some(start)
 }

@@ -47,6 +47,16 @@ pub enum Error {
     TooManyAliases,
     /// The client has said goodbye.
     Closed,
+    /// An account's key or secret has more than 255 bytes.
+    AccountTooLong,
+    /// An account over datagrams needs the cargo feature `encryption`.
+    NeedsEncryption,
+    /// The seed of an encrypted link is plainly not random.
+    WeakSeed,
+    /// The memory holds no saved state, as after power-up or an earlier restore.
+    NothingSaved,
+    /// The state was saved by a core that was set up otherwise, or this one has been used.
+    SetupChanged,
 }
 
 impl Error {
@@ -82,6 +92,18 @@ impl fmt::Display for Error {
             Self::NamelessSession => f.write_str("a session needs a name; give the client one"),
             Self::TooManyAliases => f.write_str("all 256 aliases are bound; spell the topic out"),
             Self::Closed => f.write_str("the client has said goodbye; make a new one"),
+            Self::AccountTooLong => {
+                f.write_str("the account's key or secret is too long; keep each within 255 bytes")
+            }
+            Self::NeedsEncryption => {
+                f.write_str("an account over UDP is encrypted; build with the feature encryption")
+            }
+            Self::WeakSeed => f.write_str("the seed is not random; fill all its 32 bytes anew"),
+            Self::NothingSaved => f.write_str("there is no saved state; carry on without"),
+            Self::SetupChanged => f.write_str(
+                "the saved state is for another setup; make the same config, aliases and \
+                 subscriptions as before, and publish only after restoring",
+            ),
         }
     }
 }

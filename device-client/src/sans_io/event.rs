@@ -20,6 +20,10 @@ pub enum Event<'a> {
     Refused { number: u64, code: Code, reason: &'a str },
     /// A message arrived. Ack or nack it with the ticket.
     Message(Deliver<'a>, Ticket),
+    /// The broker has no more to say, and expects silence: see
+    /// [`DatagramLink::sleep`](super::DatagramLink::sleep). `time_ms` is milliseconds since 1970
+    /// by its clock, or 0 if that is not set.
+    Asleep { time_ms: u64 },
     /// The connection is over. Whatever is unanswered goes out again on the next.
     Lost(Loss<'a>),
 }
@@ -39,6 +43,8 @@ pub struct Ticket {
 pub enum Loss<'a> {
     /// The broker closed it.
     Closed { code: Code, reason: &'a str },
+    /// The broker turned the account down over UDP. That cannot be verified, so it is never final.
+    Denied { code: Code, reason: &'a str },
     /// The broker did not answer in time.
     TimedOut,
     /// The broker no longer knows this UDP link.
@@ -59,6 +65,9 @@ impl fmt::Display for Loss<'_> {
         match self {
             Self::Closed { code, reason } => {
                 write!(f, "the broker closed the connection: {reason} ({code})")
+            }
+            Self::Denied { code, reason } => {
+                write!(f, "the broker denied access: {reason} ({code})")
             }
             Self::TimedOut => f.write_str("the broker did not answer in time"),
             Self::Reset => f.write_str("the broker no longer knows this link"),

@@ -28,17 +28,22 @@ mod config;
 mod datagram;
 mod error;
 mod event;
+mod flight;
 mod outbox;
 mod publication;
 mod pulse;
+#[cfg_attr(not(feature = "encryption"), path = "no_secrecy.rs")]
+mod secrecy;
+mod sleep;
 mod stream;
 
 pub use backoff::Backoff;
 pub use client::Core;
-pub use config::Config;
+pub use config::{Account, Config};
 pub use datagram::{DatagramLink, Incoming};
 pub use error::Error;
 pub use event::{Event, Loss, Ticket};
 pub use outbox::Buffer;
 pub use publication::{Alias, Publication};
+pub use sleep::SLEEP_STATE_BYTES;
 pub use stream::StreamLink;

@@ -123,14 +123,42 @@ impl<B: Buffer> Outbox<B> {
 
     /// Appends `frame`, whose encoding takes `len` bytes.
     pub fn push(&mut self, frame: &ClientFrame, len: usize) -> Result<(), Error> {
-        use ClientFrame::{Ack, Goodbye, Nack, Ping, Window};
-        let urgent = matches!(frame, Ack { .. } | Nack { .. } | Ping | Window { .. } | Goodbye);
+        use ClientFrame::{Ack, Goodbye, Nack, Ping, Sleep, Window};
+        let urgent = matches!(
+            frame,
+            Ack { .. } | Nack { .. } | Ping | Window { .. } | Sleep { .. } | Goodbye
+        );
         self.make_room(if urgent { len } else { len + self.reserve_bytes }, urgent)?;
-        let at = self.end;
-        self.end += frame.encode(&mut self.buffer.as_mut()[at..]).map_err(|_| Error::Full)?;
-        let Some(slot) = self.slot(at) else { return Ok(()) };
+        let room = &mut self.buffer.as_mut()[self.end..];
+        self.end += frame.encode(room).map_err(|_| Error::Full)?;
+        self.count_in(self.end - len);
+        Ok(())
+    }
+
+    /// Appends frames that an earlier outbox held.
+    pub fn push_saved(&mut self, frames: &[u8]) -> Result<(), Error> {
+        let (mut at, needed) = (self.end, self.end + frames.len());
+        let room = self.buffer.as_mut().get_mut(at..needed);
+        room.ok_or(Error::BufferTooSmall { needed })?.copy_from_slice(frames);
+        self.end = needed;
+        while let Some(slot) = self.slot(at) {
+            self.count_in(at);
+            at = slot.end;
+        }
+        Ok(())
+    }
+
+    /// Replaces bytes in the middle of a frame.
+    pub fn overwrite(&mut self, at: usize, bytes: [u8; 8]) {
+        let place = self.buffer.as_mut().get_mut(at..).and_then(<[u8]>::first_chunk_mut);
+        place.into_iter().for_each(|place| *place = bytes);
+    }
+
+    #[inline]
+    fn count_in(&mut self, at: usize) {
+        let Some(slot) = self.slot(at) else { return };
         match slot.kind {
-            Kind::Setup | Kind::Subscribe => self.standing_bytes += len,
+            Kind::Setup | Kind::Subscribe => self.standing_bytes += slot.len(),
             Kind::Request | Kind::Loose | Kind::Control => self.pending += 1,
             Kind::Publish => {
                 if self.unconfirmed == 0 {
@@ -141,7 +169,6 @@ impl<B: Buffer> Outbox<B> {
             }
             _ => {}
         }
-        Ok(())
     }
 
     #[inline]
@@ -294,7 +321,7 @@ impl<B: Buffer> Outbox<B> {
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
     pub at: usize,
-    body: usize,
+    pub body: usize,
     pub end: usize,
     pub kind: Kind,
 }
@@ -319,7 +346,7 @@ pub(super) enum Kind {
     Request,
     /// QoS 0: until sent.
     Loose,
-    /// An ack, a nack or a window: until settled, or the connection ends.
+    /// An ack, a nack, a window or a sleep: until settled, or the connection ends.
     Control,
     /// As `Control`.
     Ping,
@@ -340,6 +367,7 @@ const UNSUBSCRIBE: u8 = 8;
 const ACK: u8 = 9;
 const NACK: u8 = 10;
 const WINDOW: u8 = 14;
+const SLEEP: u8 = 15;
 
 impl Kind {
     #[inline]
@@ -351,7 +379,7 @@ impl Kind {
             // The byte after a publish's type says whether it has a receipt.
             [PUBLISH, 0, ..] | [BRIEF, ..] => Self::Loose,
             [PUBLISH, ..] => Self::Publish,
-            [ACK | NACK | WINDOW, ..] => Self::Control,
+            [ACK | NACK | WINDOW | SLEEP, ..] => Self::Control,
             [PING, ..] => Self::Ping,
             [GOODBYE, ..] => Self::Goodbye,
             _ => Self::Request,

@@ -5,7 +5,7 @@ use motemq_client::wire::BrokerFrame;
 use motemq_client::wire::datagram::{Data, Datagram, MAX_FRAME, Token};
 use motemq_client::{Code, Qos};
 
-use crate::peer::{OnDatagrams, TERMS, WELCOME, core, datagram, deliver, describe};
+use crate::peer::{OnDatagrams, SEED, TERMS, WELCOME, core, datagram, deliver, describe};
 
 const LINK: Token = *b"the link";
 const READING: Publication = Publication::new("t", b"21.5");
@@ -145,5 +145,5 @@ fn a_frame_must_fit_a_datagram() {
 
     let mut early = core(4096);
     early.publish(&too_large).unwrap();
-    assert_eq!(DatagramLink::open(&mut early, 0, 1).unwrap_err(), error);
+    assert_eq!(DatagramLink::open(&mut early, 0, SEED).unwrap_err(), error);
 }

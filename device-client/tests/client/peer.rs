@@ -17,6 +17,7 @@ pub const TERMS: Welcome = Welcome {
     time_ms: 0,
 };
 pub const WELCOME: BrokerFrame = BrokerFrame::Welcome(TERMS);
+pub const SEED: [u8; 32] = *b"random enough for a test, anyhow";
 
 pub fn core(capacity: usize) -> TestCore {
     Core::new(vec![0; capacity], &Config::new(7, 256)).unwrap()
@@ -81,7 +82,7 @@ pub fn describe_frame(body: &[u8]) -> String {
 }
 
 /// Events borrow their input, and a test's may as well live for ever.
-fn keep(bytes: Vec<u8>) -> &'static [u8] {
+fn keep(bytes: Vec<u8>) -> &'static mut [u8] {
     bytes.leak()
 }
 
@@ -112,7 +113,7 @@ impl OnStream {
     }
 
     pub fn hear(&mut self, frames: &[BrokerFrame]) -> Vec<Event<'static>> {
-        let mut input = keep(encode(frames));
+        let mut input = &*keep(encode(frames));
         std::iter::from_fn(|| self.link.handle_input(&mut self.core, self.now, &mut input))
             .collect()
     }
@@ -132,7 +133,7 @@ pub struct OnDatagrams {
 
 impl OnDatagrams {
     pub fn new(mut core: TestCore) -> Self {
-        Self { link: DatagramLink::open(&mut core, 0, 1).unwrap(), core, now: 0 }
+        Self { link: DatagramLink::open(&mut core, 0, SEED).unwrap(), core, now: 0 }
     }
 
     pub fn datagrams(&mut self) -> Vec<Vec<u8>> {

@@ -1,10 +1,12 @@
 //! What a UDP datagram starts with: the version, then a [`Datagram`] in postcard.
 //!
 //! A client knocks, the broker invites it to a link, and from then on both send [`Data`], whose
-//! frames are those of a stream without the magic. The first is the hello.
+//! frames are those of a stream without the magic. The first is the hello. A client with an account
+//! first makes an offer, which the broker accepts, and then every [`Data`] is sealed.
 
 use serde::{Deserialize, Serialize};
 
+use crate::Code;
 use crate::codec::Error;
 
 /// The first byte of every datagram.
@@ -15,7 +17,10 @@ pub const MAX_DATAGRAM: usize = 1200;
 
 /// The largest frame that a datagram is sure to hold: what the longest header leaves, less room
 /// for an authentication tag.
-pub const MAX_FRAME: usize = MAX_DATAGRAM - MAX_HEADER - 16;
+pub const MAX_FRAME: usize = MAX_DATAGRAM - MAX_HEADER - TAG_LEN;
+
+/// The length of an authentication tag, which is all that encryption adds to a datagram.
+pub const TAG_LEN: usize = 16;
 
 /// The longest header, with every varint at its full ten bytes.
 pub const MAX_HEADER: usize = 42;
@@ -40,6 +45,14 @@ pub enum Datagram {
     Challenge { link: Token, token: Token },
     /// The client repeats the challenge's `token`.
     Response { link: Token, token: Token },
+    /// The client's half of the handshake for `link` follows, and then its account's key.
+    Offer { link: Token },
+    /// The broker's half follows.
+    Accept { link: Token },
+    /// The broker turns the offer down, and a reason in UTF-8 follows. Nothing proves who sent it.
+    Deny { link: Token, code: Code },
+    /// [`Data`] whose frames are encrypted and followed by a tag, which covers the header too.
+    Sealed(Data),
 }
 
 /// The header of a datagram that carries frames.

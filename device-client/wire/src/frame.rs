@@ -59,6 +59,9 @@ pub enum ClientFrame<'a> {
     Save { number: u64 },
     /// Replaces [`Hello::window`].
     Window { window: u16 },
+    /// Over UDP only: the client will be silent for `seconds`, once it has the
+    /// [`BrokerFrame::Asleep`] that repeats this `round`. Any later ordered frame calls that off.
+    Sleep { round: u8, seconds: u32 },
 }
 
 /// A frame from the broker.
@@ -82,6 +85,9 @@ pub enum BrokerFrame<'a> {
     Refuse { number: u64, code: Code, reason: &'a str },
     /// Hands over a message.
     Deliver(#[serde(borrow)] Deliver<'a>),
+    /// Answers the sleep of this `round`, when nothing else is left to send. `time_ms` is as in
+    /// [`Welcome::time_ms`].
+    Asleep { round: u8, time_ms: u64 },
 }
 
 /// Who a client is, and what it can take.
@@ -106,8 +112,8 @@ pub struct Hello<'a> {
     pub session: bool,
     /// Published if the client vanishes without a goodbye.
     pub will: Option<Will<'a>>,
-    /// [`SESSION_EXPIRY`](crate::options::SESSION_EXPIRY) and
-    /// [`WILL_DELAY`](crate::options::WILL_DELAY).
+    /// [`SESSION_EXPIRY`](crate::options::SESSION_EXPIRY),
+    /// [`WILL_DELAY`](crate::options::WILL_DELAY), and the account.
     pub options: Options<'a>,
 }
 
@@ -215,7 +221,7 @@ pub mod capability {
 }
 
 impl<'a> Frame<'a> for ClientFrame<'a> {
-    const TYPES: u8 = 15;
+    const TYPES: u8 = 16;
 
     #[inline]
     fn payload(&self) -> &'a [u8] {
@@ -234,7 +240,7 @@ impl<'a> Frame<'a> for ClientFrame<'a> {
 }
 
 impl<'a> Frame<'a> for BrokerFrame<'a> {
-    const TYPES: u8 = 8;
+    const TYPES: u8 = 9;
 
     #[inline]
     fn payload(&self) -> &'a [u8] {

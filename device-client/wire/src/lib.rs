@@ -10,6 +10,8 @@ mod codec;
 pub mod datagram;
 mod frame;
 pub mod link;
+#[cfg(feature = "noise")]
+pub mod noise;
 pub mod options;
 pub mod topic;
 

@@ -5,6 +5,8 @@
 //! the numbers and the timers. Its owner keeps the frames, and passes in the time, in
 //! milliseconds from any fixed start.
 
+use serde::{Deserialize, Serialize};
+
 use crate::datagram::{Data, MAX_DATAGRAM, Token};
 
 /// How long an acknowledgement waits for a frame to ride with, such as a confirm.
@@ -15,6 +17,9 @@ const FIRST_TIMEOUT_MS: u32 = 250;
 const MIN_MARGIN_MS: u32 = 3 * ACK_DELAY_MS;
 /// Where the backoff stops.
 const MAX_TIMEOUT_MS: u32 = 8_000;
+
+/// A time or position that is not set. An `Option` would cost a device eight more bytes for each.
+const NONE: u64 = u64::MAX;
 
 const MIN_WINDOW: u32 = 2 * MAX_DATAGRAM as u32;
 /// Linux's default receive buffer holds about 90 full datagrams.
@@ -36,15 +41,15 @@ pub struct Link {
 
     taken: u64,
     gap: bool,
-    ack_at: Option<u64>,
+    ack_at: u64,
 
     acked: u64,
     next: u64,
     /// One past the highest frame ever sent.
     sent: u64,
-    resend_at: Option<u64>,
+    resend_at: u64,
     /// The last rewind started here, so more reports of the same gap are old news.
-    rewound_to: Option<u64>,
+    rewound_to: u64,
     window: u32,
     timeout: Timeout,
 }
@@ -66,12 +71,12 @@ impl Link {
             seen: Seen { highest: 0, bits: 1 },
             taken: 0,
             gap: false,
-            ack_at: None,
+            ack_at: NONE,
             acked: 0,
             next: 0,
             sent: 0,
-            resend_at: None,
-            rewound_to: None,
+            resend_at: NONE,
+            rewound_to: NONE,
             window: 2 * MIN_WINDOW,
             timeout: Timeout { estimate: None, probe: None, backoff: 0, patience: 0 },
         }
@@ -99,12 +104,12 @@ impl Link {
 
     /// Whether a datagram should go now, even with no frames.
     pub fn owes_ack(&self, now: u64) -> bool {
-        self.ack_at.is_some_and(|at| at <= now)
+        self.ack_at != NONE && self.ack_at <= now
     }
 
     /// When to try sending again.
     pub fn deadline(&self) -> Option<u64> {
-        self.ack_at.into_iter().chain(self.resend_at).min()
+        Some(self.ack_at.min(self.resend_at)).filter(|&at| at != NONE)
     }
 
     /// Takes in a header. `None` means drop the datagram: it is a copy, or makes no sense.
@@ -118,21 +123,24 @@ impl Link {
             self.next = self.next.max(data.ack);
             self.window = (self.window + MAX_DATAGRAM as u32).min(MAX_WINDOW);
             self.timeout.handle_ack(now, data.ack);
-            self.resend_at = (self.acked < self.next).then(|| now + self.timeout.millis());
+            self.resend_at =
+                if self.acked < self.next { now + self.timeout.millis() } else { NONE };
         } else if newest && self.timeout.backoff > 1 {
             // The peer is there, so the silence was loss and not an outage.
             self.timeout.backoff = 1;
-            self.resend_at = self.resend_at.map(|at| at.min(now + self.timeout.millis()));
+            if self.resend_at != NONE {
+                self.resend_at = self.resend_at.min(now + self.timeout.millis());
+            }
         }
-        if data.gap && data.ack == self.acked && self.rewound_to != Some(self.acked) {
+        if data.gap && data.ack == self.acked && self.rewound_to != self.acked {
             self.timeout.handle_gap();
             self.rewind(self.window / 2);
         }
         if let Some(first) = data.first {
             self.gap = first > self.taken;
             // Only a lone datagram that came in turn can wait for its acknowledgement.
-            let can_wait = first == self.taken && self.ack_at.is_none();
-            self.ack_at = Some(if can_wait { now + u64::from(ACK_DELAY_MS) } else { now });
+            let can_wait = first == self.taken && self.ack_at == NONE;
+            self.ack_at = if can_wait { now + u64::from(ACK_DELAY_MS) } else { now };
         }
         Some(Arrival { position: data.first, newest })
     }
@@ -149,7 +157,10 @@ impl Link {
 
     /// Goes back to the first unacknowledged frame, if its acknowledgement is overdue.
     pub fn handle_timeout(&mut self, now: u64) {
-        if self.resend_at.is_some_and(|at| at <= now) {
+        if self.resend_at <= now {
+            if self.acked == self.sent {
+                self.ack_at = now;
+            }
             self.timeout.handle_expiry();
             self.rewind(MIN_WINDOW);
         }
@@ -170,21 +181,89 @@ impl Link {
             }
             self.sent = self.next;
         }
-        if ordered > 0 && self.resend_at.is_none() {
-            self.resend_at = Some(now + self.timeout.millis());
+        if ordered > 0 {
+            self.expect_reply(now);
         }
         self.packets_sent += 1;
-        self.ack_at = None;
+        self.ack_at = NONE;
         let gap = core::mem::take(&mut self.gap);
         Data { link: self.id, packet: self.packets_sent, ack: self.taken, gap, first }
     }
 
+    /// Starts the timer, unless it runs. If it runs out with nothing to resend, a bare datagram
+    /// is owed, which prompts a peer that keeps no timer of its own.
+    pub fn expect_reply(&mut self, now: u64) {
+        if self.resend_at == NONE {
+            self.resend_at = now + self.timeout.millis();
+        }
+    }
+
     fn rewind(&mut self, window: u32) {
         self.next = self.acked;
-        self.rewound_to = Some(self.acked);
-        self.resend_at = None;
+        self.rewound_to = self.acked;
+        self.resend_at = NONE;
         self.window = window.max(MIN_WINDOW);
     }
+}
+
+/// What a sleep calls for: the first three at the broker, and the rest at the client.
+impl Link {
+    /// Lets an acknowledgement that is not due yet wait for the next datagram, however long.
+    pub fn hold_ack(&mut self, now: u64) {
+        if self.ack_at > now {
+            self.ack_at = NONE;
+        }
+    }
+
+    /// Stops resending and timing, since the peer may not answer for a long time.
+    pub fn stop_timer(&mut self) {
+        (self.resend_at, self.timeout.probe) = (NONE, None);
+    }
+
+    /// Goes back to the first unacknowledged frame now.
+    pub fn resend(&mut self) {
+        if self.acked < self.next {
+            self.rewind(MIN_WINDOW);
+        }
+    }
+
+    /// What must outlast a deep sleep. Send nothing more on this link.
+    pub fn save(&self) -> Saved {
+        let timeout = Timeout { backoff: 0, ..self.timeout.clone() };
+        Saved {
+            id: self.id,
+            packets_sent: self.packets_sent,
+            highest_seen: self.seen.highest,
+            taken: self.taken,
+            acked: self.acked,
+            sent: self.sent,
+            timeout_ms: timeout.millis() as u32,
+        }
+    }
+
+    /// Takes a saved link up again, from its first unacknowledged frame.
+    pub fn restore(saved: &Saved) -> Self {
+        let mut link = Self::new(saved.id);
+        link.packets_sent = saved.packets_sent;
+        link.seen = Seen { highest: saved.highest_seen, bits: u64::MAX };
+        (link.taken, link.acked, link.next) = (saved.taken, saved.acked, saved.acked);
+        link.sent = saved.sent;
+        // A slow path is still slow, but a quick answer last time says little about the next.
+        link.timeout.patience = saved.timeout_ms;
+        link
+    }
+}
+
+/// The part of a [`Link`] that outlasts a deep sleep.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Saved {
+    id: Token,
+    packets_sent: u64,
+    highest_seen: u64,
+    taken: u64,
+    acked: u64,
+    sent: u64,
+    timeout_ms: u32,
 }
 
 /// Which of the latest 64 packets have arrived. Anything older counts as a copy.

@@ -78,6 +78,7 @@ impl Fields {
             ClientFrame::DeleteGroup { number, filter: topic, group: name },
             ClientFrame::Save { number },
             ClientFrame::Window { window: a as u16 },
+            ClientFrame::Sleep { round: alias, seconds: b as u32 },
         ]
     }
 
@@ -108,6 +109,7 @@ impl Fields {
                 options: Options(&self.blobs[0]),
                 payload: &self.blobs[1],
             }),
+            BrokerFrame::Asleep { round: a as u8, time_ms: number },
         ]
     }
 }

@@ -117,6 +117,7 @@ fn client_frames() {
             ),
             ("Save", Save { number: 7 }, b"\x02\x0d\x07"),
             ("Window", Window { window: 65535 }, b"\x04\x0e\xff\xff\x03"),
+            ("Sleep", Sleep { round: 7, seconds: 600 }, b"\x04\x0f\x07\xd8\x04"),
         ],
     );
 }
@@ -177,6 +178,11 @@ fn broker_frames() {
                 "Deliver at QoS 1",
                 BrokerFrame::Deliver(tagged),
                 b"\x13\x07\x07\x03\xe8\x07\x02\0\x03a/b\x05\x20\x03x/yhi",
+            ),
+            (
+                "Asleep",
+                BrokerFrame::Asleep { round: 7, time_ms: TIME_MS },
+                b"\x08\x08\x07\x80\xd0\x95\xff\xbc\x31",
             ),
         ],
     );
@@ -242,6 +248,12 @@ fn datagrams() {
         ("Reset", Datagram::Reset { link: L }, &[b"\x01\x03", &L], b""),
         ("Challenge", Datagram::Challenge { link: L, token: T }, &[b"\x01\x04", &L, &T], b""),
         ("Response", Datagram::Response { link: L, token: T }, &[b"\x01\x05", &L, &T], b""),
+        (
+            "Deny",
+            Datagram::Deny { link: L, code: Code::NOT_ALLOWED },
+            &[b"\x01\x08", &L, b"\x04"],
+            b"no",
+        ),
     ];
     let whole = vectors.map(|(name, datagram, header, frames)| {
         let mut out = [0; datagram::MAX_HEADER];

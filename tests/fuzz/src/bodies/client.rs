@@ -53,7 +53,7 @@ pub fn on_stream(script: &[u8]) -> u64 {
 pub fn on_datagrams(script: &[u8]) -> u64 {
     const LINK: [u8; 8] = [7; 8];
     let mut device = Device::new();
-    let mut link = DatagramLink::open(&mut device.core, 0, 1).unwrap();
+    let mut link = DatagramLink::open(&mut device.core, 0, [1; 32]).unwrap();
     let (mut packet, mut sent, mut taken) = (0, 0, 0);
     for step in steps(script) {
         let ends = (0..SPIN).any(|_| {
@@ -86,7 +86,7 @@ pub fn on_datagrams(script: &[u8]) -> u64 {
         link.handle_timeout(&mut device.core, device.now);
         if std::mem::take(&mut device.lost) {
             link.close(&mut device.core);
-            link = DatagramLink::open(&mut device.core, device.now, 2).unwrap();
+            link = DatagramLink::open(&mut device.core, device.now, [2; 32]).unwrap();
         }
     }
     device.messages
@@ -131,7 +131,8 @@ impl Device {
     }
 
     fn hear(&mut self, link: &mut DatagramLink, bytes: &[u8]) {
-        let mut incoming = link.handle_datagram(&mut self.core, self.now, bytes);
+        let mut bytes = bytes.to_vec();
+        let mut incoming = link.handle_datagram(&mut self.core, self.now, &mut bytes);
         while let Some(event) = link.poll_event(&mut self.core, self.now, &mut incoming) {
             self.handle(event);
         }

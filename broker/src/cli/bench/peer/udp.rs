@@ -11,7 +11,6 @@ use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 
 use super::native::Native;
 use super::{OVERHEAD_BYTES, Peer, Profile, Result, Role, Tally};
-use crate::cli::bench::random;
 
 /// Holds a window with the kernel's overhead. Linux cuts it to `net.core.rmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -54,8 +53,10 @@ impl UdpPeer {
         let slots =
             if matches!(profile.role, Role::Publisher | Role::Consumer) { SLOTS } else { 1 };
         let mut client = Native::new(profile)?;
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).map_err(|error| error.to_string())?;
         Ok(Self {
-            link: DatagramLink::open(&mut client.core, now, random())?,
+            link: DatagramLink::open(&mut client.core, now, seed)?,
             client,
             socket,
             state,
@@ -125,8 +126,8 @@ impl Peer for UdpPeer {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
             filled => filled?,
         };
-        for (buffer, meta) in buffers.iter().zip(&metas[..filled]) {
-            for datagram in buffer[..meta.len].chunks(meta.stride.max(1)) {
+        for (buffer, meta) in buffers.iter_mut().zip(&metas[..filled]) {
+            for datagram in buffer[..meta.len].chunks_mut(meta.stride.max(1)) {
                 let mut incoming = self.link.handle_datagram(&mut self.client.core, now, datagram);
                 while let Some(event) =
                     self.link.poll_event(&mut self.client.core, now, &mut incoming)
