@@ -45,5 +45,16 @@ node_packages() {
     npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel=error
 }
 
+# The browser tests' packages, and the tools that check JavaScript. They go beside the tests, since
+# a module's imports are sought nowhere else.
+web_packages() {
+    need node:nodejs npm:npm
+    if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+        echo "the browser tests need Node.js 20.19 or later, and this is $(node --version)" >&2
+        exit 1
+    fi
+    npm ci --prefix tests/web --ignore-scripts --no-audit --no-fund --loglevel=error
+}
+
 # A shell that is not a login shell may not have rustup's folder in its path.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin

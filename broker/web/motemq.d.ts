@@ -1,0 +1,152 @@
+/**
+ * MoteMQ's client for browsers.
+ *
+ * ```js
+ * const client = connect("ws://pi.local:8602");
+ * await client.subscribe("sensors/#", (message) => console.log(message.topic, message.text));
+ * await client.publish("lamps/hall", "on");
+ * ```
+ */
+
+/**
+ * Returns a client at once. It connects, and reconnects, by itself, and calls wait for that.
+ *
+ * @param urls One broker, or several to try in turn: `ws://` or `wss://`, with `?ak=KEY&sk=SECRET`
+ *   for an account. The default is the server that this module came from.
+ */
+export function connect(urls?: string | string[], options?: Options): Client;
+
+/** Whether a filter, with its `+` and `#`, matches a topic. */
+export function matches(filter: string, topic: string): boolean;
+
+/** A refusal by the broker, or a failure of the connection. */
+export class MoteError extends Error {
+  constructor(code: string, reason: string);
+  /** One of the protocol's codes, such as `queue-full`, or `disconnected` or `closed`. */
+  readonly code: string;
+}
+
+export interface Options {
+  /** A later client with the same name takes over. */
+  name?: string;
+  /** Has the broker keep this name's subscriptions, and their messages, while it is away. */
+  session?: boolean;
+  /** How long the session is kept offline, in milliseconds. */
+  sessionExpiry?: number;
+  /** Published if this client vanishes without `close`. */
+  will?: Will;
+  /** QoS 1 deliveries that may await an ack. The default is 16. */
+  window?: number;
+  /**
+   * Milliseconds of quiet that bring a ping, and then a reconnect. The broker gives up on this
+   * client after six times as long. The default is 15,000.
+   */
+  keepAlive?: number;
+  /** Called at each change of state, and at each failure to connect. */
+  onState?: (state: State, error?: MoteError) => void;
+}
+
+export interface Will {
+  topic: string;
+  payload?: string;
+  /** The default is 1. */
+  qos?: 0 | 1;
+  retain?: boolean;
+  /** Milliseconds to wait, in case the name returns. */
+  delay?: number;
+}
+
+/** `closed` is for good: it follows `close`, or a refusal that trying again would not cure. */
+export type State = "connecting" | "connected" | "reconnecting" | "closed";
+
+export interface Client {
+  readonly state: State;
+  /** The broker in use or being tried, without its credentials. */
+  readonly url: string;
+
+  /**
+   * Sends a string as UTF-8, bytes as they are, and any other value as JSON. QoS 1 resolves when
+   * the broker confirms, and QoS 0 when the message is sent.
+   */
+  publish(topic: string, payload?: unknown, options?: Publish & { qos?: 1 }): Promise<Confirm>;
+  publish(topic: string, payload: unknown, options: Publish): Promise<Confirm | undefined>;
+
+  /**
+   * Resolves once the broker has the subscription. A message is acked when `handler` returns, or
+   * its promise resolves, and nacked if that fails.
+   */
+  subscribe(filter: string, handler: Handler, options?: Subscribe): Promise<Subscription>;
+
+  /** Withdraws a scheduled message, by the id in its confirm. */
+  cancel(id: string): Promise<void>;
+
+  /** Deletes a group, with its backlog. */
+  deleteGroup(filter: string, group: string): Promise<void>;
+
+  /** Waits up to 10 s for what is unconfirmed, and says goodbye. That drops the will. */
+  close(): Promise<void>;
+}
+
+export interface Publish {
+  /** The default is 1. */
+  qos?: 0 | 1;
+  /** Makes it the topic's last value. An empty payload clears that. */
+  retain?: boolean;
+  /** Routes it after this many milliseconds. */
+  delay?: number;
+  /** Routes it at this time. */
+  at?: Date | number;
+  /** Discards it this many milliseconds after it is due. */
+  ttl?: number;
+  contentType?: string;
+  headers?: Record<string, string>;
+}
+
+export interface Confirm {
+  id: string;
+  /** False if the message reached no queue. */
+  matched: boolean;
+}
+
+export interface Subscribe {
+  /** Shares the messages with the group's other members. The group collects while nobody reads. */
+  group?: string;
+  /** The default is 1 in a group or session, and otherwise 0. */
+  qos?: 0 | 1;
+  /** Leaves it to the handler to call `ack` or `nack`. A failed handler still nacks. */
+  manualAck?: boolean;
+  /**
+   * Called when the handler fails, and when the broker ends the subscription, as on deleting its
+   * group. The default is `console.error`.
+   */
+  onError?: (error: unknown) => void;
+}
+
+export type Handler = (message: Message) => unknown;
+
+export interface Subscription {
+  unsubscribe(): Promise<void>;
+}
+
+export interface Message {
+  readonly topic: string;
+  /** The payload, or undefined if it is not UTF-8. */
+  readonly text: string | undefined;
+  readonly bytes: Uint8Array;
+  /** The payload as JSON. Throws if it is none. */
+  json(): any;
+  /** The same on each delivery of this message, and never another's. */
+  readonly id: string;
+  /** 1, plus the attempts that failed. */
+  readonly attempt: number;
+  /** Whether it is a topic's last value, sent because a subscription is new. */
+  readonly retained: boolean;
+  /** When the broker got it, in milliseconds since 1970, if its clock was set. */
+  readonly receivedAt: number | undefined;
+  readonly contentType: string | undefined;
+  readonly headers: Record<string, string>;
+  /** Finishes the delivery. Only the first `ack` or `nack` counts, and none after a reconnect. */
+  ack(): void;
+  /** Counts a failed attempt, so that the message comes again later. */
+  nack(): void;
+}
