@@ -1,0 +1,79 @@
+// Numbers, times and strangers' text, for people to read.
+
+const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
+const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 });
+const exact = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 6 });
+const compact = new Intl.NumberFormat(undefined, {
+  notation: "compact",
+  maximumSignificantDigits: 4,
+});
+const seconds = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+/** @param {number} n */
+export const count = (n) => whole.format(n);
+
+/** @param {number} n @param {string} one @param {string} [many] */
+export const counted = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
+
+/** @param {number} n */
+export const rate = (n) => (n >= 100 ? count(n) : rough.format(Math.round(n * 100) / 100));
+
+/** A measured value, of any magnitude. @param {number} n */
+export function reading(n) {
+  const size = Math.abs(n);
+  if (size >= 1e15 || (size && size < 1e-4)) return n.toExponential(2);
+  return size >= 1e6 ? count(n) : exact.format(n);
+}
+
+/** Short enough for a chart's axis. @param {number} n */
+export const brief = (n) =>
+  Math.abs(n) >= 1e5 && Math.abs(n) < 1e15 ? compact.format(n) : reading(n);
+
+/** @param {number} n */
+export function bytes(n) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), units.length - 1);
+  return `${power ? rough.format(n / 1024 ** power) : count(n)} ${units[power]}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  const s = Math.floor(Math.max(ms, 0) / 1000);
+  if (s < 60) return `${s} s`;
+  if (s < 3600) return `${Math.floor(s / 60)} min`;
+  if (s < 172_800) return `${Math.floor(s / 3600)} h ${Math.floor(s / 60) % 60} min`;
+  return `${count(Math.floor(s / 86_400))} days`;
+}
+
+/** How far a time is from now. @param {number} ms */
+export function relative(ms) {
+  const age = Date.now() - ms;
+  if (Math.abs(age) < 2000) return "now";
+  return age > 0 ? `${duration(age)} ago` : `in ${duration(-age)}`;
+}
+
+/** @param {number} ms */
+export const timeOfDay = (ms) => seconds.format(ms);
+
+/** A publisher may schedule for a time beyond any `Date`. @param {number} ms */
+export const dateAndTime = (ms) => (Math.abs(ms) <= 8.64e15 ? dated.format(ms) : "never");
+
+/** The broker writes its reasons to follow a colon. @param {string} text */
+export const sentence = (text) => text.replace(/^\w/, (c) => c.toUpperCase()).replace(/\.?$/, ".");
+
+/**
+ * Shows the characters that would be invisible, or would reorder the text around them.
+ *
+ * @param {string} text
+ */
+export function visible(text) {
+  return text.replace(/[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu, (character) => {
+    const code = character.charCodeAt(0);
+    if (code < 0x20) return String.fromCharCode(0x2400 + code);
+    return `\\u${code.toString(16).padStart(4, "0")}`;
+  });
+}
+
+/** @param {Iterable<number>} data */
+export const hex = (data) => Array.from(data, (b) => b.toString(16).padStart(2, "0")).join(" ");

@@ -1,0 +1,144 @@
+// What the console reads of the API, which broker/src/admin/openapi.json describes.
+
+import type { View } from "./dom.js";
+
+/** One screen of the console. It is made on arrival, and dropped on leaving. */
+export interface Page {
+  title: string;
+  /** Fetches what the view shows. Called on arrival, when the URL changes, and every few seconds. */
+  load(status: Status): Promise<unknown>;
+  view(status: Status): View;
+  leave?(): void;
+}
+
+export interface Paged<T> {
+  items: T[];
+  next?: string;
+  total?: number;
+}
+
+export interface Status {
+  version: string;
+  time_ms: number;
+  uptime_ms: number;
+  durability: "sync" | "interval" | "snapshot";
+  urls: string[];
+  accounts: boolean;
+  trouble?: string;
+  rates: Record<"published" | "delivered", number>;
+  totals: Record<"published" | "unmatched" | "delivered" | "dead_lettered", number>;
+  dropped: Cause[];
+  refused: Cause[];
+  turned_away: Cause[];
+  clients: Record<"online" | "asleep", number>;
+  queues: Record<"groups" | "sessions" | "watches" | "bytes" | MessageState, number>;
+  topics: Record<"tracked" | "untracked_messages" | "retained", number>;
+  scheduled: Record<"messages" | "bytes", number>;
+  memory: Record<"used_bytes" | "budget_bytes", number>;
+  disk: Record<"used_bytes" | "quota_bytes" | "written_bytes_per_day", number> & {
+    snapshot_at_ms?: number;
+  };
+}
+
+export interface Cause {
+  cause: string;
+  count: number;
+  reason: string;
+}
+
+export type Measure =
+  | "published"
+  | "delivered"
+  | "unmatched"
+  | "dropped"
+  | "refused"
+  | "written_bytes"
+  | "clients"
+  | "backlog"
+  | "memory_bytes"
+  | "disk_bytes";
+
+export interface History extends Record<Measure, number[]> {
+  end_ms: number;
+  step_ms: number;
+}
+
+export interface Payload {
+  size: number;
+  payload?: string;
+  payload_base64?: string;
+  truncated: boolean;
+}
+
+export interface Topic extends Payload {
+  topic: string;
+  messages: number;
+  rate: number;
+  retained: boolean;
+  queues: number;
+  received_at_ms: number;
+}
+
+export interface Branch {
+  name: string;
+  path: string;
+  topics: number;
+  rate: number;
+  has_children: boolean;
+  topic?: Topic;
+}
+
+export type MessageState = "waiting" | "in_flight" | "retrying" | "dead";
+
+export interface Policy {
+  quota_bytes?: number;
+  when_full?: string;
+  max_attempts?: number;
+}
+
+export interface Queue extends Record<MessageState, number> {
+  id: string;
+  kind: string;
+  name: string;
+  filters: string[];
+  filter_count: number;
+  members: number;
+  bytes: number;
+  dropped: number;
+  oldest_age_ms?: number;
+  quota_bytes: number;
+  when_full: "reject" | "drop-oldest";
+  max_attempts?: number;
+  policy: Policy;
+}
+
+export interface Message extends Payload {
+  position: string;
+  id: string;
+  topic: string;
+  qos: number;
+  retain: boolean;
+  received_at_ms: number;
+  failures: number;
+  due_at_ms?: number;
+  content_type?: string;
+}
+
+export interface Client {
+  id: string;
+  state: "online" | "asleep" | "gone" | "refused";
+  name?: string;
+  account?: string;
+  address?: string;
+  protocol?: string;
+  transport?: string;
+  connected_at_ms?: number;
+  heard_at_ms?: number;
+  left_at_ms?: number;
+  code?: string;
+  reason?: string;
+  times?: number;
+  queue?: string;
+  waiting?: number;
+  in_flight?: number;
+}

@@ -1,0 +1,90 @@
+// What surrounds every page: the navigation, the broker's pulse and the theme.
+
+import { h } from "./core/dom.js";
+import { duration } from "./core/format.js";
+import * as route from "./core/route.js";
+import { iconButton } from "./parts/basics.js";
+import { icon } from "./parts/icons.js";
+import { toastView } from "./parts/toast.js";
+
+/** @import { View } from "./core/dom.js" */
+/** @import { Status } from "./core/types.js" */
+/** @import { IconName } from "./parts/icons.js" */
+
+/** @type {[IconName, string][]} */
+const SECTIONS = [
+  ["live", "Live"],
+  ["overview", "Overview"],
+  ["topics", "Topics"],
+  ["queues", "Queues"],
+  ["clients", "Clients"],
+];
+
+const root = document.documentElement;
+root.dataset.theme = localStorage.getItem("theme") ?? "";
+
+/** The Live page as it was left, so that its link brings back what was picked. */
+let liveHref = route.href("live");
+
+/**
+ * @param {{status: Status, offline: boolean, logOut: () => unknown}} state
+ * @param {...View} content
+ */
+export function shell({ status, offline, logOut }, ...content) {
+  const [section] = SECTIONS.find(([name]) => route.path().startsWith(name)) ?? SECTIONS[0];
+  const wall = section === "live" && route.param("wall") !== undefined;
+  if (section === "live") liveHref = route.hrefWith({ wall: undefined });
+
+  const links = SECTIONS.map(([name, label]) => {
+    const href = name === "live" ? liveHref : route.href(name);
+    const dead = name === "queues" && status.queues.dead > 0;
+    return h(
+      "a",
+      { href, "aria-current": name === section && "page" },
+      icon(name),
+      label,
+      dead && h("span.dot.bad", { role: "img", "aria-label": "with dead letters" }),
+    );
+  });
+  const pulse = h(
+    "div.pulse",
+    {},
+    h("span.dot", { class: offline || status.trouble ? "bad" : "good" }),
+    h(
+      "div",
+      {},
+      h("div", {}, offline ? "Offline" : `Up ${duration(status.uptime_ms)}`),
+      h("small.muted", {}, `Version ${status.version}`),
+    ),
+  );
+  const skip = () => document.querySelector("main")?.focus();
+  const sidebar = h(
+    "header.sidebar",
+    {},
+    h("button.button.skip", { onclick: skip }, "Skip to the page"),
+    h("div.brand", {}, h("img", { src: "console/logo.svg", alt: "" }), "MoteMQ"),
+    h("nav", { "aria-label": "Pages" }, links),
+    h(
+      "div.sidebar-end",
+      {},
+      pulse,
+      iconButton("theme", "Switch between light and dark", switchTheme),
+      iconButton("leave", "Log out", logOut),
+    ),
+  );
+  return h(
+    "div.shell",
+    { class: wall && "wall" },
+    !wall && sidebar,
+    h("main", { tabindex: -1 }, content, toastView()),
+  );
+}
+
+/** Switching back to the system's theme follows the system again. */
+function switchTheme() {
+  const [system, other] = matchMedia("(prefers-color-scheme: dark)").matches
+    ? ["dark", "light"]
+    : ["light", "dark"];
+  root.dataset.theme = (root.dataset.theme || system) === system ? other : "";
+  localStorage.setItem("theme", root.dataset.theme);
+}
