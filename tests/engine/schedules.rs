@@ -1,10 +1,11 @@
 //! Messages for later, and messages that expire.
 
 use motemq::DropCause;
-use motemq::internals::engine::Due;
+use motemq::internals::engine::{Due, Limits};
+use motemq::internals::keeper::Policy;
 use motemq_wire::Code;
 
-use crate::node::WALL;
+use crate::node::{Folder, Node, WALL};
 use crate::rig::*;
 
 #[test]
@@ -142,4 +143,21 @@ fn a_message_that_expires_between_attempts_is_not_retried() {
     rig.wait(5 * SECOND);
     assert_eq!(rig.texts(worker), NOTHING);
     assert_eq!(rig.dropped(), [(DropCause::Expired, 1)]);
+}
+
+#[test]
+fn a_torn_write_and_a_start_in_1970_do_not_stretch_a_delay() {
+    let mut rig = Rig::new();
+    rig.idle_group("t", "g");
+    rig.restart_at(WALL + DAY);
+    confirmed(rig.send(Mail { due: rig.after(MINUTE), ..qos1("t", "soon") }));
+    for torn in 0..40 {
+        let mut files = rig.node.folder.synced();
+        let (_, last) = files.iter_mut().rfind(|(name, _)| name.ends_with(".journal")).unwrap();
+        last.truncate(last.len() - torn);
+        let node = Node::start(Folder::of(files), Limits::default(), Policy::default(), 0);
+        let mut after = Rig::on(node);
+        after.wait(MINUTE);
+        assert_eq!(after.status().scheduled, 0, "with {torn} bytes torn off");
+    }
 }

@@ -101,8 +101,10 @@ impl Engine {
         if self.journal.urgent <= self.journal.written {
             return None;
         }
-        let mut records = Records::default();
-        let mut last = 0;
+        // The clock goes first. If a torn tail took it and left a later time, such as a schedule's,
+        // a restart could set the steady clock back by a whole earlier downtime.
+        let mut records = Records::from_iter([Record::Clock(self.now)]);
+        let (mut last, clock_alone) = (0, records.bytes());
         while let Some(seq) = self.journal.pending.first_seq()
             && seq <= self.journal.urgent
             && (records.bytes() < max_bytes || seq == last)
@@ -115,8 +117,8 @@ impl Engine {
             // The next snapshot makes everything but bodies obsolete.
             self.journal.garbage += if is_body { 0 } else { (records.bytes() - before) as u64 };
         }
-        if !records.is_empty() {
-            records.push(&Record::Clock(self.now));
+        if records.bytes() == clock_alone {
+            records = Records::default();
         }
         self.journal.written =
             self.journal.pending.first_seq().map_or(self.last_seq, |seq| seq - 1);
