@@ -12,6 +12,7 @@ fn device(rig: &mut Rig, text: &str, delay: u64) -> ClientId {
     let will = Will { topic, qos: Qos::AtLeastOnce, retain: true, options: &[], payload, delay };
     let terms = Terms { keep_alive: MINUTE, ..hello().terms };
     rig.connect(Connect {
+        account: None,
         name: Some(Name::stored("pump")),
         session: None,
         will: Some(will),

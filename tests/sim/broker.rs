@@ -110,7 +110,7 @@ impl Broker {
     pub fn check_retained(&mut self, ledger: &mut Ledger) {
         let (engine, frame_len) = (&mut self.engine, |_: &_| 0);
         let terms = Terms { epoch: 0, window: 1, max_frame: usize::MAX, frame_len, keep_alive: 0 };
-        let hello = Connect { name: None, session: None, will: None, terms };
+        let hello = Connect { account: None, name: None, session: None, will: None, terms };
         let Ok(id) = engine.connect(hello).map(|connected| connected.id) else { return };
         engine.subscribe(id, 1, Filter::stored("#"), None, Qos::AtMostOnce);
         let mut values = Vec::new();

@@ -1,51 +1,136 @@
-//! Who may connect. Every protocol and transport asks here.
+//! Who may connect, and as which account. Every protocol and transport asks a [`Gate`].
 
-use std::cell::Cell;
+mod census;
+mod failures;
+mod gate;
+mod local;
+mod secret;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 use std::rc::Rc;
 
 use motemq_wire::Code;
 
-use crate::engine::{Quoted, Refusal};
+pub use gate::{Gate, Login};
+pub use secret::Secret;
+
+use crate::engine::{Name, Quoted, Refusal};
+use census::Census;
+use failures::Failures;
+use local::source;
 
 /// The settings that decide.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
-    pub anonymous: Anonymous,
+    /// `None` leaves it to whether there are accounts.
+    pub anonymous: Option<Anonymous>,
     /// Pages that may open a WebSocket although they are not local.
     pub origins: Vec<String>,
+    pub accounts: BTreeMap<String, Account>,
+    pub limits: Limits,
 }
 
 /// Who may connect without an account.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Anonymous {
+    Nobody,
     /// This machine and private networks, directly.
-    #[default]
     Local,
     Everyone,
 }
 
-/// The rules in force, shared by all listeners.
-#[derive(Debug, Default)]
-pub struct Access {
-    rules: Rules,
-    stopping: Cell<bool>,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// Without one, only a certificate stands for it.
+    pub secret: Option<Secret>,
 }
 
-/// One peer's standing, which its protocol checks when the hello comes.
-#[derive(Clone, Debug)]
-pub struct Gate {
-    access: Rc<Access>,
-    address: IpAddr,
+/// The limits on peers that are not known yet. `docs/settings.md` gives the reason for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub connections: u32,
+    pub connections_per_address: u32,
+    pub handshakes: u32,
+    pub http_connections: u32,
+    /// In a minute.
+    pub failed_logins: u32,
+}
+
+/// The rules in force, and the counts that they limit. All listeners share it.
+#[derive(Debug, Default)]
+pub struct Access {
+    rules: RefCell<Rules>,
+    generation: Cell<u64>,
+    stopping: Cell<bool>,
+    census: RefCell<Census>,
+    http_connections: Cell<u32>,
+    failures: RefCell<Failures>,
+}
+
+impl Rules {
+    pub fn has_accounts(&self) -> bool {
+        !self.accounts.is_empty()
+    }
+
+    pub fn anonymous(&self) -> Anonymous {
+        let default = if self.has_accounts() { Anonymous::Nobody } else { Anonymous::Local };
+        self.anonymous.unwrap_or(default)
+    }
+}
+
+/// Who may connect, for the banner and the log.
+impl fmt::Display for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.accounts.len() {
+            0 if self.anonymous() != Anonymous::Nobody => Ok(()),
+            1 => f.write_str("1 account; "),
+            count => write!(f, "{count} accounts; "),
+        }?;
+        f.write_str(match self.anonymous() {
+            Anonymous::Nobody => "nobody without one",
+            Anonymous::Local => "anonymous, from this machine and private networks",
+            Anonymous::Everyone => "anonymous, from ANYWHERE that can reach these ports",
+        })
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 100_000,
+            connections_per_address: 20_000,
+            handshakes: 16_000,
+            http_connections: 1_024,
+            failed_logins: 10,
+        }
+    }
 }
 
 impl Access {
     pub fn new(rules: Rules) -> Rc<Self> {
-        Rc::new(Self { rules, stopping: Cell::new(false) })
+        Rc::new(Self { rules: rules.into(), ..Self::default() })
     }
 
+    pub fn rules(&self) -> Ref<'_, Rules> {
+        self.rules.borrow()
+    }
+
+    /// Changes whenever the rules do.
+    #[allow(dead_code, reason = "for the encrypted transports")]
+    pub fn generation(&self) -> u64 {
+        self.generation.get()
+    }
+
+    pub fn secret(&self, key: &str) -> Option<Secret> {
+        self.rules().accounts.get(key)?.secret.clone()
+    }
+
+    /// Counts a new connection.
     pub fn gate(self: &Rc<Self>, address: IpAddr) -> Gate {
-        Gate { access: self.clone(), address }
+        Gate::new(self.clone(), address)
     }
 
     /// Turns everyone away from now on.
@@ -53,60 +138,58 @@ impl Access {
         self.stopping.set(true);
     }
 
-    /// Checks what an HTTP request says of where it really comes from.
-    pub fn check_request(&self, proxied: bool, origin: Option<&str>) -> Result<(), Refusal> {
-        if proxied && self.rules.anonymous == Anonymous::Local {
-            return Err(not_allowed("a request through a proxy may come from anywhere"));
+    /// Refuses to try a secret for a key that has failed too often from this address.
+    pub fn check_login(&self, now: u64, address: IpAddr, key: &str) -> Result<(), Refusal> {
+        match self.secret(key) {
+            // Guessing it is hopeless, and a lock would only let a stranger keep its devices out.
+            Some(secret) if !secret.is_guessable() => Ok(()),
+            _ => self.check_failures(now, address, key),
         }
-        let listed =
-            |origin: &str| self.rules.origins.iter().any(|o| o.eq_ignore_ascii_case(origin));
-        // Any site that a person on the network visits can have their browser connect.
-        match origin.filter(|origin| !is_local_origin(origin) && !listed(origin)) {
-            Some(origin) => Err(Refusal::new(
-                Code::NOT_ALLOWED,
-                format_args!(
-                    "pages from {} may not connect; add that to access.origins",
-                    Quoted(origin)
-                ),
-            )),
-            None => Ok(()),
+    }
+
+    /// Counts a failed login, and returns the answer. That does not tell whether the key exists.
+    pub fn fail_login(&self, now: u64, address: IpAddr, key: &str, tried: &[u8]) -> Refusal {
+        self.check_failures(now, address, key).err().unwrap_or_else(|| {
+            let per_minute = self.rules().limits.failed_logins;
+            self.failures.borrow_mut().note(now, source(address), key, tried, per_minute);
+            // The key is not repeated: it may be a secret in the wrong field.
+            let why = "the access key or the secret is wrong; check both";
+            Refusal::new(Code::NOT_ALLOWED, why)
+        })
+    }
+
+    fn log_in(&self, now: u64, address: IpAddr, login: Login<'_>) -> Result<Name, Refusal> {
+        let Login { key, secret: tried } = login;
+        self.check_login(now, address, key)?;
+        let secret = self.secret(key);
+        // An unknown key takes as long.
+        let matches = secret.clone().unwrap_or_else(|| Secret::new("")).matches(tried);
+        match matches && secret.is_some() {
+            true => Ok(Name::stored(key)),
+            false => Err(self.fail_login(now, address, key, tried)),
         }
+    }
+
+    fn check_failures(&self, now: u64, address: IpAddr, key: &str) -> Result<(), Refusal> {
+        let most = self.rules().limits.failed_logins;
+        let wait = self.failures.borrow().wait(now, source(address), key, most);
+        let Some(seconds) = wait.map(|wait| wait.div_ceil(1000)) else { return Ok(()) };
+        let why = format_args!(
+            "too many failed logins; check the key and the secret, and wait {seconds} s, or raise \
+             limit.failed_logins ({most} a minute)"
+        );
+        Err(Refusal::new(Code::OVERLOADED, why))
     }
 }
 
-impl Gate {
-    pub fn admit(&self) -> Result<(), Refusal> {
-        if self.access.stopping.get() {
-            return Err(Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping"));
-        }
-        if self.access.rules.anonymous == Anonymous::Local && !is_local(self.address) {
-            return Err(not_allowed(&format!("{} is not on a private network", self.address)));
-        }
-        Ok(())
+/// Checks an access key. Any that FolkMQ or a certificate may have is good.
+pub fn check_key(key: &str) -> Result<(), String> {
+    let odd = key.contains(char::is_control) || key.starts_with('$') || key.trim() != key;
+    if odd || !(1..=64).contains(&key.len()) {
+        let rule = "use 1 to 64 bytes, with no $ at the start and no space at either end";
+        return Err(format!("{} cannot be an access key; {rule}", Quoted(key)));
     }
-}
-
-fn not_allowed(why: &str) -> Refusal {
-    let cure = "set access.anonymous = \"everyone\" to let anyone in";
-    Refusal::new(Code::NOT_ALLOWED, format_args!("{why}; {cure}"))
-}
-
-fn is_local(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(ip) => ip.is_loopback() || ip.is_private() || ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
-    }
-}
-
-/// Whether a page's host is one that nobody on the internet can serve from.
-fn is_local_origin(origin: &str) -> bool {
-    let Ok(uri) = origin.parse::<hyper::Uri>() else { return false };
-    let Some(host) = uri.host().filter(|_| uri.scheme().is_some()) else { return false };
-    if let Ok(address) = host.trim_matches(['[', ']']).parse() {
-        return is_local(address);
-    }
-    let reserved = [".localhost", ".local", ".internal", ".home.arpa"];
-    !host.contains('.') || reserved.iter().any(|suffix| host.ends_with(suffix))
+    Ok(())
 }
 
 #[cfg(test)]
@@ -116,9 +199,9 @@ mod tests {
     #[test]
     fn only_local_addresses_are_anonymous_by_default() {
         let admits = |rules: &Rules, ip: &str| {
-            Access::new(rules.clone()).gate(ip.parse().unwrap()).admit().is_ok()
+            Access::new(rules.clone()).gate(ip.parse().unwrap()).admit(0, None).is_ok()
         };
-        let open = Rules { anonymous: Anonymous::Everyone, ..Rules::default() };
+        let open = Rules { anonymous: Some(Anonymous::Everyone), ..Rules::default() };
         for ip in [
             "127.0.0.1",
             "10.1.2.3",
@@ -133,29 +216,6 @@ mod tests {
         for ip in ["192.0.2.1", "172.32.0.1", "2001:db8::1", "::ffff:192.0.2.1"] {
             assert!(!admits(&Rules::default(), ip), "{ip}");
             assert!(admits(&open, ip), "{ip}");
-        }
-    }
-
-    #[test]
-    fn origins() {
-        for origin in [
-            "http://localhost:3000",
-            "http://pi",
-            "https://pi.local",
-            "http://[::1]:80",
-            "http://192.168.1.2",
-        ] {
-            assert!(is_local_origin(origin), "{origin}");
-        }
-        for origin in [
-            "null",
-            "",
-            "https://example.com",
-            "http://localhost.example.com",
-            "http://192.0.2.1",
-            "http://[2001:db8::1]",
-        ] {
-            assert!(!is_local_origin(origin), "{origin}");
         }
     }
 }

@@ -8,7 +8,8 @@ use toml::de::{DeTable, DeValue};
 
 use super::settings::{RULE_SETTINGS, SETTINGS};
 use super::value::Value;
-use super::{Config, unknown};
+use super::{Config, accounts, unknown};
+use crate::access::Rules;
 use crate::engine::{QueueRule, Quoted};
 
 const RULES: &str = "queue.rule";
@@ -64,6 +65,7 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
             _ if key == RULES => {
                 return Err((at, format!("start each rule with [[{RULES}]], in double brackets")));
             }
+            _ if key == accounts::SECTION => apply_accounts(&mut config.access, item)?,
             DeValue::Table(table) if is_section || !table.is_empty() => {
                 apply_table(config, &format!("{key}."), table)?
             }
@@ -74,6 +76,31 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
                 ));
             }
             other => config.set(&key, &value(other)).map_err(|why| (at, why))?,
+        }
+    }
+    Ok(())
+}
+
+fn apply_accounts(rules: &mut Rules, section: &Spanned<DeValue<'_>>) -> Result<(), Problem> {
+    let form = |at| (at, "start each account with [account.KEY], and settings below it".into());
+    let section = section.get_ref().as_table().ok_or_else(|| form(section.span().start))?;
+    for (key, item) in in_order(section) {
+        let (at, key) = (key.span().start, key.get_ref());
+        let table = item.get_ref().as_table().ok_or_else(|| form(at))?;
+        accounts::entry(rules, key).map_err(|why| (at, why))?;
+        for (name, item) in in_order(table) {
+            let (at, name) = (name.span().start, name.get_ref());
+            match item.get_ref() {
+                DeValue::Table(_) => {
+                    Err("put a key that has a dot in quotes: [account.\"a.b\"]".into())
+                }
+                // TOML would read 0x10 or 1e3 as a number, which is then spelt otherwise.
+                item if name == "secret" && !item.is_str() => {
+                    Err("put the secret in quotes".into())
+                }
+                item => accounts::set(rules, key, name, &value(item)),
+            }
+            .map_err(|why| (at, why))?;
         }
     }
     Ok(())

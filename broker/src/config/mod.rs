@@ -1,5 +1,6 @@
 //! Settings: from a file, the environment and single values, all through one table.
 
+mod accounts;
 mod file;
 mod settings;
 mod value;
@@ -75,7 +76,7 @@ impl Config {
             let name = name.to_string_lossy();
             let Some(key) = key_of_variable(&name).map_err(invalid)? else { continue };
             let value = value.into_string().map_err(|_| "it is not UTF-8".to_owned());
-            let set = value.and_then(|value| self.set(key, &Value::Text(value)));
+            let set = value.and_then(|value| self.set(&key, &Value::Text(value)));
             set.map_err(|why| invalid(format_args!("in the environment, {name}: {why}")))?;
         }
         Ok(self)
@@ -118,6 +119,9 @@ impl Config {
     }
 
     fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        if let Some((account, name)) = accounts::split(key) {
+            return accounts::set(&mut self.access, account, name, value);
+        }
         let Some(setting) = SETTINGS.iter().find(|setting| setting.key == key) else {
             return Err(unknown(
                 "setting",
@@ -130,15 +134,18 @@ impl Config {
 }
 
 /// The key that an environment variable sets, if it is meant for the broker.
-fn key_of_variable(name: &str) -> Result<Option<&'static str>, String> {
-    if name.starts_with("folkmq.access.") || name == "folkmq.admin" {
+fn key_of_variable(name: &str) -> Result<Option<String>, String> {
+    if let Some(key) = accounts::key_of_variable(name) {
+        return Ok(Some(key));
+    }
+    if name == "folkmq.admin" {
         return Err(format!("{} sets an account, and this build has none; unset it", Quoted(name)));
     }
     let Some(rest) = name.strip_prefix(ENV_PREFIX) else {
-        return Ok((name == "server.port").then_some("server.port"));
+        return Ok((name == "server.port").then(|| name.into()));
     };
-    // The command reads the first two itself. Kubernetes sets the others for a service of our name.
-    if ["CONFIG", "LOG", "PORT"].contains(&rest)
+    // The commands read the first three themselves. Kubernetes sets the others for a service of our name.
+    if ["CONFIG", "LOG", "SECRET", "PORT"].contains(&rest)
         || rest.starts_with("SERVICE_")
         || rest.starts_with("PORT_")
     {
@@ -146,7 +153,7 @@ fn key_of_variable(name: &str) -> Result<Option<&'static str>, String> {
     }
     let variable = |key: &str| format!("{ENV_PREFIX}{}", key.replace('.', "_").to_uppercase());
     match SETTINGS.iter().find(|setting| variable(setting.key) == name) {
-        Some(setting) => Ok(Some(setting.key)),
+        Some(setting) => Ok(Some(setting.key.into())),
         None => Err(unknown(
             "environment variable",
             name,

@@ -1,8 +1,8 @@
 //! Every setting: its key, and how its value is read.
 
-use super::Config;
 use super::value::{Address, Listen, Value};
-use crate::access::Anonymous;
+use super::{Config, accounts};
+use crate::access::{Account, Anonymous};
 use crate::engine::{Durability, QueueRule, Quoted, WhenFull};
 
 /// As in FolkMQ, messages use the HTTP port plus this.
@@ -35,8 +35,13 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "server.port" => |v| port = v.number(0..=u64::from(u16::MAX - MESSAGE_PORT_OFFSET))? as u16;
     "server.http" => |v| http = Some(http(v.text()?)?);
     "server.listen" => |v| listen = Some(v.list(|item| Listen::parse(item.text()?))?);
-    "access.anonymous" => |v| access.anonymous = v.choice(&ANONYMOUS)?;
+    "access.anonymous" => |v| access.anonymous = Some(v.choice(&ANONYMOUS)?);
     "access.origins" => |v| access.origins = v.list(origin)?;
+    "limit.connections" => |v| access.limits.connections = count(v)?;
+    "limit.connections_per_address" => |v| access.limits.connections_per_address = count(v)?;
+    "limit.handshakes" => |v| access.limits.handshakes = count(v)?;
+    "limit.http_connections" => |v| access.limits.http_connections = count(v)?;
+    "limit.failed_logins" => |v| access.limits.failed_logins = v.number(1..=60_000)? as u32;
     "memory.budget" => |v| limits.memory_budget = v.size(MIB..=usize::MAX as u64 / 2)? as usize;
     "message.max_size" => |v| limits.max_message = v.size(1..=128 * MIB)? as usize;
     "message.max_topic" => |v| limits.max_topic = v.size(1..=u16::MAX.into())? as usize;
@@ -48,7 +53,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "session.expiry" => |v| limits.session_expiry = v.duration(0..=ANY)?;
     "retry.ack_timeout" => |v| limits.ack_timeout = v.duration(1..=ANY)?;
     "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
-    "retry.max_attempts" => |v| limits.max_attempts = Some(attempts(v)?);
+    "retry.max_attempts" => |v| limits.max_attempts = Some(count(v)?);
     "mqtt.max_inflight" => |v| limits.max_window = mqtt(v)?.number(1..=16_384)? as u16;
     "mqtt.max_keep_alive" => |v| limits.max_keep_alive = Some(mqtt(v)?.duration(1_000..=65_535_000)?);
     "mqtt.sys_interval" => |v| limits.report_interval = mqtt(v)?.duration(1_000..=ANY)?;
@@ -61,7 +66,12 @@ pub const RULE_SETTINGS: &[Setting<QueueRule>] = settings! {
     "session" => |v| session = Some(v.text()?.into());
     "quota" => |v| quota = Some(v.size(1..=ANY)?);
     "when_full" => |v| when_full = Some(v.choice(&WHEN_FULL)?);
-    "max_attempts" => |v| max_attempts = Some(attempts(v)?);
+    "max_attempts" => |v| max_attempts = Some(count(v)?);
+};
+
+/// The keys of an `[account.KEY]` table.
+pub const ACCOUNT_SETTINGS: &[Setting<Account>] = settings! {
+    "secret" => |v| secret = Some(accounts::secret(v)?);
 };
 
 const DURABILITIES: [(&str, Durability); 3] = [
@@ -69,8 +79,8 @@ const DURABILITIES: [(&str, Durability); 3] = [
     ("interval", Durability::Interval),
     ("snapshot", Durability::Snapshot),
 ];
-const ANONYMOUS: [(&str, Anonymous); 2] =
-    [("local", Anonymous::Local), ("everyone", Anonymous::Everyone)];
+const ANONYMOUS: [(&str, Anonymous); 3] =
+    [("nobody", Anonymous::Nobody), ("local", Anonymous::Local), ("everyone", Anonymous::Everyone)];
 const WHEN_FULL: [(&str, WhenFull); 2] =
     [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
 
@@ -95,7 +105,7 @@ fn mqtt(value: &Value) -> Result<&Value, String> {
     if cfg!(feature = "mqtt") { Ok(value) } else { Err(why.into()) }
 }
 
-fn attempts(value: &Value) -> Result<u32, String> {
+fn count(value: &Value) -> Result<u32, String> {
     Ok(value.number(1..=u32::MAX.into())? as u32)
 }
 
@@ -124,7 +134,7 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
         let doc = std::fs::read_to_string(path).unwrap();
         let keys = SETTINGS.iter().map(|s| s.key).chain(RULE_SETTINGS.iter().map(|s| s.key));
-        for key in keys {
+        for key in keys.chain(ACCOUNT_SETTINGS.iter().map(|s| s.key)) {
             assert!(doc.contains(&format!("| `{key}` |")), "{key} is not in docs/settings.md");
         }
     }

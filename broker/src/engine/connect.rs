@@ -17,6 +17,8 @@ const GOODBYE_MEMORY: u64 = 10 * 60 * 1_000;
 /// A hello, in any protocol.
 #[derive(Debug)]
 pub struct Connect<'a> {
+    /// The key that it has logged in with. `None` is anonymous.
+    pub account: Option<Name>,
     pub name: Option<Name>,
     /// Needs a name.
     pub session: Option<Session>,
@@ -60,7 +62,8 @@ impl Engine {
         hello: Connect<'_>,
         resume: Option<Resume>,
     ) -> Result<Connected, Refusal> {
-        let Connect { name, mut session, will, terms } = hello;
+        let Connect { account, name, mut session, will, terms } = hello;
+        let name = name.map(|name| name.within(account.as_ref()));
         if session.is_some() && name.is_none() {
             return Err(Refusal::new(Code::INVALID_NAME, "a session needs a name; give one"));
         }

@@ -114,6 +114,9 @@ impl Connection {
 
     /// Ends the conversation for a reason that the transport found.
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
+        // A peer that came past a limit was not given its time, so that is the cause.
+        let refusal =
+            self.gate.check().err().filter(|_| self.client().is_none()).unwrap_or(refusal);
         let native = || Endpoint::new(Box::new(Native::on_stream(self.gate.clone())));
         self.endpoint.get_or_insert_with(native).fail(engine, refusal);
     }

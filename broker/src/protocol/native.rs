@@ -10,7 +10,7 @@ use motemq_wire::{
 };
 
 use super::Dialect;
-use crate::access::Gate;
+use crate::access::{Gate, Login};
 use crate::engine::{
     self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Qos, Refusal,
     Terms, Topic,
@@ -166,7 +166,15 @@ impl Native {
         let datagrams = self.carrier == Carrier::Datagrams;
         let ceiling = if datagrams { datagram::MAX_FRAME } else { usize::MAX };
         self.max_frame = (hello.max_frame as usize).clamp(MIN_FRAME, ceiling);
-        self.gate.admit()?;
+        let option = |tag| hello.options.get(tag).map(|entry| entry.value);
+        if datagrams && option(options::SECRET).is_some() {
+            let why = "a secret must not cross UDP in clear; use an encrypted link";
+            return Err(Refusal::new(Code::NOT_ALLOWED, why));
+        }
+        let key = option(options::ACCESS_KEY).map(String::from_utf8_lossy);
+        let secret = option(options::SECRET).unwrap_or_default();
+        let login = key.as_deref().map(|key| Login { key, secret });
+        let account = self.gate.admit(engine.now().steady, login)?;
         if (hello.max_frame as usize) < MIN_FRAME {
             return Err(Refusal::new(
                 Code::UNSUPPORTED,
@@ -193,6 +201,7 @@ impl Native {
             None => None,
         };
         let connected = engine.connect(engine::Connect {
+            account,
             name: (!hello.name.is_empty()).then(|| Name::client(hello.name)).transpose()?,
             session: hello
                 .session

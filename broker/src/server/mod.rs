@@ -138,7 +138,6 @@ impl Drop for Broker {
 }
 
 fn banner(config: &Config, urls: &[String], http: Option<SocketAddr>) -> String {
-    use crate::access::Anonymous;
     use crate::engine::Durability;
 
     let mut lines = vec![format!("MoteMQ {}", env!("CARGO_PKG_VERSION"))];
@@ -154,13 +153,7 @@ fn banner(config: &Config, urls: &[String], http: Option<SocketAddr>) -> String 
         Durability::Snapshot => "snapshot: a crash loses what came since the last save",
     };
     lines.push(format!("  data      {} ({durability})", folder.display()));
-    lines.push(format!(
-        "  access    {}",
-        match config.access.anonymous {
-            Anonymous::Local => "anonymous, from this machine and private networks",
-            Anonymous::Everyone => "anonymous, from ANYWHERE that can reach these ports",
-        }
-    ));
+    lines.push(format!("  access    {}", config.access));
     lines.join("\n")
 }
 

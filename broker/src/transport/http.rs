@@ -19,9 +19,9 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::stream;
 use super::websocket::WebSocket;
+use crate::access::Gate;
 use crate::engine::Refusal;
 use crate::hub::Hub;
-use crate::protocol::HELLO_TIMEOUT;
 
 /// How long a connection that is no WebSocket may last, which ends one that never reads.
 const MAX_LIFE: Duration = Duration::from_secs(300);
@@ -34,14 +34,32 @@ const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D", "mqtt
 /// Answers every request that is not an upgrade.
 pub type Site = fn(&Hub, &Request<Incoming>) -> Response<String>;
 
-pub async fn serve(hub: &Rc<Hub>, socket: TcpStream, peer: SocketAddr, site: Option<Site>) {
-    let patience = Duration::from_millis(HELLO_TIMEOUT);
+pub async fn serve(
+    hub: &Rc<Hub>,
+    socket: TcpStream,
+    peer: SocketAddr,
+    gate: Gate,
+    site: Option<Site>,
+) {
+    let place = gate.enter_http();
+    if gate.is_hopeless() {
+        return;
+    }
+    let patience = stream::patience(&gate);
     // Set once an upgrade is accepted, to whether it asked for JSON.
     let upgraded = Cell::new(None);
     let service = service_fn(|request: Request<Incoming>| {
         let response = match site {
+            _ if let Err(refusal) = gate.check() => {
+                hub.turn(|core| core.log_refusal(peer, &refusal));
+                let mut response = text(StatusCode::SERVICE_UNAVAILABLE, &refusal.reason);
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                response
+            }
             _ if has_token(request.headers(), header::UPGRADE, "websocket") => {
-                upgrade(hub, peer, &request, &upgraded).unwrap_or_else(|refusal| {
+                upgrade(&gate, &request, &upgraded).unwrap_or_else(|refusal| {
                     hub.turn(|core| core.log_refusal(peer, &refusal));
                     let forbidden = refusal.code == Code::NOT_ALLOWED;
                     text(
@@ -70,10 +88,11 @@ pub async fn serve(hub: &Rc<Hub>, socket: TcpStream, peer: SocketAddr, site: Opt
         }
         Err(_) => return,
     };
+    drop(place);
     if let Some(json) = upgraded.get() {
         let terms = hub.turn(|core| WebSocket::<TcpStream>::terms(&core.engine));
         let pipe = Box::pin(WebSocket::new(socket, early, json, terms)).await;
-        stream::serve(hub, pipe, peer, Instant::now() + patience).await;
+        stream::serve(hub, pipe, peer, gate, Instant::now() + patience).await;
     }
 }
 
@@ -89,8 +108,7 @@ pub fn text(status: StatusCode, line: &str) -> Response<String> {
 
 /// The opening handshake of RFC 6455, section 4.2.
 fn upgrade(
-    hub: &Hub,
-    peer: SocketAddr,
+    gate: &Gate,
     request: &Request<Incoming>,
     upgraded: &Cell<Option<Option<bool>>>,
 ) -> Result<Response<String>, Refusal> {
@@ -109,8 +127,8 @@ fn upgrade(
         .any(|name| headers.contains_key(*name));
     let origin =
         headers.get(header::ORIGIN).map(|origin| String::from_utf8_lossy(origin.as_bytes()));
-    hub.access.gate(peer.ip()).admit()?;
-    hub.access.check_request(proxied, origin.as_deref())?;
+    gate.note_url(request.uri().path_and_query().map_or("", |target| target.as_str()));
+    gate.note_request(proxied, origin.as_deref())?;
 
     let mut offered = tokens(headers, header::SEC_WEBSOCKET_PROTOCOL).peekable();
     let any_offered = offered.peek().is_some();

@@ -11,9 +11,10 @@ use std::time::Duration;
 use motemq_wire::Code;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
+use crate::access::Gate;
 use crate::engine::{Engine, NEVER, Refusal};
 use crate::hub::{Core, Hub, Wake};
-use crate::protocol::Connection;
+use crate::protocol::{Connection, HELLO_TIMEOUT};
 
 /// How long a peer may stop in the middle of a frame, which holds memory.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -64,9 +65,20 @@ pub enum Received {
     End,
 }
 
+/// How long a peer has for its hello. Past a limit, that only tells which protocol to refuse it in.
+pub fn patience(gate: &Gate) -> Duration {
+    gate.check().map_or(LINGER, |()| Duration::from_millis(HELLO_TIMEOUT))
+}
+
 /// Serves a connection until it ends. Its hello is due by `hello_by`.
-pub async fn serve<P: Pipe>(hub: &Rc<Hub>, pipe: P, peer: SocketAddr, hello_by: Instant) {
-    let connection = hub.turn(|core| Connection::new(hub.access.gate(peer.ip()), &core.engine));
+pub async fn serve<P: Pipe>(
+    hub: &Rc<Hub>,
+    pipe: P,
+    peer: SocketAddr,
+    gate: Gate,
+    hello_by: Instant,
+) {
+    let connection = hub.turn(|core| Connection::new(gate, &core.engine));
     let timer = Some((Waiting::Hello, Box::pin(sleep_until(hello_by))));
     let mut task =
         Task { pipe, connection, timer, registered: false, blocked: false, unfinished: (0, NEVER) };

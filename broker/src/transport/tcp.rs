@@ -15,9 +15,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::http::{self, Site};
 use super::stream::{self, Pipe, Received};
+use crate::access::Gate;
 use crate::engine::{Charge, Engine, Refusal};
 use crate::hub::Hub;
-use crate::protocol::{Connection, HELLO_TIMEOUT};
+use crate::protocol::Connection;
 
 /// One write. It holds what one read's publishes become.
 const PIECE: usize = 96 * 1024;
@@ -40,8 +41,13 @@ pub async fn listen(hub: Rc<Hub>, listener: TcpListener, site: Option<Site>) {
                 hub.turn(|core| core.log_refusal(peer, &Refusal::new(Code::OVERLOADED, why)));
             }
             Ok((socket, peer)) => {
+                let gate = hub.access.gate(peer.ip());
+                if let Some(refusal) = gate.check().err().filter(|_| gate.is_hopeless()) {
+                    hub.turn(|core| core.log_refusal(peer, &refusal));
+                    continue;
+                }
                 hub.connections.set(hub.connections.get() + 1);
-                tokio::task::spawn_local(serve(hub.clone(), socket, peer, site));
+                tokio::task::spawn_local(serve(hub.clone(), socket, peer, gate, site));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -55,17 +61,17 @@ pub async fn listen(hub: Rc<Hub>, listener: TcpListener, site: Option<Site>) {
 }
 
 /// The rare paths are boxed, so that the task of an idle connection stays small.
-async fn serve(hub: Rc<Hub>, socket: TcpStream, peer: SocketAddr, site: Option<Site>) {
-    let hello_by = Instant::now() + Duration::from_millis(HELLO_TIMEOUT);
+async fn serve(hub: Rc<Hub>, socket: TcpStream, peer: SocketAddr, gate: Gate, site: Option<Site>) {
+    let hello_by = Instant::now() + stream::patience(&gate);
     // Without these it still works. The probes find a dead peer that asked for no keep-alive.
     let _ = socket.set_nodelay(true);
     let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
     if site.is_some() || Box::pin(starts_as_http(&socket, hello_by)).await {
-        Box::pin(http::serve(&hub, socket, peer, site)).await;
+        Box::pin(http::serve(&hub, socket, peer, gate, site)).await;
     } else {
         let charge = hub.turn(|core| core.engine.new_charge());
         let pipe = Plain { socket, received: 0, unsent: Vec::new(), charge };
-        stream::serve(&hub, pipe, peer, hello_by).await;
+        stream::serve(&hub, pipe, peer, gate, hello_by).await;
     }
     hub.connections.set(hub.connections.get() - 1);
 }

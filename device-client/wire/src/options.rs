@@ -19,6 +19,10 @@ pub const RECEIVED_AT: u8 = 4;
 pub const SESSION_EXPIRY: u8 = 5;
 /// Hello: hold the will for this many milliseconds, in case the name returns. A varint.
 pub const WILL_DELAY: u8 = 6;
+/// Hello: the key of the client's account, in UTF-8.
+pub const ACCESS_KEY: u8 = 7;
+/// Hello: that account's secret, in UTF-8. Only on a stream.
+pub const SECRET: u8 = 8;
 
 /// The lowest tag that travels with a message.
 pub const FIRST_CARRIED: u8 = 32;

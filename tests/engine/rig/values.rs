@@ -52,7 +52,7 @@ pub fn qos0<'a>(topic: &'a str, text: &'a str) -> Mail<'a> {
 pub fn hello() -> Connect<'static> {
     let frame_len = |delivery: &Delivery| delivery.message.payload().len();
     let terms = Terms { epoch: 0, window: 64, max_frame: usize::MAX, frame_len, keep_alive: 0 };
-    Connect { name: None, session: None, will: None, terms }
+    Connect { account: None, name: None, session: None, will: None, terms }
 }
 
 pub fn remembered(name: &str) -> Connect<'static> {

@@ -98,6 +98,13 @@ impl Filter {
 
 impl Name {
     const MAX_BYTES: usize = 255;
+    /// A control character, which no name or key has.
+    const SEPARATOR: char = '\u{1f}';
+
+    /// Stands in an account's place for the admin and the broker itself, which have every right.
+    pub fn operator() -> Self {
+        Self("$operator".into())
+    }
 
     pub fn client(text: &str) -> Result<Self, Refusal> {
         Self::parse("client name", text)
@@ -109,6 +116,13 @@ impl Name {
             return Err(invalid("group name", text, "write it without /, + and #"));
         }
         Self::parse("group name", text)
+    }
+
+    /// A client's name as the engine knows it. Each account has names of its own, so none can take
+    /// over another's session or will, or keep another from its name.
+    pub fn within(self, account: Option<&Self>) -> Self {
+        let Some(account) = account else { return self };
+        Self(format!("{}{}{}", &**account, Self::SEPARATOR, &*self).into())
     }
 
     fn parse(what: &str, text: &str) -> Result<Self, Refusal> {

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use motemq_wire::Code;
 
 use super::Dialect;
-use crate::access::Gate;
+use crate::access::{Gate, Login};
 use crate::engine::{
     Charge, ClientId, Connect, Delivery, Engine, Message, Name, Output, Refusal, Terms,
 };
@@ -74,7 +74,12 @@ impl Folkmq {
                 "a FolkMQ client's first frame must be Connect",
             ));
         }
-        self.gate.admit()?;
+        // The parameters are those of the client's URL, overlaid with the meta.
+        let url = str::from_utf8(frame.data).ok().filter(|url| !url.is_empty());
+        self.gate.note_url(url.unwrap_or(frame.event));
+        let secret = frame.meta.get("sk").unwrap_or_default().as_bytes();
+        let login = frame.meta.get("ak").map(|key| Login { key, secret });
+        let account = self.gate.admit(engine.now().steady, login)?;
         let terms = Terms {
             epoch: 0,
             window: WINDOW,
@@ -83,8 +88,9 @@ impl Folkmq {
             keep_alive: KEEP_ALIVE,
         };
         // Many instances of one program share its name, so that is not the engine's kind of name.
-        self.client =
-            Some(engine.connect(Connect { name: None, session: None, will: None, terms })?.id);
+        self.client = Some(
+            engine.connect(Connect { account, name: None, session: None, will: None, terms })?.id,
+        );
         self.charge = Some(engine.new_charge());
         self.is_old = frame.meta.get("folkmq-version").is_none();
         let meta = Meta("Socket.D=1.0&folkmq-version=3");

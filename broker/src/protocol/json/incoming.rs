@@ -34,6 +34,8 @@ pub struct Incoming {
     number: Option<u64>,
     qos: Option<u8>,
 
+    ak: Option<String>,
+    sk: Option<String>,
     name: String,
     session: bool,
     epoch: Option<String>,
@@ -147,8 +149,13 @@ impl Incoming {
         for (tag, number) in numbers {
             number.into_iter().for_each(|number| self.options.put_number(tag, number));
         }
-        if let Some(content_type) = &self.content_type {
-            self.options.put_option(options::CONTENT_TYPE, content_type.as_bytes());
+        let texts = [
+            (options::CONTENT_TYPE, &self.content_type),
+            (options::ACCESS_KEY, &self.ak),
+            (options::SECRET, &self.sk),
+        ];
+        for (tag, text) in texts {
+            text.iter().for_each(|text| self.options.put_option(tag, text.as_bytes()));
         }
         self.decoded = match &self.payload_base64 {
             None => std::mem::take(&mut self.payload).into_bytes(),

@@ -12,6 +12,7 @@ use super::deliver::{self, Abbreviations};
 use super::fault::Fault;
 use super::properties::Properties;
 use super::{Mqtt, publish, subscribe};
+use crate::access::Login;
 use crate::engine::{
     ClientId, Connect, Engine, NEVER, Name, Quoted, Refusal, Resume, Session, Terms, Will,
 };
@@ -25,7 +26,9 @@ impl Mqtt {
         let asked = &packet.properties;
         self.peer.max_packet = asked.get_maximum_packet_size().unwrap_or(u32::MAX);
         self.peer.wants_reasons = asked.get_request_problem_information().unwrap_or(true);
-        self.gate.admit()?;
+        let secret = packet.password.as_deref().unwrap_or_default();
+        let login = packet.username.as_deref().map(|key| Login { key, secret });
+        let account = self.gate.admit(engine.now().steady, login)?;
         if asked.contains(PropertyId::AuthenticationMethod) {
             // [MQTT-4.12.0-1]
             let why = "enhanced authentication is not offered; leave out the method";
@@ -73,7 +76,8 @@ impl Mqtt {
             keep_alive: u64::from(imposed.unwrap_or(packet.keep_alive)) * 1000,
         };
         let resume = Resume { fresh: packet.clean_start, will_ttl: carried.ttl };
-        let connected = engine.connect_resumable(Connect { name, session, will, terms }, resume)?;
+        let connected =
+            engine.connect_resumable(Connect { account, name, session, will, terms }, resume)?;
 
         self.client = Some(connected.id);
         self.remembered = session.is_some_and(|session| session.expiry != Some(0));

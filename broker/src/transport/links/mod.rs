@@ -163,12 +163,13 @@ impl Links {
             let Some(invited) = self.invites.remove(&token) else {
                 return self.reply(path, Datagram::Reset { link: token });
             };
-            if engine.admit_traffic(Peer::COST).is_err() {
+            let gate = self.access.gate(invited.ip());
+            if gate.is_hopeless() || engine.admit_traffic(Peer::COST).is_err() {
                 return;
             }
             // Only someone who receives at the address that knocked can know the token.
             let home = Path { remote: invited, ..path };
-            let peer = Peer::new(token, home, self.access.gate(path.remote.ip()), engine);
+            let peer = Peer::new(token, home, gate, engine);
             self.peers.insert(token, Box::new(peer));
         }
         let Some(peer) = self.peers.get_mut(&token) else { return };

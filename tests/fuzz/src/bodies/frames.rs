@@ -62,7 +62,7 @@ fn serve(door: impl Door, durability: Durability, script: &[u8]) -> u64 {
     let policy = Policy { disk_quota: 128 * 1024, ..Policy::default() };
     let mut node = Node::start(Folder::default(), limits.clone(), policy.clone(), WALL);
     let terms = Terms { epoch: 0, window: 1, max_frame: 64, frame_len: |_| 0, keep_alive: 0 };
-    let hello = Connect { name: None, session: None, will: None, terms };
+    let hello = Connect { account: None, name: None, session: None, will: None, terms };
     let bystander = node.engine.connect(hello).unwrap().id;
 
     let mut run = Run { node, door, reading: [true; 2] };

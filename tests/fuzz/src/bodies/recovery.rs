@@ -212,7 +212,10 @@ fn connect(engine: &mut Engine, name: Option<&str>) -> ClientId {
     let (topic, qos) = (Topic::stored("a/will"), Qos::AtLeastOnce);
     let will = Will { topic, qos, retain: false, options: &[], payload: b"gone", delay: 0 };
     let (session, will) = name.map(|_| (Session::default(), will)).unzip();
-    engine.connect(Connect { name: name.map(Name::stored), session, will, terms }).unwrap().id
+    engine
+        .connect(Connect { account: None, name: name.map(Name::stored), session, will, terms })
+        .unwrap()
+        .id
 }
 
 fn join(engine: &mut Engine, client: ClientId, filter: &str, group: &str) {

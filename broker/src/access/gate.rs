@@ -1,0 +1,233 @@
+//! One connection's standing, from its first byte to its last.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use motemq_wire::Code;
+
+use super::census::{Excess, Place};
+use super::local::{is_local, is_local_origin, source};
+use super::{Access, Anonymous, Secret};
+use crate::engine::{Name, Quoted, Refusal};
+
+/// The transport tells it what it learns of the peer, and the protocol asks it at the hello.
+/// Clones are the same gate. The connection counts against the limits until the last is dropped.
+#[derive(Clone, Debug)]
+pub struct Gate(Rc<Standing>);
+
+#[derive(Debug)]
+struct Standing {
+    access: Rc<Access>,
+    address: IpAddr,
+    place: Cell<Place>,
+    known: RefCell<Option<Box<Known>>>,
+}
+
+/// What the transport has learnt.
+#[derive(Debug, Default)]
+struct Known {
+    identity: Option<Identity>,
+    proxied: bool,
+    /// The page that opened the connection, if that is neither local nor listed.
+    foreign_origin: Option<String>,
+}
+
+#[derive(Debug)]
+enum Identity {
+    /// From a URL, and not checked yet.
+    Claimed(String, Secret),
+    /// With the secret that the account had then.
+    Proved(String, Option<Secret>),
+    Operator,
+}
+
+/// An access key and a secret, as a client gave them.
+#[derive(Clone, Copy)]
+pub struct Login<'a> {
+    pub key: &'a str,
+    pub secret: &'a [u8],
+}
+
+/// Counts an HTTP connection for as long as it lives.
+pub struct HttpPlace(Rc<Access>);
+
+impl Gate {
+    pub(super) fn new(access: Rc<Access>, address: IpAddr) -> Self {
+        let place = access.census.borrow_mut().enter(source(address), &access.rules().limits);
+        Self(Rc::new(Standing { access, address, place: place.into(), known: RefCell::default() }))
+    }
+
+    /// Refuses a connection that came past a limit, or that the broker is too late for.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let access = &self.0.access;
+        match self.0.place.get() {
+            _ if access.stopping.get() => {
+                Err(Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping"))
+            }
+            Place::Handshake | Place::Greeted => Ok(()),
+            Place::TurnedAway(excess) | Place::Uncounted(excess) => {
+                Err(excess.refusal(&access.rules().limits))
+            }
+        }
+    }
+
+    /// Whether there is no room even to tell it why, so that it must be closed at once.
+    pub fn is_hopeless(&self) -> bool {
+        matches!(self.0.place.get(), Place::Uncounted(_))
+    }
+
+    /// Counts it as speaking HTTP, which takes buffers. Past that limit it is turned away.
+    pub fn enter_http(&self) -> Option<HttpPlace> {
+        let Standing { access, address, place, .. } = &*self.0;
+        if access.http_connections.get() < access.rules().limits.http_connections {
+            access.http_connections.update(|count| count + 1);
+            return Some(HttpPlace(access.clone()));
+        }
+        let mut census = access.census.borrow_mut();
+        census.leave(source(*address), place.get());
+        place.set(census.turn_away(Excess::Http));
+        None
+    }
+
+    /// Notes that the transport has proved the peer to be this account.
+    #[allow(dead_code, reason = "for the encrypted transports")]
+    pub fn vouch(&self, key: &str) -> Result<(), Refusal> {
+        let rules = self.0.access.rules();
+        let account = rules.accounts.get(key).ok_or_else(|| no_account(key))?;
+        let proved = Identity::Proved(key.into(), account.secret.clone());
+        self.learn(|known| known.identity = Some(proved));
+        Ok(())
+    }
+
+    /// Notes that the peer has proved to be the admin, who has every right.
+    #[allow(dead_code, reason = "for the console")]
+    pub fn trust(&self) {
+        self.learn(|known| known.identity = Some(Identity::Operator));
+    }
+
+    /// Takes `ak` and `sk` from a URL's query, for a hello that has none of its own.
+    pub fn note_url(&self, url: &str) {
+        let query = url.split_once('?').map_or("", |(_, query)| query);
+        let value = |name| {
+            let value = query.split('&').find_map(|pair| pair.strip_prefix(name))?;
+            Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy())
+        };
+        if let Some(key) = value("ak=").map(Cow::into_owned) {
+            let claimed = Identity::Claimed(key, Secret::new(&value("sk=").unwrap_or_default()));
+            self.learn(|known| known.identity = known.identity.take().or(Some(claimed)));
+        }
+    }
+
+    /// Notes what an HTTP request says of where it really comes from. Refuses it if no hello could
+    /// get it in.
+    pub fn note_request(&self, proxied: bool, origin: Option<&str>) -> Result<(), Refusal> {
+        let rules = self.0.access.rules();
+        let listed = |origin: &str| rules.origins.iter().any(|o| o.eq_ignore_ascii_case(origin));
+        let foreign = origin.filter(|origin| !is_local_origin(origin) && !listed(origin));
+        self.learn(|known| {
+            (known.proxied, known.foreign_origin) = (proxied, foreign.map(Into::into));
+        });
+        self.check()?;
+        match self.0.known.borrow().as_deref() {
+            Some(known @ Known { identity: None | Some(Identity::Claimed(..)), .. })
+                if !rules.has_accounts() =>
+            {
+                self.admit_anonymous(known)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Decides on a hello, and returns its account unless it is anonymous.
+    pub fn admit(&self, now: u64, login: Option<Login<'_>>) -> Result<Option<Name>, Refusal> {
+        self.check()?;
+        let account = match self.0.known.borrow().as_deref() {
+            Some(known) => self.identify(now, login, known),
+            None => self.identify(now, login, &Known::default()),
+        }?;
+        if self.0.place.replace(Place::Greeted) == Place::Handshake {
+            self.0.access.census.borrow_mut().greet(source(self.0.address));
+        }
+        Ok(account)
+    }
+
+    fn identify(
+        &self,
+        now: u64,
+        login: Option<Login<'_>>,
+        known: &Known,
+    ) -> Result<Option<Name>, Refusal> {
+        let rules = self.0.access.rules();
+        let in_url = match &known.identity {
+            Some(Identity::Operator) => return Ok(Some(Name::operator())),
+            Some(Identity::Proved(key, secret)) => {
+                // A browser offers its certificate whichever page asks.
+                check_origin(known)?;
+                let current = rules.accounts.get(key).filter(|account| account.secret == *secret);
+                return current.map(|_| Some(Name::stored(key))).ok_or_else(|| no_account(key));
+            }
+            Some(Identity::Claimed(key, secret)) => {
+                Some(Login { key, secret: secret.expose().as_bytes() })
+            }
+            None => None,
+        };
+        // Many devices send a user name whether or not their broker wants one.
+        let given = |login: &Login<'_>| !login.key.is_empty() && rules.has_accounts();
+        match login.filter(given).or(in_url.filter(given)) {
+            Some(login) => self.0.access.log_in(now, self.0.address, login).map(Some),
+            None => self.admit_anonymous(known).map(|()| None),
+        }
+    }
+
+    fn admit_anonymous(&self, known: &Known) -> Result<(), Refusal> {
+        let refuse = |why: std::fmt::Arguments<'_>| {
+            let cure = "use an account, or set access.anonymous = \"everyone\" to let anyone in";
+            Err(Refusal::new(Code::NOT_ALLOWED, format_args!("{why}; {cure}")))
+        };
+        let address = self.0.address.to_canonical();
+        match self.0.access.rules().anonymous() {
+            Anonymous::Nobody => Err(Refusal::new(
+                Code::NOT_ALLOWED,
+                "this broker needs an account; give its key and secret, as ?ak=KEY&sk=SECRET or \
+                 as MQTT's user name and password",
+            )),
+            Anonymous::Local if known.proxied => {
+                refuse(format_args!("a request through a proxy may come from anywhere"))
+            }
+            Anonymous::Local if !is_local(address) => {
+                refuse(format_args!("{address} is not on a private network"))
+            }
+            _ => check_origin(known),
+        }
+    }
+
+    fn learn(&self, change: impl FnOnce(&mut Known)) {
+        change(self.0.known.borrow_mut().get_or_insert_default());
+    }
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.access.census.borrow_mut().leave(source(self.address), self.place.get());
+    }
+}
+
+impl Drop for HttpPlace {
+    fn drop(&mut self) {
+        self.0.http_connections.update(|count| count - 1);
+    }
+}
+
+/// Any site that a person on the network visits can have their browser connect.
+fn check_origin(known: &Known) -> Result<(), Refusal> {
+    let Some(origin) = known.foreign_origin.as_deref().map(Quoted) else { return Ok(()) };
+    let why = format_args!("pages from {origin} may not connect; add that to access.origins");
+    Err(Refusal::new(Code::NOT_ALLOWED, why))
+}
+
+fn no_account(key: &str) -> Refusal {
+    let why = format_args!("there is no account {}; add it with motemq account add", Quoted(key));
+    Refusal::new(Code::NOT_ALLOWED, why)
+}
