@@ -16,6 +16,7 @@
 #![cfg_attr(feature = "internals", allow(missing_docs, reason = "the insides are no API"))]
 
 mod access;
+pub mod accounts;
 mod admin;
 mod config;
 pub mod data;

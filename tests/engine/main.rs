@@ -16,6 +16,7 @@ mod quotas;
 mod resends;
 mod retained;
 mod retries;
+mod rights;
 mod routing;
 mod schedules;
 mod sessions;

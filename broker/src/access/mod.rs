@@ -17,7 +17,7 @@ use motemq_wire::Code;
 pub use gate::{Gate, Login};
 pub use secret::Secret;
 
-use crate::engine::{Name, Quoted, Refusal};
+use crate::engine::{Allowance, Grant, Grants, Name, Quoted, Refusal};
 use census::Census;
 use failures::Failures;
 use local::source;
@@ -30,6 +30,9 @@ pub struct Rules {
     /// Pages that may open a WebSocket although they are not local.
     pub origins: Vec<String>,
     pub accounts: BTreeMap<String, Account>,
+    /// Whether there are accounts, or have been.
+    pub guarded: bool,
+    pub anonymous_grant: Grant,
     pub limits: Limits,
 }
 
@@ -46,9 +49,10 @@ pub enum Anonymous {
 pub struct Account {
     /// Without one, only a certificate stands for it.
     pub secret: Option<Secret>,
+    pub grant: Grant,
 }
 
-/// The limits on peers that are not known yet. `docs/settings.md` gives the reason for each.
+/// `docs/settings.md` gives the reason for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub connections: u32,
@@ -57,13 +61,14 @@ pub struct Limits {
     pub http_connections: u32,
     /// In a minute.
     pub failed_logins: u32,
+    /// For each account that has no limit of its own.
+    pub allowance: Allowance,
 }
 
 /// The rules in force, and the counts that they limit. All listeners share it.
 #[derive(Debug, Default)]
 pub struct Access {
     rules: RefCell<Rules>,
-    generation: Cell<u64>,
     stopping: Cell<bool>,
     census: RefCell<Census>,
     http_connections: Cell<u32>,
@@ -72,12 +77,56 @@ pub struct Access {
 
 impl Rules {
     pub fn has_accounts(&self) -> bool {
-        !self.accounts.is_empty()
+        self.guarded || !self.accounts.is_empty()
+    }
+
+    pub fn secret(&self, key: &str) -> Option<&Secret> {
+        self.accounts.get(key)?.secret.as_ref()
+    }
+
+    pub fn grants(&self) -> Grants {
+        let within = |grant: &Grant, limits| Grant {
+            allowance: grant.allowance.or(limits),
+            ..grant.clone()
+        };
+        let limits = self.limits.allowance;
+        let accounts =
+            self.accounts.iter().map(|(key, it)| (key.clone(), within(&it.grant, limits)));
+        // Anonymous clients are many owners, so only the limit on one client applies.
+        let each = Allowance { subscriptions: limits.subscriptions, ..Allowance::default() };
+        Grants { anonymous: within(&self.anonymous_grant, each), accounts: accounts.collect() }
+    }
+
+    /// Whether those who got in with `key`, or with none, under `earlier` rules might not now.
+    pub fn must_log_in_again(&self, earlier: &Self, key: Option<&str>) -> bool {
+        match key {
+            Some(key) => self.secret(key) != earlier.secret(key),
+            None => {
+                self.anonymous() < earlier.anonymous()
+                    || earlier.origins.iter().any(|origin| !self.origins.contains(origin))
+            }
+        }
     }
 
     pub fn anonymous(&self) -> Anonymous {
         let default = if self.has_accounts() { Anonymous::Nobody } else { Anonymous::Local };
         self.anonymous.unwrap_or(default)
+    }
+}
+
+impl Account {
+    /// Takes from `other` what it does not say itself.
+    pub fn complete(&mut self, other: &Self) {
+        let (own, Grant { publish, subscribe, deny_publish, deny_subscribe, groups, allowance }) =
+            (&mut self.grant, other.grant.clone());
+        self.secret = self.secret.take().or(other.secret.clone());
+        if own.publish.is_none() && own.subscribe.is_none() {
+            (own.publish, own.subscribe) = (publish, subscribe);
+        }
+        own.deny_publish.extend(deny_publish);
+        own.deny_subscribe.extend(deny_subscribe);
+        own.groups = own.groups.take().or(groups);
+        own.allowance = own.allowance.or(allowance);
     }
 }
 
@@ -105,6 +154,13 @@ impl Default for Limits {
             handshakes: 16_000,
             http_connections: 1_024,
             failed_logins: 10,
+            allowance: Allowance {
+                connections: Some(20_000),
+                subscriptions: Some(20_000),
+                queues: Some(20_000),
+                // It depends on the disk quota.
+                bytes: None,
+            },
         }
     }
 }
@@ -118,14 +174,13 @@ impl Access {
         self.rules.borrow()
     }
 
-    /// Changes whenever the rules do.
-    #[allow(dead_code, reason = "for the encrypted transports")]
-    pub fn generation(&self) -> u64 {
-        self.generation.get()
+    /// Returns the rules that were in force.
+    pub fn replace(&self, rules: Rules) -> Rules {
+        self.rules.replace(rules)
     }
 
     pub fn secret(&self, key: &str) -> Option<Secret> {
-        self.rules().accounts.get(key)?.secret.clone()
+        self.rules().secret(key).cloned()
     }
 
     /// Counts a new connection.

@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod account;
 mod bench;
 mod connection;
 mod data;
@@ -27,6 +28,9 @@ enum Command {
     Sub(subscribe::Args),
     /// Measure a broker's throughput, latency and losses
     Bench(bench::Args),
+    /// Make, list or remove accounts
+    #[command(subcommand)]
+    Account(account::Command),
     /// Check or back up a data folder
     #[command(subcommand)]
     Data(data::Command),
@@ -47,6 +51,7 @@ fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Account(command) => account::run(command),
         Command::Data(command) => data::run(command),
         Command::Pub(args) => publish::run(args),
         Command::Sub(args) => subscribe::run(args),

@@ -4,7 +4,7 @@ use super::settings::ACCOUNT_SETTINGS;
 use super::unknown;
 use super::value::Value;
 use crate::access::{Account, Rules, Secret, check_key};
-use crate::engine::Quoted;
+use crate::engine::{Grant, Quoted};
 
 pub const SECTION: &str = "account";
 /// FolkMQ's name for an account's secret, less the key.
@@ -40,6 +40,11 @@ pub fn set(rules: &mut Rules, key: &str, name: &str, value: &Value) -> Result<()
     };
     (setting.apply)(entry(rules, key)?, value)
         .map_err(|why| format!("bad {name} of account {}: {why}", Quoted(key)))
+}
+
+pub fn rule(value: &Value) -> Result<String, String> {
+    let rule = value.text()?;
+    Grant::check_rule(rule).map(|()| rule.into())
 }
 
 /// No error repeats the value.

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::settings::{RULE_SETTINGS, SETTINGS};
 use super::value::Value;
-use super::{Config, accounts, unknown};
+use super::{Config, Stored, accounts, unknown};
 use crate::access::Rules;
 use crate::engine::{QueueRule, Quoted};
 
@@ -18,20 +18,44 @@ const RULES: &str = "queue.rule";
 type Problem = (usize, String);
 
 pub fn apply(config: &mut Config, path: &Path) -> Result<(), String> {
-    let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+    parse(path, &read(path)?, |table| apply_table(config, "", table))
+}
+
+/// Reads a file that may hold nothing but accounts.
+pub fn accounts(path: &Path, text: &str) -> Result<Stored, String> {
+    let mut rules = Rules::default();
+    parse(path, text, |table| {
+        in_order(table).into_iter().try_for_each(|(key, item)| {
+            match key.get_ref() == accounts::SECTION {
+                true => apply_accounts(&mut rules, item),
+                false => {
+                    Err((key.span().start, "only accounts go here; use the config file".into()))
+                }
+            }
+        })
+    })?;
+    Ok(rules.accounts)
+}
+
+pub fn read(path: &Path) -> Result<String, String> {
+    std::fs::read_to_string(path).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => {
             format!("{} is not UTF-8; save it in that encoding", path.display())
         }
-        _ => format!(
-            "cannot read the config file {}: {error}; check its path and permissions",
-            path.display()
-        ),
-    })?;
-    let parsed = DeTable::parse(&text).map_err(|error| {
+        _ => format!("cannot read {}: {error}; check its path and permissions", path.display()),
+    })
+}
+
+fn parse(
+    path: &Path,
+    text: &str,
+    apply: impl FnOnce(&DeTable<'_>) -> Result<(), Problem>,
+) -> Result<(), String> {
+    let parsed = DeTable::parse(text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
-        (at, format!("{}; {}", error.message().trim_end(), syntax_cure(&text, at)))
+        (at, format!("{}; {}", error.message().trim_end(), syntax_cure(text, at)))
     });
-    parsed.and_then(|table| apply_table(config, "", table.get_ref())).map_err(|(at, why)| {
+    parsed.and_then(|table| apply(table.get_ref())).map_err(|(at, why)| {
         let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
         format!("{}, line {line}: {why}", path.display())
     })

@@ -3,16 +3,22 @@
 mod accounts;
 mod file;
 mod settings;
+mod sources;
+mod store;
 mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use sources::Stored;
+pub use store::Draft;
 pub use value::{Address, Listen};
 
+use crate::access::Secret;
 use crate::engine::{Limits, Quoted};
 use crate::error::{Error, ErrorKind};
 use crate::{access, keeper};
 use settings::SETTINGS;
+use sources::Source;
 use value::Value;
 
 const ENV_PREFIX: &str = "MOTEMQ_";
@@ -37,6 +43,9 @@ pub struct Config {
     pub(crate) access: access::Rules,
     pub(crate) limits: Limits,
     pub(crate) policy: keeper::Policy,
+    sources: Vec<Source>,
+    /// Whether a config file was one that cannot be read twice.
+    piped: bool,
 }
 
 impl Default for Config {
@@ -49,6 +58,8 @@ impl Default for Config {
             access: access::Rules::default(),
             limits: Limits::default(),
             policy: keeper::Policy::default(),
+            sources: Vec::new(),
+            piped: false,
         }
     }
 }
@@ -56,13 +67,18 @@ impl Default for Config {
 impl Config {
     /// Sets one key. The value is written as in the environment, with commas between list items.
     pub fn with(mut self, key: &str, value: &str) -> Result<Self, Error> {
-        self.set(key, &Value::Text(value.into())).map_err(invalid)?;
+        self.take(key, value).map_err(invalid)?;
         Ok(self)
     }
 
     /// Takes the settings in a TOML file.
     pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        file::apply(&mut self, path.as_ref()).map_err(invalid)?;
+        let (path, before) = (path.as_ref(), self.access.clone());
+        file::apply(&mut self, path).map_err(invalid)?;
+        let is_new = |key: &String| self.access.secret(key) != before.secret(key);
+        let has_secrets = self.access.accounts.keys().any(is_new);
+        self.piped |= !path.is_file();
+        self.sources.push(Source::File { path: path.into(), has_secrets });
         Ok(self)
     }
 
@@ -76,7 +92,7 @@ impl Config {
             let name = name.to_string_lossy();
             let Some(key) = key_of_variable(&name).map_err(invalid)? else { continue };
             let value = value.into_string().map_err(|_| "it is not UTF-8".to_owned());
-            let set = value.and_then(|value| self.set(&key, &Value::Text(value)));
+            let set = value.and_then(|value| self.take(&key, &value));
             set.map_err(|why| invalid(format_args!("in the environment, {name}: {why}")))?;
         }
         Ok(self)
@@ -100,6 +116,16 @@ impl Config {
         self.listen.clone().unwrap_or(defaults)
     }
 
+    /// A URL that reaches the broker from other machines, if it listens for them.
+    pub(crate) fn url(&self) -> String {
+        let listeners = self.listen();
+        let (scheme, address) = match listeners.iter().min_by_key(|listen| listen.rank()) {
+            Some(listen) => (listen.scheme(), listen.address().clone()),
+            None => ("ws", self.http().unwrap_or(Address::everywhere(self.port))),
+        };
+        format!("{scheme}://{}", address.reachable())
+    }
+
     /// Checks the settings against each other.
     pub(crate) fn check(&self) -> Result<(), Error> {
         if self.listen().is_empty() && self.http().is_none() {
@@ -115,6 +141,12 @@ impl Config {
                  lower the one or raise the other"
             )));
         }
+        Ok(())
+    }
+
+    fn take(&mut self, key: &str, value: &str) -> Result<(), String> {
+        self.set(key, &Value::Text(value.into()))?;
+        self.sources.push(Source::Value(key.into(), Secret::new(value)));
         Ok(())
     }
 

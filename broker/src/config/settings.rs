@@ -42,6 +42,15 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "limit.handshakes" => |v| access.limits.handshakes = count(v)?;
     "limit.http_connections" => |v| access.limits.http_connections = count(v)?;
     "limit.failed_logins" => |v| access.limits.failed_logins = v.number(1..=60_000)? as u32;
+    "limit.connections_per_account" => |v| access.limits.allowance.connections = Some(count(v)?);
+    "limit.subscriptions" => |v| access.limits.allowance.subscriptions = Some(count(v)?);
+    "limit.queues_per_account" => |v| access.limits.allowance.queues = Some(count(v)?);
+    "limit.bytes_per_account" => |v| access.limits.allowance.bytes = Some(v.size(1..=ANY)?);
+    "anonymous.publish" => |v| access.anonymous_grant.publish = Some(v.list(accounts::rule)?);
+    "anonymous.subscribe" => |v| access.anonymous_grant.subscribe = Some(v.list(accounts::rule)?);
+    "anonymous.deny_publish" => |v| access.anonymous_grant.deny_publish = v.list(accounts::rule)?;
+    "anonymous.deny_subscribe" => |v| access.anonymous_grant.deny_subscribe = v.list(accounts::rule)?;
+    "anonymous.groups" => |v| access.anonymous_grant.groups = Some(v.list(accounts::rule)?);
     "memory.budget" => |v| limits.memory_budget = v.size(MIB..=usize::MAX as u64 / 2)? as usize;
     "message.max_size" => |v| limits.max_message = v.size(1..=128 * MIB)? as usize;
     "message.max_topic" => |v| limits.max_topic = v.size(1..=u16::MAX.into())? as usize;
@@ -72,6 +81,15 @@ pub const RULE_SETTINGS: &[Setting<QueueRule>] = settings! {
 /// The keys of an `[account.KEY]` table.
 pub const ACCOUNT_SETTINGS: &[Setting<Account>] = settings! {
     "secret" => |v| secret = Some(accounts::secret(v)?);
+    "publish" => |v| grant.publish = Some(v.list(accounts::rule)?);
+    "subscribe" => |v| grant.subscribe = Some(v.list(accounts::rule)?);
+    "deny_publish" => |v| grant.deny_publish = v.list(accounts::rule)?;
+    "deny_subscribe" => |v| grant.deny_subscribe = v.list(accounts::rule)?;
+    "groups" => |v| grant.groups = Some(v.list(accounts::rule)?);
+    "max_connections" => |v| grant.allowance.connections = Some(count(v)?);
+    "max_subscriptions" => |v| grant.allowance.subscriptions = Some(count(v)?);
+    "max_queues" => |v| grant.allowance.queues = Some(v.number(0..=u32::MAX.into())? as u32);
+    "max_bytes" => |v| grant.allowance.bytes = Some(v.size(0..=ANY)?);
 };
 
 const DURABILITIES: [(&str, Durability); 3] = [

@@ -111,6 +111,23 @@ pub struct Address {
 }
 
 impl Listen {
+    pub fn scheme(&self) -> &'static str {
+        match self {
+            Self::Tcp(_) => "tcp",
+            Self::Udp(_) => "udp",
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        let (Self::Tcp(address) | Self::Udp(address)) = self;
+        address
+    }
+
+    /// The lowest is the one to recommend.
+    pub fn rank(&self) -> u8 {
+        matches!(self, Self::Udp(_)).into()
+    }
+
     pub fn parse(url: &str) -> Result<Self, String> {
         let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
         let address = || Address::parse(rest, DEFAULT_PORT);
@@ -131,6 +148,13 @@ impl Listen {
 impl Address {
     pub fn everywhere(port: u16) -> Self {
         Self { host: None, port }
+    }
+
+    /// The same, with this machine's name in place of every address.
+    pub fn reachable(self) -> Self {
+        let host = self.host.filter(|host| host != "0.0.0.0" && host != "::");
+        let own = || rustix::system::uname().nodename().to_string_lossy().into();
+        Self { host: Some(host.unwrap_or_else(own)), ..self }
     }
 
     /// Reads `host:port`, `[v6]:port`, `host`, `:port` or `port`.

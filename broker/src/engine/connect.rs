@@ -59,11 +59,11 @@ impl Engine {
 
     pub(super) fn admit_client(
         &mut self,
-        hello: Connect<'_>,
+        mut hello: Connect<'_>,
         resume: Option<Resume>,
     ) -> Result<Connected, Refusal> {
-        let Connect { account, name, mut session, will, terms } = hello;
-        let name = name.map(|name| name.within(account.as_ref()));
+        let (account, rights) = self.permit_hello(&mut hello)?;
+        let Connect { name, mut session, will, terms, .. } = hello;
         if session.is_some() && name.is_none() {
             return Err(Refusal::new(Code::INVALID_NAME, "a session needs a name; give one"));
         }
@@ -97,8 +97,11 @@ impl Engine {
 
         self.last_serial = self.last_serial.wrapping_add(1);
         let id = ClientId { slot: self.clients.vacant_key() as u32, serial: self.last_serial };
-        self.clients.insert(Client::new(id, name.clone(), terms, self.now.steady, &self.state));
-        self.clients[id.slot()].resumable = resume.is_some();
+        account.connections.update(|count| count + 1);
+        let mut client =
+            Client::new(id, name.clone(), account, terms, self.now.steady, &self.state);
+        (client.rights, client.resumable) = (rights, resume.is_some());
+        self.clients.insert(client);
         if terms.epoch != 0 {
             self.by_epoch.insert(terms.epoch, id);
             self.publishers.set_forget_at(terms.epoch, NEVER);
@@ -280,6 +283,7 @@ impl Engine {
         }
         let client = &mut self.clients[id.slot()];
         (client.open, client.starved, client.terms.window) = (false, false, 0);
+        client.account.connections.update(|count| count - 1);
         client.muted = false;
         client.clear(u64::MAX);
         // What it takes up again in its session has not failed.

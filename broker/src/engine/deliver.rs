@@ -185,11 +185,17 @@ impl Engine {
             Next::Nothing => return false,
         };
         let expired = message.expires_at <= now;
-        if (expired || self.withdrawals.covers(message)) && !queue.is_exchanging(message.seq) {
+        let forbidden = can_deliver && queue.withholds(message);
+        if (expired || forbidden || self.withdrawals.covers(message))
+            && !queue.is_exchanging(message.seq)
+        {
             let message = self.take_next(key, message.seq, held);
             self.finish(key, Taken::of(&message, failures), Some(&message));
-            if expired {
-                self.count_drop(key, DropCause::Expired);
+            if expired || forbidden {
+                self.count_drop(
+                    key,
+                    if expired { DropCause::Expired } else { DropCause::NotAllowed },
+                );
             }
             return true;
         }

@@ -37,6 +37,8 @@ pub struct QueueStatus {
     pub kind: QueueKind,
     /// The group's or session's name; empty for a watch.
     pub name: String,
+    /// The key of the account that made it, unless that was anonymous or is gone.
+    pub account: Option<String>,
     /// What feeds it.
     pub filters: Vec<String>,
     /// Connected members.
@@ -175,7 +177,7 @@ impl Engine {
 fn queue_status(queue: &Queue) -> QueueStatus {
     let (kind, name) = match &queue.kind {
         Kind::Group { name, .. } => (QueueKind::Group, &**name),
-        Kind::Session { name, .. } => (QueueKind::Session, &**name),
+        Kind::Session { name, .. } => (QueueKind::Session, name.bare()),
         Kind::Watch => (QueueKind::Watch, ""),
     };
     let dead_letters = queue.held.dead_letters() as u64;
@@ -183,6 +185,7 @@ fn queue_status(queue: &Queue) -> QueueStatus {
         id: queue.id,
         kind,
         name: name.into(),
+        account: queue.account().and_then(|account| account.key()).map(|key| (*key).into()),
         filters: queue.filters.keys().map(|filter| (**filter).into()).collect(),
         members: queue.members.len(),
         backlog: queue.backlog.messages(),

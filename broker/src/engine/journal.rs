@@ -273,10 +273,11 @@ impl Engine {
     /// Notes that a queue is done with a message, whether it was acked or dropped.
     #[inline]
     pub(super) fn finish(&mut self, key: QueueKey, taken: Taken, body: Option<&Rc<Message>>) {
-        let queue = &self.queues[key];
+        let queue = &mut self.queues[key];
         if !queue.is_durable() {
             return;
         }
+        queue.rebill();
         let written = taken.seq <= self.journal.written;
         // If the journal never heard of the message, it need not hear of this.
         if written || taken.seq <= queue.saved_through {

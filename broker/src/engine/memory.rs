@@ -228,7 +228,7 @@ impl Engine {
         }
     }
 
-    fn queue_keys(&self) -> Vec<QueueKey> {
+    pub(super) fn queue_keys(&self) -> Vec<QueueKey> {
         self.queues.iter().map(|(key, _)| key).collect()
     }
 }

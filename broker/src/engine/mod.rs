@@ -16,12 +16,14 @@ mod journal;
 mod load;
 mod memory;
 mod model;
+mod permit;
 mod publish;
 mod recall;
 pub mod record;
 mod report;
 mod restore;
 mod resume;
+mod revoke;
 mod schedule;
 mod snapshot;
 mod state;
@@ -38,8 +40,9 @@ use slab::Slab;
 pub use connect::{Connect, MAX_PIPELINE, Session};
 pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
 pub use model::{
-    Charge, ClientId, Delivery, Due, Durability, Filter, Limits, Message, NEVER, Name, Now, Output,
-    Qos, QueueRule, Quoted, Refusal, SendRetained, Subscription, Throttle, Topic, WhenFull,
+    Allowance, Charge, ClientId, Delivery, Due, Durability, Filter, Grant, Grants, Limits, Message,
+    NEVER, Name, Now, Output, Qos, QueueRule, Quoted, Refusal, SendRetained, Subscription,
+    Throttle, Topic, WhenFull,
 };
 pub use publish::Publish;
 pub use restore::Restore;
@@ -54,7 +57,9 @@ use journal::Journal;
 use model::Meter;
 use record::QueueId;
 use report::Reports;
-use state::{Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers};
+use state::{
+    Accounts, Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers,
+};
 use will::Wills;
 use withdraw::Withdrawals;
 
@@ -66,6 +71,7 @@ pub struct Engine {
     /// Messages, queues and records all draw from this one sequence, which orders the journal.
     last_seq: u64,
 
+    accounts: Accounts,
     clients: Slab<Client>,
     last_serial: u32,
     by_name: BTreeMap<Name, ClientId>,
@@ -81,6 +87,8 @@ pub struct Engine {
     reached: Vec<(QueueKey, Qos)>,
     /// The topic that `reached` is right for. Topics come in runs, and a repeat needs no search.
     reached_by: Option<Topic>,
+    /// Whether any queue has ever had a filter that matches more than it may take.
+    screens_routes: bool,
 
     retained: Retained,
     schedules: Schedules,
@@ -108,6 +116,7 @@ impl Engine {
             limits,
             now: Now::default(),
             last_seq: 0,
+            accounts: Accounts::new(),
             clients: Slab::new(),
             last_serial: 0,
             by_name: BTreeMap::new(),
@@ -120,6 +129,7 @@ impl Engine {
             router: Router::default(),
             reached: Vec::new(),
             reached_by: None,
+            screens_routes: false,
             retained: Retained::new(&state),
             schedules: Schedules::new(&state),
             publishers: Publishers::new(&state),

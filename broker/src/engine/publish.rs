@@ -5,7 +5,10 @@ use std::rc::Rc;
 use motemq_wire::{Code, Receipt};
 
 use super::memory::Share;
-use super::model::{ClientId, Content, Due, Message, NEVER, Output, Qos, Refusal, Topic, WhenFull};
+use super::model::{
+    ClientId, Content, Due, Message, NEVER, Output, Owner, Qos, Refusal, Topic, WhenFull,
+};
+use super::permit::permit_bytes;
 use super::record::{self, Origin, Record, Records, Seen, Target, Targets};
 use super::state::{Answer, Entry, Fact, QueueKey, Verdict};
 use super::{DropCause, Engine};
@@ -38,12 +41,13 @@ pub(super) enum Safety {
 }
 
 impl Engine {
-    /// Takes in a message. QoS 1 is confirmed or refused; QoS 0 that cannot be taken is counted.
+    /// Takes in a message. QoS 1 is confirmed or refused; QoS 0 that cannot be taken is counted,
+    /// and QoS 0 that is forbidden closes its publisher, which has no other way to learn of that.
     pub fn publish(&mut self, id: ClientId, publish: &Publish<'_>) {
-        if let (Err(refusal), Some(receipt)) =
-            (self.try_publish(id, publish, None), publish.receipt)
-        {
-            self.refuse(id, receipt.number, refusal);
+        match (self.try_publish(id, publish, None), publish.receipt) {
+            (Ok(()), _) => {}
+            (Err(refusal), Some(receipt)) => self.refuse(id, receipt.number, refusal),
+            (Err(refusal), None) => self.close(id, refusal),
         }
     }
 
@@ -56,6 +60,7 @@ impl Engine {
         publish: &Publish<'_>,
         ticket: Option<u16>,
     ) -> Result<(), Refusal> {
+        self.permit_publish(id, publish.topic)?;
         let mut once = None;
         if let Some((ticket, receipt)) = ticket.zip(publish.receipt) {
             let Some(key) = self.check_ticket(id, receipt.number, ticket)? else { return Ok(()) };
@@ -75,6 +80,10 @@ impl Engine {
                 (_, Some(_)) => Qos::ExactlyOnce,
             },
             retain: publish.retain,
+            owner: match publish.retain || publish.due.is_some() || !publish.options.is_empty() {
+                true => self.clients[id.slot()].account.owner,
+                false => Owner::ANONYMOUS,
+            },
             received_at: self.now.wall,
             expires_at: match publish.due {
                 Some(_) => publish.ttl,
@@ -171,6 +180,10 @@ impl Engine {
                 WhenFull::Reject => queue.bytes() + u64::from(size) > queue.quota,
                 WhenFull::DropOldest => u64::from(size) > queue.quota,
             };
+            // Any other was checked as it came, and one that was confirmed must get in.
+            let droppable =
+                message.qos == Qos::AtMostOnce || queue.when_full == WhenFull::DropOldest;
+            let full = full || (!live && droppable && !queue.is_affordable(size));
             let unstorable = origin == Origin::Published && self.journal.trouble.is_some();
             if full || (unstorable && queue.is_durable() && !live) {
                 self.count_drop(key, if full { DropCause::QueueFull } else { DropCause::Storage });
@@ -185,6 +198,7 @@ impl Engine {
             } else {
                 queue.backlog.push_tail(message.seq, size);
             }
+            queue.rebill();
             if message.expires_at < queue.expiry_check {
                 queue.expiry_check = message.expires_at;
                 self.arm_queue(key);
@@ -259,10 +273,16 @@ impl Engine {
         let clears = content.payload.is_empty() && !scheduled;
         if scheduled {
             self.admit_state(0, Share::Stored)?;
+            permit_bytes(&self.accounts.by_owner(content.owner), size.into())?;
         } else if content.retain && !clears {
-            let replaced = self.retained.get(content.topic).map_or(0, |old| old.cost());
+            let old = self.retained.get(content.topic);
+            let replaced = old.map_or(0, |old| old.cost());
+            let refund = old.filter(|old| old.owner == content.owner).map_or(0, |old| old.size());
             if cost > replaced {
                 self.admit_state(cost - replaced, Share::Stored)?;
+            }
+            if size > refund {
+                permit_bytes(&self.accounts.by_owner(content.owner), (size - refund).into())?;
             }
         }
         // Making room can close a watch, so the queues are found after it.
@@ -285,6 +305,17 @@ impl Engine {
                 let why = format_args!(
                     "{} is at its quota of {} bytes; let its members catch up, or raise queue.quota",
                     queue.kind, queue.quota
+                );
+                return Err(Refusal::new(Code::QUEUE_FULL, why));
+            }
+            if queue.when_full == WhenFull::Reject
+                && !queue.is_affordable(size)
+                && !queue.is_live(self.head_limit())
+            {
+                let why = format_args!(
+                    "the account of {} has all the bytes that it may store; let its members catch \
+                     up, or raise limit.bytes_per_account or the account's max_bytes",
+                    queue.kind
                 );
                 return Err(Refusal::new(Code::QUEUE_FULL, why));
             }
@@ -319,6 +350,9 @@ impl Engine {
             self.reached.sort_unstable_by_key(|&(key, qos)| (key, std::cmp::Reverse(qos)));
             self.reached.dedup_by_key(|&mut (key, _)| key);
         }
+        if self.screens_routes {
+            self.reached.retain(|&(key, _)| self.queues[key].takes(topic));
+        }
     }
 
     #[inline]
@@ -347,7 +381,7 @@ impl Engine {
             self.stats.note_drop(self.now.steady, DropCause::Memory, &"the retained values", 1);
             return false;
         }
-        let changed = self.retained.set(message);
+        let changed = self.retained.set(message, &mut self.accounts);
         if message.qos == Qos::AtMostOnce || self.lazy_due() == NEVER {
             if changed {
                 self.retained.mark_unsaved(message);

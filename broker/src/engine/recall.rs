@@ -49,7 +49,9 @@ impl Engine {
         let max_bytes = (self.head_limit() as u64 / 4).min(room / 2);
         let (mut batch, mut bytes, mut last_topic, mut finished) = (Vec::new(), 0, None, true);
         for value in self.retained.candidates(&recall.filter, recall.last_topic.as_deref()) {
-            let wanted = value.seq < recall.before && matches(&recall.filter, &value.topic);
+            let wanted = value.seq < recall.before
+                && matches(&recall.filter, &value.topic)
+                && queue.takes(&value.topic);
             bytes += if wanted { u64::from(value.size()) } else { 0 };
             let full = match batch.len() {
                 0 => bytes > room && queue.out_bytes > 0,

@@ -11,7 +11,7 @@ use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::model::{Content, Due, Message, Now, Qos, Subscription};
+use super::model::{Content, Due, Message, Now, Owner, Qos, Subscription};
 
 /// A queue is named by the sequence number at which it was made, so no name is ever reused.
 pub type QueueId = u64;
@@ -38,6 +38,7 @@ pub enum Record<'a> {
         id: u64,
         due: Due,
         size: u32,
+        owner: Owner,
     },
     Unscheduled {
         id: u64,
@@ -139,6 +140,11 @@ pub enum Record<'a> {
     AllReceived {
         queue: QueueId,
         tickets: Vec<u16>,
+    },
+    /// An account has used a group. The first made it.
+    Joined {
+        queue: QueueId,
+        owner: Owner,
     },
 }
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use motemq_wire::topic::matches;
 
 use super::Engine;
-use super::model::{Content, Filter, Message, NEVER, Qos, SYSTEM, Topic};
+use super::model::{Content, Filter, Message, NEVER, Owner, Qos, SYSTEM, Topic};
 use super::record::Origin;
 use super::state::{Kind, QueueKey};
 
@@ -48,8 +48,9 @@ impl Engine {
         if !filter.starts_with(SYSTEM) {
             return;
         }
-        for (topic, value) in self.counts().into_iter().filter(|(topic, _)| matches(filter, topic))
-        {
+        let mut counts = self.counts();
+        counts.retain(|(topic, _)| matches(filter, topic) && self.queues[key].takes(topic));
+        for (topic, value) in counts {
             let mut message = self.report_message(topic, &value);
             message.recalled = true;
             let origin = Origin::Recalled { id: message.id };
@@ -77,6 +78,7 @@ impl Engine {
         let content = Content {
             qos: Qos::AtMostOnce,
             retain: false,
+            owner: Owner::ANONYMOUS,
             received_at: self.now.wall,
             expires_at: None,
             topic: &topic,

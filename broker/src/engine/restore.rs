@@ -34,9 +34,11 @@ impl Restore {
             Record::Retain { id, content } => {
                 let value =
                     Message::new(id, Topic::stored(content.topic), &content, &engine.traffic);
-                engine.retained.set(&Rc::new(value));
+                engine.retained.set(&Rc::new(value), &mut engine.accounts);
             }
-            Record::Scheduled { id, due, size } => engine.schedules.insert(id, due, size),
+            Record::Scheduled { id, due, size, owner } => {
+                engine.schedules.insert(id, due, size, &engine.accounts.by_owner(owner))
+            }
             Record::Unscheduled { id } => drop(engine.schedules.remove(id)),
             Record::Will { name, patience, content } => {
                 engine.restore_will(name, Some((patience, &content)))
@@ -73,6 +75,7 @@ impl Restore {
             Record::Deleted { queue }
             | Record::SubscribedWith { queue, .. }
             | Record::Shared { queue, .. }
+            | Record::Joined { queue, .. }
             | Record::Sent { queue, .. }
             | Record::Received { queue, .. }
             | Record::AllReceived { queue, .. }
@@ -116,6 +119,10 @@ impl Restore {
                 queue.has_options |= subscription.is_some_and(|new| !new.is_plain());
                 engine.ledger(key).set_share(group, subscription);
             }
+            Record::Joined { owner, .. } => {
+                let user = engine.accounts.by_owner(owner);
+                engine.add_user(key, user);
+            }
             Record::Sent { ticket, sent, .. } => engine.ledger(key).set_sent(ticket, sent),
             Record::Received { ticket, held, .. } => {
                 engine.ledger(key).set_received(ticket, held);
@@ -155,13 +162,16 @@ impl Engine {
     fn restore_message(&mut self, stored: &Stored<'_>) {
         let size = stored.content.size();
         match stored.origin {
-            Origin::Scheduled(due) => self.schedules.insert(stored.seq, due, size),
+            Origin::Scheduled(due) => {
+                let account = self.accounts.by_owner(stored.content.owner);
+                self.schedules.insert(stored.seq, due, size, &account);
+            }
             Origin::Fired { id } => drop(self.schedules.remove(id)),
             Origin::Published | Origin::Recalled { .. } => {}
         }
         // Its resend will only be confirmed, and with snapshots its value may not have been saved.
         if stored.content.retain && stored.receipt.is_some() && stored.origin == Origin::Published {
-            self.retained.set(&self.revive(stored, &mut None));
+            self.retained.set(&self.revive(stored, &mut None), &mut self.accounts);
         }
         if let Some((session, ticket)) = stored.receipt.and_then(Receipt::ticket) {
             if let Some(&key) = self.durable.get(&session) {
@@ -212,6 +222,7 @@ impl Engine {
             }
         }
         queue.recalls.iter_mut().for_each(|recall| recall.before = self.last_seq + 1);
+        queue.rebill();
         let mut changed = queue.held.unsaved() > 0;
         if let Kind::Session { vacant_since: vacant_since @ None, .. } = &mut queue.kind {
             (*vacant_since, changed) = (Some(self.now.steady), true);

@@ -79,7 +79,9 @@ impl Engine {
         self.resume_tickets(id, key);
         for (group, subscription) in self.shares(key) {
             match self.durable.get(&group) {
+                Some(&group) if !self.may_rejoin(id, group) => self.set_share(key, group, None),
                 Some(&group) => {
+                    self.note_user(id, group, false);
                     self.attach(
                         group,
                         Member { client: id, subscription: 0, qos: subscription.qos },

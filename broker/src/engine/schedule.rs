@@ -6,7 +6,8 @@ use std::rc::Rc;
 use motemq_wire::Code;
 
 use super::load::LOAD_MESSAGES;
-use super::model::{ClientId, Due, Message, NEVER, Refusal};
+use super::model::{ClientId, Due, Holder, Message, NEVER, Refusal};
+use super::permit::may_still_publish;
 use super::publish::Safety;
 use super::record::{Found, Origin, Read, Receipt, Record, Targets};
 use super::state::{Entry, Fact};
@@ -15,9 +16,9 @@ use super::{DropCause, Engine};
 impl Engine {
     /// Withdraws a scheduled message. Answers `number`.
     pub fn cancel(&mut self, client: ClientId, number: u64, id: u64) {
-        if !self.unschedule(id) {
+        if !self.may_cancel(client, id) || !self.unschedule(id) {
             let why = format_args!(
-                "message {id} is not waiting: it was routed or cancelled, or never scheduled"
+                "message {id} is not waiting: it was routed or cancelled, or this account never scheduled it"
             );
             return self.refuse(client, number, Refusal::new(Code::NOT_FOUND, why));
         }
@@ -31,7 +32,7 @@ impl Engine {
         receipt: Option<Receipt>,
     ) -> Safety {
         let seq = message.seq;
-        self.schedules.insert(seq, due, message.size());
+        self.schedules.insert(seq, due, message.size(), &self.accounts.by_owner(message.owner));
         message.holders.set(1);
         let (message, origin) = (Rc::new(message), Origin::Scheduled(due));
         let fact = Fact::Message { message, origin, targets: Targets::new(), receipt };
@@ -89,6 +90,15 @@ impl Engine {
             };
             if self.withdrawals.take(&body) {
                 self.unschedule(id);
+                continue;
+            }
+            if !may_still_publish(
+                &self.accounts.by_owner(body.owner),
+                Holder::AnyClient,
+                &body.topic,
+            ) {
+                self.unschedule(id);
+                self.stats.note_drop(self.now.steady, DropCause::NotAllowed, &"the schedule", 1);
                 continue;
             }
             self.schedules.remove(id);

@@ -29,6 +29,9 @@ enum Stage {
 impl Engine {
     /// Asks for a snapshot, and answers `number` when one that began after this is complete.
     pub fn save(&mut self, id: ClientId, number: u64) {
+        if let Err(refusal) = self.permit_save(id) {
+            return self.refuse(id, number, refusal);
+        }
         self.clients[id.slot()].answers_owed += 1;
         self.journal.saves.push((id, number));
     }
@@ -149,8 +152,10 @@ impl Engine {
             }
             Stage::Schedules(first) => {
                 let schedules = self.schedules.range(first..);
-                let records =
-                    schedules.map(|(id, due, size)| (id, Record::Scheduled { id, due, size }));
+                let records = schedules.filter_map(|(id, due, size)| {
+                    let owner = self.schedules.account(id)?.owner;
+                    Some((id, Record::Scheduled { id, due, size, owner }))
+                });
                 piece.fill(records).map_or(Stage::Retained(None), |id| Stage::Schedules(id + 1))
             }
             Stage::Retained(after) => {
@@ -189,6 +194,9 @@ impl Engine {
             }
             let ledger = queue.ledger.iter().flat_map(|ledger| ledger.records(queue.id));
             ledger.for_each(|record| records.push(&record));
+        }
+        for user in &queue.users {
+            records.push(&Record::Joined { queue: queue.id, owner: user.owner });
         }
         out.append(&records);
         out.push(&self.progress(key));

@@ -44,6 +44,8 @@ pub enum DropCause {
     TooLarge,
     /// Its body was not in the journal, which was damaged or cut short.
     Missing,
+    /// Its publisher's account or its queue's no longer has the right.
+    NotAllowed,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,6 +108,7 @@ impl fmt::Display for DropCause {
             Self::SessionExpired => "the session expired; raise session.expiry to wait longer",
             Self::TooLarge => "the message is larger than the client's largest frame",
             Self::Missing => "the message is not in the journal",
+            Self::NotAllowed => "its account no longer has the right",
         })
     }
 }

@@ -41,6 +41,7 @@ impl Engine {
         if !self.is_open(id) {
             return Ok(());
         }
+        self.permit_subscribe(id, &filter, group.as_ref())?;
         let key = match group {
             Some(name) => self.join_group(id, number, filter, name, subscription)?,
             None => self.add_own_filter(id, filter, subscription, retained)?,
@@ -96,12 +97,18 @@ impl Engine {
 
     /// Deletes a group with all that it holds, and tells its members. Answers `number`.
     pub fn delete_group(&mut self, id: ClientId, number: u64, filter: Filter, name: Name) {
+        if let Err(refusal) = self.permit_group(id, &filter, &name) {
+            return self.refuse(id, number, refusal);
+        }
         let group = (filter, name);
         let Some(&key) = self.groups.get(&group) else {
             let (filter, name) = group;
             let why = format_args!("there is no group {name} on {filter}; give both as subscribed");
             return self.refuse(id, number, Refusal::new(Code::NOT_FOUND, why));
         };
+        if let Err(refusal) = self.permit_delete(id, key, &group.1) {
+            return self.refuse(id, number, refusal);
+        }
         self.delete_queue(key);
         self.answer_when_safe(id, number, self.last_seq);
     }
@@ -180,14 +187,19 @@ impl Engine {
     /// Adds a queue to the tables, whether it is new or restored.
     pub(super) fn insert_queue(&mut self, id: QueueId, kind: Kind) -> QueueKey {
         let key = self.queues.insert(Queue::new(id, kind, &self.limits, &self.state));
-        match &self.queues[key].kind {
+        let account = match &self.queues[key].kind {
             Kind::Watch => return key,
-            Kind::Session { name, .. } => drop(self.sessions.insert(name.clone(), key)),
+            Kind::Session { name, .. } => {
+                self.sessions.insert(name.clone(), key);
+                self.accounts.by_key(name.account())
+            }
             Kind::Group { name, filter } => {
                 self.groups.insert((filter.clone(), name.clone()), key);
                 self.insert_filter(key, filter.clone(), Subscription::plain(Qos::AtLeastOnce));
+                self.accounts.by_key(None)
             }
-        }
+        };
+        self.queues[key].set_account(Some(&account));
         self.durable.insert(id, key);
         key
     }
@@ -196,6 +208,7 @@ impl Engine {
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
         self.shares(key).into_iter().for_each(|(group, _)| self.count_sharer(group, -1));
         let mut queue = self.queues.remove(key);
+        queue.set_account(None);
         self.timers.disarm(Timer::Queue(key), &mut queue.timer);
         self.reached_by = None;
         queue.filters.keys().for_each(|filter| self.router.remove(filter, &key));
@@ -247,8 +260,9 @@ impl Engine {
         let resumable = self.clients[id.slot()].resumable;
         let session = resumable.then(|| self.admit_entry(id)).transpose()?;
         let group = (filter, name);
-        let key = match self.groups.get(&group) {
-            Some(&key) => self.admit_state(MEMBER_COST, Share::Clients).map(|()| key)?,
+        let found = self.groups.get(&group).copied();
+        let key = match found {
+            Some(key) => self.admit_state(MEMBER_COST, Share::Clients).map(|()| key)?,
             None => {
                 let (filter, name) = group;
                 self.admit_state(Queue::COST + filter_cost(&filter), Share::Queues)?;
@@ -260,6 +274,7 @@ impl Engine {
                 key
             }
         };
+        self.note_user(id, key, found.is_none());
         if let Some(session) = session {
             self.set_share(session, key, Some(subscription));
         } else if self.queues[key].sharers.is_some() {
@@ -287,6 +302,7 @@ impl Engine {
             self.admit_state(Queue::COST + filter_cost(&filter), Share::Queues)?;
         }
         let key = self.own_queue(id);
+        self.screen_filter(id, key, &filter);
         let before = self.insert_filter(key, filter.clone(), subscription);
         let wanted = retained == SendRetained::Always
             || (retained == SendRetained::IfNew && before.is_none());

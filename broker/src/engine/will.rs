@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use super::Engine;
 use super::connect::Departure;
-use super::model::{ClientId, Content, Message, NEVER, Name, Qos, Topic};
+use super::model::{ClientId, Content, Holder, Message, NEVER, Name, Qos, Topic};
+use super::permit::may_still_publish;
 use super::record::{Origin, Record};
-use super::state::Timer;
+use super::state::{Bill, Timer};
+use super::{DropCause, Engine};
 
 /// After a restart, clients get at least this long to find the broker again.
 const MIN_PATIENCE: u64 = 60_000;
@@ -38,6 +39,7 @@ pub(super) struct Wills {
 struct Kept {
     name: Option<Name>,
     message: Message,
+    bill: Bill,
     delay: u64,
     /// The delay that applies after a restart.
     patience: u64,
@@ -69,6 +71,7 @@ impl Engine {
     pub(super) fn replace_will(&mut self, id: ClientId, will: Option<Will<'_>>, ttl: Option<u64>) {
         let client = &self.clients[id.slot()];
         let (name, keep_alive) = (client.name.clone(), client.terms.keep_alive);
+        let account = client.account.clone();
         let earlier = name.as_ref().and_then(|name| self.wills.by_name.get(name).copied());
         let Some(Will { topic, qos, retain, options, payload, delay }) = will else {
             earlier.and_then(|earlier| self.end_will(earlier));
@@ -78,6 +81,7 @@ impl Engine {
         let content = Content {
             qos,
             retain,
+            owner: account.owner,
             received_at: 0,
             // Its lifetime, until it is published.
             expires_at: ttl,
@@ -95,6 +99,7 @@ impl Engine {
         let message = Message::new(0, topic.clone(), &content, &self.state);
         let will = self.wills.insert(Kept {
             name,
+            bill: account.bill(message.size().into()),
             message,
             delay,
             patience,
@@ -140,13 +145,18 @@ impl Engine {
     }
 
     pub(super) fn publish_will(&mut self, id: u64) {
-        let Some(Kept { name, message: will, .. }) = self.take_will(id) else { return };
+        let Some(Kept { name, message: will, bill, .. }) = self.take_will(id) else { return };
         let expires_at = will.content().expires_at.map(|ttl| self.now.steady.saturating_add(ttl));
         let content = Content { received_at: self.now.wall, expires_at, ..will.content() };
-        let seq = self.next_seq();
-        self.stats.published += 1;
-        let message = Message::new(seq, will.topic.clone(), &content, &self.traffic);
-        self.publish_own(message, Origin::Published);
+        let holder = Holder::Client(name.as_ref().map(Name::bare));
+        if may_still_publish(&bill.account, holder, &will.topic) {
+            self.stats.published += 1;
+            let message =
+                Message::new(self.next_seq(), will.topic.clone(), &content, &self.traffic);
+            self.publish_own(message, Origin::Published);
+        } else {
+            self.stats.note_drop(self.now.steady, DropCause::NotAllowed, &"the wills", 1);
+        }
         // After the message, so that a crash in between repeats the will instead of losing it.
         if let Some(name) = &name {
             self.write_lazily(&Record::WillGone { name });
@@ -162,6 +172,7 @@ impl Engine {
             let name = Some(Name::stored(name));
             self.wills.insert(Kept {
                 name,
+                bill: self.accounts.by_owner(content.owner).bill(message.size().into()),
                 message,
                 delay: 0,
                 patience,

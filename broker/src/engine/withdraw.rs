@@ -9,10 +9,10 @@ use std::ops::Bound;
 use motemq_wire::options::{KEY, Options};
 
 use super::Engine;
-use super::model::{Charge, Message, Meter, NEVER, Topic};
+use super::model::{Charge, Message, Meter, NEVER, Owner, Topic};
 use super::record::Record;
 
-/// A topic, and a key.
+/// A topic, and a key behind its owner.
 pub(super) type Withdrawn = (Topic, Box<[u8]>);
 
 /// Each note applies to the messages with ids below its number.
@@ -50,19 +50,24 @@ impl Withdrawals {
     }
 
     fn find(&self, message: &Message) -> Option<Withdrawn> {
-        let note = (message.topic.clone(), Options(message.options()).get(KEY)?.value.into());
+        let key = Options(message.options()).get(KEY)?.value;
+        let note = (message.topic.clone(), owned(message.owner, key));
         self.0.get(&note).is_some_and(|&(before, _)| message.id < before).then_some(note)
     }
 }
 
 impl Engine {
-    /// Withdraws what was published to `topic` with this key, and is not with a member. Answers
+    /// Withdraws what this account published to `topic` with this key, and is not with a member. Answers
     /// `number`.
     #[cfg(feature = "folkmq")]
     pub fn withdraw(&mut self, id: super::ClientId, number: u64, topic: Topic, key: &[u8]) {
-        if let Err(refusal) = self.admit_state(key.len(), super::memory::Share::Stored) {
+        let permitted = self.permit_publish(id, &topic);
+        if let Err(refusal) =
+            permitted.and(self.admit_state(key.len(), super::memory::Share::Stored))
+        {
             return self.refuse(id, number, refusal);
         }
+        let key = &owned(self.clients[id.slot()].account.owner, key);
         let before = self.last_seq + 1;
         let seq = self.write_lazily(&Record::Withdrawn { topic: &topic, key, before });
         self.withdrawals.insert(topic, key, before, &self.state);
@@ -97,4 +102,8 @@ impl Engine {
             *oldest < *before
         });
     }
+}
+
+fn owned(owner: Owner, key: &[u8]) -> Box<[u8]> {
+    [&owner.0.to_le_bytes(), key].concat().into()
 }

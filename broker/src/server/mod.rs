@@ -1,7 +1,9 @@
 //! A running broker: its two threads, and the handle that another program holds.
 
 mod bind;
+mod follow;
 mod run;
+mod watch;
 
 use std::net::SocketAddr;
 use std::sync::mpsc::{Sender, channel};
@@ -9,11 +11,13 @@ use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use crate::access::Rules;
 use crate::config::Config;
 use crate::engine::{DeadLetter, Refusal, Status};
 use crate::error::{Error, ErrorKind};
 use crate::hub::Core;
 use bind::Sockets;
+use follow::Follower;
 
 /// A broker, running on threads of its own. Dropping it stops it cleanly.
 ///
@@ -47,13 +51,14 @@ impl Broker {
     /// Recovers the data folder and starts to serve.
     pub fn start(config: Config) -> Result<Self, Error> {
         config.check()?;
+        let follower = Follower::new(&config)?;
         // Ports first: finding one taken must leave the data folder untouched.
         let sockets = Sockets::bind(&config)?;
         let (urls, http) = (sockets.urls(), sockets.http_address());
-        let banner = banner(&config, &urls, http);
+        let banner = banner(&config, &follower.rules(), &urls, http);
         let (requests, inbox) = unbounded_channel();
         let (started, start) = channel();
-        let run = move || run::run(config, sockets, inbox, started);
+        let run = move || run::run(config, follower, sockets, inbox, started);
         let thread =
             std::thread::Builder::new().name("motemq".into()).spawn(run).map_err(system)?;
         let broker = Self { urls, http, banner, requests, thread: Some(thread) };
@@ -137,7 +142,7 @@ impl Drop for Broker {
     }
 }
 
-fn banner(config: &Config, urls: &[String], http: Option<SocketAddr>) -> String {
+fn banner(config: &Config, rules: &Rules, urls: &[String], http: Option<SocketAddr>) -> String {
     use crate::engine::Durability;
 
     let mut lines = vec![format!("MoteMQ {}", env!("CARGO_PKG_VERSION"))];
@@ -153,7 +158,7 @@ fn banner(config: &Config, urls: &[String], http: Option<SocketAddr>) -> String 
         Durability::Snapshot => "snapshot: a crash loses what came since the last save",
     };
     lines.push(format!("  data      {} ({durability})", folder.display()));
-    lines.push(format!("  access    {}", config.access));
+    lines.push(format!("  access    {rules}"));
     lines.join("\n")
 }
 

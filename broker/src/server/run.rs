@@ -11,6 +11,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
 
 use super::bind::Sockets;
+use super::follow::Follower;
 use super::{Request, data, ended, system};
 use crate::access::Access;
 use crate::config::Config;
@@ -30,16 +31,17 @@ const STOP_POLL: Duration = Duration::from_millis(5);
 /// Runs until asked to stop. Sends on `started` once it serves.
 pub fn run(
     config: Config,
+    follower: Follower,
     sockets: Sockets,
     requests: UnboundedReceiver<Request>,
     started: Sender<()>,
 ) -> Result<(), Error> {
-    let Config { data_dir, limits, policy, access, .. } = config;
+    let Config { data_dir, limits, policy, .. } = config;
     let seed = getrandom::u64().map_err(system)?;
     let recovered = Folder::claim(&data_dir)
         .map_err(Into::into)
         .and_then(|disk| keeper::recover(disk, limits, policy, wall_clock(), seed));
-    let Recovered { engine, keeper, store, findings } =
+    let Recovered { mut engine, keeper, store, findings } =
         recovered.map_err(|e| folder::unusable(&data_dir, &e))?;
     findings.damage.iter().for_each(log_damage);
     if let Some(torn) = findings.torn {
@@ -57,11 +59,14 @@ pub fn run(
     // Busy connections yield to each other; this is how soon the rest are heard.
     builder.enable_all().event_interval(16);
     let runtime = builder.build_local(Default::default()).map_err(system)?;
-    let hub = Hub::new(engine, keeper, jobs, Access::new(access));
+    let rules = follower.rules();
+    engine.set_grants(&rules.grants(), |_| false);
+    let hub = Hub::new(engine, keeper, jobs, Access::new(rules));
     let result = runtime.block_on(async {
         let mut housekeeper =
             Housekeeper { hub, results, saves: VecDeque::new(), peeks: VecDeque::new() };
         listen(&housekeeper.hub, sockets).map_err(system)?;
+        spawn_local(follower.run(housekeeper.hub.clone()));
         // If nobody waits for this, a stop is on its way.
         let _ = started.send(());
         housekeeper.serve(requests).await?;

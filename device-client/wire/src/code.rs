@@ -55,6 +55,10 @@ codes! {
     NOT_READING = 14, "not-reading";
     /// The broker is stopping.
     SHUTTING_DOWN = 15, "shutting-down";
+    /// The account's secret or rights have changed, and the client must log in again.
+    ACCESS_CHANGED = 16, "access-changed";
+    /// An operator closed the connection.
+    DISMISSED = 17, "dismissed";
 }
 
 impl Code {

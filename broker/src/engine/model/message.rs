@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 
+use super::grant::Owner;
 use super::meter::{Charge, Meter};
 use super::name::Topic;
 use super::time::NEVER;
@@ -23,6 +24,7 @@ pub struct Message {
     pub retain: bool,
     /// Whether it is a copy of a retained value, made for a new subscription.
     pub recalled: bool,
+    pub owner: Owner,
     /// By the wall clock.
     pub received_at: u64,
     /// By the steady clock. While the message is scheduled, this is its lifetime instead.
@@ -45,6 +47,8 @@ pub struct Message {
 pub struct Content<'a> {
     pub qos: Qos,
     pub retain: bool,
+    /// Anonymous also where nothing could depend on it, which saves the journal nine bytes.
+    pub owner: Owner,
     pub received_at: u64,
     pub expires_at: Option<u64>,
     pub topic: &'a str,
@@ -85,6 +89,7 @@ impl Message {
             qos: content.qos,
             retain: content.retain,
             recalled: false,
+            owner: content.owner,
             received_at: content.received_at,
             expires_at: content.expires_at.unwrap_or(NEVER),
             routed_at: 0,
@@ -127,6 +132,7 @@ impl Message {
         Content {
             qos: self.qos,
             retain: self.retain,
+            owner: self.owner,
             received_at: self.received_at,
             expires_at: (self.expires_at != NEVER).then_some(self.expires_at),
             topic: &self.topic,

@@ -125,6 +125,16 @@ impl Name {
         Self(format!("{}{}{}", &**account, Self::SEPARATOR, &*self).into())
     }
 
+    /// The client's own name for itself.
+    pub fn bare(&self) -> &str {
+        self.split_once(Self::SEPARATOR).map_or(self, |(_, name)| name)
+    }
+
+    /// The key of the account that it is [within](Self::within).
+    pub fn account(&self) -> Option<&str> {
+        self.split_once(Self::SEPARATOR).map(|(key, _)| key)
+    }
+
     fn parse(what: &str, text: &str) -> Result<Self, Refusal> {
         check_length(what, text, Self::MAX_BYTES)?;
         if text.is_empty() || text.contains(char::is_control) {

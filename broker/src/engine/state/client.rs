@@ -5,14 +5,22 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::accounts::Account;
 use super::queue::QueueKey;
-use crate::engine::model::{Charge, ClientId, Delivery, Message, Meter, NEVER, Name, Output, Qos};
+use crate::engine::model::{
+    Charge, ClientId, Delivery, Message, Meter, NEVER, Name, Output, Qos, Rights, Topic,
+};
 use crate::engine::record::Taken;
 
 #[derive(Debug)]
 pub struct Client {
     pub id: ClientId,
     pub name: Option<Name>,
+    pub account: Rc<Account>,
+    /// `None` is every right.
+    pub rights: Option<Rc<Rights>>,
+    /// The topic that it was last let publish to.
+    pub permitted: Option<Topic>,
     pub terms: Terms,
     /// False once it has left or been closed. The slot stays until the connection releases it.
     pub open: bool,
@@ -97,10 +105,20 @@ impl Client {
     /// No protocol adds more than this to a message's size.
     const MAX_FRAMING: usize = 64;
 
-    pub fn new(id: ClientId, name: Option<Name>, terms: Terms, now: u64, meter: &Meter) -> Self {
+    pub fn new(
+        id: ClientId,
+        name: Option<Name>,
+        account: Rc<Account>,
+        terms: Terms,
+        now: u64,
+        meter: &Meter,
+    ) -> Self {
         Self {
             id,
             name,
+            account,
+            rights: None,
+            permitted: None,
             terms,
             open: true,
             own_queue: None,

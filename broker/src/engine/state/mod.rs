@@ -1,5 +1,6 @@
 //! The engine's data structures. Each keeps its own books, and none knows the engine.
 
+mod accounts;
 mod backlog;
 mod client;
 mod held;
@@ -13,13 +14,14 @@ mod schedules;
 mod timers;
 mod waiters;
 
+pub use accounts::{Account, Accounts, Bill};
 pub use backlog::Backlog;
 pub use client::{Client, Flight, Room, Terms};
 pub use held::Hold;
 pub use ledger::Ledger;
 pub use pending::{Entry, Fact, Pending};
 pub use publishers::{Publishers, Verdict};
-pub use queue::{Kind, Member, Next, Queue, QueueKey, Recall};
+pub use queue::{Kind, Member, Next, Queue, QueueKey, Recall, Screen};
 pub use retained::Retained;
 pub use router::Router;
 pub use schedules::Schedules;

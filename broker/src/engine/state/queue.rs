@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::rc::Rc;
 
+use super::accounts::{Account, Bill};
 use super::backlog::Backlog;
 use super::held::Held;
 use super::ledger::Ledger;
 use crate::engine::model::{
-    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueueRule, Subscription,
-    Topic, WhenFull,
+    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueueRule, Quoted, Rights,
+    Subscription, Topic, WhenFull,
 };
 use crate::engine::record::{QueueId, Record};
 
@@ -27,6 +28,11 @@ pub struct Queue {
     /// Whether a subscription of its client has ever been more than plain.
     pub has_options: bool,
     pub ledger: Option<Box<Ledger>>,
+    /// Its bytes, on the account that made it. A watch has none.
+    bill: Option<Bill>,
+    /// The accounts that have joined a group, unless only anonymous clients have.
+    pub users: Vec<Rc<Account>>,
+    pub screen: Option<Box<Screen>>,
     /// For a fleeting group, the sessions that are subscribed. It ends with the last.
     pub sharers: Option<u32>,
     /// Messages up to here may have gone out just before a crash.
@@ -83,6 +89,16 @@ pub struct Member {
     pub qos: Qos,
 }
 
+/// Keeps from a queue what its account may not read.
+#[derive(Debug)]
+pub struct Screen {
+    pub rights: Rc<Rights>,
+    /// Whether its filters match any such topic.
+    pub routes: bool,
+    /// Messages up to this sequence number came in under other rights.
+    pub through: u64,
+}
+
 /// A walk through the retained values, made a batch at a time so that it needs no room.
 #[derive(Debug)]
 pub struct Recall {
@@ -127,6 +143,9 @@ impl Queue {
             filters: BTreeMap::new(),
             has_options: false,
             ledger: None,
+            bill: None,
+            users: Vec::new(),
+            screen: None,
             sharers: None,
             maybe_sent: 0,
             recalls: VecDeque::new(),
@@ -148,6 +167,41 @@ impl Queue {
             charge: meter.charge(Self::COST + name_len),
             kind,
         }
+    }
+
+    pub fn account(&self) -> Option<&Rc<Account>> {
+        self.bill.as_ref().map(|bill| &bill.account)
+    }
+
+    pub fn set_account(&mut self, account: Option<&Rc<Account>>) {
+        self.account().into_iter().for_each(|old| old.queues.update(|count| count - 1));
+        account.into_iter().for_each(|new| new.queues.update(|count| count + 1));
+        self.bill = account.map(|account| account.bill(self.bytes()));
+    }
+
+    /// Brings its account's count of bytes up to date.
+    #[inline]
+    pub fn rebill(&mut self) {
+        let bytes = self.bytes();
+        self.bill.iter_mut().for_each(|bill| bill.set(bytes));
+    }
+
+    /// Whether its account may have a backlog of `size` more.
+    #[inline]
+    pub fn is_affordable(&self, size: u32) -> bool {
+        self.account().is_none_or(|account| account.has_room(size.into()))
+    }
+
+    /// Whether a new message on `topic` may come in.
+    pub fn takes(&self, topic: &str) -> bool {
+        self.screen.as_ref().is_none_or(|s| !s.routes || s.rights.subscribe.admits(topic))
+    }
+
+    /// Whether a message that came in earlier may no longer go out.
+    #[inline]
+    pub fn withholds(&self, message: &Message) -> bool {
+        let screen = self.screen.as_ref().filter(|screen| message.seq <= screen.through);
+        screen.is_some_and(|screen| !screen.rights.subscribe.admits(&message.topic))
     }
 
     /// Makes a group fleeting, so that it drops its oldest when full, or lasting.
@@ -246,7 +300,7 @@ impl Kind {
                 rule.session.is_none() && fits(&rule.group, name) && fits(&rule.filter, filter)
             }
             Self::Session { name, .. } => {
-                rule.group.is_none() && rule.filter.is_none() && fits(&rule.session, name)
+                rule.group.is_none() && rule.filter.is_none() && fits(&rule.session, name.bare())
             }
             Self::Watch => false,
         }
@@ -257,7 +311,10 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Group { name, filter } => write!(f, "group {name} on {filter}"),
-            Self::Session { name, .. } => write!(f, "session {name}"),
+            Self::Session { name, .. } => {
+                write!(f, "session {}", Quoted(name.bare()))?;
+                name.account().map_or(Ok(()), |key| write!(f, " of account {}", Quoted(key)))
+            }
             Self::Watch => f.write_str("a watch"),
         }
     }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::rc::Rc;
 
+use super::accounts::{Accounts, Bill};
 use crate::engine::model::{Charge, Filter, Message, Meter, NEVER, Topic};
 
 #[derive(Debug)]
 pub struct Retained {
-    values: BTreeMap<Topic, Rc<Message>>,
+    values: BTreeMap<Topic, (Rc<Message>, Bill)>,
     by_expiry: BTreeSet<(u64, Topic)>,
     /// The latest change to each topic that the journal lacks. However often a topic changes, it
     /// costs one write.
@@ -19,7 +20,7 @@ pub struct Retained {
 }
 
 impl Retained {
-    const ENTRY_COST: usize = 64;
+    const ENTRY_COST: usize = 88;
 
     pub fn new(meter: &Meter) -> Self {
         Self {
@@ -40,12 +41,12 @@ impl Retained {
     }
 
     pub fn get(&self, topic: &str) -> Option<&Rc<Message>> {
-        self.values.get(topic)
+        self.values.get(topic).map(|(message, _)| message)
     }
 
     /// Makes `message` its topic's value, or clears that if the payload is empty. Returns whether
     /// anything changed.
-    pub fn set(&mut self, message: &Rc<Message>) -> bool {
+    pub fn set(&mut self, message: &Rc<Message>, accounts: &mut Accounts) -> bool {
         let replaced = self.remove(&message.topic);
         if message.payload().is_empty() {
             return replaced;
@@ -55,7 +56,8 @@ impl Retained {
         }
         self.bytes += message.cost();
         self.charge.add(Self::ENTRY_COST);
-        self.values.insert(message.topic.clone(), message.clone());
+        let bill = accounts.by_owner(message.owner).bill(message.size().into());
+        self.values.insert(message.topic.clone(), (message.clone(), bill));
         true
     }
 
@@ -102,11 +104,11 @@ impl Retained {
     }
 
     fn from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Rc<Message>> + use<'a> {
-        self.values.range::<str, _>((start, Bound::Unbounded)).map(|(_, message)| message)
+        self.values.range::<str, _>((start, Bound::Unbounded)).map(|(_, (message, _))| message)
     }
 
     fn remove(&mut self, topic: &Topic) -> bool {
-        let Some(old) = self.values.remove(topic) else { return false };
+        let Some((old, _)) = self.values.remove(topic) else { return false };
         if old.expires_at != NEVER {
             self.by_expiry.remove(&(old.expires_at, topic.clone()));
         }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
+use std::rc::Rc;
 
-use crate::engine::model::{Charge, Due, Meter, NEVER, Now};
+use super::accounts::Account;
+use crate::engine::model::{Charge, Due, Meter, NEVER, Now, Owner};
 
 /// Scheduled messages by id. The entries are packed, so that a million fit the default budget.
 #[derive(Debug)]
@@ -12,11 +14,14 @@ pub struct Schedules {
     /// The earliest due time in each run of [`RUN`](Self::RUN) ids, for each clock. Indexing runs
     /// instead of messages makes the second tree nearly free.
     by_due: BTreeSet<(Due, u64)>,
+    /// Every account that has had a schedule, by the index that entries hold.
+    accounts: Vec<Rc<Account>>,
+    indexes: BTreeMap<Owner, u32>,
     bytes: u64,
     charge: Charge,
 }
 
-/// A due time with the clock in its top bit, then a size.
+/// From the top bit down: the clock, an account's index and a due time. Then a size.
 #[derive(Clone, Copy, Debug)]
 #[repr(Rust, packed(4))]
 struct Schedule(u64, u32);
@@ -30,7 +35,8 @@ impl Schedules {
     const WALL_CHECK: u64 = 5_000;
 
     pub fn new(meter: &Meter) -> Self {
-        Self { by_id: BTreeMap::new(), by_due: BTreeSet::new(), bytes: 0, charge: meter.charge(0) }
+        let (by_id, by_due, accounts, indexes) = Default::default();
+        Self { by_id, by_due, accounts, indexes, bytes: 0, charge: meter.charge(0) }
     }
 
     pub fn len(&self) -> usize {
@@ -46,8 +52,16 @@ impl Schedules {
         self.by_id.range(ids).map(|(&id, schedule)| (id, schedule.due(), schedule.1))
     }
 
-    pub fn insert(&mut self, id: u64, due: Due, size: u32) {
-        self.change(id, Some(Schedule::new(due, size)));
+    pub fn account(&self, id: u64) -> Option<&Rc<Account>> {
+        self.by_id.get(&id).map(|schedule| &self.accounts[schedule.account()])
+    }
+
+    pub fn insert(&mut self, id: u64, due: Due, size: u32, account: &Rc<Account>) {
+        let index = *self.indexes.entry(account.owner).or_insert_with(|| {
+            self.accounts.push(account.clone());
+            self.accounts.len() as u32 - 1
+        });
+        self.change(id, Some(Schedule::new(due, size, index)));
     }
 
     /// Returns the message's size, if it was here.
@@ -92,8 +106,14 @@ impl Schedules {
             None => self.by_id.remove(&id),
         };
         self.by_due.extend(self.earliest(run).map(|due| (due, run)));
-        self.bytes += new.map_or(0, |schedule| schedule.1.into());
-        self.bytes -= old.map_or(0, |schedule| schedule.1.into());
+        if let Some(new) = new {
+            self.bytes += u64::from(new.1);
+            self.accounts[new.account()].recount(0, new.1.into());
+        }
+        if let Some(old) = old {
+            self.bytes -= u64::from(old.1);
+            self.accounts[old.account()].recount(old.1.into(), 0);
+        }
         self.charge.set(self.by_id.len() * Self::ENTRY_COST + self.by_due.len() * Self::RUN_COST);
         old
     }
@@ -115,15 +135,26 @@ impl Schedules {
 
 impl Schedule {
     const WALL: u64 = 1 << 63;
+    /// Enough for the year 2527. The rest is for half a million accounts, which the memory for
+    /// them would not allow.
+    const TIME_BITS: u32 = 44;
+    const LATEST: u64 = (1 << Self::TIME_BITS) - 1;
 
-    fn new(due: Due, size: u32) -> Self {
-        match due {
-            Due::Steady(at) => Self(at.min(Self::WALL - 1), size),
-            Due::Wall(at) => Self(at.min(Self::WALL - 1) | Self::WALL, size),
-        }
+    fn new(due: Due, size: u32, account: u32) -> Self {
+        let (clock, at) = match due {
+            Due::Steady(at) => (0, at),
+            Due::Wall(at) => (Self::WALL, at),
+        };
+        let account = u64::from(account) << Self::TIME_BITS & !Self::WALL;
+        Self(clock | account | at.min(Self::LATEST), size)
     }
 
     fn due(self) -> Due {
-        if self.0 < Self::WALL { Due::Steady(self.0) } else { Due::Wall(self.0 - Self::WALL) }
+        let at = self.0 & Self::LATEST;
+        if self.0 < Self::WALL { Due::Steady(at) } else { Due::Wall(at) }
+    }
+
+    fn account(self) -> usize {
+        ((self.0 & !Self::WALL) >> Self::TIME_BITS) as usize
     }
 }

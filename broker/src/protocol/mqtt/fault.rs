@@ -60,7 +60,9 @@ pub fn reason_code(code: Code) -> ReasonCode {
         Code::TAKEN_OVER => ReasonCode::SessionTakenOver,
         Code::INVALID_NAME => ReasonCode::TopicNameInvalid,
         Code::TOO_LARGE => ReasonCode::PacketTooLarge,
-        Code::GROUP_DELETED => ReasonCode::AdministrativeAction,
+        Code::GROUP_DELETED | Code::ACCESS_CHANGED | Code::DISMISSED => {
+            ReasonCode::AdministrativeAction
+        }
         Code::QUEUE_FULL | Code::OVERLOADED | Code::STORAGE | Code::NOT_READING => {
             ReasonCode::QuotaExceeded
         }

@@ -1,0 +1,104 @@
+//! Making, listing and removing accounts, whether or not a broker is running.
+//!
+//! They are kept in the data folder, and a running broker follows the changes.
+
+use std::io;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::access::{Secret, check_key};
+use crate::config::{Config, Draft};
+use crate::engine::Quoted;
+use crate::error::{Error, ErrorKind};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// An account as [`list`] shows it, which is without its secret.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Its access key.
+    pub key: String,
+    /// Whether [`add`] made it. If not, it comes from the settings.
+    pub stored: bool,
+    /// The rules that it has, each after the name of its setting. With none, it may do everything.
+    pub rules: Vec<(&'static str, Vec<String>)>,
+}
+
+/// Makes an account with a strong secret, and returns a URL that logs in with it.
+///
+/// `rules` are lists from an account's settings, like `("publish", &["sensors/{key}/#".into()])`.
+pub fn add(config: &Config, key: &str, rules: &[(&str, &[String])]) -> Result<String, Error> {
+    check_key(key).map_err(invalid)?;
+    rules.iter().try_for_each(|(name, items)| Config::check_rule(key, name, items))?;
+    let mut draft = Draft::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
+    let has_secret = config.access.accounts.get(key).is_some_and(|known| known.secret.is_some());
+    if has_secret || config.parse_stored(draft.text())?.contains_key(key) {
+        let cure = "choose another key, or remove it first to give it a new secret";
+        return Err(invalid(format_args!("account {} exists already; {cure}", Quoted(key))));
+    }
+    let secret = Secret::generate().map_err(|error| Error::new(ErrorKind::System, error))?;
+    draft.add(key, &secret, rules);
+    config.parse_stored(draft.text())?;
+    draft.save().map_err(|error| unwritable(config, &error))?;
+    Ok(format!("{}?ak={}&sk={}", config.url(), utf8_percent_encode(key, ESCAPED), secret.expose()))
+}
+
+/// Every account, from the settings too, in the order of their keys.
+pub fn list(config: &Config) -> Result<Vec<Summary>, Error> {
+    let stored = config.read_stored()?;
+    let accounts = config.rules(stored.as_ref()).accounts.into_iter();
+    let summaries = accounts.map(|(key, account)| {
+        let (grant, given) = (account.grant, |list: Vec<_>| (!list.is_empty()).then_some(list));
+        let lists = [
+            ("publish", grant.publish),
+            ("subscribe", grant.subscribe),
+            ("deny_publish", given(grant.deny_publish)),
+            ("deny_subscribe", given(grant.deny_subscribe)),
+            ("groups", grant.groups),
+        ];
+        let rules = lists.into_iter().filter_map(|(name, list)| Some((name, list?))).collect();
+        Summary { stored: stored.iter().any(|stored| stored.contains_key(&key)), key, rules }
+    });
+    Ok(summaries.collect())
+}
+
+/// Removes an account that [`add`] made. A running broker closes its connections.
+pub fn remove(config: &Config, key: &str) -> Result<(), Error> {
+    let (quoted, configured) = (Quoted(key), config.access.accounts.get(key));
+    if configured.is_some_and(|account| account.secret.is_some()) {
+        return Err(invalid(format_args!(
+            "account {quoted} has its secret in the config file or the environment; remove it there"
+        )));
+    }
+    if !config.read_stored()?.is_some_and(|stored| stored.contains_key(key)) {
+        return Err(invalid(match configured {
+            Some(_) => format!("account {quoted} is in the config file; remove it there"),
+            None => format!(
+                "there is no account {quoted} in {}; see motemq account list, and check --data-dir",
+                config.data_dir().display()
+            ),
+        }));
+    }
+    let mut draft = Draft::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
+    let mut expected = config.parse_stored(draft.text())?;
+    expected.remove(key);
+    draft.remove(key);
+    if config.parse_stored(draft.text()).ok() != Some(expected) {
+        return Err(invalid(format_args!(
+            "account {quoted} does not stand in a table of its own in {}; remove it with an editor",
+            config.accounts_file().display()
+        )));
+    }
+    draft.save().map_err(|error| unwritable(config, &error))
+}
+
+fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, why)
+}
+
+fn unwritable(config: &Config, error: &io::Error) -> Error {
+    let path = config.accounts_file();
+    let cure = "run this as the broker's user, or name its folder with --data-dir";
+    Error::new(ErrorKind::Data, format_args!("cannot change {}: {error}; {cure}", path.display()))
+}

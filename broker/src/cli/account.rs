@@ -1,0 +1,108 @@
+//! `motemq account`: making, listing and removing accounts.
+
+use std::io::Write;
+
+use motemq::accounts;
+
+use super::Outcome;
+use super::connection::notice;
+use super::serve::Place;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make an account with a strong secret, and print a URL that logs in with it
+    Add {
+        /// Its access key, which is also its MQTT user name
+        key: String,
+        #[command(flatten)]
+        rules: Rules,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// List every account and its rules
+    List(Place),
+    /// Remove an account, which closes its connections
+    Remove {
+        key: String,
+        #[command(flatten)]
+        place: Place,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Rules (each may be repeated, and may hold {key} and {client})",
+    after_help = "With neither --publish nor --subscribe, it may do both everywhere. With one, it \
+                  may do only that."
+)]
+pub struct Rules {
+    /// Let it publish here
+    #[arg(long, value_name = "FILTER")]
+    publish: Vec<String>,
+    /// Let it subscribe here
+    #[arg(long, value_name = "FILTER")]
+    subscribe: Vec<String>,
+    /// Keep it from publishing here, whatever else allows that
+    #[arg(long, value_name = "FILTER")]
+    deny_publish: Vec<String>,
+    /// Keep it from reading this, whatever else allows that
+    #[arg(long, value_name = "FILTER")]
+    deny_subscribe: Vec<String>,
+    /// Let it use only groups of this name
+    #[arg(long, value_name = "NAME")]
+    group: Vec<String>,
+    /// Keep it out of all groups, so that it cannot take work from their members
+    #[arg(long, conflicts_with = "group")]
+    no_groups: bool,
+}
+
+pub fn run(command: Command) -> Outcome {
+    let mut out = std::io::stdout().lock();
+    match command {
+        Command::Add { key, rules, place } => {
+            let config = place.config()?;
+            let url = accounts::add(&config, &key, &rules.lists())?;
+            let folder = std::path::absolute(config.data_dir())?;
+            notice(format_args!("added {key:?} in {}; keep this URL safe:", folder.display()));
+            writeln!(out, "{url}")?;
+        }
+        Command::List(place) => {
+            let config = place.config()?;
+            let accounts = accounts::list(&config)?;
+            if accounts.is_empty() {
+                notice(format_args!("no accounts in {}", config.data_dir().display()));
+            }
+            let width = accounts.iter().map(|account| account.key.chars().count()).max();
+            for account in accounts {
+                let rules = account.rules.iter().map(|(name, list)| format!("{name} = {list:?}"));
+                let rules = rules.reduce(|all, next| format!("{all}, {next}"));
+                let (key, width) = (account.key, width.unwrap_or(0));
+                let source = if account.stored { "stored  " } else { "settings" };
+                writeln!(
+                    out,
+                    "{key:width$}  {source}  {}",
+                    rules.as_deref().unwrap_or("all rights")
+                )?;
+            }
+        }
+        Command::Remove { key, place } => {
+            accounts::remove(&place.config()?, &key)?;
+            notice(format_args!("removed {key:?}"));
+        }
+    }
+    Ok(())
+}
+
+impl Rules {
+    fn lists(&self) -> Vec<(&str, &[String])> {
+        let mut lists: Vec<(_, &[String])> = vec![
+            ("publish", &self.publish),
+            ("subscribe", &self.subscribe),
+            ("deny_publish", &self.deny_publish),
+            ("deny_subscribe", &self.deny_subscribe),
+            ("groups", &self.group),
+        ];
+        lists.retain(|&(name, list)| !list.is_empty() || (name == "groups" && self.no_groups));
+        lists
+    }
+}

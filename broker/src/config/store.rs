@@ -1,0 +1,93 @@
+//! The accounts that `motemq account` makes: a file in the data folder, in the config file's form.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use toml::de::DeTable;
+
+use super::accounts::SECTION;
+use crate::access::Secret;
+
+pub const NAME: &str = "accounts.toml";
+/// The broker holds the folder's own lock, so writers take turns by this file's.
+const LOCK: &str = "accounts.lock";
+const DRAFT: &str = "accounts.new";
+const HEADING: &str = "# MoteMQ's accounts. A running broker follows changes to this file.\n";
+
+/// The file's text, locked against other writers.
+pub struct Draft {
+    folder: PathBuf,
+    text: String,
+    _lock: File,
+}
+
+impl Draft {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let lock = create(folder, LOCK)?;
+        lock.lock()?;
+        let text = match fs::read_to_string(folder.join(NAME)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => HEADING.into(),
+            read => read?,
+        };
+        Ok(Self { folder: folder.into(), text, _lock: lock })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn add(&mut self, key: &str, secret: &Secret, rules: &[(&str, &[String])]) {
+        let (key, secret) = (quoted(key), quoted(secret.expose()));
+        self.text += &format!("\n[{SECTION}.{key}]\nsecret = {secret}\n");
+        for (name, items) in rules {
+            let items: Vec<_> = items.iter().map(|item| quoted(item)).collect();
+            self.text += &format!("{name} = [{}]\n", items.join(", "));
+        }
+    }
+
+    /// Takes out the lines of an account's table, and leaves the rest as a person may have set it.
+    pub fn remove(&mut self, key: &str) {
+        let Ok(file) = DeTable::parse(&self.text) else { return };
+        let section = file.get_ref().get(SECTION).and_then(|section| section.get_ref().as_table());
+        let Some((name, table)) = section.and_then(|section| section.get_key_value(key)) else {
+            return;
+        };
+        let values = table.get_ref().as_table().into_iter().flat_map(DeTable::values);
+        let end = values.map(|value| value.span().end).fold(name.span().end, usize::max);
+        let start = self.text[..name.span().start].rfind('\n').map_or(0, |newline| newline + 1);
+        let start = start - usize::from(self.text[..start].ends_with("\n\n"));
+        let end = self.text[end..].find('\n').map_or(self.text.len(), |newline| end + newline + 1);
+        self.text.replace_range(start..end, "");
+    }
+
+    /// Replaces the file in one step, so that neither a broker nor a power cut sees half of it.
+    pub fn save(self) -> io::Result<()> {
+        let mut file = create(&self.folder, DRAFT)?;
+        file.write_all(self.text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(self.folder.join(DRAFT), self.folder.join(NAME))?;
+        File::open(&self.folder)?.sync_all()
+    }
+}
+
+/// Makes a file that only the folder's owner can read, also when root is the one who makes it.
+fn create(folder: &Path, name: &str) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    // The folder's owner could otherwise have root write through a link.
+    let file =
+        options.custom_flags(rustix::fs::OFlags::NOFOLLOW.bits() as i32).open(folder.join(name))?;
+    let owner = fs::metadata(folder)?;
+    if rustix::process::geteuid().is_root() {
+        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    Ok(file)
+}
+
+/// JSON's strings are TOML's too.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

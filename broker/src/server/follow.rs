@@ -1,0 +1,116 @@
+//! Following the files that say who may do what, so that a change needs no restart.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::watch::Watch;
+use crate::access::{Rules, Secret};
+use crate::config::{Config, Stored};
+use crate::engine::Quoted;
+use crate::error::Error;
+use crate::hub::Hub;
+
+/// How long a config file must be left alone. Half of one would cut the accounts in its other half.
+const SETTLE: Duration = Duration::from_millis(100);
+
+/// The last good reading of each. A mistake in one must not hold up a removal in the other.
+pub struct Follower {
+    config: Config,
+    stored: Option<Stored>,
+}
+
+/// Enough of a file's metadata to tell that it has changed.
+type Stamp = Option<[u64; 4]>;
+
+impl Follower {
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        Ok(Self { config: config.clone(), stored: config.read_stored()? })
+    }
+
+    pub fn rules(&self) -> Rules {
+        self.config.rules(self.stored.as_ref())
+    }
+
+    pub async fn run(mut self, hub: Rc<Hub>) {
+        self.warn(&Rules::default(), &self.rules());
+        let mut watch = Watch::new(&self.paths());
+        let complain = |error| tracing::error!("{error}; until then, what it said before holds");
+        // Both were read some time ago, so they are read again now that they are watched.
+        let (mut seen_stored, mut seen_files) = (None, Vec::new());
+        loop {
+            let stored = stamp(&self.config.accounts_file());
+            if seen_stored.replace(stored) != Some(stored) {
+                self.config.read_stored().map_or_else(complain, |stored| self.stored = stored);
+                self.apply(&hub);
+            }
+            let files = self.stamp_files();
+            if files == seen_files {
+                watch.changed().await;
+                continue;
+            }
+            tokio::time::sleep(SETTLE).await;
+            if files == self.stamp_files() {
+                seen_files = files;
+                self.config.reread().unwrap_or_else(complain);
+                self.apply(&hub);
+            }
+        }
+    }
+
+    fn paths(&self) -> Vec<PathBuf> {
+        self.config.files().map(Path::to_owned).chain([self.config.accounts_file()]).collect()
+    }
+
+    fn stamp_files(&self) -> Vec<Stamp> {
+        self.config.files().map(stamp).collect()
+    }
+
+    fn apply(&self, hub: &Hub) {
+        let mut rules = self.rules();
+        // Removing the last account must not let in the device that had it.
+        rules.guarded |= hub.access.rules().guarded;
+        if rules == *hub.access.rules() {
+            return;
+        }
+        let earlier = hub.access.replace(rules);
+        let rules = hub.access.rules();
+        let log_in_again = |key: Option<&str>| rules.must_log_in_again(&earlier, key);
+        hub.turn(|core| core.engine.set_grants(&rules.grants(), log_in_again));
+        tracing::info!("access is now: {rules}");
+        self.warn(&earlier, &rules);
+    }
+
+    /// Warns of new secrets that others could guess or read.
+    fn warn(&self, earlier: &Rules, rules: &Rules) {
+        let is_new = |key: &&String| earlier.secret(key) != rules.secret(key);
+        let new: BTreeSet<_> = rules.accounts.keys().filter(is_new).collect();
+        let mut weak = new.iter().filter(|key| rules.secret(key).is_some_and(Secret::is_guessable));
+        if let Some(key) = weak.next() {
+            let others = match weak.count() {
+                0 => String::new(),
+                count => format!(" (and of {count} more)"),
+            };
+            tracing::warn!(
+                "the secret of account {}{others} is guessable, and a recorded UDP handshake lets \
+                 it be attacked offline; use {} random characters or more, or motemq account add",
+                Quoted(key),
+                Secret::SAFE_LEN
+            );
+        }
+        let stored = self.stored.is_some().then(|| self.config.accounts_file());
+        for path in self.config.files_with_secrets().chain(stored.as_deref()) {
+            if !new.is_empty() && path.metadata().is_ok_and(|file| file.mode() & 0o044 != 0) {
+                let path = path.display();
+                tracing::warn!("{path} holds secrets that other users can read; chmod 600 it");
+            }
+        }
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    let file = path.metadata().ok()?;
+    Some([file.ino(), file.len(), file.ctime() as u64, file.ctime_nsec() as u64])
+}
