@@ -17,7 +17,7 @@ const READ_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker: tcp://, ws:// or udp://, then host[:port]
+    /// The broker: tcp://, ws:// or udp://, then host[:port]; for a cluster, several with commas
     url: String,
     /// Where the message goes, such as sensors/kitchen/temperature
     topic: String,

@@ -26,7 +26,7 @@ const LAST_WRITE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker: tcp://, ws:// or udp://, then host[:port]
+    /// The broker: tcp://, ws:// or udp://, then host[:port]; for a cluster, several with commas
     url: String,
     /// Which topics: + stands for one level, and a final # for any number
     filter: String,
@@ -164,6 +164,7 @@ fn render(message: &Message, json: bool, out: &mut Vec<u8>) -> serde_json::Resul
             payload,
             payload_base64: payload.is_none().then(|| STANDARD.encode(message.payload())),
             id: message.id().to_string(),
+            origin: message.origin().map(|origin| format!("{origin:016x}")),
             attempt: message.attempt(),
         };
         serde_json::to_writer(&mut *out, &line)?;
@@ -183,5 +184,7 @@ struct JsonLine<'a> {
     payload_base64: Option<String>,
     /// Text, since JavaScript's numbers lose the low bits of a large id.
     id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<String>,
     attempt: u32,
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use motemq_wire::Qos;
+use motemq_wire::{Qos, capability};
 
 use super::driver::Driver;
 use super::inbox::Inbox;
@@ -115,9 +115,20 @@ impl Builder {
         self
     }
 
+    /// For a broker's uplink, which also decides for itself when to connect again.
+    #[doc(hidden)]
+    pub fn uplink(mut self) -> Self {
+        self.config.capabilities = capability::LINK;
+        self.config.timeout_ms = u32::from(self.config.keep_alive_s) * 1000;
+        self
+    }
+
     /// Connects, or fails within 10 s. From then on the client reconnects by itself.
+    ///
+    /// Several URLs, with commas between them, are the nodes of a cluster. The client stays with
+    /// one for as long as it can be reached, and then tries the next.
     pub async fn connect(self, url: &str) -> Result<Client, Error> {
-        let url: Url = url.parse()?;
+        let urls = Url::list(url)?;
         let random = || getrandom::u64().map_err(Error::lost);
         let mut config = self.config;
         config.epoch = random()?.max(1);
@@ -135,7 +146,8 @@ impl Builder {
 
         let shared = Shared::new(State::new(core, inbox, self.outbox_limit));
         let client = Client::new(shared.clone());
-        tokio::spawn(Driver::new(shared.clone(), url, self.tls, random()?).run());
+        let reconnects = config.capabilities != capability::LINK;
+        tokio::spawn(Driver::new(shared.clone(), urls, self.tls, reconnects, random()?).run());
         let connected = |state: &mut State| match state.ended() {
             _ if state.connections > 0 => Some(Ok(())),
             ended => ended.cloned().map(Err),

@@ -15,7 +15,7 @@ use super::state::{Shared, State};
 use super::{Error, Status, Tls, Url};
 use crate::sans_io::Backoff;
 
-/// For one round of a host's addresses, from the lookup to the welcome.
+/// For one round of every host's addresses, from the lookup to the welcome.
 const CONNECT_TIME: Duration = Duration::from_secs(9);
 /// The least that one address gets, however many follow it.
 const ADDRESS_TIME: Duration = Duration::from_secs(2);
@@ -23,16 +23,24 @@ const CLOSE_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
-    url: Url,
+    /// The one in use is first.
+    urls: Vec<Url>,
     tls: Tls,
+    reconnects: bool,
     /// The core's time counts from here.
     start: Instant,
     backoff: Backoff,
 }
 
 impl Driver {
-    pub fn new(shared: Arc<Shared>, url: Url, tls: Tls, random: u64) -> Self {
-        Self { shared, url, tls, start: Instant::now(), backoff: Backoff::new(random) }
+    pub fn new(
+        shared: Arc<Shared>,
+        urls: Vec<Url>,
+        tls: Tls,
+        reconnects: bool,
+        random: u64,
+    ) -> Self {
+        Self { shared, urls, tls, reconnects, start: Instant::now(), backoff: Backoff::new(random) }
     }
 
     pub async fn run(mut self) {
@@ -46,10 +54,11 @@ impl Driver {
     /// Returns why the client has stopped for good.
     async fn keep_connected(&mut self) -> Error {
         loop {
-            let Err(error) = self.try_addresses().await else { return Error::Closed };
+            let Err(error) = self.try_urls().await else { return Error::Closed };
             {
                 let state = self.shared.lock();
-                if error.is_final() || state.connections == 0 || state.core.is_finished() {
+                let over = state.connections == 0 || state.core.is_finished() || !self.reconnects;
+                if error.is_final() || over {
                     return error;
                 }
                 state.status.send_replace(Status::Reconnecting(error));
@@ -60,10 +69,30 @@ impl Driver {
         }
     }
 
-    /// Serves the first address that welcomes the client, until goodbye or an error.
-    async fn try_addresses(&mut self) -> Result<(), Error> {
-        let give_up_at = Instant::now() + CONNECT_TIME;
-        let lookup = tokio::net::lookup_host((self.url.host(), self.url.port()));
+    /// Serves the first broker that welcomes the client, until goodbye or an error.
+    async fn try_urls(&mut self) -> Result<(), Error> {
+        let (count, connections) = (self.urls.len(), self.shared.lock().connections);
+        let share = (CONNECT_TIME / count as u32).max(ADDRESS_TIME);
+        let mut reasons = Vec::new();
+        for _ in 0..count {
+            match self.try_addresses(Instant::now() + share).await {
+                outcome if count == 1 || self.shared.lock().connections > connections => {
+                    return outcome;
+                }
+                Err(Error::Connect { reason, .. }) => reasons.push(reason),
+                Err(error) if !error.is_final() => reasons.push(error.to_string()),
+                outcome => return outcome,
+            }
+            self.urls.rotate_left(1);
+        }
+        reasons.dedup();
+        let urls: Vec<_> = self.urls.iter().map(Url::to_string).collect();
+        Err(Error::Connect { url: urls.join(" or "), reason: reasons.join(", and ") })
+    }
+
+    /// The same, among the addresses of one.
+    async fn try_addresses(&mut self, give_up_at: Instant) -> Result<(), Error> {
+        let lookup = tokio::net::lookup_host((self.urls[0].host(), self.urls[0].port()));
         let addresses: Vec<_> = match timeout_at(give_up_at, lookup).await {
             Ok(found) => found.map_err(|error| self.unreachable(error))?.collect(),
             Err(_) => return Err(self.unreachable("looking up the name timed out")),
@@ -87,11 +116,11 @@ impl Driver {
     }
 
     fn unreachable(&self, reason: impl ToString) -> Error {
-        Error::Connect { url: self.url.to_string(), reason: reason.to_string() }
+        Error::Connect { url: self.urls[0].to_string(), reason: reason.to_string() }
     }
 
     async fn serve(&self, address: SocketAddr, welcome_by: Instant) -> Result<(), Error> {
-        let socket = timeout_at(welcome_by, carrier::dial(&self.url, &self.tls, address));
+        let socket = timeout_at(welcome_by, carrier::dial(&self.urls[0], &self.tls, address));
         let socket = socket.await.map_err(|_| no_answer())??;
         let mut carrier = socket.open(&mut self.shared.lock().core, self.now())?;
         let mut timer = pin!(sleep_until(welcome_by));

@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use motemq_wire::Qos;
 use motemq_wire::options::{CONTENT_TYPE, HEADER, Options, RECEIVED_AT};
+use motemq_wire::{Origin, Qos};
 
 use super::Client;
 use super::inbox::Delivery;
@@ -37,6 +37,12 @@ impl Message {
     /// The id that its publisher was told. A redelivery has the same.
     pub fn id(&self) -> u64 {
         self.delivery.id
+    }
+
+    /// If it was first published to another broker, a number for that broker's run. Its
+    /// [`id`](Self::id) is then that broker's, and unique only together with this.
+    pub fn origin(&self) -> Option<u64> {
+        Origin::of(self.options()).map(|origin| origin.run)
     }
 
     /// 1, plus the attempts that failed.
@@ -93,7 +99,9 @@ impl Message {
         }
     }
 
-    fn options(&self) -> Options<'_> {
+    /// For a broker's uplink: all options, as they are encoded.
+    #[doc(hidden)]
+    pub fn options(&self) -> Options<'_> {
         Options(&self.delivery.options)
     }
 }

@@ -64,6 +64,13 @@ impl<'a> Publish<'a> {
         self
     }
 
+    /// For a broker's uplink: adds options that are encoded already.
+    #[doc(hidden)]
+    pub fn options(mut self, encoded: &[u8]) -> Self {
+        self.options.extend_from_slice(encoded);
+        self
+    }
+
     /// Queues it at QoS 1, behind earlier publishes, without waiting for the confirm.
     pub async fn pipeline(mut self) -> Result<Pending, Error> {
         self.encode_options();

@@ -16,6 +16,22 @@ pub struct Url {
 }
 
 impl Url {
+    /// One or more URLs, with commas between them.
+    pub(super) fn list(text: &str) -> Result<Vec<Self>, UrlError> {
+        // A comma that no URL follows may be part of a secret.
+        let starts_url =
+            |at: &usize| text[at + 1..].split(',').next().is_some_and(|s| s.contains("://"));
+        let ends = text.match_indices(',').map(|(at, _)| at).filter(starts_url).chain([text.len()]);
+        let mut start = 0;
+        let pieces = ends.map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim());
+        let urls = pieces.map(str::parse).collect::<Result<Vec<Self>, _>>()?;
+        let is_udp = |url: &Self| url.scheme == Scheme::Udp;
+        match urls.iter().any(is_udp) && !urls.iter().all(is_udp) {
+            true => Err(UrlError::Mixed),
+            false => Ok(urls),
+        }
+    }
+
     /// The transport.
     pub fn scheme(&self) -> Scheme {
         self.scheme
@@ -177,4 +193,6 @@ pub enum UrlError {
     Credentials,
     #[error("the URL has a path or parameter that means nothing here; end it after the port")]
     Suffix,
+    #[error("udp:// takes smaller messages than other schemes; list only udp:// URLs, or none")]
+    Mixed,
 }

@@ -38,6 +38,8 @@ pub struct Config<'a> {
     pub receive_time: bool,
     /// Whom to connect as. A stream sends the secret as it is; datagrams are encrypted with it.
     pub account: Option<Account<'a>>,
+    /// Further capability bits to ask for.
+    pub(crate) capabilities: u32,
 }
 
 /// An access key and its secret, each of at most 255 bytes.
@@ -82,6 +84,7 @@ impl<'a> Config<'a> {
             will_delay_ms: None,
             receive_time: false,
             account: None,
+            capabilities: 0,
         }
     }
 
@@ -98,7 +101,8 @@ impl<'a> Config<'a> {
             scratch.put_number(options::WILL_DELAY, delay);
         }
         Hello {
-            capabilities: if self.receive_time { capability::RECEIVE_TIME } else { 0 },
+            capabilities: self.capabilities
+                | if self.receive_time { capability::RECEIVE_TIME } else { 0 },
             epoch: self.epoch,
             max_frame: self.max_frame,
             window: self.window,

@@ -257,3 +257,41 @@ async fn a_silent_peer_fails_the_first_connection_within_ten_seconds() {
         assert_eq!(error, Error::Connect { url, reason: "no answer in time".into() });
     }
 }
+
+#[tokio::test]
+async fn several_urls_fail_over_with_subscriptions_and_unconfirmed_publishes() {
+    let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (dead, first, second) = (bind().await, bind().await, bind().await);
+    let urls = [&dead, &first, &second].map(|it| format!("tcp://{}", it.local_addr().unwrap()));
+    let list = urls.join(", ");
+    let hang_up = async { drop(dead.accept().await) };
+    let (client, (), mut broker) = join!(Client::connect(&list), hang_up, Broker::accept(first));
+    let client = client.unwrap();
+    let accept = async {
+        broker.expect(&["subscribe 1 t"]).await;
+        broker.say(&[BrokerFrame::Done { number: 1 }]).await;
+    };
+    let (_subscription, ()) = join!(client.subscribe("t").into_future(), accept);
+    let pending = client.publish("t", "x").pipeline().await.unwrap();
+    broker.expect(&["publish 2-0 t"]).await;
+    // While it can be reached, it is kept.
+    let mut broker = broker.restart().await;
+    broker.expect(&["subscribe 1 t", "publish 2-0 t"]).await;
+    drop(broker);
+    let mut broker = Broker::accept(second).await;
+    broker.expect(&["subscribe 1 t", "publish 2-0 t"]).await;
+    broker.say(&[confirm(2)]).await;
+    assert_eq!(pending.await.unwrap().id, 102);
+}
+
+#[tokio::test]
+async fn a_list_of_urls_that_is_of_no_use_says_why() {
+    let error = async |urls| Client::connect(urls).await.unwrap_err().to_string();
+    assert!(error("tcp://127.0.0.1:1,udp://127.0.0.1:1").await.contains("list only udp://"));
+    assert!(error("tcp://127.0.0.1,localhost").await.contains("no valid host"));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+    let both = format!("tcp://{address},ws://{address}");
+    assert!(error(&both).await.contains(&format!("tcp://{address} or ws://{address}")));
+}

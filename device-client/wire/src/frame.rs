@@ -218,6 +218,8 @@ pub enum Qos {
 pub mod capability {
     /// Deliveries carry [`RECEIVED_AT`](crate::options::RECEIVED_AT).
     pub const RECEIVE_TIME: u32 = 1;
+    /// The client is another broker's uplink, and messages bear stamps in both directions.
+    pub const LINK: u32 = 16;
 }
 
 impl<'a> Frame<'a> for ClientFrame<'a> {

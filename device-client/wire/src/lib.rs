@@ -13,6 +13,7 @@ pub mod link;
 #[cfg(feature = "noise")]
 pub mod noise;
 pub mod options;
+mod origin;
 pub mod topic;
 
 pub use code::Code;
@@ -21,6 +22,7 @@ pub use frame::{
     BrokerFrame, ClientFrame, Deliver, Hello, Publish, Qos, Receipt, TopicRef, Welcome, Will,
     capability,
 };
+pub use origin::Origin;
 
 /// The first bytes that a client sends on a stream; the last is the protocol's version.
 ///
