@@ -1,7 +1,7 @@
 //! Looking at a data folder and copying it, whether or not a broker is using it.
 
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use crate::engine::{Limits, Restore, Status};
 use crate::error::{Error, ErrorKind};
@@ -82,10 +82,24 @@ pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> R
         done += bytes;
         progress(done, held.bytes());
     });
-    copied.map(|()| done).map_err(cannot_write)
+    copied.and_then(|()| copy_credentials(folder, to)).map(|()| done).map_err(cannot_write)
 }
 
-fn hold(folder: &Path) -> Result<(Backup<std::fs::File>, Layout), Error> {
+/// Without these, a restored broker would let anyone in, and its clients would not trust it.
+fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
+    const FILES: [&str; 5] =
+        ["accounts.toml", "admin-password", "tls/ca.key", "tls/ca.pem", "tls/server.pem"];
+    for name in FILES.into_iter().filter(|name| folder.join(name).exists()) {
+        let copy = to.join(name);
+        let parent = copy.parent().unwrap_or(to);
+        fs::create_dir_all(parent)?;
+        fs::copy(folder.join(name), &copy)?;
+        [&*copy, parent, to].into_iter().try_for_each(|path| fs::File::open(path)?.sync_all())?;
+    }
+    Ok(())
+}
+
+fn hold(folder: &Path) -> Result<(Backup<fs::File>, Layout), Error> {
     let held =
         Folder::inspect(folder).map_err(OpenError::from).and_then(|disk| Backup::hold(&disk));
     match held {

@@ -28,6 +28,8 @@ mod keeper;
 mod protocol;
 mod server;
 mod store;
+#[cfg(feature = "tls")]
+mod tls;
 mod transport;
 
 pub use config::Config;

@@ -24,10 +24,12 @@ pub use motemq_wire as wire;
 pub use motemq_wire::{Code, Qos};
 
 /// What the `motemq` crate shares with this one. No promise covers it.
-#[cfg(feature = "tls")]
+#[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::hosted::Login;
     #[cfg(feature = "quic")]
     pub use crate::hosted::quic::{connect as connect_quic, explain as explain_quic};
+    #[cfg(feature = "tls")]
     pub use crate::hosted::tls::{explain as explain_tls, pem, provider, server_name};
 }

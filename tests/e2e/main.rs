@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary, on real sockets, with a module for each topic.
 
+mod accounts;
 mod bad_input;
 mod commands;
 mod crashes;
@@ -10,9 +11,13 @@ mod fixtures;
 #[cfg(feature = "folkmq")]
 mod folkmq;
 mod harness;
+#[cfg(all(feature = "folkmq", feature = "mqtt", feature = "quic"))]
+mod logins;
 mod queues;
 mod snapshots;
 mod startup;
 mod stock;
+#[cfg(feature = "tls")]
+mod tls;
 mod transports;
 mod udp;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::bodies::{frames, recovery};
+use crate::bodies::{frames, handshake, recovery};
 
 #[test]
 fn every_frames_seed_gets_a_message_delivered() {
@@ -31,6 +31,12 @@ fn changed_frames_do_no_harm() {
 #[test]
 fn changed_folders_are_recovered() {
     run_changed(&recovery::seeds(), 300, recovery::run);
+}
+
+#[test]
+fn meddling_with_an_encrypted_link_does_no_harm() {
+    assert!(handshake::seeds().iter().all(|seed| handshake::run(seed) == 2));
+    run_changed(&handshake::seeds(), 100, handshake::run);
 }
 
 fn run_changed<T>(seeds: &[Vec<u8>], runs: u64, run: fn(&[u8]) -> T) {

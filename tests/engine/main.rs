@@ -3,6 +3,7 @@
 #[path = "../fuzz/src/bodies/mod.rs"]
 mod bodies;
 mod node;
+mod radio;
 mod rig;
 
 mod confirms;
@@ -19,5 +20,7 @@ mod retries;
 mod rights;
 mod routing;
 mod schedules;
+mod sealed;
 mod sessions;
+mod sleep;
 mod wear;

@@ -256,27 +256,28 @@ fn only_its_own_account_cancels_a_schedule() {
 fn only_its_own_account_withdraws_a_message() {
     use motemq_wire::options::{KEY, PutOption};
 
-    let mut site =
-        Site::new([("a", Grant::default()), ("b", Grant::default()), ("c", may(&[], &[]))]);
-    site.idle_group("t", "g");
-    let [a, b, c] = ["a", "b", "c"].map(|key| site.log_in(key));
-    let (topic, mut options) = (Topic::stored("t"), Vec::new());
-    options.put_option(KEY, b"order-1");
-    for (client, payload) in [(a, b"a"), (b, b"b")] {
-        for due in [None, site.after(SECOND)] {
+    for delay in [None, Some(SECOND)] {
+        let mut site =
+            Site::new([("a", Grant::default()), ("b", Grant::default()), ("c", may(&[], &[]))]);
+        site.idle_group("t", "g");
+        let [a, b, c] = ["a", "b", "c"].map(|key| site.log_in(key));
+        let (topic, mut options) = (Topic::stored("t"), Vec::new());
+        options.put_option(KEY, b"order-1");
+        for (client, payload) in [(a, b"a"), (b, b"b")] {
+            let due = delay.and_then(|delay| site.after(delay));
             let (topic, options, retain) = (&topic, &options, false);
             let publish =
                 Publish { topic, options, payload, retain, due, ttl: None, receipt: None };
             site.node.engine.publish(client, &publish);
         }
+        for client in [b, c, site.publisher] {
+            site.node.engine.withdraw(client, 1, topic.clone(), b"order-1");
+        }
+        refused(site.answer(c), Code::NOT_ALLOWED);
+        site.wait(MINUTE);
+        let worker = site.worker("t", "g");
+        assert_eq!(site.drain(worker), ["a"]);
     }
-    for client in [b, c, site.publisher] {
-        site.node.engine.withdraw(client, 1, topic.clone(), b"order-1");
-    }
-    refused(site.answer(c), Code::NOT_ALLOWED);
-    site.wait(MINUTE);
-    let worker = site.worker("t", "g");
-    assert_eq!(site.drain(worker), ["a", "a"]);
 }
 
 #[test]

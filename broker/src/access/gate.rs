@@ -92,7 +92,6 @@ impl Gate {
     }
 
     /// Notes that the transport has proved the peer to be this account.
-    #[allow(dead_code, reason = "for the encrypted transports")]
     pub fn vouch(&self, key: &str) -> Result<(), Refusal> {
         let rules = self.0.access.rules();
         let account = rules.accounts.get(key).ok_or_else(|| no_account(key))?;

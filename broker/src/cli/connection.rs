@@ -1,11 +1,13 @@
 //! What `pub` and `sub` share.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::io::Write;
 
-use motemq_client::{Builder, Client, Error, Status};
+use motemq_client::{Builder, Client, Status};
 
-use super::Outcome;
+use super::serve::variable;
+use super::{Outcome, tls};
 
 /// Runs a command on one thread.
 pub fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
@@ -17,7 +19,12 @@ pub fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
 }
 
 /// Connects, and from then on reports each outage and its end on standard error.
-pub async fn connect(builder: Builder, url: &str) -> Result<Client, Error> {
+pub async fn connect(
+    builder: Builder,
+    url: &str,
+    tls: &tls::Flags,
+) -> Result<Client, Box<dyn Error>> {
+    let builder = secret().into_iter().fold(tls.apply(builder, url)?, Builder::secret);
     let client = builder.connect(url).await?;
     let mut status = client.status();
     tokio::spawn(async move {
@@ -35,6 +42,11 @@ pub async fn connect(builder: Builder, url: &str) -> Result<Client, Error> {
         }
     });
     Ok(client)
+}
+
+/// The secret for a URL that has `ak` alone. Other users can read a command line, but not this.
+pub fn secret() -> Option<String> {
+    variable("MOTEMQ_SECRET").map(|secret| secret.to_string_lossy().into())
 }
 
 /// Writes a line to standard error, which may be a closed pipe.

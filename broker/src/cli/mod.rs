@@ -8,6 +8,8 @@ mod progress;
 mod publish;
 mod serve;
 mod subscribe;
+mod systemd;
+mod tls;
 
 use std::process::ExitCode;
 

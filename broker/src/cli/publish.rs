@@ -17,7 +17,8 @@ const READ_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker: tcp://, ws:// or udp://, then host[:port]; for a cluster, several with commas
+    /// The broker: tcp://, ws://, udp://, tls://, wss:// or quic://, then
+    /// HOST:PORT and, for an account, ?ak=KEY&sk=SECRET; MOTEMQ_SECRET stands in for sk; for a cluster, several with commas
     url: String,
     /// Where the message goes, such as sensors/kitchen/temperature
     topic: String,
@@ -43,13 +44,15 @@ pub struct Args {
     /// Publish each line of standard input as a message
     #[arg(long, conflicts_with = "message")]
     lines: bool,
+    #[command(flatten)]
+    tls: super::tls::Flags,
 }
 
 pub fn run(args: Args) -> Outcome {
     topic::check_topic(&args.topic).map_err(|error| format!("bad topic: {error}"))?;
     block_on(async {
         let builder = Client::builder().outbox_limit(MAX_MESSAGE_BYTES + READ_BYTES);
-        let client = connect(builder, &args.url).await?;
+        let client = connect(builder, &args.url, &args.tls).await?;
         let published = if args.lines {
             publish_lines(&client, &args).await
         } else {

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use motemq::{Broker, Config};
 use rustix::process::{Resource, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use super::Outcome;
+use super::{Outcome, systemd};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,8 +19,11 @@ pub struct Args {
     /// Serve HTTP here, or "off" [default: port 8602]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Serve HTTPS here, or "off" [default: port 8603, with a TLS listener and no --http]
+    #[arg(long, value_name = "ADDR")]
+    https: Option<String>,
     /// Take messages here instead of on TCP 18602 and 1883 and UDP 18602, as in
-    /// tcp://0.0.0.0:18602 or udp://0.0.0.0:18602; may be repeated
+    /// tcp://0.0.0.0:18602; also udp://, tls:// or quic://; may be repeated
     #[arg(long, value_name = "URL")]
     listen: Vec<String>,
     /// What a confirm waits for: sync, interval or snapshot [default: sync]
@@ -49,15 +53,18 @@ impl Place {
 pub fn run(args: Args) -> Outcome {
     let mut config = args.place.config()?;
     let listen = (!args.listen.is_empty()).then(|| args.listen.join(","));
-    for (key, value) in
-        [("server.http", args.http), ("server.listen", listen), ("durability", args.durability)]
-    {
+    for (key, value) in [
+        ("server.http", args.http),
+        ("server.https", args.https),
+        ("server.listen", listen),
+        ("durability", args.durability),
+    ] {
         config = value.iter().try_fold(config, |config, value| config.with(key, value))?;
     }
     start_logging()?;
     raise_file_limit();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         // Before the banner, so that whoever has read it can stop the broker cleanly.
         let mut terminate = signal(SignalKind::terminate())?;
@@ -67,17 +74,24 @@ pub fn run(args: Args) -> Outcome {
         let broker = Broker::start(config)?;
         // A closed output is no reason not to serve.
         let _ = writeln!(std::io::stdout(), "{}", broker.banner());
+        systemd::tell(NotifyState::Ready);
         loop {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
-                _ = hangup.recv() => break,
+                _ = hangup.recv() => broker.reload().unwrap_or_else(|error| tracing::error!("{error}")),
+                // A broker that hangs does not answer, and so is restarted.
+                () = systemd::feeding_time() => {
+                    broker.status()?;
+                    systemd::tell(NotifyState::Watchdog);
+                }
                 _ = save.recv() => match broker.save() {
                     Ok(()) => tracing::info!("saved a snapshot"),
                     Err(error) => tracing::error!("{error}"),
                 },
             }
         }
+        systemd::tell(NotifyState::Stopping);
         broker.stop()?;
         tracing::info!("saved and stopped");
         Ok(())
@@ -93,7 +107,7 @@ pub fn raise_file_limit() {
 }
 
 /// An empty variable counts as unset, since that is how templates leave one.
-fn variable(name: &str) -> Option<OsString> {
+pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 

@@ -26,7 +26,8 @@ const LAST_WRITE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker: tcp://, ws:// or udp://, then host[:port]; for a cluster, several with commas
+    /// The broker: tcp://, ws://, udp://, tls://, wss:// or quic://, then
+    /// HOST:PORT and, for an account, ?ak=KEY&sk=SECRET; MOTEMQ_SECRET stands in for sk; for a cluster, several with commas
     url: String,
     /// Which topics: + stands for one level, and a final # for any number
     filter: String,
@@ -45,6 +46,8 @@ pub struct Args {
     /// Print each message as a JSON object: topic, payload, id, attempt
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    tls: super::tls::Flags,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -54,7 +57,7 @@ pub fn run(args: Args) -> Outcome {
         let window = if args.group.is_some() { GROUP_WINDOW } else { WATCH_WINDOW };
         let window = args.count.map_or(window, |count| count.min(window.into()) as u16);
         let client = tokio::select! {
-            client = connect(Client::builder().window(window), &args.url) => client?,
+            client = connect(Client::builder().window(window), &args.url, &args.tls) => client?,
             _ = &mut stop => return Err("stopped with no answer from the broker".into()),
         };
         let printed = print_messages(&client, &args, stop).await;

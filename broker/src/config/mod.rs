@@ -2,16 +2,19 @@
 
 mod accounts;
 mod file;
+mod listen;
 mod settings;
 mod sources;
 mod store;
+mod tls;
 mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use listen::{Address, Listen, Scheme};
 pub use sources::Stored;
 pub use store::Draft;
-pub use value::{Address, Listen};
+pub use tls::TlsSettings;
 
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};
@@ -39,7 +42,9 @@ pub struct Config {
     port: u16,
     /// `Some(None)` turns it off.
     http: Option<Option<Address>>,
+    https: Option<Option<Address>>,
     listen: Option<Vec<Listen>>,
+    pub(crate) tls: TlsSettings,
     pub(crate) access: access::Rules,
     pub(crate) limits: Limits,
     pub(crate) policy: keeper::Policy,
@@ -54,7 +59,9 @@ impl Default for Config {
             data_dir: "motemq-data".into(),
             port: 8602,
             http: None,
+            https: None,
             listen: None,
+            tls: TlsSettings::default(),
             access: access::Rules::default(),
             limits: Limits::default(),
             policy: keeper::Policy::default(),
@@ -103,32 +110,10 @@ impl Config {
         &self.data_dir
     }
 
-    pub(crate) fn http(&self) -> Option<Address> {
-        self.http.clone().unwrap_or(Some(Address::everywhere(self.port)))
-    }
-
-    pub(crate) fn listen(&self) -> Vec<Listen> {
-        // Port 0 asks for free ports throughout.
-        let port = if self.port == 0 { 0 } else { self.port + settings::MESSAGE_PORT_OFFSET };
-        let mut defaults =
-            vec![Listen::Tcp(Address::everywhere(port)), Listen::Udp(Address::everywhere(port))];
-        defaults.extend((port != 0).then_some(Listen::Tcp(Address::everywhere(1883))));
-        self.listen.clone().unwrap_or(defaults)
-    }
-
-    /// A URL that reaches the broker from other machines, if it listens for them.
-    pub(crate) fn url(&self) -> String {
-        let listeners = self.listen();
-        let (scheme, address) = match listeners.iter().min_by_key(|listen| listen.rank()) {
-            Some(listen) => (listen.scheme(), listen.address().clone()),
-            None => ("ws", self.http().unwrap_or(Address::everywhere(self.port))),
-        };
-        format!("{scheme}://{}", address.reachable())
-    }
-
     /// Checks the settings against each other.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.listen().is_empty() && self.http().is_none() {
+        self.tls.check().map_err(invalid)?;
+        if self.listeners().is_empty() {
             return Err(invalid(
                 "server.listen is empty and server.http is off, so nobody could connect; set one",
             ));

@@ -1,12 +1,10 @@
 //! Every setting: its key, and how its value is read.
 
-use super::value::{Address, Listen, Value};
-use super::{Config, accounts};
+use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
+use super::value::Value;
+use super::{Config, accounts, tls};
 use crate::access::{Account, Anonymous};
 use crate::engine::{Durability, QueueRule, Quoted, WhenFull};
-
-/// As in FolkMQ, messages use the HTTP port plus this.
-pub const MESSAGE_PORT_OFFSET: u16 = 10_000;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -32,9 +30,15 @@ macro_rules! settings {
 pub const SETTINGS: &[Setting<Config>] = settings! {
     "data_dir" => |v| data_dir = v.text()?.into();
     "durability" => |v| limits.durability = v.choice(&DURABILITIES)?;
-    "server.port" => |v| port = v.number(0..=u64::from(u16::MAX - MESSAGE_PORT_OFFSET))? as u16;
-    "server.http" => |v| http = Some(http(v.text()?)?);
+    "server.port" => |v| port = v.number(0..=u64::from(u16::MAX - MESSAGE_PORT_OFFSET - 1))? as u16;
+    "server.http" => |v| http = Some(Scheme::Http.address_or_off(v.text()?, 8602)?);
+    "server.https" => |v| https = Some(Scheme::Https.address_or_off(v.text()?, 8603)?);
     "server.listen" => |v| listen = Some(v.list(|item| Listen::parse(item.text()?))?);
+    "tls.cert" => |v| tls.cert = Some(v.text()?.into());
+    "tls.key" => |v| tls.key = Some(v.text()?.into());
+    "tls.client_ca" => |v| tls.client_ca = Some(v.text()?.into());
+    "tls.names" => |v| tls.names = v.list(tls::name)?;
+    "tls.max_record" => |v| tls.max_record = Some(v.size(512..=16 * KIB)? as usize);
     "access.anonymous" => |v| access.anonymous = Some(v.choice(&ANONYMOUS)?);
     "access.origins" => |v| access.origins = v.list(origin)?;
     "limit.connections" => |v| access.limits.connections = count(v)?;
@@ -101,11 +105,6 @@ const ANONYMOUS: [(&str, Anonymous); 3] =
     [("nobody", Anonymous::Nobody), ("local", Anonymous::Local), ("everyone", Anonymous::Everyone)];
 const WHEN_FULL: [(&str, WhenFull); 2] =
     [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
-
-fn http(text: &str) -> Result<Option<Address>, String> {
-    let address = text.strip_prefix("http://").unwrap_or(text);
-    (text != "off").then(|| Address::parse(address, 8602)).transpose()
-}
 
 fn origin(value: &Value) -> Result<String, String> {
     let origin = value.text()?.trim_end_matches('/');

@@ -1,12 +1,9 @@
 //! Reading one value, wherever it came from. Each error says what to write instead.
 
-use std::fmt;
-use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use motemq_wire::DEFAULT_PORT;
 
 use crate::engine::Quoted;
 
@@ -91,98 +88,6 @@ impl Value {
                 Err(format!("{} is too much; use at most {}", Quoted(text), show(*range.end())))
             }
             Some(value) => Ok(value),
-        }
-    }
-}
-
-/// A listener for messages.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Listen {
-    Tcp(Address),
-    Udp(Address),
-}
-
-/// Where to listen.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
-    /// `None` for every address that the machine has.
-    pub host: Option<String>,
-    pub port: u16,
-}
-
-impl Listen {
-    pub fn scheme(&self) -> &'static str {
-        match self {
-            Self::Tcp(_) => "tcp",
-            Self::Udp(_) => "udp",
-        }
-    }
-
-    pub fn address(&self) -> &Address {
-        let (Self::Tcp(address) | Self::Udp(address)) = self;
-        address
-    }
-
-    /// The lowest is the one to recommend.
-    pub fn rank(&self) -> u8 {
-        matches!(self, Self::Udp(_)).into()
-    }
-
-    pub fn parse(url: &str) -> Result<Self, String> {
-        let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-        let address = || Address::parse(rest, DEFAULT_PORT);
-        match scheme.to_ascii_lowercase().as_str() {
-            // Every TCP listener takes WebSocket too.
-            "tcp" | "ws" => address().map(Self::Tcp),
-            "udp" => address().map(Self::Udp),
-            "tls" | "wss" | "quic" => {
-                Err(format!("this build has no {scheme}://; use tcp://, ws:// or udp://"))
-            }
-            _ => {
-                Err("start each URL with tcp://, ws:// or udp://, as in tcp://0.0.0.0:18602".into())
-            }
-        }
-    }
-}
-
-impl Address {
-    pub fn everywhere(port: u16) -> Self {
-        Self { host: None, port }
-    }
-
-    /// The same, with this machine's name in place of every address.
-    pub fn reachable(self) -> Self {
-        let host = self.host.filter(|host| host != "0.0.0.0" && host != "::");
-        let own = || rustix::system::uname().nodename().to_string_lossy().into();
-        Self { host: Some(host.unwrap_or_else(own)), ..self }
-    }
-
-    /// Reads `host:port`, `[v6]:port`, `host`, `:port` or `port`.
-    pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
-        let text = text.trim_end_matches('/');
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()),
-            None if text.bytes().all(|byte| byte.is_ascii_digit()) => ("", text.parse().ok()),
-            _ => (text, Some(default_port)),
-        };
-        let v6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-        let plain = host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-        match port.filter(|_| plain || v6.is_some_and(|host| host.parse::<Ipv6Addr>().is_ok())) {
-            Some(port) => {
-                Ok(Self { host: (!host.is_empty()).then(|| v6.unwrap_or(host).into()), port })
-            }
-            // The text is not repeated: a client's URL pasted here may hold a secret.
-            None => Err("write the address as HOST:PORT, like 127.0.0.1:8602 or [::1]:8602".into()),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.host {
-            Some(host) if host.contains(':') => write!(f, "[{host}]:{}", self.port),
-            Some(host) => write!(f, "{host}:{}", self.port),
-            None => write!(f, "port {}", self.port),
         }
     }
 }

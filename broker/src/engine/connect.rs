@@ -194,6 +194,9 @@ impl Engine {
         let client = &mut self.clients[id.slot()];
         let output = client.pop(self.now.steady);
         client.woken = output.is_some();
+        if output.is_none() && client.sleep.is_some() {
+            return self.fall_asleep(id);
+        }
         output
     }
 

@@ -36,6 +36,12 @@ impl Engine {
         self.traffic.used() + self.state.used()
     }
 
+    /// Whether `bytes` more would fit without anything having to give way.
+    #[inline]
+    pub fn has_spare_memory(&self, bytes: usize) -> bool {
+        self.memory_used() + bytes <= self.limits.memory_budget
+    }
+
     /// An empty charge, for a connection to count its buffers on.
     pub fn new_charge(&self) -> Charge {
         self.traffic.charge(0)
@@ -44,7 +50,7 @@ impl Engine {
     /// Checks that `bytes` more of messages or buffers fit, making room if it can.
     #[inline]
     pub fn admit_traffic(&mut self, bytes: usize) -> Result<(), Refusal> {
-        if self.memory_used() + bytes <= self.limits.memory_budget || self.reclaim(bytes) {
+        if self.has_spare_memory(bytes) || self.reclaim(bytes) {
             return Ok(());
         }
         Err(self.out_of_memory("messages in transit; try again shortly,"))

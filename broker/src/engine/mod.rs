@@ -25,6 +25,7 @@ mod restore;
 mod resume;
 mod revoke;
 mod schedule;
+mod sleep;
 mod snapshot;
 mod state;
 mod stats;

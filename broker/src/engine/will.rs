@@ -109,6 +109,17 @@ impl Engine {
         self.clients[id.slot()].will = Some(will);
     }
 
+    /// Makes the client's will wait at least this long after a restart.
+    pub(super) fn prolong_will(&mut self, client: ClientId, patience: u64) {
+        let will = self.clients[client.slot()].will.and_then(|id| self.wills.by_id.get_mut(&id));
+        let Some(will) = will.filter(|will| will.patience < patience) else { return };
+        will.patience = patience;
+        let content = will.message.content();
+        let record = will.name.as_ref().map(|name| Record::Will { name, patience, content });
+        let records = record.into_iter().collect();
+        self.write_records(records, self.lazy_due());
+    }
+
     pub(super) fn settle_will(&mut self, client: ClientId, how: Departure) {
         let Some(id) = self.clients[client.slot()].will.take() else { return };
         let Some(will) = self.wills.by_id.get_mut(&id) else { return };

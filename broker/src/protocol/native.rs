@@ -32,6 +32,8 @@ pub struct Native {
     welcome: Option<wire::Welcome>,
     max_frame: usize,
     receive_time: bool,
+    /// Of the latest sleep.
+    round: u8,
     /// Topics come in runs, and a repeat needs no check and no copy.
     last_topic: Option<Topic>,
     aliases: BTreeMap<u8, (Topic, Charge)>,
@@ -62,6 +64,7 @@ impl Native {
             welcome: None,
             max_frame: 256,
             receive_time: false,
+            round: 0,
             last_topic: None,
             aliases: BTreeMap::new(),
         }
@@ -98,6 +101,11 @@ impl Native {
             ClientFrame::Nack { tag } => engine.nack(id, tag),
             ClientFrame::Ping => engine.ping(id),
             ClientFrame::Window { window } => engine.set_window(id, window),
+            ClientFrame::Sleep { round, seconds } if self.carrier == Carrier::Datagrams => {
+                self.round = round;
+                engine.plan_sleep(id, u64::from(seconds) * 1000);
+            }
+            ClientFrame::Sleep { .. } => return Err(violation("a stream cannot sleep; use UDP")),
             ClientFrame::Goodbye => engine.goodbye(id),
             ClientFrame::Alias { alias, topic } => self.bind(engine, alias, topic)?,
             ClientFrame::Cancel { number, id: message } => engine.cancel(id, number, message),
@@ -155,6 +163,7 @@ impl Native {
                 BrokerFrame::Refuse { number, code: refusal.code, reason: reason(refusal) }
             }
             Output::Pong => BrokerFrame::Pong,
+            Output::Asleep { wall } => BrokerFrame::Asleep { round: self.round, time_ms: wall },
             Output::Probe => BrokerFrame::Padding,
             Output::Close(ref refusal) => {
                 BrokerFrame::Close { code: refusal.code, reason: reason(refusal) }

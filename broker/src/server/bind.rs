@@ -1,53 +1,33 @@
 //! Opening the listeners.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use socket2::{Domain, Socket, Type};
 
-use crate::config::{Address, Config, Listen};
+use crate::config::{Address, Config, Listen, Scheme};
 use crate::error::{Error, ErrorKind};
 
 /// How many connections may wait to be accepted, as when a whole site comes back at once.
 const BACKLOG: i32 = 4096;
 
-/// Each socket, with the address that it got.
-pub struct Sockets {
-    pub http: Option<(TcpListener, SocketAddr)>,
-    pub tcp: Vec<(TcpListener, SocketAddr)>,
-    pub udp: Vec<(UdpSocket, SocketAddr)>,
+/// An open socket, with the address that it got.
+pub struct Listener {
+    pub scheme: Scheme,
+    pub socket: Socket,
+    pub address: SocketAddr,
 }
 
-impl Sockets {
-    pub fn bind(config: &Config) -> Result<Self, Error> {
-        let mut sockets = Self { http: None, tcp: Vec::new(), udp: Vec::new() };
-        for listen in config.listen() {
-            match listen {
-                Listen::Tcp(address) => sockets.tcp.push(bind(&address, Type::STREAM, "--listen")?),
-                Listen::Udp(address) => sockets.udp.push(bind(&address, Type::DGRAM, "--listen")?),
-            }
-        }
-        sockets.http =
-            config.http().map(|address| bind(&address, Type::STREAM, "--http")).transpose()?;
-        Ok(sockets)
-    }
-
-    pub fn urls(&self) -> Vec<String> {
-        let tcp = self.tcp.iter().map(|(_, address)| format!("tcp://{address}"));
-        tcp.chain(self.udp.iter().map(|(_, address)| format!("udp://{address}"))).collect()
-    }
-
-    pub fn http_address(&self) -> Option<SocketAddr> {
-        self.http.as_ref().map(|&(_, address)| address)
-    }
+pub fn bind_all(config: &Config) -> Result<Vec<Listener>, Error> {
+    config.listeners().iter().map(bind).collect()
 }
 
-fn bind<S: From<Socket>>(
-    address: &Address,
-    kind: Type,
-    flag: &str,
-) -> Result<(S, SocketAddr), Error> {
-    try_bind(address, kind).map_err(|error| {
+fn bind(&Listen { scheme, ref address }: &Listen) -> Result<Listener, Error> {
+    let kind = if scheme.is_datagram() { Type::DGRAM } else { Type::STREAM };
+    let bound =
+        try_bind(address, kind).map(|(socket, address)| Listener { scheme, socket, address });
+    bound.map_err(|error| {
+        let flag = if scheme.is_http() { &format!("--{scheme}") } else { "--listen" };
         let cure = match error.kind() {
             io::ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
             io::ErrorKind::PermissionDenied => {
@@ -63,7 +43,7 @@ fn bind<S: From<Socket>>(
     })
 }
 
-fn try_bind<S: From<Socket>>(address: &Address, kind: Type) -> io::Result<(S, SocketAddr)> {
+fn try_bind(address: &Address, kind: Type) -> io::Result<(Socket, SocketAddr)> {
     let target = match &address.host {
         // Of a name's addresses, small devices are likeliest to reach the IPv4 one.
         Some(host) => {
@@ -87,5 +67,5 @@ fn try_bind<S: From<Socket>>(address: &Address, kind: Type) -> io::Result<(S, So
         socket.listen(BACKLOG)?;
     }
     let bound = socket.local_addr()?.as_socket().unwrap_or(target);
-    Ok((socket.into(), bound))
+    Ok((socket, bound))
 }

@@ -2,6 +2,7 @@
 
 mod bind;
 mod follow;
+mod listen;
 mod run;
 mod watch;
 
@@ -12,11 +13,11 @@ use std::thread::JoinHandle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::access::Rules;
-use crate::config::Config;
+use crate::config::{Config, Scheme};
 use crate::engine::{DeadLetter, Refusal, Status};
 use crate::error::{Error, ErrorKind};
 use crate::hub::Core;
-use bind::Sockets;
+use bind::Listener;
 use follow::Follower;
 
 /// A broker, running on threads of its own. Dropping it stops it cleanly.
@@ -44,6 +45,7 @@ enum Request {
     Run(Box<dyn FnOnce(&mut Core) + Send>),
     Save(Sender<Result<(), Refusal>>),
     DeadLetters { queue: u64, position: u64, reply: Sender<Result<Vec<DeadLetter>, Refusal>> },
+    Reload(Sender<Result<(), Error>>),
     Stop,
 }
 
@@ -53,12 +55,14 @@ impl Broker {
         config.check()?;
         let follower = Follower::new(&config)?;
         // Ports first: finding one taken must leave the data folder untouched.
-        let sockets = Sockets::bind(&config)?;
-        let (urls, http) = (sockets.urls(), sockets.http_address());
-        let banner = banner(&config, &follower.rules(), &urls, http);
+        let listeners = bind::bind_all(&config)?;
+        let urls = listeners.iter().filter(|it| !it.scheme.is_http());
+        let urls = urls.map(|it| format!("{}://{}", it.scheme, it.address)).collect();
+        let http = listeners.iter().find(|it| it.scheme == Scheme::Http).map(|it| it.address);
+        let banner = banner(&config, &follower.rules(), &listeners);
         let (requests, inbox) = unbounded_channel();
         let (started, start) = channel();
-        let run = move || run::run(config, follower, sockets, inbox, started);
+        let run = move || run::run(config, follower, listeners, inbox, started);
         let thread =
             std::thread::Builder::new().name("motemq".into()).spawn(run).map_err(system)?;
         let broker = Self { urls, http, banner, requests, thread: Some(thread) };
@@ -68,8 +72,8 @@ impl Broker {
         }
     }
 
-    /// Where it takes messages, with the ports that were really bound: `tcp://…` and `udp://…`.
-    /// Each TCP listener takes `ws://` too.
+    /// Where it takes messages, with the ports that were really bound. Each `tcp://` takes `ws://`
+    /// too, and each `tls://` takes `wss://`.
     pub fn urls(&self) -> &[String] {
         &self.urls
     }
@@ -92,6 +96,11 @@ impl Broker {
     /// Takes a snapshot.
     pub fn save(&self) -> Result<(), Error> {
         self.ask(Request::Save)?.map_err(data)
+    }
+
+    /// Reads the certificate's files again. If they are bad, the old one stays in use.
+    pub fn reload(&self) -> Result<(), Error> {
+        self.ask(Request::Reload)?
     }
 
     /// A page of a queue's dead letters, from `position` on. Start at 0; the last page is empty.
@@ -142,15 +151,20 @@ impl Drop for Broker {
     }
 }
 
-fn banner(config: &Config, rules: &Rules, urls: &[String], http: Option<SocketAddr>) -> String {
+fn banner(config: &Config, rules: &Rules, listeners: &[Listener]) -> String {
     use crate::engine::Durability;
 
     let mut lines = vec![format!("MoteMQ {}", env!("CARGO_PKG_VERSION"))];
-    for url in urls {
-        let also = if url.starts_with("tcp") { " (and ws://)" } else { "" };
-        lines.push(format!("  messages  {url}{also}"));
+    for Listener { scheme, address, .. } in listeners {
+        let (what, also) = match scheme {
+            Scheme::Tcp => ("messages", " (and ws://)"),
+            Scheme::Tls => ("messages", " (and wss://)"),
+            Scheme::Udp | Scheme::Quic => ("messages", ""),
+            Scheme::Http => ("http", " (/healthz, and ws://)"),
+            Scheme::Https => ("http", " (/healthz, and wss://)"),
+        };
+        lines.push(format!("  {what:8}  {scheme}://{address}{also}"));
     }
-    lines.extend(http.map(|address| format!("  http      http://{address} (/healthz, and ws://)")));
     let folder = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
     let durability = match config.limits.durability {
         Durability::Sync => "sync: confirmed means safe from a power cut",
@@ -158,6 +172,10 @@ fn banner(config: &Config, rules: &Rules, urls: &[String], http: Option<SocketAd
         Durability::Snapshot => "snapshot: a crash loses what came since the last save",
     };
     lines.push(format!("  data      {} ({durability})", folder.display()));
+    #[cfg(feature = "tls")]
+    if config.tls.cert.is_none() && listeners.iter().any(|listener| listener.scheme.is_secure()) {
+        lines.push(format!("  trust     {} (for --ca)", crate::tls::ca_file(&folder).display()));
+    }
     lines.push(format!("  access    {rules}"));
     lines.join("\n")
 }

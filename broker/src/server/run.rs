@@ -5,24 +5,23 @@ use std::rc::Rc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
 
-use super::bind::Sockets;
+use super::bind::Listener;
 use super::follow::Follower;
+use super::listen::Doors;
 use super::{Request, data, ended, system};
 use crate::access::Access;
 use crate::config::Config;
+use crate::data as folder;
 use crate::engine::{DeadLetter, Refusal};
 use crate::error::Error;
 use crate::hub::{Core, Hub, wall_clock};
 use crate::keeper::{self, Event, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, Store};
-use crate::transport::{tcp, udp::Udp};
-use crate::{admin, data as folder};
 
 /// How long a stop waits for the acks of what members have, and then for clients to hear of it.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
@@ -32,17 +31,17 @@ const STOP_POLL: Duration = Duration::from_millis(5);
 pub fn run(
     config: Config,
     follower: Follower,
-    sockets: Sockets,
+    listeners: Vec<Listener>,
     requests: UnboundedReceiver<Request>,
     started: Sender<()>,
 ) -> Result<(), Error> {
-    let Config { data_dir, limits, policy, .. } = config;
+    let unusable = |error| folder::unusable(&config.data_dir, &error);
+    let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
+    let doors = Doors::new(&config)?;
     let seed = getrandom::u64().map_err(system)?;
-    let recovered = Folder::claim(&data_dir)
-        .map_err(Into::into)
-        .and_then(|disk| keeper::recover(disk, limits, policy, wall_clock(), seed));
+    let (limits, policy) = (config.limits.clone(), config.policy.clone());
     let Recovered { mut engine, keeper, store, findings } =
-        recovered.map_err(|e| folder::unusable(&data_dir, &e))?;
+        keeper::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
     findings.damage.iter().for_each(log_damage);
     if let Some(torn) = findings.torn {
         tracing::warn!("{torn}, which was cut off");
@@ -65,11 +64,11 @@ pub fn run(
     let result = runtime.block_on(async {
         let mut housekeeper =
             Housekeeper { hub, results, saves: VecDeque::new(), peeks: VecDeque::new() };
-        listen(&housekeeper.hub, sockets).map_err(system)?;
+        listeners.into_iter().try_for_each(|listener| doors.open(&housekeeper.hub, listener))?;
         spawn_local(follower.run(housekeeper.hub.clone()));
         // If nobody waits for this, a stop is on its way.
         let _ = started.send(());
-        housekeeper.serve(requests).await?;
+        housekeeper.serve(requests, &doors).await?;
         housekeeper.stop().await
     });
     // The tasks hold the hub, and the hub keeps the disk thread going.
@@ -80,23 +79,6 @@ pub fn run(
 
 fn work_disk(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &UnboundedSender<Done>) {
     while jobs.recv().is_ok_and(|job| done.send(store.run(job)).is_ok()) {}
-}
-
-fn listen(hub: &Rc<Hub>, sockets: Sockets) -> std::io::Result<()> {
-    for (listener, _) in sockets.tcp {
-        spawn_local(tcp::listen(hub.clone(), TcpListener::from_std(listener)?, None));
-    }
-    if let Some((listener, _)) = sockets.http {
-        spawn_local(tcp::listen(
-            hub.clone(),
-            TcpListener::from_std(listener)?,
-            Some(admin::respond),
-        ));
-    }
-    for (socket, _) in sockets.udp {
-        spawn_local(Udp::new(hub, socket)?.serve(hub.clone()));
-    }
-    Ok(())
 }
 
 fn log_damage(damage: &crate::store::replay::Damage) {
@@ -115,7 +97,11 @@ struct Housekeeper {
 }
 
 impl Housekeeper {
-    async fn serve(&mut self, mut requests: UnboundedReceiver<Request>) -> Result<(), Error> {
+    async fn serve(
+        &mut self,
+        mut requests: UnboundedReceiver<Request>,
+        doors: &Doors,
+    ) -> Result<(), Error> {
         loop {
             let request = tokio::select! {
                 request = requests.recv() => request,
@@ -134,6 +120,7 @@ impl Housekeeper {
                     self.peeks.push_back(reply);
                     self.hub.turn(|core| core.keeper.peek_dead_letters(queue, position));
                 }
+                Some(Request::Reload(reply)) => drop(reply.send(doors.reload())),
                 Some(Request::Stop) | None => return Ok(()),
             }
         }

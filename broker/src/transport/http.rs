@@ -13,10 +13,11 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use motemq_wire::{Code, SUBPROTOCOL, SUBPROTOCOL_JSON};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
+use super::plain::shut_down;
+use super::socket::Socket;
 use super::stream;
 use super::websocket::WebSocket;
 use crate::access::Gate;
@@ -36,7 +37,7 @@ pub type Site = fn(&Hub, &Request<Incoming>) -> Response<String>;
 
 pub async fn serve(
     hub: &Rc<Hub>,
-    socket: TcpStream,
+    socket: Socket,
     peer: SocketAddr,
     gate: Gate,
     site: Option<Site>,
@@ -81,7 +82,7 @@ pub async fn serve(
     // Boxed, so that a WebSocket does not carry it along.
     let serve = || builder.serve_connection(TokioIo::new(socket), service).without_shutdown();
     let Ok(served) = Box::pin(timeout(MAX_LIFE, serve())).await else { return };
-    let (socket, early) = match served {
+    let (mut socket, early) = match served {
         Ok(parts) => (parts.io.into_inner(), parts.read_buf.to_vec()),
         Err(error) if error.is_parse() => {
             return hub.turn(|core| core.log_refusal(peer, &Refusal::new(Code::MALFORMED, error)));
@@ -90,9 +91,11 @@ pub async fn serve(
     };
     drop(place);
     if let Some(json) = upgraded.get() {
-        let terms = hub.turn(|core| WebSocket::<TcpStream>::terms(&core.engine));
+        let terms = hub.turn(|core| WebSocket::terms(&core.engine));
         let pipe = Box::pin(WebSocket::new(socket, early, json, terms)).await;
         stream::serve(hub, pipe, peer, gate, Instant::now() + patience).await;
+    } else {
+        let _ = timeout(stream::LINGER, Box::pin(shut_down(&mut socket))).await;
     }
 }
 

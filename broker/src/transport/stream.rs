@@ -19,7 +19,7 @@ use crate::protocol::{Connection, HELLO_TIMEOUT};
 /// How long a peer may stop in the middle of a frame, which holds memory.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a peer gets to read why it was closed.
-const LINGER: Duration = Duration::from_secs(2);
+pub(super) const LINGER: Duration = Duration::from_secs(2);
 /// Unfinished input below this is not worth closing a connection for.
 const LARGE_INPUT: usize = 64 * 1024;
 /// How much one turn writes. It is far above a read, so that many publishers can feed one reader.

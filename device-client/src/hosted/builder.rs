@@ -7,8 +7,8 @@ use motemq_wire::{Qos, capability};
 use super::driver::Driver;
 use super::inbox::Inbox;
 use super::state::{Shared, State};
-use super::{Client, Error, Tls, Url, millis};
-use crate::sans_io::{Config, Core};
+use super::{Client, Error, Login, Tls, Url, millis};
+use crate::sans_io::{Account, Config, Core};
 
 /// The outbox starts with this much beyond the hello, and grows on demand.
 const FIRST_OUTBOX_BYTES: usize = 8 << 10;
@@ -23,6 +23,7 @@ pub struct Builder {
     outbox_limit: usize,
     inbox_limit: usize,
     tls: Tls,
+    login: Login,
 }
 
 impl Builder {
@@ -36,6 +37,7 @@ impl Builder {
             outbox_limit: 16 << 20,
             inbox_limit: 4 << 20,
             tls: Tls::default(),
+            login: Login::default(),
         }
     }
 
@@ -43,6 +45,18 @@ impl Builder {
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
         self
+    }
+
+    /// The account's secret, for a URL that has `ak` and no `sk`.
+    pub fn secret(mut self, secret: impl Into<String>) -> Self {
+        self.login.secret = Some(secret.into());
+        self
+    }
+
+    /// The account to log in with, unless the URL names one.
+    pub fn account(mut self, key: impl Into<String>, secret: impl Into<String>) -> Self {
+        self.login.key = Some(key.into());
+        self.secret(secret)
     }
 
     /// Has the broker keep this client's subscriptions and their messages while it is away. It
@@ -133,6 +147,10 @@ impl Builder {
         let mut config = self.config;
         config.epoch = random()?.max(1);
         config.name = &self.name;
+        let logins = || urls.iter().map(|url| &url.login).chain([&self.login]);
+        let key = logins().find_map(|login| login.key.clone());
+        let secret = logins().find_map(|login| login.secret.clone()).unwrap_or_default();
+        config.account = key.as_deref().map(|key| Account::new(key, &secret));
         let mut hello_bytes = self.name.len();
         if let Some(Will { topic, payload, qos, retain, delay }) = &self.will {
             config.will = Some(motemq_wire::Will { qos: *qos, retain: *retain, topic, payload });

@@ -29,7 +29,7 @@ pub use state::{Confirm, Status};
 pub use subscribe::{Subscribe, Subscription};
 #[cfg(feature = "tls")]
 pub use tls::Tls;
-pub use url::{Scheme, Url, UrlError};
+pub use url::{Login, Scheme, Url, UrlError};
 
 /// Stands in for what was compiled out.
 #[cfg(not(feature = "tls"))]

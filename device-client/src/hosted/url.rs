@@ -4,7 +4,10 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
 
-/// A broker's address: a [`Scheme`], then `host[:port]`.
+use percent_encoding::percent_decode_str;
+
+/// A broker's address: a [`Scheme`], then `host[:port][?ak=KEY&sk=SECRET]`. It displays without the
+/// account.
 ///
 /// `folkmq://` means `tcp://`, an IPv6 address goes in brackets, and a WebSocket may have a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +16,44 @@ pub struct Url {
     host: String,
     port: u16,
     path: String,
+    pub(super) login: Login,
+}
+
+/// An account's key and secret, as far as they are known.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Login {
+    /// `ak`.
+    pub key: Option<String>,
+    /// `sk`.
+    pub secret: Option<String>,
+}
+
+impl Login {
+    /// Reads a URL's query, which may hold nothing else.
+    pub fn parse(query: &str) -> Result<Self, UrlError> {
+        let mut login = Self::default();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (field, value) = match pair.split_once('=') {
+                Some(("ak", value)) => (&mut login.key, value),
+                Some(("sk", value)) => (&mut login.secret, value),
+                _ => return Err(UrlError::Suffix),
+            };
+            let value =
+                percent_decode_str(value).decode_utf8().map_err(|_| UrlError::Credentials)?;
+            *field = Some(value.into());
+        }
+        if login.key.is_none() && login.secret.is_some() {
+            Err(UrlError::Credentials)
+        } else {
+            Ok(login)
+        }
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Login").field("key", &self.key).finish_non_exhaustive()
+    }
 }
 
 impl Url {
@@ -70,14 +111,13 @@ impl FromStr for Url {
             _ => return Err(UrlError::Scheme),
         };
         let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let is_credential = |pair: &str| matches!(pair.split('=').next(), Some("ak" | "sk"));
-        if address.contains('@') || query.split('&').any(is_credential) {
+        if address.contains('@') {
             return Err(UrlError::Credentials);
         }
         let (authority, path) = address.split_once('/').unwrap_or((address, ""));
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%".contains(&byte);
         let path_fits = path.is_empty() || scheme.is_websocket() && path.bytes().all(is_plain);
-        if !query.is_empty() || !path_fits {
+        if !path_fits {
             return Err(UrlError::Suffix);
         }
         let (host, port) = split_host(authority).ok_or(UrlError::Host)?;
@@ -86,7 +126,7 @@ impl FromStr for Url {
             None if port.is_empty() => scheme.default_port(),
             None => return Err(UrlError::Host),
         };
-        Ok(Self { scheme, host: host.into(), port, path: path.into() })
+        Ok(Self { scheme, host: host.into(), port, path: path.into(), login: Login::parse(query)? })
     }
 }
 
@@ -107,7 +147,7 @@ fn split_host(authority: &str) -> Option<(&str, &str)> {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { scheme, host, port, path } = self;
+        let Self { scheme, host, port, path, .. } = self;
         if host.contains(':') {
             write!(f, "{scheme}://[{host}]:{port}")?;
         } else {
@@ -189,9 +229,11 @@ pub enum UrlError {
     Host,
     #[error("the URL's port must be a number from 1 to 65535")]
     Port,
-    #[error("accounts are not supported by this build; remove the credentials from the URL")]
+    #[error("give the account as ?ak=KEY&sk=SECRET, percent-encoded, at the end of the URL")]
     Credentials,
-    #[error("the URL has a path or parameter that means nothing here; end it after the port")]
+    #[error(
+        "the URL has a path or parameter that means nothing here; only ak and sk may follow the port"
+    )]
     Suffix,
     #[error("udp:// takes smaller messages than other schemes; list only udp:// URLs, or none")]
     Mixed,

@@ -94,6 +94,11 @@ impl AsyncWrite for WebSocket {
 fn io_error(error: Error) -> io::Error {
     match error {
         Error::Io(error) => error,
+        Error::Http(refusal) if refusal.body().as_ref().is_some_and(|body| !body.is_empty()) => {
+            let body = String::from_utf8_lossy(refusal.body().as_deref().unwrap_or_default());
+            let reason = body.trim().replace(char::is_control, "\u{FFFD}");
+            io::Error::other(format!("HTTP {}: {reason:.300}", refusal.status().as_u16()))
+        }
         other => io::Error::other(other),
     }
 }

@@ -5,9 +5,6 @@ use core::fmt;
 use motemq_wire::options::{self, Options, OptionsBuf, PutOption};
 use motemq_wire::{Hello, Will, capability};
 
-const ACCESS_KEY: u8 = 7;
-const SECRET: u8 = 8;
-
 /// The settings of a [`Core`](super::Core). Start from [`new`](Self::new), and set the fields.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -91,8 +88,8 @@ impl<'a> Config<'a> {
     pub(super) fn hello(&self, scratch: &'a mut HelloOptions) -> Hello<'a> {
         // First, where a datagram link looks for them.
         if let Some(Account { key, secret }) = self.account {
-            scratch.put_option(ACCESS_KEY, key.as_bytes());
-            scratch.put_option(SECRET, secret.as_bytes());
+            scratch.put_option(options::ACCESS_KEY, key.as_bytes());
+            scratch.put_option(options::SECRET, secret.as_bytes());
         }
         if let Some(expiry) = self.session_expiry_ms {
             scratch.put_number(options::SESSION_EXPIRY, expiry);

@@ -222,6 +222,8 @@ fn every_option() {
         (options::PAYLOAD_FORMAT, "PAYLOAD_FORMAT"),
     ]);
     tags.extend([(options::KEY, "KEY"), (options::LABEL, "LABEL"), (options::SENDER, "SENDER")]);
+    tags.extend([(options::ACCESS_KEY, "ACCESS_KEY"), (options::SECRET, "SECRET")]);
+    tags.sort_unstable();
     let listed: Vec<_> = table("Tag").map(|row| (row[0].parse().unwrap(), row[1])).collect();
     assert_eq!(listed, tags);
 }

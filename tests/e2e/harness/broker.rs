@@ -22,6 +22,9 @@ pub struct Setup {
     pub tcp: SocketAddr,
     pub udp: SocketAddr,
     pub http: SocketAddr,
+    pub tls: Option<SocketAddr>,
+    pub quic: Option<SocketAddr>,
+    pub https: Option<SocketAddr>,
 }
 
 impl Broker {
@@ -30,11 +33,14 @@ impl Broker {
         Setup::new(settings).start()
     }
 
-    /// `tcp`, `ws` or `udp` on the message port, or `http` for a WebSocket on the HTTP port.
+    /// A client's scheme, or `http` or `https` for a WebSocket on that port.
     pub fn url(&self, transport: &str) -> String {
         match transport {
             "udp" => format!("udp://{}", self.setup.udp),
             "http" => format!("ws://{}", self.setup.http),
+            "https" => format!("wss://{}", self.setup.https.unwrap()),
+            "quic" => format!("quic://{}", self.setup.quic.unwrap()),
+            "tls" | "wss" => format!("{transport}://{}", self.setup.tls.unwrap()),
             scheme => format!("{scheme}://{}", self.setup.tcp),
         }
     }
@@ -70,7 +76,8 @@ impl Setup {
         let [high, low] = COUNT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
         let free = (Ipv4Addr::new(127, (std::process::id() % 254) as u8 + 1, high, low), 0).into();
         let folder = tempfile::tempdir().unwrap();
-        Self { folder, tcp: free, udp: free, http: free }.configure(settings)
+        Self { folder, tcp: free, udp: free, http: free, tls: None, quic: None, https: None }
+            .configure(settings)
     }
 
     /// Replaces the config file.
@@ -89,6 +96,9 @@ impl Setup {
         command.current_dir(&self.folder).args(["--http", &self.http.to_string()]);
         command.args(["--listen", &format!("tcp://{}", self.tcp)]);
         command.args(["--listen", &format!("udp://{}", self.udp)]);
+        command.args(self.tls.map(|address| format!("--listen=tls://{address}")));
+        command.args(self.quic.map(|address| format!("--listen=quic://{address}")));
+        command.args(self.https.map(|address| format!("--https={address}")));
         command
     }
 
@@ -113,9 +123,10 @@ impl Setup {
         let banner = process.stdout();
         let address = |scheme| {
             let mut words = banner.split_whitespace();
-            words.find_map(|word| word.strip_prefix(scheme)?.parse().ok()).expect(scheme)
+            words.find_map(|word| word.strip_prefix(scheme)?.parse().ok())
         };
-        let [tcp, udp, http] = ["tcp://", "udp://", "http://"].map(address);
-        Broker { process, setup: Self { tcp, udp, http, ..self } }
+        let [tcp, udp, http] = ["tcp://", "udp://", "http://"].map(|it| address(it).expect(it));
+        let [tls, quic, https] = ["tls://", "quic://", "https://"].map(address);
+        Broker { process, setup: Self { tcp, udp, http, tls, quic, https, ..self } }
     }
 }

@@ -8,6 +8,8 @@ mod client;
 mod folder;
 mod process;
 mod raw;
+#[cfg(feature = "tls")]
+mod secure;
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +18,8 @@ pub use client::{create_group, drain, next, publish_all};
 pub use process::{Ended, Process, example, motemq, run};
 pub use raw::{HELLO, Raw, encode, http, publish};
 pub use rustix::process::Signal;
+#[cfg(feature = "tls")]
+pub use secure::SECURE;
 
 /// Generous, since only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -219,6 +219,7 @@ impl Rig {
                 Output::Refuse { refusal, .. } => Answer::Refuse(refusal.code, refusal.reason),
                 Output::Pong => Answer::Pong,
                 Output::Probe => Answer::Probe,
+                Output::Asleep { .. } => unreachable!("only a device on the radio sleeps"),
                 Output::Close(refusal) => Answer::Close(refusal.code),
             };
             inbox.answers.push(answer);

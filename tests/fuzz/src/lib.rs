@@ -3,6 +3,8 @@
 pub mod bodies;
 #[path = "../../engine/node.rs"]
 pub mod node;
+#[path = "../../engine/radio.rs"]
+pub mod radio;
 
 use std::fs;
 use std::path::Path;

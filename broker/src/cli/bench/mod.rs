@@ -30,7 +30,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker: tcp://, ws:// or udp:// for MoteMQ, or mqtt:// for any MQTT 3.1.1 broker
+    /// The broker: a URL as for pub, or mqtt:// or mqtts:// for any MQTT 3.1.1 broker
     url: String,
     /// The shape of the load
     #[arg(long, value_enum, default_value = "one-to-one")]
@@ -68,6 +68,8 @@ pub struct Args {
     /// Print the result as one line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    tls: super::tls::Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
@@ -92,6 +94,8 @@ enum Scenario {
 /// The arguments, checked and with their defaults.
 struct Plan {
     target: Target,
+    #[cfg(feature = "tls")]
+    tls: motemq_client::Tls,
     scenario: Scenario,
     name: String,
     qos: u8,
@@ -124,6 +128,7 @@ impl Plan {
     fn new(args: Args) -> Result<Self> {
         let Args { scenario, count, .. } = args;
         let target = Target::parse(&args.url)?;
+        args.tls.check(&args.url)?;
         if args.alias && target.scheme == target::Scheme::Mqtt {
             return Err("MQTT 3.1.1 has no topic aliases; leave out --alias".into());
         }
@@ -153,6 +158,8 @@ impl Plan {
         let duration = Duration::from_secs(if count.is_some() { 600 } else { 3 });
         Ok(Self {
             target,
+            #[cfg(feature = "tls")]
+            tls: args.tls.load()?,
             scenario,
             name: args.name.unwrap_or_else(|| format!("{:08x}", random() as u32)),
             qos,

@@ -4,8 +4,11 @@ use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use hyper::Uri;
+use motemq_client::internals::Login;
+use motemq_wire::{DEFAULT_PORT, DEFAULT_QUIC_PORT, DEFAULT_TLS_PORT};
 
 use super::Result;
+use crate::cli::connection;
 
 const MQTT_PORT: u16 = 1883;
 
@@ -13,6 +16,10 @@ pub struct Target {
     pub scheme: Scheme,
     pub address: SocketAddr,
     pub uri: Uri,
+    #[cfg(feature = "tls")]
+    pub has_tls: bool,
+    /// The key and the secret.
+    pub account: Option<(String, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,24 +27,38 @@ pub enum Scheme {
     Tcp,
     WebSocket,
     Udp,
+    Quic,
     Mqtt,
 }
 
 impl Target {
     /// No error repeats the URL, which might hold a secret.
     pub fn parse(url: &str) -> Result<Self> {
-        const FORM: &str = "the URL must be tcp://, ws://, udp:// or mqtt://, then host[:port]";
-        if url.contains(['?', '@', '#']) {
-            return Err("bench connects anonymously; end the URL after host[:port]".into());
-        }
-        let uri: Uri = url.parse().map_err(|_| FORM)?;
+        const FORM: &str = "the URL must be tcp://, ws://, udp://, tls://, wss://, quic://, mqtt:// \
+                            or mqtts://, then host[:port][?ak=KEY&sk=SECRET]";
+        let (url, query) = url.split_once('?').unwrap_or((url, ""));
+        let Login { key, secret } = Login::parse(query)?;
+        let account = key.map(|key| (key, secret.or_else(connection::secret).unwrap_or_default()));
+        let uri: Uri = url.parse().ok().filter(|_| !url.contains(['@', '#'])).ok_or(FORM)?;
         let (scheme, default_port) = match uri.scheme_str() {
-            Some("tcp") => (Scheme::Tcp, motemq_wire::DEFAULT_PORT),
-            Some("ws") => (Scheme::WebSocket, motemq_wire::DEFAULT_PORT),
-            Some("udp") => (Scheme::Udp, motemq_wire::DEFAULT_PORT),
+            Some("tcp") => (Scheme::Tcp, DEFAULT_PORT),
+            Some("ws") => (Scheme::WebSocket, DEFAULT_PORT),
+            Some("udp") => (Scheme::Udp, DEFAULT_PORT),
             Some("mqtt") => (Scheme::Mqtt, MQTT_PORT),
+            Some("tls") => (Scheme::Tcp, DEFAULT_TLS_PORT),
+            Some("wss") => (Scheme::WebSocket, DEFAULT_TLS_PORT),
+            Some("mqtts") => (Scheme::Mqtt, DEFAULT_TLS_PORT),
+            Some("quic") => (Scheme::Quic, DEFAULT_QUIC_PORT),
             _ => return Err(FORM.into()),
         };
+        let has_tls = default_port == DEFAULT_TLS_PORT;
+        if (has_tls && cfg!(not(feature = "tls")))
+            || (scheme == Scheme::Quic && cfg!(not(feature = "quic")))
+        {
+            return Err(
+                "this build lacks that transport; build with the features tls and quic".into()
+            );
+        }
         let authority = uri.authority().ok_or(FORM)?;
         let port = match authority.port_u16() {
             Some(port) => port,
@@ -49,7 +70,19 @@ impl Target {
         let addresses = addresses.map_err(|error| format!("cannot resolve {host}: {error}"))?;
         // `localhost` has both kinds, and brokers listen on IPv4 more often.
         let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(FORM)?;
-        Ok(Self { scheme, address, uri })
+        Ok(Self {
+            scheme,
+            address,
+            uri,
+            #[cfg(feature = "tls")]
+            has_tls,
+            account,
+        })
+    }
+
+    #[cfg(feature = "tls")]
+    pub fn host(&self) -> &str {
+        self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
     }
 }
 
@@ -78,6 +111,6 @@ mod tests {
     fn a_bad_url_is_explained_but_not_repeated() {
         assert!(parse("127.0.0.1:9").unwrap_err().contains("tcp://"));
         assert!(parse("tcp://127.0.0.1:65536").unwrap_err().contains("port"));
-        assert!(!parse("tcp://127.0.0.1?ak=a&sk=hidden").unwrap_err().contains("hidden"));
+        assert!(!parse("tcp://a:hidden@127.0.0.1").unwrap_err().contains("hidden"));
     }
 }

@@ -42,6 +42,10 @@ pub enum Output {
         refusal: Box<Refusal>,
     },
     Pong,
+    /// A declared sleep has begun. `wall` is the wall clock, or 0 if that is not set.
+    Asleep {
+        wall: u64,
+    },
     /// The client has been quiet: ping it, if the transport has a ping of its own.
     Probe,
     /// The last output.

@@ -57,6 +57,7 @@ pub struct Client {
     /// Since when its connection has held a large frame that is not whole.
     pub unfinished_since: u64,
 
+    pub sleep: Option<Sleep>,
     pub heard_at: u64,
     pub probed: bool,
     pub timer: u64,
@@ -75,6 +76,16 @@ pub struct Terms {
     pub frame_len: fn(&Delivery) -> usize,
     /// 0 for none.
     pub keep_alive: u64,
+}
+
+/// A silence that the client has declared.
+#[derive(Clone, Copy, Debug)]
+pub struct Sleep {
+    pub until: u64,
+    /// The keep-alive to go back to.
+    pub keep_alive: u64,
+    /// From then on nothing is delivered.
+    pub has_begun: bool,
 }
 
 /// A delivery that awaits its ack.
@@ -138,6 +149,7 @@ impl Client {
             woken: false,
             blocked: false,
             unfinished_since: NEVER,
+            sleep: None,
             heard_at: now,
             probed: false,
             timer: NEVER,
@@ -161,7 +173,11 @@ impl Client {
             None => self.flights.len(),
         };
         let has_room = unacked < self.terms.window.into() && self.outbox_bytes < Self::OUTBOX_BYTES;
-        if has_room { Room::Now } else { Room::Later }
+        if has_room && !self.sleep.is_some_and(|sleep| sleep.has_begun) {
+            Room::Now
+        } else {
+            Room::Later
+        }
     }
 
     /// Records a delivery that needs an ack, and returns its tag.

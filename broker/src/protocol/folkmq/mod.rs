@@ -242,7 +242,7 @@ impl Dialect for Folkmq {
                 None => {}
             },
             Output::Pong => self.framing().put_bare(frame::PONG, out),
-            Output::Probe => {}
+            Output::Probe | Output::Asleep { .. } => {}
             Output::Close(refusal) => self.put_close(&refusal, out),
         }
         None

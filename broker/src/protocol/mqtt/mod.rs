@@ -189,7 +189,7 @@ impl Dialect for Mqtt {
                 self.pongs_owed -= 1;
                 out.extend_from_slice(&[first::PINGRESP, 0]);
             }
-            Output::Probe => {}
+            Output::Probe | Output::Asleep { .. } => {}
             Output::Close(refusal) => {
                 let code = self.closing.unwrap_or_else(|| fault::reason_code(refusal.code));
                 match (self.client, self.peer.version) {

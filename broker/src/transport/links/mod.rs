@@ -1,5 +1,6 @@
 //! Every UDP client of one socket, with no socket: datagrams in, datagrams out.
 
+mod handshake;
 mod outflow;
 mod peer;
 
@@ -9,9 +10,10 @@ use std::rc::Rc;
 
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token};
 
-use crate::access::Access;
+use crate::access::{Access, Gate};
 use crate::engine::{ClientId, Engine, NEVER, Refusal};
 use crate::protocol::HELLO_TIMEOUT;
+use handshake::{Offer, Secrecy};
 use peer::Peer;
 
 /// Knocks can be forged, so the oldest invite makes way. A real client answers long before that.
@@ -42,7 +44,8 @@ pub struct Links {
     invites: BTreeMap<Token, SocketAddr>,
     /// The same, oldest first, with when each lapses.
     invited: VecDeque<(u64, Token)>,
-    replies: VecDeque<(Path, Datagram)>,
+    /// Each with what follows its header.
+    replies: VecDeque<(Path, Datagram, Box<[u8]>)>,
     peers: BTreeMap<Token, Box<Peer>>,
     by_client: BTreeMap<ClientId, Token>,
     /// The peers that may have something to send.
@@ -75,6 +78,12 @@ impl Links {
             Some((Datagram::Data(data), frames)) => {
                 self.handle_data(engine, path, &data, frames, bytes.len())
             }
+            Some((Datagram::Sealed(data), sealed)) => {
+                self.handle_sealed(engine, path, &data, bytes, bytes.len() - sealed.len())
+            }
+            Some((Datagram::Offer { link }, rest)) => Offer::parse(link, rest)
+                .into_iter()
+                .for_each(|offer| self.handle_offer(engine, path, &offer)),
             Some((Datagram::Response { link, token }, _)) => {
                 if let Some(peer) = self.peers.get_mut(&link) {
                     peer.handle_response(path, token);
@@ -93,8 +102,9 @@ impl Links {
 
     /// Appends one datagram to `out`, and returns where it goes.
     pub fn poll_transmit(&mut self, engine: &mut Engine, out: &mut Vec<u8>) -> Option<Path> {
-        if let Some((path, reply)) = self.replies.pop_front() {
+        if let Some((path, reply, rest)) = self.replies.pop_front() {
             put_header(&reply, out);
+            out.extend_from_slice(&rest);
             return Some(path);
         }
         let now = engine.now().steady;
@@ -130,7 +140,7 @@ impl Links {
         let link = (self.random)();
         self.invites.insert(link, path.remote);
         self.invited.push_back((now + HELLO_TIMEOUT, link));
-        self.reply(path, Datagram::Invite { nonce, link });
+        self.reply(path, Datagram::Invite { nonce, link }, &[]);
     }
 
     fn forget_invites(&mut self, now: u64, keep: usize) {
@@ -142,11 +152,59 @@ impl Links {
         }
     }
 
-    /// Each reply is under three times the size of what prompts it.
-    fn reply(&mut self, path: Path, reply: Datagram) {
+    /// A reply is under three times the size of what prompts it, unless that bore an invite's token.
+    fn reply(&mut self, path: Path, reply: Datagram, rest: &[u8]) {
         if self.replies.len() < MAX_REPLIES {
-            self.replies.push_back((path, reply));
+            self.replies.push_back((path, reply, rest.into()));
         }
+    }
+
+    /// Uses up an invite, and returns where it went: only someone who receives there can know it.
+    fn take_invite(
+        &mut self,
+        engine: &mut Engine,
+        path: Path,
+        link: Token,
+    ) -> Option<(Path, Gate)> {
+        self.forget_invites(engine.now().steady, MAX_INVITES);
+        let Some(invited) = self.invites.remove(&link) else {
+            self.reply(path, Datagram::Reset { link }, &[]);
+            return None;
+        };
+        let gate = self.access.gate(invited.ip());
+        let fits = !gate.is_hopeless() && engine.admit_traffic(Peer::COST).is_ok();
+        fits.then_some((Path { remote: invited, ..path }, gate))
+    }
+
+    fn handle_offer(&mut self, engine: &mut Engine, path: Path, offer: &Offer<'_>) {
+        let link = offer.link;
+        if !self.peers.contains_key(&link) {
+            let Some((home, gate)) = self.take_invite(engine, path, link) else { return };
+            let (now, address) = (engine.now().steady, home.remote.ip());
+            match offer.accept(&self.access, &gate, now, address, &mut self.random) {
+                Ok(secrecy) => self.add_peer(engine, link, home, gate, Some(secrecy)),
+                Err(refusal) => {
+                    let deny = Datagram::Deny { link, code: refusal.code };
+                    self.reply(home, deny, refusal.reason.as_bytes());
+                    return self.events.push_back(LinkEvent::Refused(home.remote, refusal));
+                }
+            }
+        }
+        if let Some(answer) = self.peers[&link].answer() {
+            self.reply(path, Datagram::Accept { link }, &answer);
+        }
+    }
+
+    fn add_peer(
+        &mut self,
+        engine: &Engine,
+        link: Token,
+        home: Path,
+        gate: Gate,
+        secrecy: Option<Secrecy>,
+    ) {
+        self.peers.insert(link, Box::new(Peer::new(link, home, gate, secrecy, engine)));
+        self.mark_ready(link);
     }
 
     fn handle_data(
@@ -157,21 +215,38 @@ impl Links {
         frames: &[u8],
         len: usize,
     ) {
-        let token = data.link;
-        if !self.peers.contains_key(&token) {
-            self.forget_invites(engine.now().steady, MAX_INVITES);
-            let Some(invited) = self.invites.remove(&token) else {
-                return self.reply(path, Datagram::Reset { link: token });
-            };
-            let gate = self.access.gate(invited.ip());
-            if gate.is_hopeless() || engine.admit_traffic(Peer::COST).is_err() {
-                return;
+        match self.peers.get(&data.link) {
+            Some(peer) if peer.is_encrypted() => return,
+            Some(_) => {}
+            None => {
+                let Some((home, gate)) = self.take_invite(engine, path, data.link) else { return };
+                self.add_peer(engine, data.link, home, gate, None);
             }
-            // Only someone who receives at the address that knocked can know the token.
-            let home = Path { remote: invited, ..path };
-            let peer = Peer::new(token, home, gate, engine);
-            self.peers.insert(token, Box::new(peer));
         }
+        self.pass_on(engine, path, data, frames, len);
+    }
+
+    fn handle_sealed(
+        &mut self,
+        engine: &mut Engine,
+        path: Path,
+        data: &Data,
+        bytes: &[u8],
+        header_len: usize,
+    ) {
+        let Some(peer) = self.peers.get_mut(&data.link) else {
+            return self.reply(path, Datagram::Reset { link: data.link }, &[]);
+        };
+        let ((header, sealed), mut room) = (bytes.split_at(header_len), [0; MAX_DATAGRAM]);
+        let room = &mut room[..sealed.len()];
+        room.copy_from_slice(sealed);
+        if let Some(frames) = peer.open(data.packet, header, room) {
+            self.pass_on(engine, path, data, frames, bytes.len());
+        }
+    }
+
+    fn pass_on(&mut self, engine: &mut Engine, path: Path, data: &Data, frames: &[u8], len: usize) {
+        let token = data.link;
         let Some(peer) = self.peers.get_mut(&token) else { return };
         let known = peer.client().is_some();
         peer.handle_data(engine, path, data, frames, len, &mut self.random);

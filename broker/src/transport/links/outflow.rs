@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use motemq_wire::datagram::{MAX_DATAGRAM, MAX_HEADER};
+use motemq_wire::datagram::MAX_FRAME;
 use motemq_wire::link::Link;
 
 use crate::engine::{Engine, Output};
 use crate::protocol::Endpoint;
 
 /// The room for frames in a datagram.
-const ROOM: usize = MAX_DATAGRAM - MAX_HEADER;
+const ROOM: usize = MAX_FRAME;
 const PADDING_FRAME: [u8; 2] = [1, 0];
 
 /// Ordered frames until they are acknowledged, and loose ones until they are sent.
@@ -79,6 +79,8 @@ impl Outflow {
         while self.loose.len() == self.loose_fit
             && (self.loose.is_empty() || self.loose_after == self.queued())
             && self.ordered.len() < self.offset(link.next()) + ROOM
+            // Its buffers double as they grow. Without room for that, one datagram at a time will do.
+            && (self.ordered.is_empty() || engine.has_spare_memory(self.capacity() + ROOM))
         {
             let Some(output) = endpoint.poll_output(engine) else {
                 if self.is_empty() {

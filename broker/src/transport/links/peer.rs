@@ -1,10 +1,12 @@
 //! One UDP client: its link, and the address that it is at now.
 
-use motemq_wire::datagram::{Data, Datagram, Token};
+use motemq_wire::datagram::{Data, Datagram, TAG_LEN, Token};
 use motemq_wire::link::Link;
+use motemq_wire::noise::Message;
 use motemq_wire::{Code, Header};
 
-use super::outflow::Outflow;
+use super::handshake::Secrecy;
+use super::outflow::{Outflow, Run};
 use super::{Path, put_header};
 use crate::access::Gate;
 use crate::engine::{Charge, ClientId, Engine, NEVER, Refusal};
@@ -19,6 +21,7 @@ pub struct Peer {
     link: Link,
     endpoint: Endpoint,
     outflow: Outflow,
+    secrecy: Option<Secrecy>,
     path: Path,
     probation: Option<Probation>,
     /// When the hello is overdue, or once it is closing, when it is forgotten.
@@ -42,11 +45,18 @@ struct Probation {
 impl Peer {
     pub const COST: usize = size_of::<Self>() + size_of::<Native>() + 128;
 
-    pub fn new(token: Token, path: Path, gate: Gate, engine: &Engine) -> Self {
+    pub fn new(
+        token: Token,
+        path: Path,
+        gate: Gate,
+        secrecy: Option<Secrecy>,
+        engine: &Engine,
+    ) -> Self {
         Self {
             link: Link::new(token),
             endpoint: Endpoint::new(Box::new(Native::on_datagrams(gate))),
             outflow: Outflow::default(),
+            secrecy,
             path,
             probation: None,
             give_up_at: engine.now().steady + HELLO_TIMEOUT,
@@ -65,6 +75,26 @@ impl Peer {
         self.path.remote
     }
 
+    pub fn is_encrypted(&self) -> bool {
+        self.secrecy.is_some()
+    }
+
+    /// Our half of the handshake, while the client may still need it.
+    pub fn answer(&self) -> Option<Message> {
+        self.secrecy.as_ref()?.answer
+    }
+
+    /// The frames of a sealed datagram, if it is genuine.
+    pub fn open<'a>(
+        &mut self,
+        packet: u64,
+        header: &[u8],
+        sealed: &'a mut [u8],
+    ) -> Option<&'a [u8]> {
+        let secrecy = self.secrecy.as_mut()?;
+        secrecy.keys.open(packet, header, sealed).inspect(|_| secrecy.answer = None)
+    }
+
     /// `len` is the whole datagram's.
     pub fn handle_data(
         &mut self,
@@ -75,8 +105,13 @@ impl Peer {
         len: usize,
         random: &mut dyn FnMut() -> Token,
     ) {
+        let acked = self.link.acked();
         let Some(mut arrival) = self.link.handle_header(engine.now().steady, data) else { return };
         if arrival.newest {
+            // A sleeper keeps the timer for both sides, so this is how it asks for a resend.
+            if self.link.acked() == acked && self.is_sleeping(engine) {
+                self.link.resend();
+            }
             if path.remote != self.path.remote {
                 self.probation = Some(Probation {
                     token: random(),
@@ -105,6 +140,9 @@ impl Peer {
             };
             frames = rest;
             if self.link.take(&mut arrival) && open {
+                if let Some(client) = self.client().filter(|_| data.first.is_some()) {
+                    engine.rouse(client);
+                }
                 open = self.endpoint.handle_frame(engine, frame);
             }
         }
@@ -119,6 +157,10 @@ impl Peer {
     /// Appends one datagram to `out`, and returns where it goes.
     pub fn poll_transmit(&mut self, engine: &mut Engine, out: &mut Vec<u8>) -> Option<Path> {
         let now = engine.now().steady;
+        if self.is_sleeping(engine) {
+            self.link.hold_ack(now);
+            self.link.stop_timer();
+        }
         self.link.handle_timeout(now);
         self.review(engine);
         self.outflow.refill(&mut self.endpoint, engine, &self.link);
@@ -132,8 +174,8 @@ impl Peer {
         if run.is_none() && !owes_ack {
             return None;
         }
-        put_header(&Datagram::Data(self.link.header(now, run.map_or(0, |run| run.ordered))), out);
-        run.into_iter().for_each(|run| self.outflow.take(run, out));
+        let data = self.link.header(now, run.map_or(0, |run| run.ordered));
+        self.put_datagram(data, run, out);
         Some(self.path)
     }
 
@@ -156,6 +198,25 @@ impl Peer {
         self.endpoint.release(engine)
     }
 
+    fn is_sleeping(&self, engine: &Engine) -> bool {
+        self.client().is_some_and(|client| engine.sleeps_until(client).is_some())
+    }
+
+    fn put_datagram(&mut self, data: Data, run: Option<Run>, out: &mut Vec<u8>) {
+        let start = out.len();
+        put_header(
+            &if self.is_encrypted() { Datagram::Sealed(data) } else { Datagram::Data(data) },
+            out,
+        );
+        let header_len = out.len() - start;
+        run.into_iter().for_each(|run| self.outflow.take(run, out));
+        if let Some(Secrecy { keys, .. }) = &self.secrecy {
+            let (header, frames) = out[start..].split_at_mut(header_len);
+            let tag = keys.seal(data.packet, header, frames);
+            out.extend_from_slice(&tag);
+        }
+    }
+
     /// Keeps `give_up_at` in step with the conversation.
     fn review(&mut self, engine: &mut Engine) {
         let now = engine.now().steady;
@@ -176,20 +237,22 @@ impl Peer {
     /// Sends frames if the allowance covers them, or else an acknowledgement, or else a challenge.
     fn transmit_on_probation(&mut self, now: u64, owes_ack: bool, out: &mut Vec<u8>) -> bool {
         let run = self.outflow.next_run(&self.link);
+        let tag_len = if self.is_encrypted() { TAG_LEN } else { 0 };
         let Some(probation) = &mut self.probation else { return false };
         let start = out.len();
         for run in run.map(Some).into_iter().chain(owes_ack.then_some(None)) {
             let mut link = self.link.clone();
-            put_header(&Datagram::Data(link.header(now, run.map_or(0, |run| run.ordered))), out);
-            let len = out.len() - start + run.map_or(0, |run| run.len);
+            let data = link.header(now, run.map_or(0, |run| run.ordered));
+            put_header(&Datagram::Data(data), out);
+            let len = out.len() - start + run.map_or(0, |run| run.len) + tag_len;
+            out.truncate(start);
             // What is left must pay for a challenge, or the link could never get out of this.
             if len + CHALLENGE_LEN <= probation.allowance {
                 probation.allowance -= len;
                 self.link = link;
-                run.into_iter().for_each(|run| self.outflow.take(run, out));
+                self.put_datagram(data, run, out);
                 return true;
             }
-            out.truncate(start);
         }
         probation.blocked = run.is_some() || owes_ack;
         if !probation.blocked || probation.challenge_at > now || probation.allowance < CHALLENGE_LEN

@@ -7,13 +7,13 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::{FutureExt, SinkExt, StreamExt};
 use motemq_wire::Code;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
 
+use super::plain::shut_down;
+use super::socket::Socket;
 use super::stream::{Pipe, Received};
-use super::tcp::shut_down;
 use crate::engine::{Charge, Engine, Refusal};
 use crate::protocol::Connection;
 use tap::Tap;
@@ -25,9 +25,9 @@ const PIECE: usize = 32 * 1024;
 /// The library queues a pong for each ping, whether or not the peer reads them.
 const MAX_PONGS: usize = 1024;
 
-pub struct WebSocket<S> {
+pub struct WebSocket {
     /// Always there, except while it is being renewed.
-    stream: Option<WebSocketStream<Tap<S>>>,
+    stream: Option<WebSocketStream<Tap<Socket>>>,
     /// Whether it speaks JSON; unknown until the first message, if the client named no subprotocol.
     text: Option<bool>,
     /// Whether the library has handed over every whole message that it read.
@@ -38,7 +38,7 @@ pub struct WebSocket<S> {
     charge: Charge,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
+impl WebSocket {
     /// What [`new`](Self::new) needs to know of the engine.
     pub fn terms(engine: &Engine) -> (WebSocketConfig, Charge) {
         // Room for the largest message in base64.
@@ -55,7 +55,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
 
     /// `early` is what came right behind the upgrade request.
     pub async fn new(
-        socket: S,
+        socket: Socket,
         early: Vec<u8>,
         text: Option<bool>,
         terms: (WebSocketConfig, Charge),
@@ -69,11 +69,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         Self { stream, text, drained: false, largest_out: 0, unflushed_pongs: 0, charge }
     }
 
-    fn stream(&mut self) -> &mut WebSocketStream<Tap<S>> {
+    fn stream(&mut self) -> &mut WebSocketStream<Tap<Socket>> {
         self.stream.as_mut().expect("a renewal puts a stream back")
     }
 
-    fn tap(&self) -> &Tap<S> {
+    fn tap(&self) -> &Tap<Socket> {
         self.stream.as_ref().expect("a renewal puts a stream back").get_ref()
     }
 
@@ -132,7 +132,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Pipe for WebSocket<S> {
+impl Pipe for WebSocket {
     fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,

@@ -3,6 +3,7 @@
 mod client;
 mod doors;
 pub mod frames;
+pub mod handshake;
 pub mod recovery;
 mod seeds;
 

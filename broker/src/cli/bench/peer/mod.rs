@@ -3,7 +3,12 @@
 mod mqtt;
 mod native;
 mod pipe;
+#[cfg(feature = "quic")]
+mod quic;
+mod socket;
 mod stream;
+#[cfg(feature = "tls")]
+mod tls;
 mod udp;
 
 use std::os::fd::RawFd;
@@ -70,12 +75,16 @@ pub fn connect(plan: &Plan, role: Role, number: usize, now: u64) -> Result<Box<d
     let profile = Profile { plan, role, number };
     let native = || NativeStream::new(&profile, now);
     Ok(match plan.target.scheme {
-        Scheme::Tcp => Box::new(StreamPeer::new(Pipe::tcp(plan)?, native()?, &profile)),
+        Scheme::Tcp | Scheme::Quic => {
+            Box::new(StreamPeer::new(Pipe::plain(plan)?, native()?, &profile))
+        }
         Scheme::WebSocket => {
             Box::new(StreamPeer::new(Pipe::websocket(&profile)?, native()?, &profile))
         }
         Scheme::Udp => Box::new(UdpPeer::new(&profile, now)?),
-        Scheme::Mqtt => Box::new(StreamPeer::new(Pipe::tcp(plan)?, Mqtt::new(&profile), &profile)),
+        Scheme::Mqtt => {
+            Box::new(StreamPeer::new(Pipe::plain(plan)?, Mqtt::new(&profile), &profile))
+        }
     })
 }
 

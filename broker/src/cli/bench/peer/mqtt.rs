@@ -17,6 +17,7 @@ const PINGRESP: u8 = 0xD0;
 const DISCONNECT: u8 = 0xE0;
 
 const CLEAN_SESSION: u8 = 0x02;
+const USER_NAME_AND_PASSWORD: u8 = 0xC0;
 const NOT_MQTT: &str = "the peer does not speak MQTT 3.1.1; check the port";
 
 pub struct Mqtt {
@@ -42,7 +43,14 @@ impl Mqtt {
         // A clean session also discards a stored one, which is all that a remover needs.
         let flags = if subscribes && profile.plan.durable { 0 } else { CLEAN_SESSION };
         let (keep_alive, name) = (KEEP_ALIVE_S.to_be_bytes(), string(&profile.name()));
-        let mut output = packet(CONNECT, &[&string("MQTT"), &[4, flags], &keep_alive, &name], 0);
+        let (flags, login) = match &profile.plan.target.account {
+            Some((key, secret)) => {
+                (flags | USER_NAME_AND_PASSWORD, [string(key), string(secret)].concat())
+            }
+            None => (flags, Vec::new()),
+        };
+        let mut output =
+            packet(CONNECT, &[&string("MQTT"), &[4, flags], &keep_alive, &name, &login], 0);
         if subscribes {
             output.extend(packet(SUBSCRIBE, &[&[0, 1], &topic, &[qos]], 0));
         }

@@ -1,6 +1,6 @@
 //! The native protocol, on the client crate's core.
 
-use motemq_client::sans_io::{Alias, Config, Core, Event, Publication, StreamLink};
+use motemq_client::sans_io::{Account, Alias, Config, Core, Event, Publication, StreamLink};
 use motemq_wire::{Code, Qos};
 
 use super::stream::Protocol;
@@ -22,6 +22,8 @@ impl Native {
         let (plan, name, topic) = (profile.plan, profile.name(), profile.plan.topic());
         let mut config = Config::new(random(), profile.max_frame().try_into()?);
         config.name = &name;
+        config.account =
+            plan.target.account.as_ref().map(|(key, secret)| Account::new(key, secret));
         config.keep_alive_s = KEEP_ALIVE_S;
         config.timeout_ms = plan.timeout.as_millis().try_into().unwrap_or(u32::MAX);
         if profile.role == Role::Consumer {

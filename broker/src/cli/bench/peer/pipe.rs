@@ -1,30 +1,29 @@
-//! A byte stream that doesn't block: TCP, or WebSocket over it.
+//! A byte stream that doesn't block: a socket, or WebSocket over one.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
 
 use tokio_tungstenite::tungstenite::client::{ClientRequestBuilder, client_with_config};
 use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Bytes, Error, HandshakeError, Message, WebSocket};
 
+use super::socket::{self, Socket};
 use super::{Plan, Profile, READ_BYTES, Result};
 
 pub enum Pipe {
-    Tcp(TcpStream),
-    WebSocket { socket: Box<WebSocket<TcpStream>>, unread: Bytes },
+    Plain(Box<dyn Socket>),
+    WebSocket { socket: Box<WebSocket<Box<dyn Socket>>>, unread: Bytes },
 }
 
 impl Pipe {
-    pub fn tcp(plan: &Plan) -> Result<Self> {
-        let socket = dial(plan)?;
-        socket.set_nonblocking(true)?;
-        Ok(Self::Tcp(socket))
+    pub fn plain(plan: &Plan) -> Result<Self> {
+        let socket = socket::connect(plan)?;
+        socket::unblock(socket.as_fd())?;
+        Ok(Self::Plain(socket))
     }
 
     pub fn websocket(profile: &Profile) -> Result<Self> {
-        let socket = dial(profile.plan)?;
-        socket.set_read_timeout(Some(profile.plan.timeout))?;
+        let socket = socket::connect(profile.plan)?;
         let request = ClientRequestBuilder::new(profile.plan.target.uri.clone())
             .with_sub_protocol(motemq_wire::SUBPROTOCOL);
         let config =
@@ -36,26 +35,26 @@ impl Pipe {
                 return Err("no answer to the WebSocket upgrade; check the port".into());
             }
         };
-        socket.get_ref().set_nonblocking(true)?;
+        socket::unblock(socket.get_ref().as_fd())?;
         Ok(Self::WebSocket { socket, unread: Bytes::new() })
     }
 
-    pub fn socket(&self) -> &TcpStream {
+    pub fn socket(&self) -> &dyn Socket {
         match self {
-            Self::Tcp(socket) => socket,
-            Self::WebSocket { socket, .. } => socket.get_ref(),
+            Self::Plain(socket) => &**socket,
+            Self::WebSocket { socket, .. } => &**socket.get_ref(),
         }
     }
 
     /// Whether a read that leaves room in the buffer shows that the socket is drained.
     pub fn reads_all(&self) -> bool {
-        matches!(self, Self::Tcp(_))
+        matches!(self, Self::Plain(socket) if socket.reads_all())
     }
 
     /// As [`Read::read`].
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (socket, unread) = match self {
-            Self::Tcp(socket) => return socket.read(buffer),
+            Self::Plain(socket) => return socket.read(buffer),
             Self::WebSocket { socket, unread } => (socket, unread),
         };
         while unread.is_empty() {
@@ -78,11 +77,11 @@ impl Pipe {
         Ok(len)
     }
 
-    /// As [`Write::write`]. With no bytes, it only sends what the WebSocket has buffered.
+    /// As [`Write::write`]. With no bytes, it only sends what is buffered.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
-            Self::Tcp(_) if bytes.is_empty() => Ok(0),
-            Self::Tcp(socket) => socket.write(bytes),
+            Self::Plain(socket) if bytes.is_empty() => socket.flush().map(|()| 0),
+            Self::Plain(socket) => socket.write(bytes),
             Self::WebSocket { socket, .. } => {
                 socket.flush().map_err(io_error)?;
                 let bytes = &bytes[..bytes.len().min(READ_BYTES)];
@@ -98,12 +97,6 @@ impl Pipe {
             }
         }
     }
-}
-
-fn dial(plan: &Plan) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect_timeout(&plan.target.address, plan.timeout)?;
-    socket.set_nodelay(true)?;
-    Ok(socket)
 }
 
 fn io_error(error: Error) -> io::Error {

@@ -61,7 +61,7 @@ impl<P> StreamPeer<P> {
 
 impl<P: Protocol> Peer for StreamPeer<P> {
     fn descriptor(&self) -> RawFd {
-        self.pipe.socket().as_raw_fd()
+        self.pipe.socket().as_fd().as_raw_fd()
     }
 
     fn is_ready(&self) -> bool {

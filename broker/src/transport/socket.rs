@@ -1,0 +1,75 @@
+//! Every kind of byte stream as one type, so that what is built on them is compiled once.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+/// The larger ones are boxed, so that a plain connection does not pay for them.
+pub enum Socket {
+    Tcp(TcpStream),
+    #[cfg(feature = "tls")]
+    Tls(Box<super::tls::TlsStream>),
+    #[cfg(feature = "quic")]
+    Quic(Box<super::quic::QuicStream>),
+}
+
+macro_rules! forward {
+    ($socket:ident.$method:ident($($argument:ident),+)) => {
+        match $socket.get_mut() {
+            Socket::Tcp(stream) => Pin::new(stream).$method($($argument),+),
+            #[cfg(feature = "tls")]
+            Socket::Tls(stream) => Pin::new(stream).$method($($argument),+),
+            #[cfg(feature = "quic")]
+            Socket::Quic(stream) => Pin::new(stream).$method($($argument),+),
+        }
+    };
+}
+
+impl Socket {
+    /// Waits for the first byte, and leaves it to be read. QUIC carries no HTTP, so it has no need.
+    pub async fn peek(&mut self) -> Option<u8> {
+        match self {
+            Self::Tcp(stream) => peek(stream).await,
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => stream.peek().await.ok()?,
+            #[cfg(feature = "quic")]
+            Self::Quic(_) => None,
+        }
+    }
+}
+
+pub async fn peek(stream: &TcpStream) -> Option<u8> {
+    let mut first = [0];
+    matches!(stream.peek(&mut first).await, Ok(1)).then_some(first[0])
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        room: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        forward!(self.poll_read(cx, room))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        forward!(self.poll_write(cx, bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        forward!(self.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        forward!(self.poll_shutdown(cx))
+    }
+}

@@ -1,0 +1,111 @@
+//! TLS on an accepted connection. What it carries is then served as if it had come over TCP.
+
+mod stream;
+
+use std::io;
+use std::net::SocketAddr;
+
+use motemq_wire::{BrokerFrame, Code, Frame};
+use rustls::pki_types::CertificateDer;
+use rustls::{AlertDescription, Error, PeerIncompatible};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub use stream::TlsStream;
+
+use super::plain::shut_down;
+use super::socket::{self, Socket};
+use super::stream::LINGER;
+use crate::access::Gate;
+use crate::engine::Refusal;
+use crate::hub::Hub;
+use crate::tls::{Certificates, common_name};
+
+/// What a session keeps for as long as it lives, as `tests/bench/compare` measures it.
+const SESSION_BYTES: usize = 4 * 1024;
+/// The type of the record that a client begins with.
+const HANDSHAKE: u8 = 22;
+const NOT_TLS: &str = "this port needs TLS; use tls://, wss://, https://, or MQTT over TLS";
+
+/// Shakes hands by `deadline`. A failure has been logged, and told to the peer if it can be.
+pub async fn accept(
+    hub: &Hub,
+    certificates: &Certificates,
+    mut socket: TcpStream,
+    (peer, gate): (SocketAddr, &Gate),
+    deadline: Instant,
+) -> Option<Socket> {
+    let log = |refusal: Refusal| hub.turn(|core| core.log_refusal(peer, &refusal));
+    let late = |_| log(Refusal::new(Code::TIMED_OUT, "no TLS handshake in time; check the link"));
+    // One that leaves without a word is only a check that the port is open.
+    let first = timeout_at(deadline, socket::peek(&socket)).await.map_err(late).ok()??;
+    if first != HANDSHAKE {
+        log(Refusal::new(Code::UNSUPPORTED, NOT_TLS));
+        part(&mut socket, &answer_in_clear(first)).await;
+        return None;
+    }
+    let charge = hub.turn(|core| core.engine.reserve_state(SESSION_BYTES)).map_err(log).ok()?;
+    let buffers = hub.turn(|core| core.engine.new_charge());
+    let mut stream = TlsStream::new(socket, certificates.current(), charge, buffers).ok()?;
+    if let Err(error) = timeout_at(deadline, stream.handshake()).await.map_err(late).ok()? {
+        log(Refusal::new(Code::PROTOCOL, format_args!("TLS failed: {error}; {}", cure(&error))));
+        part(&mut stream.into_socket(), &[]).await;
+        return None;
+    }
+    identify(hub, (peer, gate), stream.client_chain().unwrap_or_default());
+    Some(Socket::Tls(stream))
+}
+
+/// Lets a verified certificate stand for the account that it names. If it names none, the client is
+/// as one that showed no certificate.
+pub fn identify(hub: &Hub, (peer, gate): (SocketAddr, &Gate), chain: &[CertificateDer<'_>]) {
+    let why = match common_name(chain).map(|name| gate.vouch(&name)) {
+        _ if chain.is_empty() => return,
+        Some(Ok(())) => return,
+        Some(Err(refusal)) => refusal.to_string(),
+        None => "it needs one common name, which is an account's key".into(),
+    };
+    let peer = peer.ip().to_canonical();
+    hub.turn(|core| core.log_trouble(format_args!("ignored the certificate of {peer}: {why}")));
+}
+
+fn cure(error: &io::Error) -> &'static str {
+    use AlertDescription::{BadCertificate, CertificateExpired, CertificateUnknown, UnknownCA};
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(Error::AlertReceived(CertificateExpired)) => {
+            "renew the broker's certificate, or set the client's clock"
+        }
+        Some(Error::AlertReceived(UnknownCA | BadCertificate | CertificateUnknown)) | None => {
+            "check that the client has the broker's CA, and uses a name in its certificate"
+        }
+        Some(Error::InvalidCertificate(_)) => {
+            "the client needs a current X.509 version 3 certificate from tls.client_ca"
+        }
+        Some(Error::PeerIncompatible(
+            PeerIncompatible::NoCipherSuitesInCommon | PeerIncompatible::NoSignatureSchemesInCommon,
+        )) => "a small device may need tls.cert to have an RSA key",
+        Some(_) => "the client must speak TLS 1.2 or 1.3, with ECDHE and GCM or ChaCha20",
+    }
+}
+
+/// HTTP and our own protocol can carry the reason.
+fn answer_in_clear(first: u8) -> Vec<u8> {
+    if first.is_ascii_uppercase() {
+        let head = "HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-type: text/plain";
+        return format!("{head}\r\n\r\n{NOT_TLS}\n").into();
+    }
+    let close = BrokerFrame::Close { code: Code::UNSUPPORTED, reason: NOT_TLS };
+    let mut frame = vec![0; close.encoded_len()];
+    close.encode(&mut frame).expect("there is room for it");
+    if first == motemq_wire::MAGIC[0] { frame } else { Vec::new() }
+}
+
+async fn part(socket: &mut TcpStream, last_words: &[u8]) {
+    let say = async {
+        if socket.write_all(last_words).await.is_ok() {
+            shut_down(socket).await;
+        }
+    };
+    let _ = timeout(LINGER, say).await;
+}

@@ -1,0 +1,311 @@
+//! The real client on datagrams, the real links and a [`Node`], with the air between in our hands.
+//! A worker on a stream takes the readings, sends the commands and watches for the will.
+
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+
+use motemq::internals::access::{self, Access, Anonymous, Rules, Secret};
+use motemq::internals::engine::{Limits, NEVER};
+use motemq::internals::keeper::Policy;
+use motemq::internals::protocol::Connection;
+use motemq::internals::transport::links::{Links, Path};
+use motemq_client::sans_io::{
+    Account, Alias, Config, Core, DatagramLink, Error, Event, Publication, SLEEP_STATE_BYTES,
+    StreamLink,
+};
+use motemq_wire::datagram::MAX_DATAGRAM;
+use motemq_wire::{Qos, Will};
+
+use crate::node::{Folder, Node, SPIN, WALL};
+
+pub const KEY: &str = "sensor-7";
+pub const SECRET: &str = "Zq3vXk8RtB1mWc5NhJ0yLd7F";
+pub const ACCOUNT: Option<Account> = Some(Account::new(KEY, SECRET));
+
+pub struct Radio {
+    pub node: Node,
+    links: Links,
+    worker: Worker,
+    /// `None` while it is in deep sleep.
+    pub device: Option<Device>,
+    pub config: Config<'static>,
+    pub rtc: [u8; SLEEP_STATE_BYTES],
+    /// Where the device's datagrams seem to come from, and the only port that reaches it.
+    pub port: u16,
+    /// What has been sent and has not arrived, and all that was ever sent.
+    pub air: VecDeque<Packet>,
+    pub tape: Vec<Packet>,
+    /// Whether what goes down, and what goes up, is lost.
+    pub jammed: [bool; 2],
+    pub seen: Seen,
+    /// Unlike the broker's clock, it runs on through a restart.
+    pub now: u64,
+    /// Counts starts of either side, so that no two have the same random numbers.
+    starts: u64,
+}
+
+pub struct Device {
+    pub core: Core<Vec<u8>>,
+    pub link: DatagramLink,
+    pub readings: Alias,
+}
+
+#[derive(Clone, Debug)]
+pub struct Packet {
+    pub up: bool,
+    pub port: u16,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+pub struct Seen {
+    /// By the device.
+    pub connects: usize,
+    pub confirms: usize,
+    pub commands: Vec<String>,
+    pub losses: Vec<String>,
+    pub time_ms: u64,
+    /// By the worker.
+    pub readings: Vec<String>,
+    pub wills: usize,
+}
+
+struct Worker {
+    core: Core<Vec<u8>>,
+    link: StreamLink,
+    connection: Connection,
+}
+
+/// Starting and stopping.
+impl Radio {
+    /// The device is on, and has sent nothing yet.
+    pub fn new(account: Option<Account<'static>>) -> Self {
+        let mut config = Config::new(0, 1142);
+        (config.account, config.name, config.session) = (account, "valve", true);
+        let (qos, retain) = (Qos::AtLeastOnce, false);
+        config.will = Some(Will { qos, retain, topic: "gone", payload: b"gone" });
+        let (node, links, worker) = start_broker(Folder::default(), WALL, 0);
+        let (air, tape, jammed, seen) = Default::default();
+        let (device, rtc, port, now, starts) = (None, [0; _], 1, 0, 0);
+        let mut radio = Self {
+            node,
+            links,
+            worker,
+            device,
+            config,
+            rtc,
+            port,
+            air,
+            tape,
+            jammed,
+            seen,
+            now,
+            starts,
+        };
+        radio.emit();
+        assert_eq!(radio.boot(), Err(Error::NothingSaved));
+        radio
+    }
+
+    pub fn device(&mut self) -> &mut Device {
+        self.device.as_mut().expect("the device is on")
+    }
+
+    /// Runs the firmware from its start, which takes up what is in `rtc`.
+    pub fn boot(&mut self) -> Result<(), Error> {
+        self.starts += 1;
+        self.config.epoch = 1000 + self.starts;
+        let mut core = Core::new(vec![0; 2048], &self.config).unwrap();
+        let readings = core.alias("readings").unwrap();
+        core.subscribe("commands", None, Qos::AtLeastOnce).unwrap();
+        let mut rng = fastrand::Rng::with_seed(self.starts);
+        let mut link =
+            DatagramLink::open(&mut core, self.now, [(); 32].map(|()| rng.u8(..))).unwrap();
+        let restored = link.restore(&mut core, self.now, &mut self.rtc);
+        self.device = Some(Device { core, link, readings });
+        restored
+    }
+
+    /// Saves to `rtc` and switches the device off, unless there is too much to save.
+    pub fn power_down(&mut self) -> Result<usize, Error> {
+        let Device { core, link, .. } = self.device.as_mut().expect("the device is on");
+        link.save(core, &mut self.rtc).inspect(|_| self.device = None)
+    }
+
+    pub fn restart_broker(&mut self) {
+        self.node.stop();
+        self.starts += 1;
+        let (folder, wall) = (Folder::of(self.node.folder.synced()), self.node.engine.now().wall);
+        (self.node, self.links, self.worker) = start_broker(folder, wall, self.starts);
+    }
+}
+
+/// Requests.
+impl Radio {
+    pub fn publish(&mut self, reading: &str, qos: Qos) -> Result<(), Error> {
+        let Device { core, readings, .. } = self.device();
+        core.publish(&Publication::aliased(*readings, reading.as_bytes()).qos(qos)).map(drop)
+    }
+
+    pub fn sleep(&mut self, seconds: u32) {
+        let Device { core, link, .. } = self.device();
+        link.sleep(core, seconds);
+    }
+
+    pub fn may_sleep(&self) -> bool {
+        self.device.as_ref().is_some_and(|device| device.link.may_sleep(&device.core))
+    }
+
+    pub fn command(&mut self, text: &str) {
+        self.worker.core.publish(&Publication::new("commands", text.as_bytes())).unwrap();
+        self.emit();
+    }
+}
+
+/// The air and the clock.
+impl Radio {
+    /// Has both sides do all that needs no datagram and no time.
+    pub fn emit(&mut self) {
+        let rests = (0..SPIN).any(|_| {
+            let (taped, mut busy) =
+                (self.tape.len(), self.worker.turn(&mut self.node, &mut self.seen));
+            if let Some(Device { core, link, .. }) = &mut self.device {
+                let event = link.handle_timeout(core, self.now);
+                event.into_iter().for_each(|event| self.seen.note(core, event));
+                let out = &mut [0; MAX_DATAGRAM];
+                let bytes = link.poll_transmit(core, self.now, out).map(<[u8]>::to_vec);
+                self.tape.extend(bytes.map(|bytes| Packet { up: true, port: self.port, bytes }));
+            }
+            self.node.jump_to(0);
+            while let Some(client) = self.node.engine.poll_woken() {
+                self.links.handle_woken(client);
+                busy = true;
+            }
+            let mut bytes = Vec::new();
+            let path = self.links.poll_transmit(&mut self.node.engine, &mut bytes);
+            assert!(bytes.len() <= MAX_DATAGRAM);
+            self.tape.extend(path.map(|to| Packet { up: false, port: to.remote.port(), bytes }));
+            while self.links.poll_event().is_some() {}
+            self.air.extend(self.tape[taped..].iter().cloned());
+            !(self.node.step_disk() || busy || self.tape.len() > taped)
+        });
+        assert!(rests, "one side never stops");
+    }
+
+    pub fn deliver(&mut self, Packet { up, port, mut bytes }: Packet) {
+        if up {
+            let remote = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+            self.links.handle_datagram(&mut self.node.engine, Path { remote, local: None }, &bytes);
+        } else if let Some(Device { core, link, .. }) =
+            self.device.as_mut().filter(|_| port == self.port)
+        {
+            let mut incoming = link.handle_datagram(core, self.now, &mut bytes);
+            while let Some(event) = link.poll_event(core, self.now, &mut incoming) {
+                self.seen.note(core, event);
+            }
+        }
+        self.emit();
+    }
+
+    /// Delivers in order until the air is empty, and returns how many datagrams that was.
+    pub fn settle(&mut self) -> usize {
+        self.emit();
+        let count = (0..SPIN).find(|_| {
+            let Some(packet) = self.air.pop_front() else { return true };
+            if !self.jammed[usize::from(packet.up)] {
+                self.deliver(packet);
+            }
+            false
+        });
+        count.expect("the two sides never stop")
+    }
+
+    /// Lets time pass, and returns how many datagrams were sent.
+    pub fn wait(&mut self, ms: u64) -> usize {
+        let (end, mut count) = (self.now + ms, self.settle());
+        while self.now < end {
+            let broker = self.node.deadline().min(self.links.deadline()) - self.node.now();
+            let device = self.device.as_ref().and_then(|device| device.link.deadline(&device.core));
+            let step = broker.min(device.unwrap_or(NEVER).min(end).saturating_sub(self.now));
+            self.jump(step.max(1));
+            count += self.settle();
+        }
+        count
+    }
+
+    /// Lets time pass in one step, with whatever is in the air staying there.
+    pub fn jump(&mut self, ms: u64) {
+        self.now += ms;
+        self.node.jump_to(self.node.now() + ms);
+        self.emit();
+    }
+
+    /// Whether `text` has crossed in clear.
+    pub fn has_leaked(&self, text: &str) -> bool {
+        self.tape
+            .iter()
+            .any(|packet| packet.bytes.windows(text.len()).any(|w| w == text.as_bytes()))
+    }
+}
+
+fn start_broker(folder: Folder, wall: u64, seed: u64) -> (Node, Links, Worker) {
+    let mut node = Node::start(folder, Limits::default(), Policy::default(), wall);
+    let account = access::Account { secret: Some(Secret::new(SECRET)), ..Default::default() };
+    let (anonymous, accounts) = (Some(Anonymous::Local), [(KEY.into(), account)].into());
+    let access: Rc<_> = Access::new(Rules { anonymous, accounts, ..Rules::default() });
+    node.engine.set_grants(&access.rules().grants(), |_| false);
+    let mut config = Config::new(1 + seed, 4096);
+    config.keep_alive_s = 0;
+    let mut core = Core::new(vec![0; 64 << 10], &config).unwrap();
+    for topic in ["readings", "gone"] {
+        core.subscribe(topic, Some("workers"), Qos::AtLeastOnce).unwrap();
+    }
+    let connection = Connection::new(access.gate(Ipv4Addr::LOCALHOST.into()), &node.engine);
+    let worker = Worker { link: StreamLink::open(&mut core, 0), core, connection };
+    let mut rng = fastrand::Rng::with_seed(!seed);
+    (node, Links::new(access, Box::new(move || rng.u64(..).to_le_bytes())), worker)
+}
+
+impl Worker {
+    /// Returns whether anything moved.
+    fn turn(&mut self, node: &mut Node, seen: &mut Seen) -> bool {
+        let sent = self.link.poll_transmit(&mut self.core).to_vec();
+        self.link.handle_sent(&mut self.core, 0, sent.len());
+        self.connection.handle_bytes(&mut node.engine, &sent);
+        let mut received = Vec::new();
+        self.connection.fill(&mut node.engine, &mut received, usize::MAX);
+        let mut input = &received[..];
+        while let Some(event) = self.link.handle_input(&mut self.core, 0, &mut input) {
+            match event {
+                Event::Message(message, ticket) => {
+                    match message.topic {
+                        "gone" => seen.wills += 1,
+                        _ => seen.readings.push(String::from_utf8_lossy(message.payload).into()),
+                    }
+                    self.core.ack(ticket).unwrap();
+                }
+                Event::Lost(_) | Event::Refused { .. } => panic!("the worker got {event:?}"),
+                _ => {}
+            }
+        }
+        !(sent.is_empty() && received.is_empty())
+    }
+}
+
+impl Seen {
+    fn note(&mut self, core: &mut Core<Vec<u8>>, event: Event<'_>) {
+        match event {
+            Event::Connected(_) => self.connects += 1,
+            Event::Confirmed { .. } => self.confirms += 1,
+            Event::Asleep { time_ms } => self.time_ms = time_ms,
+            Event::Lost(loss) => self.losses.push(loss.to_string()),
+            Event::Message(message, ticket) => {
+                self.commands.push(String::from_utf8_lossy(message.payload).into());
+                core.ack(ticket).unwrap();
+            }
+            Event::Refused { .. } => panic!("the device got {event:?}"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A real device and a real broker, with the script as someone on the path between them.
+
+use std::collections::BTreeSet;
+
+use motemq_wire::Qos;
+use motemq_wire::datagram::{Datagram, VERSION};
+
+use super::{Step, step, steps};
+use crate::radio::{ACCOUNT, Packet, Radio, SECRET};
+
+const PASS: u8 = 0;
+const DROP: u8 = 1;
+const REPLAY: u8 = 2;
+const ALTER: u8 = 3;
+const CUT: u8 = 4;
+const FORGE: u8 = 5;
+const WAIT: u8 = 6;
+const PUBLISH: u8 = 7;
+const COMMAND: u8 = 8;
+const SLEEP: u8 = 9;
+const CYCLE_POWER: u8 = 10;
+const CHANGE_PORT: u8 = 11;
+const SETTLE: u8 = 12;
+const KINDS: u8 = 13;
+
+/// Handshakes are slow, and a longer script finds nothing that a short one misses.
+const MAX_STEPS: usize = 48;
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let pass = |count| step(PASS, 0, &[]).repeat(count);
+    let life = [PUBLISH, COMMAND, SLEEP, SETTLE, CYCLE_POWER, CHANGE_PORT, PUBLISH, SLEEP, PASS];
+    let life = life.map(|kind| step(kind, 1, &[])).concat();
+    let mut seeds = vec![[pass(6), life.clone()].concat()];
+    for turn in 0..6 {
+        for kind in [DROP, REPLAY, ALTER, CUT, FORGE] {
+            let fault = step(kind, 12 + turn as u8, &[7; 56]);
+            seeds.push([pass(turn), fault, pass(2), step(WAIT, 2, &[]), life.clone()].concat());
+        }
+    }
+    seeds
+}
+
+/// Returns how many readings arrived.
+pub fn run(script: &[u8]) -> usize {
+    let mut radio = Radio::new(ACCOUNT);
+    let (mut readings, mut commands) = (Vec::new(), BTreeSet::new());
+    for step in steps(script).take(MAX_STEPS) {
+        match step.kind % KINDS {
+            PUBLISH => {
+                readings.push(format!("reading {}", readings.len()));
+                radio.publish(&readings[readings.len() - 1], Qos::AtLeastOnce).unwrap();
+            }
+            COMMAND => {
+                let command = format!("command {}{}", commands.len(), " ".repeat(step.arg.into()));
+                radio.command(&command);
+                commands.insert(command);
+            }
+            SLEEP => radio.sleep(step.arg.into()),
+            CYCLE_POWER => drop(radio.power_down().map(|_| radio.boot().unwrap())),
+            CHANGE_PORT => radio.port = step.arg.into(),
+            WAIT => radio.jump(step.wait()),
+            SETTLE => drop(radio.settle()),
+            _ => meddle(&mut radio, step),
+        }
+        radio.emit();
+    }
+
+    // Once it is left alone, the device must get everything through, and go to sleep.
+    radio.sleep(u32::MAX);
+    let is_done = |radio: &Radio| radio.may_sleep() && radio.seen.confirms == readings.len();
+    let ends = (0..120).any(|_| {
+        radio.wait(1_000);
+        is_done(&radio)
+    });
+    assert!(ends, "the device is stuck: {:?}", radio.seen);
+    assert_eq!(radio.seen.readings, readings);
+    assert!(radio.seen.commands.iter().all(|command| commands.contains(command)));
+    assert!(![SECRET, "reading", "command"].iter().any(|text| radio.has_leaked(text)));
+    let mut nonces = BTreeSet::new();
+    for Packet { up, bytes, .. } in &radio.tape {
+        if let Ok((Datagram::Sealed(data), _)) = Datagram::decode(bytes) {
+            assert!(nonces.insert((up, data.link, data.packet)), "a nonce is used twice");
+        }
+    }
+    readings.len()
+}
+
+fn meddle(radio: &mut Radio, Step { kind, arg, bytes }: Step<'_>) {
+    let (kind, at) = (kind % KINDS, usize::from(arg));
+    let chosen = match kind {
+        REPLAY => radio.tape.get(at % radio.tape.len().max(1)).cloned(),
+        FORGE => radio.tape.last().cloned(),
+        PASS => radio.air.remove(at % radio.air.len().max(1)),
+        _ => radio.air.pop_front(),
+    };
+    let Some(mut packet) = chosen.filter(|_| kind != DROP) else { return };
+    match kind {
+        ALTER => packet.bytes.iter_mut().skip(at).zip(bytes).for_each(|(byte, by)| *byte ^= by),
+        CUT => packet.bytes.truncate(at),
+        // Any type, either way, for the link of the latest datagram.
+        FORGE => {
+            let link_at = if packet.bytes[1] == 1 { 10 } else { 2 };
+            let link = &packet.bytes[link_at..link_at + 8];
+            packet.bytes = [&[VERSION, (arg / 2) % 10], link, bytes].concat();
+            packet.up = arg % 2 == 0;
+        }
+        _ => {}
+    }
+    radio.deliver(packet);
+}
