@@ -23,6 +23,22 @@ need() {
     if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
 }
 
+# As `need`, for servers. They are only unpacked, since installing one would start it as a service.
+need_unpacked() {
+    local pair folder=$PWD/target/servers
+    PATH=$PATH:/usr/sbin:$folder/usr/bin:$folder/usr/sbin
+    for pair; do
+        if command -v "${pair%%:*}" >/dev/null; then continue; fi
+        local libraries
+        install_packages dpkg
+        mapfile -t libraries < <(apt-cache depends --important "${pair#*:}" |
+            awk '$1 == "Depends:" && $2 ~ /^lib/ && $2 !~ /^libjs/ { print $2 }')
+        install_packages "${libraries[@]}"
+        mkdir -p "$folder"
+        (cd "$folder" && apt-get download -qq "${pair#*:}" && dpkg -x ./*.deb . && rm ./*.deb)
+    done
+}
+
 # Usage: python_packages VENV PIP_ARGUMENT...
 python_packages() {
     local venv=$1

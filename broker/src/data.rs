@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
+use crate::admin::password;
 use crate::engine::{Limits, Restore, Status};
 use crate::error::{Error, ErrorKind};
 use crate::hub::wall_clock;
@@ -97,6 +98,21 @@ fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
         [&*copy, parent, to].into_iter().try_for_each(|path| fs::File::open(path)?.sync_all())?;
     }
     Ok(())
+}
+
+/// Replaces the generated admin password, which ends every login, and returns the new one.
+pub fn reset_admin_password(folder: &Path) -> Result<String, Error> {
+    hold(folder)?;
+    let password = password::reset(folder).map_err(|error| unusable(folder, &error.into()))?;
+    Ok(password.expose().into())
+}
+
+/// When the latest snapshot was written, in milliseconds since 1970.
+pub(crate) fn snapshot_time(folder: &Path) -> Option<u64> {
+    let files = fs::read_dir(folder).ok()?.flatten();
+    let snapshots = files.filter(|file| file.path().extension().is_some_and(|it| it == "snapshot"));
+    let latest = snapshots.filter_map(|file| file.metadata().ok()?.modified().ok()).max()?;
+    Some(latest.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis() as u64)
 }
 
 fn hold(folder: &Path) -> Result<(Backup<fs::File>, Layout), Error> {

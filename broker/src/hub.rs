@@ -4,6 +4,7 @@
 //! no channel. Only the disk has a thread of its own.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::mpsc::Sender;
@@ -15,9 +16,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::access::Access;
-use crate::engine::{ClientId, Engine, NEVER, Now, Refusal, Throttle};
-use crate::keeper::Keeper;
+use crate::engine::{ClientId, Contact, Engine, Glimpse, NEVER, Now, Peek, Refusal, Throttle};
+use crate::history::{History, Reading};
+use crate::keeper::{Event, Keeper};
 use crate::store::Job;
+use crate::store::replay::Damage;
 
 /// How much one read takes, which bounds a connection's turn.
 const READ_BYTES: usize = 64 * 1024;
@@ -38,6 +41,7 @@ pub struct Hub {
 pub struct Core {
     pub engine: Engine,
     pub keeper: Keeper,
+    pub history: History,
     /// Lent to whichever connection has the turn, so that an idle one needs none.
     pub read_buffer: Vec<u8>,
     pub write_buffer: Vec<u8>,
@@ -45,7 +49,12 @@ pub struct Core {
     /// By client slot.
     wakers: Vec<Option<Wake>>,
     peer_log: Throttle,
+    /// Who waits for the keeper, in the order of asking.
+    saves: VecDeque<Callback<()>>,
+    peeks: VecDeque<Callback<Glimpse>>,
 }
+
+pub type Callback<T> = Box<dyn FnOnce(Result<T, Refusal>)>;
 
 /// How to tell a client's transport that it has output.
 pub enum Wake {
@@ -64,7 +73,7 @@ impl Hub {
     pub fn new(engine: Engine, keeper: Keeper, jobs: Sender<Job>, access: Rc<Access>) -> Rc<Self> {
         let origin = (Instant::now(), engine.now().steady);
         let (read_buffer, write_buffer) = (vec![0; READ_BYTES], Vec::new());
-        let (wakers, peer_log) = Default::default();
+        let (wakers, peer_log, saves, peeks) = Default::default();
         Rc::new(Self {
             core: RefCell::new(Core {
                 engine,
@@ -74,6 +83,9 @@ impl Hub {
                 jobs,
                 wakers,
                 peer_log,
+                saves,
+                peeks,
+                history: History::off(),
             }),
             access,
             origin,
@@ -87,12 +99,16 @@ impl Hub {
     pub fn turn<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
         let core = &mut *self.core.borrow_mut();
         let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
+        if steady >= core.history.due {
+            core.history.record(steady, Reading::of(&core.engine, &core.keeper));
+        }
         core.engine.handle_time(Now { steady, wall: wall_clock() });
         let result = work(core);
         if let Some(job) = core.keeper.poll_job(&mut core.engine) {
             // The disk thread outlives the hub, unless it panicked, which the server notices.
             let _ = core.jobs.send(job);
         }
+        core.pass_on_events();
         core.wake_clients();
         if core.deadline() < self.sleeping_until.get() {
             self.sleeping_until.set(0);
@@ -122,7 +138,34 @@ impl Core {
         self.wakers[client.slot()] = wake;
     }
 
-    /// Logs why a peer was turned away, unless there has been too much of that.
+    pub fn save(&mut self, then: Callback<()>) {
+        self.saves.push_back(then);
+        self.keeper.save();
+    }
+
+    /// Takes the last snapshot.
+    pub fn stop(&mut self, then: Callback<()>) {
+        self.saves.push_back(then);
+        self.engine.close_all();
+        self.keeper.stop();
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.saves.is_empty() && self.keeper.is_idle()
+    }
+
+    pub fn peek(&mut self, peek: Peek, then: Callback<Glimpse>) {
+        self.peeks.push_back(then);
+        self.keeper.peek(peek);
+    }
+
+    /// Counts and logs a peer that never became a client.
+    pub fn turn_away(&mut self, peer: Contact, refusal: &Refusal) {
+        self.engine.note_turned_away(peer, refusal);
+        self.log_refusal(peer.address, refusal);
+    }
+
+    /// Logs why a peer was closed, unless there has been too much of that.
     pub fn log_refusal(&mut self, peer: SocketAddr, refusal: &Refusal) {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         if refusal.code != Code::SHUTTING_DOWN {
@@ -142,6 +185,16 @@ impl Core {
         self.engine.deadline().min(self.keeper.deadline(&self.engine))
     }
 
+    fn pass_on_events(&mut self) {
+        while let Some(event) = self.keeper.poll_event() {
+            match event {
+                Event::Saved(result) => drop(self.saves.pop_front().map(|then| then(result))),
+                Event::Peeked(page) => drop(self.peeks.pop_front().map(|then| then(page))),
+                Event::Damage(damage) => log_damage(&damage),
+            }
+        }
+    }
+
     fn wake_clients(&mut self) {
         while let Some(client) = self.engine.poll_woken() {
             match self.wakers.get(client.slot()) {
@@ -154,6 +207,11 @@ impl Core {
             }
         }
     }
+}
+
+pub fn log_damage(damage: &Damage) {
+    let file = &damage.file;
+    tracing::error!("{damage}; the rest is in use, and a copy is set aside as {file}.damaged");
 }
 
 /// Milliseconds since 1970.

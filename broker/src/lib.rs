@@ -23,6 +23,7 @@ pub mod data;
 #[cfg_attr(not(feature = "mqtt"), allow(dead_code, unused_imports, reason = "only MQTT resumes"))]
 mod engine;
 mod error;
+mod history;
 mod hub;
 mod keeper;
 mod protocol;

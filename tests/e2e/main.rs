@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary, on real sockets, with a module for each topic.
 
 mod accounts;
+mod admin;
 mod bad_input;
 mod commands;
 mod crashes;

@@ -1,6 +1,8 @@
 //! Messages that a queue gave up on.
 
-use motemq::internals::engine::{ClientId, Connect, Limits, QueueRule, Terms};
+use motemq::internals::engine::{
+    ClientId, Connect, Limits, Peek, Place, QueueRule, Standing, Terms, Treatment,
+};
 use motemq::internals::keeper::Event;
 use motemq::{DeadLetter, DropCause};
 
@@ -19,9 +21,19 @@ fn with_dead(texts: &[&str]) -> (Rig, ClientId) {
 }
 
 fn read(rig: &mut Rig) -> Vec<DeadLetter> {
-    rig.node.keeper.peek_dead_letters(rig.queue("g").id, 0);
+    rig.node.keeper.peek(Peek {
+        place: Place::Queue(rig.queue("g").id, Standing::Dead),
+        from: 0,
+        limit: 100,
+    });
     rig.settle();
-    let page = |event| if let Event::DeadLetters(page) = event { page.ok() } else { None };
+    let page = |event| {
+        if let Event::Peeked(Ok(page)) = event {
+            Some(page.messages.iter().map(DeadLetter::from).collect())
+        } else {
+            None
+        }
+    };
     std::iter::from_fn(|| rig.node.keeper.poll_event()).find_map(page).unwrap()
 }
 
@@ -46,11 +58,11 @@ fn after_max_attempts_a_message_is_kept_to_be_read() {
 fn a_replay_gives_fresh_attempts() {
     let (mut rig, worker) = with_dead(&["1", "2", "3"]);
     let (queue, second) = (rig.queue("g").id, read(&mut rig).remove(1));
-    assert_eq!(rig.node.engine.replay_dead_letters(queue, Some(second.position)), 1);
+    assert_eq!(rig.node.engine.treat_all(queue, Treatment::Replay, Some(second.position)), 1);
     rig.settle();
     let got = rig.one(worker);
     assert_eq!((got.id, got.attempt), (second.id, 1));
-    assert_eq!(rig.node.engine.replay_dead_letters(queue, None), 2);
+    assert_eq!(rig.node.engine.treat_all(queue, Treatment::Replay, None), 2);
     rig.settle();
     assert_eq!(rig.texts(worker), ["1", "3"]);
 }
@@ -59,10 +71,10 @@ fn a_replay_gives_fresh_attempts() {
 fn deleting_frees_the_quota_for_good() {
     let (mut rig, _) = with_dead(&["1", "2", "3"]);
     let (queue, first) = (rig.queue("g").id, read(&mut rig)[0].position);
-    assert_eq!(rig.node.engine.delete_dead_letters(queue, Some(first)), 1);
-    assert_eq!(rig.node.engine.delete_dead_letters(queue, Some(first)), 0);
+    assert_eq!(rig.node.engine.treat_all(queue, Treatment::DeleteDead, Some(first)), 1);
+    assert_eq!(rig.node.engine.treat_all(queue, Treatment::DeleteDead, Some(first)), 0);
     assert_eq!(rig.queue("g").bytes, 84);
-    assert_eq!(rig.node.engine.delete_dead_letters(queue, None), 2);
+    assert_eq!(rig.node.engine.treat_all(queue, Treatment::DeleteDead, None), 2);
     rig.restart_at(rig.wall());
     assert_eq!((rig.queue("g").bytes, read(&mut rig)), (0, vec![]));
 }

@@ -11,6 +11,7 @@ mod dead_letters;
 mod fuzz;
 mod groups;
 mod memory;
+mod operating;
 mod presence;
 mod properties;
 mod quotas;

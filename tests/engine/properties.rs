@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use motemq::internals::engine::{ClientId, Durability, Limits, NEVER, QueueRule, WhenFull};
+use motemq::internals::engine::{
+    ClientId, Durability, Limits, NEVER, QueueRule, Treatment, WhenFull,
+};
 use motemq_wire::topic::matches;
 
 use crate::rig::*;
@@ -128,7 +130,7 @@ impl World {
             (5, _) if rng.bool() => self.rig.node.keeper.save(),
             (5, _) => {
                 let queue = self.rig.queue(QUEUES[rng.usize(..3)]).id;
-                self.rig.node.engine.replay_dead_letters(queue, None);
+                self.rig.node.engine.treat_all(queue, Treatment::Replay, None);
             }
             (6..=13, Some(member)) => {
                 let tag = rng.choice(self.members[member].unacked.keys()).copied();

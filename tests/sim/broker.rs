@@ -195,7 +195,7 @@ impl Broker {
             match event {
                 Event::Saved(result) => self.saved = Some(result.is_ok()),
                 Event::Damage(_) => self.reported_damage = true,
-                Event::DeadLetters(_) => {}
+                Event::Peeked(_) => {}
             }
         }
     }

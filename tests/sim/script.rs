@@ -1,6 +1,6 @@
 //! The course of a run: a storm of work and faults, then a calm in which all must come right.
 
-use motemq::internals::engine::{NEVER, QueueKind, QueueStatus};
+use motemq::internals::engine::{NEVER, QueueKind, QueueStatus, Treatment};
 use motemq_wire::Qos;
 use motemq_wire::options::{self, Options, PutOption};
 
@@ -226,7 +226,7 @@ impl World {
 fn replay_dead_letters(broker: &mut Broker, ledger: &mut Ledger) {
     for queue in broker.engine.status().queues {
         if queue.kind != QueueKind::Watch {
-            ledger.replayed |= broker.engine.replay_dead_letters(queue.id, None) > 0;
+            ledger.replayed |= broker.engine.treat_all(queue.id, Treatment::Replay, None) > 0;
         }
     }
 }

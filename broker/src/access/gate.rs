@@ -101,7 +101,6 @@ impl Gate {
     }
 
     /// Notes that the peer has proved to be the admin, who has every right.
-    #[allow(dead_code, reason = "for the console")]
     pub fn trust(&self) {
         self.learn(|known| known.identity = Some(Identity::Operator));
     }

@@ -1,19 +1,104 @@
-//! What the HTTP port serves.
+//! What the HTTP port serves: the API, metrics, health and the console's files.
+//!
+//! `openapi.json` describes the API, and `routes` maps it to the other modules. A handler works in
+//! short turns and yields between them, so that no request holds up messages.
 
+mod call;
+mod clients;
+mod files;
+mod login;
+mod messages;
+mod metrics;
+mod page;
+pub mod password;
+mod publish;
+mod queues;
+mod reply;
+mod routes;
+mod status;
+mod topics;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+use hyper::Request;
 use hyper::body::Incoming;
-use hyper::{Method, Request, Response, StatusCode};
 
+use crate::access::Secret;
+use crate::engine::record::QueueId;
+use crate::history::{History, Reading};
 use crate::hub::Hub;
-use crate::transport::http::text;
+use crate::transport::http::{Guard, Reply, Site, Visitor};
+use login::Logins;
+use password::Password;
 
-pub fn respond(hub: &Hub, request: &Request<Incoming>) -> Response<String> {
-    match (request.method(), request.uri().path()) {
-        (&Method::GET | &Method::HEAD, "/healthz") => {
-            hub.turn(|core| match core.keeper.trouble() {
-                None => text(StatusCode::OK, "ok"),
-                Some(trouble) => text(StatusCode::SERVICE_UNAVAILABLE, &trouble.reason),
-            })
-        }
-        _ => text(StatusCode::NOT_FOUND, "this is MoteMQ; GET /healthz, or open a WebSocket"),
+/// The settings under `admin`.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub password: Option<Secret>,
+    /// `None` leaves it to the memory budget.
+    pub topic_memory: Option<usize>,
+}
+
+/// What all requests share.
+pub struct Admin {
+    hub: Rc<Hub>,
+    /// Where the broker takes messages.
+    urls: Vec<String>,
+    password: Password,
+    logins: Logins,
+    /// When the snapshot that the broker started with was written, by the wall clock.
+    first_snapshot_at: Option<u64>,
+    /// For some queues, a position that was the oldest, and when its message was received.
+    oldest: RefCell<BTreeMap<QueueId, (u64, u64)>>,
+}
+
+impl Admin {
+    /// Also has the engine keep what only the API shows.
+    pub fn new(
+        hub: &Rc<Hub>,
+        settings: Settings,
+        folder: &Path,
+        urls: Vec<String>,
+        first_snapshot_at: Option<u64>,
+    ) -> Rc<Self> {
+        hub.turn(|core| {
+            let quarter = core.engine.limits().memory_budget / 4;
+            core.engine.track_topics(settings.topic_memory.unwrap_or(quarter));
+            core.engine.keep_roll();
+            let first = Reading::of(&core.engine, &core.keeper);
+            core.history = History::start(core.engine.now().steady, first);
+        });
+        Rc::new(Self {
+            hub: hub.clone(),
+            urls,
+            first_snapshot_at,
+            logins: Logins::load(folder),
+            password: Password::new(settings.password, folder),
+            oldest: RefCell::default(),
+        })
+    }
+}
+
+impl Site for Admin {
+    fn respond(
+        self: Rc<Self>,
+        visitor: Visitor,
+        request: Request<Incoming>,
+    ) -> LocalBoxFuture<'static, Reply> {
+        Box::pin(async { reply::finish(routes::dispatch(self, visitor, request).await) })
+    }
+
+    fn vet_socket(
+        self: Rc<Self>,
+        visitor: &Visitor,
+        request: &Request<Incoming>,
+    ) -> Option<Result<Guard, Reply>> {
+        (request.uri().path() == routes::SOCKET).then(|| {
+            login::admit_socket(self, visitor, request.headers()).map_err(|f| reply::finish(Err(f)))
+        })
     }
 }

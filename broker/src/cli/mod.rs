@@ -1,6 +1,8 @@
 //! The command line: one module for each command.
 
 mod account;
+mod admin;
+mod api;
 mod bench;
 mod connection;
 mod data;
@@ -30,6 +32,14 @@ enum Command {
     Sub(subscribe::Args),
     /// Measure a broker's throughput, latency and losses
     Bench(bench::Args),
+    /// Show a running broker's rates, memory and disk
+    Status(admin::Args),
+    /// List a running broker's queues
+    Queues(admin::ListArgs),
+    /// List who is online, asleep, gone or refused
+    Clients(admin::ListArgs),
+    /// Generate a new admin password
+    ResetPassword(serve::Place),
     /// Make, list or remove accounts
     #[command(subcommand)]
     Account(account::Command),
@@ -53,6 +63,10 @@ fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Status(args) => admin::status(args),
+        Command::Queues(args) => admin::queues(args),
+        Command::Clients(args) => admin::clients(args),
+        Command::ResetPassword(place) => admin::reset_password(place),
         Command::Account(command) => account::run(command),
         Command::Data(command) => data::run(command),
         Command::Pub(args) => publish::run(args),

@@ -33,7 +33,8 @@ impl Flags {
     /// Whoever gives one believes that the connection is protected by it.
     pub fn check(&self, url: &str) -> Result<(), &'static str> {
         let scheme = url.split(':').next().unwrap_or_default().to_ascii_lowercase();
-        if *self == Self::default() || ["tls", "wss", "quic", "mqtts"].contains(&&*scheme) {
+        if *self == Self::default() || ["tls", "wss", "quic", "mqtts", "https"].contains(&&*scheme)
+        {
             return Ok(());
         }
         Err("--ca and --cert need a URL with TLS; use tls://, wss:// or quic://")

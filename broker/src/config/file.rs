@@ -99,6 +99,9 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
                     format!("{} is a section; write [{key}], and settings below it", Quoted(&key)),
                 ));
             }
+            other if key == "admin.password" && !other.is_str() => {
+                return Err((at, "put the password in quotes".into()));
+            }
             other => config.set(&key, &value(other)).map_err(|why| (at, why))?,
         }
     }

@@ -61,11 +61,18 @@ impl Config {
         all
     }
 
+    /// Where a program on this machine finds the HTTP port, unless that is off.
+    pub fn http_url(&self) -> Option<String> {
+        let Listen { scheme, address } =
+            self.listeners().into_iter().find(|it| it.scheme.is_http())?;
+        Some(format!("{scheme}://{}", address.or_host(|| "localhost".into())))
+    }
+
     /// A URL that reaches the broker from other machines, if it listens for them.
     pub(crate) fn url(&self) -> String {
         let best = self.listeners().into_iter().min_by_key(|listen| listen.scheme);
         best.map_or_else(String::new, |Listen { scheme, address }| {
-            format!("{scheme}://{}", address.reachable()).replacen("http", "ws", 1)
+            format!("{scheme}://{}", address.or_host(host_name)).replacen("http", "ws", 1)
         })
     }
 }
@@ -133,11 +140,10 @@ impl Address {
         Self { host: None, port }
     }
 
-    /// The same, with this machine's name in place of every address.
-    pub fn reachable(self) -> Self {
+    /// The same, with a `name` for this machine in place of every address.
+    fn or_host(self, name: fn() -> String) -> Self {
         let host = self.host.filter(|host| host != "0.0.0.0" && host != "::");
-        let own = || rustix::system::uname().nodename().to_string_lossy().into();
-        Self { host: Some(host.unwrap_or_else(own)), ..self }
+        Self { host: Some(host.unwrap_or_else(name)), ..self }
     }
 
     /// Reads `host:port`, `[v6]:port`, `host`, `:port` or `port`.
@@ -168,4 +174,8 @@ impl fmt::Display for Address {
             None => write!(f, "port {}", self.port),
         }
     }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }

@@ -19,7 +19,7 @@ pub use tls::TlsSettings;
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};
 use crate::error::{Error, ErrorKind};
-use crate::{access, keeper};
+use crate::{access, admin, keeper};
 use settings::SETTINGS;
 use sources::Source;
 use value::Value;
@@ -46,6 +46,7 @@ pub struct Config {
     listen: Option<Vec<Listen>>,
     pub(crate) tls: TlsSettings,
     pub(crate) access: access::Rules,
+    pub(crate) admin: admin::Settings,
     pub(crate) limits: Limits,
     pub(crate) policy: keeper::Policy,
     sources: Vec<Source>,
@@ -63,6 +64,7 @@ impl Default for Config {
             listen: None,
             tls: TlsSettings::default(),
             access: access::Rules::default(),
+            admin: admin::Settings::default(),
             limits: Limits::default(),
             policy: keeper::Policy::default(),
             sources: Vec::new(),
@@ -108,6 +110,11 @@ impl Config {
     /// The folder that the broker keeps its data in.
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
+    }
+
+    /// The admin password, if it is set and not generated.
+    pub fn admin_password(&self) -> Option<&str> {
+        self.admin.password.as_ref().map(Secret::expose)
     }
 
     /// Checks the settings against each other.
@@ -156,7 +163,7 @@ fn key_of_variable(name: &str) -> Result<Option<String>, String> {
         return Ok(Some(key));
     }
     if name == "folkmq.admin" {
-        return Err(format!("{} sets an account, and this build has none; unset it", Quoted(name)));
+        return Ok(Some("admin.password".into()));
     }
     let Some(rest) = name.strip_prefix(ENV_PREFIX) else {
         return Ok((name == "server.port").then(|| name.into()));

@@ -55,6 +55,8 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "anonymous.deny_publish" => |v| access.anonymous_grant.deny_publish = v.list(accounts::rule)?;
     "anonymous.deny_subscribe" => |v| access.anonymous_grant.deny_subscribe = v.list(accounts::rule)?;
     "anonymous.groups" => |v| access.anonymous_grant.groups = Some(v.list(accounts::rule)?);
+    "admin.password" => |v| admin.password = Some(accounts::secret(v)?);
+    "admin.topic_memory" => |v| admin.topic_memory = Some(v.size(0..=usize::MAX as u64 / 2)? as usize);
     "memory.budget" => |v| limits.memory_budget = v.size(MIB..=usize::MAX as u64 / 2)? as usize;
     "message.max_size" => |v| limits.max_message = v.size(1..=128 * MIB)? as usize;
     "message.max_topic" => |v| limits.max_topic = v.size(1..=u16::MAX.into())? as usize;

@@ -154,6 +154,7 @@ impl Engine {
     /// Forgets a client whose connection has ended. If it was still open, it vanished.
     pub fn release(&mut self, id: ClientId) {
         self.depart(id, Departure::Vanished, None);
+        self.note_release(id);
         self.clients.remove(id.slot());
         self.note_activity();
     }
@@ -284,6 +285,7 @@ impl Engine {
         if !self.is_open(id) {
             return;
         }
+        self.note_parting(id, how == Departure::Goodbye, told.as_ref());
         let client = &mut self.clients[id.slot()];
         (client.open, client.starved, client.terms.window) = (false, false, 0);
         client.account.connections.update(|count| count - 1);

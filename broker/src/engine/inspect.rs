@@ -1,11 +1,7 @@
-//! What an operator can see and do.
+//! What a program that embeds the broker can see of it.
 
-use std::rc::Rc;
-
-use super::model::Message;
-use super::record::{Found, QueueId, Read, Taken};
-use super::state::{Hold, Kind, Queue};
-use super::{Engine, Stats};
+use super::state::{Kind, Queue};
+use super::{Engine, Peeked, Stats};
 
 /// The broker at a glance.
 #[derive(Clone, Debug)]
@@ -99,78 +95,12 @@ impl Engine {
             stats: self.stats.clone(),
         }
     }
+}
 
-    /// The read that fetches a page of a group's or session's dead letters, from `position` on.
-    pub fn dead_letter_read(&self, queue: QueueId, position: u64) -> Read {
-        let page = self.dead_letters_from(queue, position).map(|(seq, hold)| (seq, hold.size));
-        Read::Bodies { queue: Some(queue), seqs: self.pick_written(page, self.head_limit()) }
-    }
-
-    /// That page, given what the read found.
-    pub fn dead_letters(&self, queue: QueueId, position: u64, found: &Found) -> Vec<DeadLetter> {
-        let mut topic = None;
-        let read: Vec<_> = found.records.messages().map(|m| self.revive(&m, &mut topic)).collect();
-        let mut page = Vec::new();
-        let mut bytes = 0;
-        for (seq, hold) in self.dead_letters_from(queue, position) {
-            let in_read = read.binary_search_by_key(&seq, |message| message.seq).ok();
-            let body: Option<Rc<Message>> = (hold.body.clone())
-                .or_else(|| in_read.map(|index| read[index].clone()))
-                .or_else(|| self.journal.pending.message(seq));
-            match body {
-                Some(body) if bytes < self.head_limit() => {
-                    bytes += body.cost();
-                    let (topic, payload) = ((*body.topic).into(), body.payload().into());
-                    page.push(DeadLetter {
-                        position: seq,
-                        id: body.id,
-                        failures: hold.failures,
-                        topic,
-                        payload,
-                    });
-                }
-                None if seq < found.next => {}
-                _ => break,
-            }
-        }
-        page
-    }
-
-    /// Gives dead letters fresh attempts: the one at `position`, or all. Returns how many.
-    pub fn replay_dead_letters(&mut self, queue: QueueId, position: Option<u64>) -> usize {
-        let Some(&key) = self.durable.get(&queue) else { return 0 };
-        let seqs = self.select_dead_letters(queue, position);
-        for &seq in &seqs {
-            if let Some(hold) = self.queues[key].held.remove(seq) {
-                self.hold(key, Taken { failures: 0, ..hold.taken(seq) }, Some(0), hold.body);
-            }
-        }
-        self.queues[key].stalled = false;
-        self.serve(key);
-        seqs.len()
-    }
-
-    /// Deletes dead letters: the one at `position`, or all. Returns how many.
-    pub fn delete_dead_letters(&mut self, queue: QueueId, position: Option<u64>) -> usize {
-        let Some(&key) = self.durable.get(&queue) else { return 0 };
-        let seqs = self.select_dead_letters(queue, position);
-        seqs.iter().for_each(|&seq| self.drop_held(key, seq));
-        self.serve(key);
-        seqs.len()
-    }
-
-    fn select_dead_letters(&self, queue: QueueId, position: Option<u64>) -> Vec<u64> {
-        let seqs = self.dead_letters_from(queue, position.unwrap_or(0)).map(|(seq, _)| seq);
-        seqs.take_while(|&seq| position.is_none_or(|position| position == seq)).collect()
-    }
-
-    fn dead_letters_from(
-        &self,
-        queue: QueueId,
-        position: u64,
-    ) -> impl Iterator<Item = (u64, &Hold)> {
-        let holds = self.durable.get(&queue).map(|&key| self.queues[key].held.range(position..));
-        holds.into_iter().flatten().filter(|(_, hold)| hold.due.is_none())
+impl From<&Peeked> for DeadLetter {
+    fn from(Peeked { message, failures, .. }: &Peeked) -> Self {
+        let (topic, payload) = ((*message.topic).into(), message.payload().into());
+        Self { position: message.seq, id: message.id, failures: *failures, topic, payload }
     }
 }
 

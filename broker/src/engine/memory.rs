@@ -172,6 +172,7 @@ impl Engine {
         let target = (budget - budget / 16).saturating_sub(bytes);
         self.unload_stored();
         self.publishers.keep_within(budget / 16);
+        self.topics.shed(self.memory_used().saturating_sub(target));
         if self.memory_used() > target {
             self.shed_watches(target);
         }

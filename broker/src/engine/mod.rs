@@ -16,6 +16,8 @@ mod journal;
 mod load;
 mod memory;
 mod model;
+mod operate;
+mod peek;
 mod permit;
 mod publish;
 mod recall;
@@ -24,13 +26,16 @@ mod report;
 mod restore;
 mod resume;
 mod revoke;
+mod roll;
 mod schedule;
 mod sleep;
 mod snapshot;
 mod state;
 mod stats;
 mod subscribe;
+mod survey;
 mod tickets;
+mod topics;
 mod will;
 mod withdraw;
 
@@ -42,24 +47,31 @@ pub use connect::{Connect, MAX_PIPELINE, Session};
 pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
 pub use model::{
     Allowance, Charge, ClientId, Delivery, Due, Durability, Filter, Grant, Grants, Limits, Message,
-    NEVER, Name, Now, Output, Qos, QueueRule, Quoted, Refusal, SendRetained, Subscription,
-    Throttle, Topic, WhenFull,
+    NEVER, Name, Now, Output, Qos, QueuePolicy, QueueRule, Quoted, Refusal, SendRetained,
+    Subscription, Throttle, Topic, WhenFull,
 };
+pub use operate::Treatment;
+pub use peek::{Glimpse, Peek, Peeked, Place, Standing};
 pub use publish::Publish;
 pub use restore::Restore;
 pub use resume::Resume;
+pub use roll::{ClientView, Contact, Presence, Protocol, Transport};
 pub use snapshot::SnapshotCursor;
 pub use state::Terms;
-pub use stats::{DropCause, Stats};
+pub use stats::{Cause, DropCause, Stats};
+pub use survey::{Depth, QueueView};
 pub use tickets::RELEASE;
+pub use topics::TopicCursor;
 pub use will::Will;
 
 use journal::Journal;
 use model::Meter;
 use record::QueueId;
 use report::Reports;
+use roll::Roll;
 use state::{
     Accounts, Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers,
+    Topics,
 };
 use will::Wills;
 use withdraw::Withdrawals;
@@ -98,6 +110,8 @@ pub struct Engine {
     withdrawals: Withdrawals,
     journal: Journal,
     reports: Reports,
+    topics: Topics,
+    roll: Roll,
 
     timers: Timers,
     tidy_at: u64,
@@ -138,6 +152,8 @@ impl Engine {
             withdrawals: Withdrawals::default(),
             journal: Journal::new(&traffic),
             reports: Reports::default(),
+            topics: Topics::new(&traffic),
+            roll: Roll::new(&state),
             timers: Timers::default(),
             tidy_at: NEVER,
             reclaim_at: 0,

@@ -112,6 +112,9 @@ impl Engine {
         });
 
         self.stats.published += 1;
+        if publish.due.is_none() {
+            self.note_topic(publish.topic, publish.options, publish.payload);
+        }
         let seq = self.next_seq();
         let matched = publish.due.is_some() || !self.reached.is_empty();
         let mut safety = Safety::Nothing;
@@ -152,6 +155,7 @@ impl Engine {
 
     /// Routes a message that nobody can be told no about: a will, or a schedule that came due.
     pub(super) fn publish_own(&mut self, message: Message, origin: Origin) {
+        self.note_topic(&message.topic, message.options(), message.payload());
         self.find_queues(&message.topic);
         self.stats.unmatched += u64::from(self.reached.is_empty());
         self.route(message, origin, None);

@@ -11,7 +11,7 @@ use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::model::{Content, Due, Message, Now, Owner, Qos, Subscription};
+use super::model::{Content, Due, Message, Now, Owner, Qos, QueuePolicy, Subscription};
 
 /// A queue is named by the sequence number at which it was made, so no name is ever reused.
 pub type QueueId = u64;
@@ -145,6 +145,10 @@ pub enum Record<'a> {
     Joined {
         queue: QueueId,
         owner: Owner,
+    },
+    Policy {
+        queue: QueueId,
+        policy: QueuePolicy,
     },
 }
 

@@ -76,6 +76,7 @@ impl Restore {
             | Record::SubscribedWith { queue, .. }
             | Record::Shared { queue, .. }
             | Record::Joined { queue, .. }
+            | Record::Policy { queue, .. }
             | Record::Sent { queue, .. }
             | Record::Received { queue, .. }
             | Record::AllReceived { queue, .. }
@@ -119,6 +120,7 @@ impl Restore {
                 queue.has_options |= subscription.is_some_and(|new| !new.is_plain());
                 engine.ledger(key).set_share(group, subscription);
             }
+            Record::Policy { policy, .. } => queue.set_policy(policy, &engine.limits),
             Record::Joined { owner, .. } => {
                 let user = engine.accounts.by_owner(owner);
                 engine.add_user(key, user);

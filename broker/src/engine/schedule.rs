@@ -114,7 +114,7 @@ impl Engine {
         }
     }
 
-    fn unschedule(&mut self, id: u64) -> bool {
+    pub fn unschedule(&mut self, id: u64) -> bool {
         let Some(size) = self.schedules.remove(id) else { return false };
         self.journal.garbage += u64::from(size);
         self.write_lazily(&Record::Unscheduled { id });

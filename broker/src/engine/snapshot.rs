@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Engine;
-use super::model::{ClientId, Name, Output, Refusal, Topic};
+use super::model::{ClientId, Name, Output, QueuePolicy, Refusal, Topic};
 use super::record::{Needs, QueueId, Record, Records};
 use super::state::{Kind, QueueKey};
 use super::withdraw::Withdrawn;
@@ -194,6 +194,9 @@ impl Engine {
             }
             let ledger = queue.ledger.iter().flat_map(|ledger| ledger.records(queue.id));
             ledger.for_each(|record| records.push(&record));
+        }
+        if queue.policy() != QueuePolicy::default() {
+            records.push(&Record::Policy { queue: queue.id, policy: queue.policy() });
         }
         for user in &queue.users {
             records.push(&Record::Joined { queue: queue.id, owner: user.owner });

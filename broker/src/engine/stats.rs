@@ -23,6 +23,7 @@ pub struct Stats {
     pub dead_lettered: u64,
     dropped: BTreeMap<DropCause, Tally>,
     refused: BTreeMap<&'static str, Tally>,
+    turned_away: BTreeMap<&'static str, Tally>,
     dead_letter_log: Throttle,
 }
 
@@ -48,9 +49,19 @@ pub enum DropCause {
     NotAllowed,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+/// How often something went wrong in one way.
+#[derive(Clone, Copy, Debug)]
+pub struct Cause<'a> {
+    pub name: &'static str,
+    pub count: u64,
+    /// The latest.
+    pub reason: &'a str,
+}
+
+#[derive(Clone, Debug, Default)]
 struct Tally {
     count: u64,
+    reason: String,
     log: Throttle,
 }
 
@@ -65,6 +76,18 @@ impl Stats {
         self.refused.iter().map(|(&code, tally)| (code, tally.count))
     }
 
+    /// Of dropped messages, refused requests and refused connections.
+    pub(crate) fn causes(&self) -> [Vec<Cause<'_>>; 3] {
+        let dropped = self.dropped.iter().map(|(cause, tally)| tally.cause(cause.words().0));
+        let [refused, turned_away] = [&self.refused, &self.turned_away]
+            .map(|tallies| tallies.iter().map(|(name, tally)| tally.cause(name)).collect());
+        [dropped.collect(), refused, turned_away]
+    }
+
+    pub(super) fn note_turned_away(&mut self, refusal: &Refusal) {
+        self.turned_away.entry(refusal.code.name()).or_default().note(refusal);
+    }
+
     #[cold]
     pub(super) fn note_drop(
         &mut self,
@@ -76,14 +99,16 @@ impl Stats {
         let tally = self.dropped.entry(cause).or_default();
         tally.count += n;
         if tally.log.pass(now).is_some() {
-            tracing::warn!("dropped from {from}: {cause} ({} so far)", tally.count);
+            // Only as often as the log's line, since a flood of drops must stay cheap.
+            tally.reason = format!("from {from}: {cause}");
+            tracing::warn!("dropped {} ({} so far)", tally.reason, tally.count);
         }
     }
 
     #[cold]
     pub(super) fn note_refusal(&mut self, now: u64, refusal: &Refusal) {
         let tally = self.refused.entry(refusal.code.name()).or_default();
-        tally.count += 1;
+        tally.note(refusal);
         if tally.log.pass(now).is_some() {
             tracing::warn!("refused a request: {refusal} ({} so far)", tally.count);
         }
@@ -98,17 +123,41 @@ impl Stats {
     }
 }
 
+impl Tally {
+    fn cause(&self, name: &'static str) -> Cause<'_> {
+        Cause { name, count: self.count, reason: &self.reason }
+    }
+
+    fn note(&mut self, refusal: &Refusal) {
+        self.count += 1;
+        self.reason.clone_from(&refusal.reason);
+    }
+}
+
+impl DropCause {
+    /// Its name, and what it means.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::QueueFull => ("queue-full", "the queue is full; read faster or raise its quota"),
+            Self::Memory => ("memory", "memory is short; read faster or raise memory.budget"),
+            Self::Storage => {
+                ("storage", "the disk cannot take more; free space or raise disk.quota")
+            }
+            Self::Expired => ("expired", "the message expired"),
+            Self::SessionExpired => {
+                ("session-expired", "the session expired; raise session.expiry to wait longer")
+            }
+            Self::TooLarge => {
+                ("too-large", "the message is larger than the client's largest frame")
+            }
+            Self::Missing => ("missing", "the message is not in the journal"),
+            Self::NotAllowed => ("not-allowed", "its account no longer has the right"),
+        }
+    }
+}
+
 impl fmt::Display for DropCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::QueueFull => "the queue is full; read faster or raise its quota",
-            Self::Memory => "memory is short; read faster or raise memory.budget",
-            Self::Storage => "the disk cannot take more; free space or raise disk.quota",
-            Self::Expired => "the message expired",
-            Self::SessionExpired => "the session expired; raise session.expiry to wait longer",
-            Self::TooLarge => "the message is larger than the client's largest frame",
-            Self::Missing => "the message is not in the journal",
-            Self::NotAllowed => "its account no longer has the right",
-        })
+        f.write_str(self.words().1)
     }
 }

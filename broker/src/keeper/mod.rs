@@ -10,8 +10,8 @@ use std::io;
 
 use motemq_wire::Code;
 
-use crate::engine::record::{QueueId, Read, Record, Records};
-use crate::engine::{DeadLetter, Durability, Engine, Limits, NEVER, Refusal, Restore, Throttle};
+use crate::engine::record::{Read, Record, Records};
+use crate::engine::{Durability, Engine, Glimpse, Limits, NEVER, Peek, Refusal, Restore, Throttle};
 use crate::store::disk::Disk;
 use crate::store::replay::{Damage, Findings};
 use crate::store::{Done, Job, OpenError, Opened, Outcome, Store, Usage};
@@ -70,7 +70,7 @@ pub struct Keeper {
     reserve_retry: u64,
     trouble: Option<Refusal>,
     upkeep: Upkeep,
-    peeks: VecDeque<(QueueId, u64)>,
+    peeks: VecDeque<Peek>,
     events: VecDeque<Event>,
     log: Throttle,
 }
@@ -79,7 +79,7 @@ pub struct Keeper {
 #[derive(Debug)]
 pub enum Event {
     Saved(Result<(), Refusal>),
-    DeadLetters(Result<Vec<DeadLetter>, Refusal>),
+    Peeked(Result<Glimpse, Refusal>),
     /// Nobody asked for this one.
     Damage(Damage),
 }
@@ -88,7 +88,7 @@ pub enum Event {
 enum Errand {
     Write,
     Read(Read),
-    Peek(QueueId, u64),
+    Peek(Peek),
     Upkeep,
     Reserve,
 }
@@ -121,7 +121,8 @@ pub fn recover<D: Disk>(
         policy,
         running: None,
         turn: 0,
-        usage: store.usage(),
+        // Recovery wrote from another thread, whose count does not carry on.
+        usage: Usage { written: 0, ..store.usage() },
         through: last_seq,
         synced: last_seq,
         sync_at: NEVER,
@@ -175,13 +176,11 @@ impl Keeper {
                 self.log_error(now, "read the journal", &error);
                 self.read_retry = Some((now + RETRY_INTERVAL, read));
             }
-            (Some(Errand::Peek(queue, position)), Ok(Outcome::Found(_, found))) => {
-                self.events.push_back(Event::DeadLetters(Ok(
-                    engine.dead_letters(queue, position, &found)
-                )));
+            (Some(Errand::Peek(peek)), Ok(Outcome::Found(read, found))) => {
+                self.events.push_back(Event::Peeked(Ok(engine.peek(&peek, Some((&read, &found))))));
             }
             (Some(Errand::Peek(..)), Err(error)) => {
-                self.events.push_back(Event::DeadLetters(Err(Refusal::new(Code::STORAGE, error))));
+                self.events.push_back(Event::Peeked(Err(Refusal::new(Code::STORAGE, error))));
             }
             _ => {}
         }
@@ -209,9 +208,17 @@ impl Keeper {
         write.min(read).min(reserve).min(self.upkeep_deadline(engine))
     }
 
-    /// Asks for a page of a queue's dead letters, from `position` on.
-    pub fn peek_dead_letters(&mut self, queue: QueueId, position: u64) {
-        self.peeks.push_back((queue, position));
+    /// Asks for a page of messages. [`Event::Peeked`] follows.
+    pub fn peek(&mut self, peek: Peek) {
+        self.peeks.push_back(peek);
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub fn disk_quota(&self) -> u64 {
+        self.policy.disk_quota
     }
 
     /// Why nothing new can be stored, if so.
@@ -279,11 +286,11 @@ impl Keeper {
     }
 
     fn poll_read(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
-        if let Some((queue, position)) = self.peeks.pop_front() {
-            return Some((
-                Errand::Peek(queue, position),
-                Job::Read(engine.dead_letter_read(queue, position)),
-            ));
+        if let Some(peek) = self.peeks.pop_front() {
+            match engine.peek_read(&peek) {
+                Some(read) => return Some((Errand::Peek(peek), Job::Read(read))),
+                None => self.events.push_back(Event::Peeked(Ok(engine.peek(&peek, None)))),
+            }
         }
         let read = match &self.read_retry {
             Some((at, _)) if *at > engine.now().steady => return None,

@@ -33,6 +33,7 @@ pub(super) struct Upkeep {
     /// The time and the engine's count of changes as the last snapshot began.
     saved: (u64, u64),
     began: (u64, u64),
+    has_saved: bool,
     /// The garbage that the last sweep left.
     swept_garbage: u64,
     /// What the deep sweep under way wrote off. It counts again if that sweep leaves work undone.
@@ -74,6 +75,7 @@ impl Upkeep {
             reserved_from: engine.last_seq(),
             saved,
             began: saved,
+            has_saved: false,
             swept_garbage: 0,
             written_off: 0,
             sweep_at: NEVER,
@@ -97,6 +99,11 @@ impl Keeper {
     pub fn stop(&mut self) {
         self.upkeep.stopping = true;
         self.save();
+    }
+
+    /// When the last snapshot since the start began, by the steady clock.
+    pub fn saved_at(&self) -> Option<u64> {
+        self.upkeep.has_saved.then_some(self.upkeep.saved.0)
     }
 
     /// Whether no job is running, and no snapshot or sweep is under way.
@@ -158,7 +165,7 @@ impl Keeper {
     ) {
         match (&mut self.upkeep.step, result) {
             (Step::Commit, Ok(_)) => {
-                self.upkeep.reserved_from = self.through;
+                (self.upkeep.reserved_from, self.upkeep.has_saved) = (self.through, true);
                 (self.upkeep.saved, self.upkeep.forced) = (self.upkeep.began, false);
                 self.answer_saves(engine, &Ok(()));
                 self.upkeep.step = Step::List { deep: false };

@@ -7,7 +7,7 @@ use motemq_wire::Code;
 use super::json::Json;
 use super::{Endpoint, Native, dialect_for};
 use crate::access::Gate;
-use crate::engine::{Charge, ClientId, Engine, Message, Output, Refusal};
+use crate::engine::{Charge, ClientId, Contact, Engine, Message, Output, Refusal};
 
 /// What a frame may take beyond its message and its topic, and all that a hello may take.
 const FRAME_ALLOWANCE: usize = 64 * 1024;
@@ -51,6 +51,11 @@ impl Connection {
 
     pub fn client(&self) -> Option<ClientId> {
         self.endpoint.as_ref()?.client()
+    }
+
+    /// `peer`, with the protocol that it has turned out to speak.
+    pub fn contact(&self, peer: Contact) -> Contact {
+        Contact { protocol: self.endpoint.as_ref().map(|it| it.dialect.protocol()), ..peer }
     }
 
     /// Whether input is still acted on. If not, only output is left.

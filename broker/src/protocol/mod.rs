@@ -19,7 +19,7 @@ pub use endpoint::Endpoint;
 pub use native::Native;
 
 use crate::access::Gate;
-use crate::engine::{ClientId, Engine, Message, Output, Refusal};
+use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
 
 /// How long a peer may take over its hello, in milliseconds.
 pub const HELLO_TIMEOUT: u64 = 10_000;
@@ -28,6 +28,8 @@ pub const HELLO_TIMEOUT: u64 = 10_000;
 pub trait Dialect {
     /// The peer's place in the engine, once its hello is accepted.
     fn client(&self) -> Option<ClientId>;
+
+    fn protocol(&self) -> Protocol;
 
     /// The length of the frame that `bytes` starts with, once enough is there to tell.
     fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal>;

@@ -12,8 +12,8 @@ use motemq_wire::{
 use super::Dialect;
 use crate::access::{Gate, Login};
 use crate::engine::{
-    self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Qos, Refusal,
-    Terms, Topic,
+    self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol, Qos,
+    Refusal, Terms, Topic,
 };
 
 /// The least that a client's largest frame may be, so that every answer fits.
@@ -316,6 +316,10 @@ impl Native {
 }
 
 impl Dialect for Native {
+    fn protocol(&self) -> Protocol {
+        Protocol::Native
+    }
+
     #[inline]
     fn client(&self) -> Option<ClientId> {
         self.client

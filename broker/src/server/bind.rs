@@ -22,6 +22,12 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, Error> {
     config.listeners().iter().map(bind).collect()
 }
 
+/// Of those that are for messages.
+pub fn urls(listeners: &[Listener]) -> Vec<String> {
+    let urls = listeners.iter().filter(|it| !it.scheme.is_http());
+    urls.map(|it| format!("{}://{}", it.scheme, it.address)).collect()
+}
+
 fn bind(&Listen { scheme, ref address }: &Listen) -> Result<Listener, Error> {
     let kind = if scheme.is_datagram() { Type::DGRAM } else { Type::STREAM };
     let bound =

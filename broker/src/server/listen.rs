@@ -5,12 +5,16 @@ use std::rc::Rc;
 use tokio::net::TcpListener;
 use tokio::task::spawn_local;
 
-use super::bind::Listener;
+use super::bind::{self, Listener};
 use super::system;
-use crate::admin;
+use crate::access::Secret;
+use crate::admin::{Admin, password};
 use crate::config::{Config, Scheme};
+use crate::data::snapshot_time;
+use crate::engine::Transport;
 use crate::error::Error;
 use crate::hub::Hub;
+use crate::transport::http::Site;
 use crate::transport::tcp::{self, Port};
 use crate::transport::udp::Udp;
 
@@ -33,9 +37,39 @@ impl Doors {
         })
     }
 
+    /// Returns the admin password, if it had to make one.
     pub fn open(
         &self,
         hub: &Rc<Hub>,
+        config: &Config,
+        listeners: Vec<Listener>,
+    ) -> Result<Option<Secret>, Error> {
+        let folder = &config.data_dir;
+        let site =
+            listeners.iter().any(|listener| listener.scheme.is_http()).then(|| -> Rc<dyn Site> {
+                Admin::new(
+                    hub,
+                    config.admin.clone(),
+                    folder,
+                    bind::urls(&listeners),
+                    snapshot_time(folder),
+                )
+            });
+        listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
+        if site.is_none() || config.admin.password.is_some() {
+            return Ok(None);
+        }
+        // A full disk must not keep the broker from starting.
+        Ok(password::ensure(folder).unwrap_or_else(|error| {
+            tracing::error!("there is no admin password: {error}; run motemq reset-password");
+            None
+        }))
+    }
+
+    fn serve(
+        &self,
+        hub: &Rc<Hub>,
+        site: &Option<Rc<dyn Site>>,
         Listener { scheme, socket, .. }: Listener,
     ) -> Result<(), Error> {
         #[cfg(feature = "tls")]
@@ -52,7 +86,8 @@ impl Doors {
             _ => {
                 let port = Port {
                     hub: hub.clone(),
-                    site: scheme.is_http().then_some(admin::respond),
+                    transport: if scheme.is_secure() { Transport::Tls } else { Transport::Tcp },
+                    site: site.clone().filter(|_| scheme.is_http()),
                     #[cfg(feature = "tls")]
                     certificates,
                 };

@@ -1,5 +1,6 @@
 //! A running broker: its two threads, and the handle that another program holds.
 
+mod banner;
 mod bind;
 mod follow;
 mod listen;
@@ -12,12 +13,11 @@ use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::access::Rules;
 use crate::config::{Config, Scheme};
-use crate::engine::{DeadLetter, Refusal, Status};
+use crate::engine::{DeadLetter, Glimpse, Peek, Place, Refusal, Standing, Status, Treatment};
 use crate::error::{Error, ErrorKind};
-use crate::hub::Core;
-use bind::Listener;
+use crate::hub::{Callback, Core};
+use banner::Banner;
 use follow::Follower;
 
 /// A broker, running on threads of its own. Dropping it stops it cleanly.
@@ -43,8 +43,6 @@ pub struct Broker {
 
 enum Request {
     Run(Box<dyn FnOnce(&mut Core) + Send>),
-    Save(Sender<Result<(), Refusal>>),
-    DeadLetters { queue: u64, position: u64, reply: Sender<Result<Vec<DeadLetter>, Refusal>> },
     Reload(Sender<Result<(), Error>>),
     Stop,
 }
@@ -56,18 +54,20 @@ impl Broker {
         let follower = Follower::new(&config)?;
         // Ports first: finding one taken must leave the data folder untouched.
         let listeners = bind::bind_all(&config)?;
-        let urls = listeners.iter().filter(|it| !it.scheme.is_http());
-        let urls = urls.map(|it| format!("{}://{}", it.scheme, it.address)).collect();
+        let urls = bind::urls(&listeners);
         let http = listeners.iter().find(|it| it.scheme == Scheme::Http).map(|it| it.address);
-        let banner = banner(&config, &follower.rules(), &listeners);
+        let banner = Banner::new(&config, &follower.rules(), &listeners);
         let (requests, inbox) = unbounded_channel();
         let (started, start) = channel();
         let run = move || run::run(config, follower, listeners, inbox, started);
         let thread =
             std::thread::Builder::new().name("motemq".into()).spawn(run).map_err(system)?;
-        let broker = Self { urls, http, banner, requests, thread: Some(thread) };
+        let mut broker = Self { urls, http, banner: String::new(), requests, thread: Some(thread) };
         match start.recv() {
-            Ok(()) => Ok(broker),
+            Ok(password) => {
+                broker.banner = banner.finish(password);
+                Ok(broker)
+            }
             Err(_) => Err(broker.stop().err().unwrap_or_else(ended)),
         }
     }
@@ -83,7 +83,8 @@ impl Broker {
         self.http
     }
 
-    /// A few lines for people: where it listens, where its data is, and who may connect.
+    /// A few lines for people: where it listens, where its data is, and who may connect. At the
+    /// first start it has the admin password, unless that is set.
     pub fn banner(&self) -> &str {
         &self.banner
     }
@@ -95,7 +96,7 @@ impl Broker {
 
     /// Takes a snapshot.
     pub fn save(&self) -> Result<(), Error> {
-        self.ask(Request::Save)?.map_err(data)
+        self.wait_for(Core::save)
     }
 
     /// Reads the certificate's files again. If they are bad, the old one stays in use.
@@ -105,17 +106,30 @@ impl Broker {
 
     /// A page of a queue's dead letters, from `position` on. Start at 0; the last page is empty.
     pub fn dead_letters(&self, queue: u64, position: u64) -> Result<Vec<DeadLetter>, Error> {
-        self.ask(|reply| Request::DeadLetters { queue, position, reply })?.map_err(data)
+        let mut next = Some(position);
+        while let Some(from) = next {
+            let peek = Peek { place: Place::Queue(queue, Standing::Dead), from, limit: 500 };
+            let page: Vec<_>;
+            (page, next) = self.wait_for(move |core, then| {
+                let copy =
+                    |it: Glimpse| (it.messages.iter().map(DeadLetter::from).collect(), it.next);
+                core.peek(peek, Box::new(move |glimpse| then(glimpse.map(copy))));
+            })?;
+            if !page.is_empty() {
+                return Ok(page);
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// Gives the dead letter at `position`, or all of them, fresh attempts. Returns how many.
     pub fn replay_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.run(move |core| core.engine.replay_dead_letters(queue, position))
+        self.run(move |core| core.engine.treat_all(queue, Treatment::Replay, position))
     }
 
     /// Deletes the dead letter at `position`, or all of them. Returns how many.
     pub fn delete_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.run(move |core| core.engine.delete_dead_letters(queue, position))
+        self.run(move |core| core.engine.treat_all(queue, Treatment::DeleteDead, position))
     }
 
     /// Tells its clients, saves, and lets go of its ports and its data folder.
@@ -128,6 +142,16 @@ impl Broker {
         work: impl FnOnce(&mut Core) -> T + Send + 'static,
     ) -> Result<T, Error> {
         self.ask(|reply| Request::Run(Box::new(move |core| drop(reply.send(work(core))))))
+    }
+
+    fn wait_for<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core, Callback<T>) + Send + 'static,
+    ) -> Result<T, Error> {
+        let request = |reply: Sender<_>| {
+            Request::Run(Box::new(move |core| work(core, Box::new(move |it| drop(reply.send(it))))))
+        };
+        self.ask(request)?.map_err(data)
     }
 
     fn ask<T>(&self, request: impl FnOnce(Sender<T>) -> Request) -> Result<T, Error> {
@@ -149,35 +173,6 @@ impl Drop for Broker {
             tracing::error!("{error}");
         }
     }
-}
-
-fn banner(config: &Config, rules: &Rules, listeners: &[Listener]) -> String {
-    use crate::engine::Durability;
-
-    let mut lines = vec![format!("MoteMQ {}", env!("CARGO_PKG_VERSION"))];
-    for Listener { scheme, address, .. } in listeners {
-        let (what, also) = match scheme {
-            Scheme::Tcp => ("messages", " (and ws://)"),
-            Scheme::Tls => ("messages", " (and wss://)"),
-            Scheme::Udp | Scheme::Quic => ("messages", ""),
-            Scheme::Http => ("http", " (/healthz, and ws://)"),
-            Scheme::Https => ("http", " (/healthz, and wss://)"),
-        };
-        lines.push(format!("  {what:8}  {scheme}://{address}{also}"));
-    }
-    let folder = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
-    let durability = match config.limits.durability {
-        Durability::Sync => "sync: confirmed means safe from a power cut",
-        Durability::Interval => "interval: a power cut can lose the last second",
-        Durability::Snapshot => "snapshot: a crash loses what came since the last save",
-    };
-    lines.push(format!("  data      {} ({durability})", folder.display()));
-    #[cfg(feature = "tls")]
-    if config.tls.cert.is_none() && listeners.iter().any(|listener| listener.scheme.is_secure()) {
-        lines.push(format!("  trust     {} (for --ca)", crate::tls::ca_file(&folder).display()));
-    }
-    lines.push(format!("  access    {rules}"));
-    lines.join("\n")
 }
 
 fn data(refusal: Refusal) -> Error {

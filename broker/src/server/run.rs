@@ -1,6 +1,5 @@
 //! The broker's main thread, from recovery to the last snapshot.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
@@ -13,13 +12,12 @@ use super::bind::Listener;
 use super::follow::Follower;
 use super::listen::Doors;
 use super::{Request, data, ended, system};
-use crate::access::Access;
+use crate::access::{Access, Secret};
 use crate::config::Config;
 use crate::data as folder;
-use crate::engine::{DeadLetter, Refusal};
 use crate::error::Error;
-use crate::hub::{Core, Hub, wall_clock};
-use crate::keeper::{self, Event, Recovered};
+use crate::hub::{Core, Hub, log_damage, wall_clock};
+use crate::keeper::{self, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, Store};
 
@@ -27,13 +25,13 @@ use crate::store::{Done, Job, Store};
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
 const STOP_POLL: Duration = Duration::from_millis(5);
 
-/// Runs until asked to stop. Sends on `started` once it serves.
+/// Runs until asked to stop. Once it serves, sends on `started` any admin password that it made.
 pub fn run(
     config: Config,
     follower: Follower,
     listeners: Vec<Listener>,
     requests: UnboundedReceiver<Request>,
-    started: Sender<()>,
+    started: Sender<Option<Secret>>,
 ) -> Result<(), Error> {
     let unusable = |error| folder::unusable(&config.data_dir, &error);
     let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
@@ -62,12 +60,11 @@ pub fn run(
     engine.set_grants(&rules.grants(), |_| false);
     let hub = Hub::new(engine, keeper, jobs, Access::new(rules));
     let result = runtime.block_on(async {
-        let mut housekeeper =
-            Housekeeper { hub, results, saves: VecDeque::new(), peeks: VecDeque::new() };
-        listeners.into_iter().try_for_each(|listener| doors.open(&housekeeper.hub, listener))?;
+        let mut housekeeper = Housekeeper { hub, results };
+        let password = doors.open(&housekeeper.hub, &config, listeners)?;
         spawn_local(follower.run(housekeeper.hub.clone()));
         // If nobody waits for this, a stop is on its way.
-        let _ = started.send(());
+        let _ = started.send(password);
         housekeeper.serve(requests, &doors).await?;
         housekeeper.stop().await
     });
@@ -81,19 +78,10 @@ fn work_disk(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &UnboundedSen
     while jobs.recv().is_ok_and(|job| done.send(store.run(job)).is_ok()) {}
 }
 
-fn log_damage(damage: &crate::store::replay::Damage) {
-    tracing::error!(
-        "{damage}; the rest is in use, and a copy is set aside as {}.damaged",
-        damage.file
-    );
-}
-
 /// Takes the turns that no connection prompts: for timers, the disk and the broker's handle.
 struct Housekeeper {
     hub: Rc<Hub>,
     results: UnboundedReceiver<Done>,
-    saves: VecDeque<Sender<Result<(), Refusal>>>,
-    peeks: VecDeque<Sender<Result<Vec<DeadLetter>, Refusal>>>,
 }
 
 impl Housekeeper {
@@ -112,14 +100,6 @@ impl Housekeeper {
             };
             match request {
                 Some(Request::Run(work)) => self.hub.turn(work),
-                Some(Request::Save(reply)) => {
-                    self.saves.push_back(reply);
-                    self.hub.turn(|core| core.keeper.save());
-                }
-                Some(Request::DeadLetters { queue, position, reply }) => {
-                    self.peeks.push_back(reply);
-                    self.hub.turn(|core| core.keeper.peek_dead_letters(queue, position));
-                }
                 Some(Request::Reload(reply)) => drop(reply.send(doors.reload())),
                 Some(Request::Stop) | None => return Ok(()),
             }
@@ -134,12 +114,8 @@ impl Housekeeper {
         self.wait_briefly(all_acked).await?;
 
         let (reply, saved) = channel();
-        self.saves.push_back(reply);
-        self.hub.turn(|core| {
-            core.engine.close_all();
-            core.keeper.stop();
-        });
-        while !self.saves.is_empty() || !self.hub.turn(|core| core.keeper.is_idle()) {
+        self.hub.turn(|core| core.stop(Box::new(move |result| drop(reply.send(result)))));
+        while !self.hub.turn(|core| core.is_at_rest()) {
             self.step(Some(Instant::now() + STOP_POLL)).await?;
         }
         let hub = self.hub.clone();
@@ -174,18 +150,6 @@ impl Housekeeper {
         };
         self.hub.turn(|core| {
             done.into_iter().for_each(|done| core.keeper.handle_done(&mut core.engine, done));
-            // Whoever asked may have stopped waiting, which is no error.
-            while let Some(event) = core.keeper.poll_event() {
-                match event {
-                    Event::Saved(result) => {
-                        drop(self.saves.pop_front().map(|reply| reply.send(result)))
-                    }
-                    Event::DeadLetters(page) => {
-                        drop(self.peeks.pop_front().map(|reply| reply.send(page)))
-                    }
-                    Event::Damage(damage) => log_damage(&damage),
-                }
-            }
         });
         Ok(())
     }

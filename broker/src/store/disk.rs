@@ -1,5 +1,6 @@
 //! The little that the store asks of a file system, so that a simulator can stand in for one.
 
+use std::cell::Cell;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -10,6 +11,11 @@ pub trait Disk {
     type File: File;
 
     fn list(&self) -> io::Result<Vec<String>>;
+
+    /// How many bytes its files have been given, if it counts them.
+    fn written(&self) -> u64 {
+        0
+    }
     fn open(&self, name: &str) -> io::Result<Self::File>;
     /// Opens for writing too, and makes the file if it is missing.
     fn create(&self, name: &str) -> io::Result<Self::File>;
@@ -57,8 +63,17 @@ impl Folder {
     }
 }
 
+thread_local! {
+    /// A broker has a thread for its disk, so this is that broker's count.
+    static WRITTEN: Cell<u64> = const { Cell::new(0) };
+}
+
 impl Disk for Folder {
     type File = fs::File;
+
+    fn written(&self) -> u64 {
+        WRITTEN.get()
+    }
 
     fn list(&self) -> io::Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
@@ -97,6 +112,7 @@ impl File for fs::File {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        WRITTEN.set(WRITTEN.get() + bytes.len() as u64);
         self.write_all_at(bytes, offset)
     }
 

@@ -113,6 +113,8 @@ pub struct Usage {
     pub since_snapshot: u64,
     /// The disk filled, and the store is living off its reserve.
     pub disk_full: bool,
+    /// Since the start.
+    pub written: u64,
 }
 
 impl<D: Disk> Store<D> {
@@ -147,7 +149,13 @@ impl<D: Disk> Store<D> {
         let (old, new) = self.segments.split_at(self.old_count());
         let since_snapshot = sum(new) + self.tail.unsynced().len() as u64;
         let total = sum(old) + since_snapshot + snapshot;
-        Usage { total, snapshot, since_snapshot, disk_full: !self.has_reserve }
+        Usage {
+            total,
+            snapshot,
+            since_snapshot,
+            disk_full: !self.has_reserve,
+            written: self.disk.written(),
+        }
     }
 
     /// How many segments come before the snapshot.

@@ -2,17 +2,21 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::future::ready;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use motemq_wire::{Code, SUBPROTOCOL, SUBPROTOCOL_JSON};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
@@ -21,7 +25,7 @@ use super::socket::Socket;
 use super::stream;
 use super::websocket::WebSocket;
 use crate::access::Gate;
-use crate::engine::Refusal;
+use crate::engine::{Contact, Refusal, Transport};
 use crate::hub::Hub;
 
 /// How long a connection that is no WebSocket may last, which ends one that never reads.
@@ -32,50 +36,71 @@ const MAX_HEAD: usize = 16 * 1024;
 /// The first bytes choose the protocol. These are only echoed, since clients insist on that.
 const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D", "mqtt", "mqttv3.1"];
 
-/// Answers every request that is not an upgrade.
-pub type Site = fn(&Hub, &Request<Incoming>) -> Response<String>;
+pub type Reply = Response<Full<Bytes>>;
+
+/// What the HTTP port serves besides WebSockets.
+pub trait Site {
+    fn respond(
+        self: Rc<Self>,
+        visitor: Visitor,
+        request: Request<Incoming>,
+    ) -> LocalBoxFuture<'static, Reply>;
+
+    /// Decides on a WebSocket that is the admin's own, and leaves any other alone. What it returns
+    /// runs for as long as the socket does.
+    fn vet_socket(
+        self: Rc<Self>,
+        visitor: &Visitor,
+        request: &Request<Incoming>,
+    ) -> Option<Result<Guard, Reply>>;
+}
+
+pub type Guard = LocalBoxFuture<'static, ()>;
+
+#[derive(Clone)]
+pub struct Visitor {
+    pub peer: Contact,
+    pub gate: Gate,
+}
+
+/// An upgrade that was accepted.
+struct Upgrade {
+    /// Whether it asked for JSON, if it named a subprotocol.
+    json: Option<bool>,
+    guard: Option<Guard>,
+}
 
 pub async fn serve(
     hub: &Rc<Hub>,
     socket: Socket,
-    peer: SocketAddr,
+    peer: Contact,
     gate: Gate,
-    site: Option<Site>,
+    site: Option<&Rc<dyn Site>>,
 ) {
     let place = gate.enter_http();
     if gate.is_hopeless() {
         return;
     }
-    let patience = stream::patience(&gate);
-    // Set once an upgrade is accepted, to whether it asked for JSON.
+    let (patience, visitor) = (stream::patience(&gate), Visitor { peer, gate });
     let upgraded = Cell::new(None);
     let service = service_fn(|request: Request<Incoming>| {
-        let response = match site {
-            _ if let Err(refusal) = gate.check() => {
-                hub.turn(|core| core.log_refusal(peer, &refusal));
-                let mut response = text(StatusCode::SERVICE_UNAVAILABLE, &refusal.reason);
-                response
-                    .headers_mut()
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
-                response
+        let reply = match site {
+            _ if let Err(refusal) = visitor.gate.check() => {
+                hub.turn(|core| core.turn_away(peer, &refusal));
+                let mut reply = text(StatusCode::SERVICE_UNAVAILABLE, &refusal.reason);
+                reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                reply
             }
             _ if has_token(request.headers(), header::UPGRADE, "websocket") => {
-                upgrade(&gate, &request, &upgraded).unwrap_or_else(|refusal| {
-                    hub.turn(|core| core.log_refusal(peer, &refusal));
-                    let forbidden = refusal.code == Code::NOT_ALLOWED;
-                    text(
-                        if forbidden { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST },
-                        &refusal.reason,
-                    )
-                })
+                answer_upgrade(hub, site, &visitor, &request, &upgraded)
             }
-            Some(site) => site(hub, &request),
+            Some(site) => return site.clone().respond(visitor.clone(), request).map(Ok),
             None => text(
                 StatusCode::NOT_FOUND,
                 "this port carries messages; open a WebSocket, or use the HTTP port",
             ),
         };
-        std::future::ready(Ok::<_, Infallible>(response))
+        ready(reply).boxed_local().map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD);
@@ -85,23 +110,62 @@ pub async fn serve(
     let (mut socket, early) = match served {
         Ok(parts) => (parts.io.into_inner(), parts.read_buf.to_vec()),
         Err(error) if error.is_parse() => {
-            return hub.turn(|core| core.log_refusal(peer, &Refusal::new(Code::MALFORMED, error)));
+            return hub.turn(|core| core.turn_away(peer, &Refusal::new(Code::MALFORMED, error)));
         }
         Err(_) => return,
     };
     drop(place);
-    if let Some(json) = upgraded.get() {
-        let terms = hub.turn(|core| WebSocket::terms(&core.engine));
-        let pipe = Box::pin(WebSocket::new(socket, early, json, terms)).await;
-        stream::serve(hub, pipe, peer, gate, Instant::now() + patience).await;
-    } else {
-        let _ = timeout(stream::LINGER, Box::pin(shut_down(&mut socket))).await;
+    let Some(Upgrade { json, guard }) = upgraded.take() else {
+        return drop(timeout(stream::LINGER, Box::pin(shut_down(&mut socket))).await);
+    };
+    let terms = hub.turn(|core| WebSocket::terms(&core.engine));
+    let pipe = Box::pin(WebSocket::new(socket, early, json, terms)).await;
+    let guard = guard.map(tokio::task::spawn_local);
+    stream::serve(hub, pipe, over_websocket(peer), visitor.gate, Instant::now() + patience).await;
+    guard.iter().for_each(JoinHandle::abort);
+}
+
+fn answer_upgrade(
+    hub: &Hub,
+    site: Option<&Rc<dyn Site>>,
+    visitor: &Visitor,
+    request: &Request<Incoming>,
+    upgraded: &Cell<Option<Upgrade>>,
+) -> Reply {
+    let guard = match site.and_then(|site| site.clone().vet_socket(visitor, request)).transpose() {
+        Ok(guard) => guard,
+        Err(reply) => return reply,
+    };
+    match upgrade(&visitor.gate, request, guard.is_some()) {
+        Ok((reply, json)) => {
+            upgraded.set(Some(Upgrade { json, guard }));
+            reply
+        }
+        Err(refusal) => {
+            hub.turn(|core| core.turn_away(over_websocket(visitor.peer), &refusal));
+            let forbidden = refusal.code == Code::NOT_ALLOWED;
+            text(
+                if forbidden { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST },
+                &refusal.reason,
+            )
+        }
     }
 }
 
+fn over_websocket(peer: Contact) -> Contact {
+    let transport = if peer.transport == Transport::Tls { Transport::Wss } else { Transport::Ws };
+    Contact { transport, ..peer }
+}
+
+pub fn is_proxied(headers: &HeaderMap) -> bool {
+    ["forwarded", "x-forwarded-for", "x-real-ip", "via"]
+        .iter()
+        .any(|name| headers.contains_key(*name))
+}
+
 /// A plain-text response.
-pub fn text(status: StatusCode, line: &str) -> Response<String> {
-    let mut response = Response::new(format!("{line}\n"));
+pub fn text(status: StatusCode, line: &str) -> Reply {
+    let mut response = Response::new(format!("{line}\n").into());
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
@@ -113,8 +177,8 @@ pub fn text(status: StatusCode, line: &str) -> Response<String> {
 fn upgrade(
     gate: &Gate,
     request: &Request<Incoming>,
-    upgraded: &Cell<Option<Option<bool>>>,
-) -> Result<Response<String>, Refusal> {
+    is_admin: bool,
+) -> Result<(Reply, Option<bool>), Refusal> {
     let headers = request.headers();
     let valid = request.method() == Method::GET
         && has_token(headers, header::CONNECTION, "upgrade")
@@ -125,13 +189,12 @@ fn upgrade(
             "a bad WebSocket handshake; use version 13, with a key",
         ));
     };
-    let proxied = ["forwarded", "x-forwarded-for", "x-real-ip", "via"]
-        .iter()
-        .any(|name| headers.contains_key(*name));
     let origin =
         headers.get(header::ORIGIN).map(|origin| String::from_utf8_lossy(origin.as_bytes()));
-    gate.note_url(request.uri().path_and_query().map_or("", |target| target.as_str()));
-    gate.note_request(proxied, origin.as_deref())?;
+    if !is_admin {
+        gate.note_url(request.uri().path_and_query().map_or("", |target| target.as_str()));
+        gate.note_request(is_proxied(headers), origin.as_deref())?;
+    }
 
     let mut offered = tokens(headers, header::SEC_WEBSOCKET_PROTOCOL).peekable();
     let any_offered = offered.peek().is_some();
@@ -150,8 +213,10 @@ fn upgrade(
     if let Some(chosen) = chosen {
         response = response.header(header::SEC_WEBSOCKET_PROTOCOL, chosen);
     }
-    upgraded.set(Some(chosen.map(|chosen| chosen == SUBPROTOCOL_JSON)));
-    response.body(String::new()).map_err(|error| Refusal::new(Code::MALFORMED, error))
+    let response = response.body(Full::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
+    // Last, since a connection whose upgrade fails goes on to other requests.
+    is_admin.then(|| gate.trust());
+    Ok((response, chosen.map(|chosen| chosen == SUBPROTOCOL_JSON)))
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {

@@ -1,7 +1,6 @@
 //! A socket that carries the protocol's bytes as they are.
 
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -12,7 +11,7 @@ use tokio::time::Instant;
 use super::socket::Socket;
 use super::stream::{self, Pipe, Received};
 use crate::access::Gate;
-use crate::engine::{Charge, Engine};
+use crate::engine::{Charge, Contact, Engine};
 use crate::hub::Hub;
 use crate::protocol::Connection;
 
@@ -22,7 +21,7 @@ const PIECE: usize = 96 * 1024;
 pub fn serve(
     hub: &Rc<Hub>,
     socket: Socket,
-    peer: SocketAddr,
+    peer: Contact,
     gate: Gate,
     hello_by: Instant,
 ) -> impl Future<Output = ()> {

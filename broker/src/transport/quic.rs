@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use super::socket::Socket;
 use super::stream::{self, LINGER};
 use super::{plain, tls};
 use crate::access::Gate;
-use crate::engine::{Charge, Refusal};
+use crate::engine::{Charge, Contact, Refusal, Transport};
 use crate::hub::Hub;
 use crate::tls::Certificates;
 
@@ -77,8 +77,8 @@ impl Quic {
                 let _ = incoming.retry();
                 continue;
             }
-            let peer = incoming.remote_address();
-            let gate = hub.access.gate(peer.ip());
+            let peer = Contact::new(incoming.remote_address(), Transport::Quic);
+            let gate = hub.access.gate(peer.address.ip());
             let admitted = match gate.check() {
                 Err(refusal) if gate.is_hopeless() => Err(refusal),
                 _ => hub.turn(|core| core.engine.reserve_state(CONNECTION_BYTES)),
@@ -89,7 +89,7 @@ impl Quic {
                     tokio::task::spawn_local(serve(hub.clone(), connecting, peer, gate, charge));
                 }
                 Err(refusal) => {
-                    hub.turn(|core| core.log_refusal(peer, &refusal));
+                    hub.turn(|core| core.turn_away(peer, &refusal));
                     incoming.refuse();
                 }
             }
@@ -128,13 +128,7 @@ fn configure(tls: &rustls::ServerConfig) -> ServerConfig {
     config
 }
 
-async fn serve(
-    hub: Rc<Hub>,
-    connecting: Connecting,
-    peer: SocketAddr,
-    gate: Gate,
-    _charge: Charge,
-) {
+async fn serve(hub: Rc<Hub>, connecting: Connecting, peer: Contact, gate: Gate, _charge: Charge) {
     let hello_by = Instant::now() + stream::patience(&gate);
     let open = async {
         let connection = connecting.await?;
@@ -150,7 +144,7 @@ async fn serve(
             };
             let why =
                 format_args!("QUIC failed: {why:.200}; check the client's CA and certificate");
-            return hub.turn(|core| core.log_refusal(peer, &Refusal::new(Code::PROTOCOL, why)));
+            return hub.turn(|core| core.turn_away(peer, &Refusal::new(Code::PROTOCOL, why)));
         }
     };
     if let Some(Ok(chain)) =

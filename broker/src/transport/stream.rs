@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -12,7 +11,7 @@ use motemq_wire::Code;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::access::Gate;
-use crate::engine::{Engine, NEVER, Refusal};
+use crate::engine::{Contact, Engine, NEVER, Refusal};
 use crate::hub::{Core, Hub, Wake};
 use crate::protocol::{Connection, HELLO_TIMEOUT};
 
@@ -71,18 +70,12 @@ pub fn patience(gate: &Gate) -> Duration {
 }
 
 /// Serves a connection until it ends. Its hello is due by `hello_by`.
-pub async fn serve<P: Pipe>(
-    hub: &Rc<Hub>,
-    pipe: P,
-    peer: SocketAddr,
-    gate: Gate,
-    hello_by: Instant,
-) {
+pub async fn serve<P: Pipe>(hub: &Rc<Hub>, pipe: P, peer: Contact, gate: Gate, hello_by: Instant) {
     let connection = hub.turn(|core| Connection::new(gate, &core.engine));
     let timer = Some((Waiting::Hello, Box::pin(sleep_until(hello_by))));
     let mut task =
         Task { pipe, connection, timer, registered: false, blocked: false, unfinished: (0, NEVER) };
-    let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core))).await.is_ok();
+    let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core, peer))).await.is_ok();
     hub.turn(|core| task.release(core, peer));
     if orderly {
         let _ = Box::pin(timeout(LINGER, task.pipe.close())).await;
@@ -111,7 +104,12 @@ enum Waiting {
 }
 
 impl<P: Pipe> Task<P> {
-    fn poll(&mut self, cx: &mut Context<'_>, core: &mut Core) -> Poll<io::Result<()>> {
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        core: &mut Core,
+        peer: Contact,
+    ) -> Poll<io::Result<()>> {
         let (mut more, mut ended) = (false, false);
         if self.connection.is_open(&core.engine) {
             match self.pipe.poll_receive(
@@ -131,6 +129,7 @@ impl<P: Pipe> Task<P> {
         }
         if let Some(client) = self.connection.client().filter(|_| !self.registered) {
             core.set_waker(client, Some(Wake::Task(cx.waker().clone())));
+            core.engine.introduce(client, self.connection.contact(peer));
             self.registered = true;
         }
         self.poll_timer(cx, &mut core.engine)?;
@@ -225,13 +224,14 @@ impl<P: Pipe> Task<P> {
         }
     }
 
-    fn release(&mut self, core: &mut Core, peer: SocketAddr) {
-        if let Some(client) = self.connection.client() {
-            core.set_waker(client, None);
-        }
+    fn release(&mut self, core: &mut Core, peer: Contact) {
+        let (client, peer) = (self.connection.client(), self.connection.contact(peer));
+        client.into_iter().for_each(|client| core.set_waker(client, None));
         self.timer = None;
-        if let Some(refusal) = self.connection.release(&mut core.engine) {
-            core.log_refusal(peer, &refusal);
+        match (self.connection.release(&mut core.engine), client) {
+            (Some(refusal), Some(_)) => core.log_refusal(peer.address, &refusal),
+            (Some(refusal), None) => core.turn_away(peer, &refusal),
+            (None, _) => {}
         }
     }
 }

@@ -1,7 +1,6 @@
 //! TCP: accepting, and telling HTTP from the other protocols.
 
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use super::http::{self, Site};
 use super::socket::Socket;
 use super::{plain, stream};
 use crate::access::Gate;
-use crate::engine::Refusal;
+use crate::engine::{Contact, Refusal, Transport};
 use crate::hub::Hub;
 
 /// Descriptors that connections may not take, so that the store can always open its files.
@@ -28,7 +27,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Port {
     pub hub: Rc<Hub>,
     /// With one, this is an HTTP port.
-    pub site: Option<Site>,
+    pub site: Option<Rc<dyn Site>>,
+    pub transport: Transport,
     #[cfg(feature = "tls")]
     pub certificates: Option<Rc<crate::tls::Certificates>>,
 }
@@ -40,15 +40,19 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
     let most = limit.map_or(u64::MAX, |limit| limit - SPARE_DESCRIPTORS.min(limit / 2));
     let cure = "raise the limit on open files (ulimit -n, or LimitNOFILE)";
     loop {
-        match listener.accept().await {
+        match listener
+            .accept()
+            .await
+            .map(|(socket, from)| (socket, Contact::new(from, port.transport)))
+        {
             Ok((_, peer)) if hub.connections.get() as u64 >= most => {
                 let why = format_args!("{most} connections are open; {cure}");
-                hub.turn(|core| core.log_refusal(peer, &Refusal::new(Code::OVERLOADED, why)));
+                hub.turn(|core| core.turn_away(peer, &Refusal::new(Code::OVERLOADED, why)));
             }
             Ok((socket, peer)) => {
-                let gate = hub.access.gate(peer.ip());
+                let gate = hub.access.gate(peer.address.ip());
                 if let Some(refusal) = gate.check().err().filter(|_| gate.is_hopeless()) {
-                    hub.turn(|core| core.log_refusal(peer, &refusal));
+                    hub.turn(|core| core.turn_away(peer, &refusal));
                     continue;
                 }
                 hub.connections.set(hub.connections.get() + 1);
@@ -66,12 +70,12 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
 }
 
 /// The rare paths are boxed, so that the task of an idle connection stays small.
-async fn serve(port: Rc<Port>, socket: TcpStream, peer: SocketAddr, gate: Gate) {
+async fn serve(port: Rc<Port>, socket: TcpStream, peer: Contact, gate: Gate) {
     let hello_by = Instant::now() + stream::patience(&gate);
     match Box::pin(open(&port, socket, (peer, &gate), hello_by)).await {
         Some((socket, false)) => plain::serve(&port.hub, socket, peer, gate, hello_by).await,
         Some((socket, true)) => {
-            Box::pin(http::serve(&port.hub, socket, peer, gate, port.site)).await
+            Box::pin(http::serve(&port.hub, socket, peer, gate, port.site.as_ref())).await
         }
         None => {}
     }
@@ -83,7 +87,7 @@ async fn serve(port: Rc<Port>, socket: TcpStream, peer: SocketAddr, gate: Gate) 
 async fn open(
     port: &Port,
     socket: TcpStream,
-    peer: (SocketAddr, &Gate),
+    peer: (Contact, &Gate),
     deadline: Instant,
 ) -> Option<(Socket, bool)> {
     // Without these it still works. The probes find a dead peer that asked for no keep-alive.

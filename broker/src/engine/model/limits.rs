@@ -1,5 +1,7 @@
 //! The settings that the engine works by. `docs/settings.md` gives the reason for each default.
 
+use serde::{Deserialize, Serialize};
+
 const MIB: u64 = 1 << 20;
 const SECOND: u64 = 1_000;
 const MINUTE: u64 = 60 * SECOND;
@@ -75,11 +77,21 @@ pub enum Durability {
 }
 
 /// What a queue does at its quota.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum WhenFull {
     /// Refuse a QoS 1 publish, for every queue. A QoS 0 publish skips this queue alone.
     Reject,
     DropOldest,
+}
+
+/// What an operator has set for one queue. What it leaves out is up to the settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueuePolicy {
+    pub quota: Option<u64>,
+    pub when_full: Option<WhenFull>,
+    /// 0 retries for ever.
+    pub max_attempts: Option<u32>,
 }
 
 /// Settings for some groups or sessions. What it leaves out matches anything, or keeps the default.

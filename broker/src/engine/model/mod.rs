@@ -12,7 +12,7 @@ mod subscription;
 mod time;
 
 pub use grant::{Allowance, Grant, Grants, Owner};
-pub use limits::{Durability, Limits, QueueRule, WhenFull};
+pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
 pub use message::{Content, Message, Qos};
 pub use meter::{Charge, Meter};
 pub use name::{Filter, Name, SYSTEM, Topic};

@@ -23,6 +23,11 @@ impl Now {
         (self.wall >= EARLIEST_PLAUSIBLE).then_some(self.wall)
     }
 
+    /// What the wall clock reads when the steady clock reads `steady`.
+    pub fn wall_at(self, steady: u64) -> u64 {
+        self.wall.saturating_add(steady).saturating_sub(self.steady)
+    }
+
     /// The time at a restart, given that `self` is the last reading stored.
     ///
     /// Downtime counts only if a clock that was set has moved forward. A clock that gets set while

@@ -61,6 +61,11 @@ impl Backlog {
         self.head.front()
     }
 
+    pub fn head_from(&self, seq: u64) -> impl Iterator<Item = &Rc<Message>> {
+        let start = self.head.partition_point(|(message, _)| message.seq < seq);
+        self.head.range(start..).map(|(message, _)| message)
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Option<Rc<Message>> {
         let (message, _) = self.head.pop_front()?;

@@ -173,11 +173,7 @@ impl Client {
             None => self.flights.len(),
         };
         let has_room = unacked < self.terms.window.into() && self.outbox_bytes < Self::OUTBOX_BYTES;
-        if has_room && !self.sleep.is_some_and(|sleep| sleep.has_begun) {
-            Room::Now
-        } else {
-            Room::Later
-        }
+        if has_room && !self.is_asleep() { Room::Now } else { Room::Later }
     }
 
     /// Records a delivery that needs an ack, and returns its tag.
@@ -252,6 +248,11 @@ impl Client {
             _ => self.answers_owed -= 1,
         }
         Some(output)
+    }
+
+    #[inline]
+    pub fn is_asleep(&self) -> bool {
+        self.sleep.is_some_and(|sleep| sleep.has_begun)
     }
 
     pub fn is_full(&self) -> bool {

@@ -12,6 +12,7 @@ mod retained;
 mod router;
 mod schedules;
 mod timers;
+mod topics;
 mod waiters;
 
 pub use accounts::{Account, Accounts, Bill};
@@ -26,4 +27,5 @@ pub use retained::Retained;
 pub use router::Router;
 pub use schedules::Schedules;
 pub use timers::{Timer, Timers};
+pub use topics::Topics;
 pub use waiters::{Answer, Waiter, Waiters};

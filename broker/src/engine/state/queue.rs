@@ -9,8 +9,8 @@ use super::backlog::Backlog;
 use super::held::Held;
 use super::ledger::Ledger;
 use crate::engine::model::{
-    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueueRule, Quoted, Rights,
-    Subscription, Topic, WhenFull,
+    Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueuePolicy, QueueRule,
+    Quoted, Rights, Subscription, Topic, WhenFull,
 };
 use crate::engine::record::{QueueId, Record};
 
@@ -24,6 +24,7 @@ pub struct Queue {
     pub quota: u64,
     pub when_full: WhenFull,
     pub max_attempts: Option<u32>,
+    policy: Option<Box<QueuePolicy>>,
     pub filters: BTreeMap<Filter, Subscription>,
     /// Whether a subscription of its client has ever been more than plain.
     pub has_options: bool,
@@ -129,17 +130,16 @@ impl Queue {
     pub const COST: usize = size_of::<Self>() + 384;
 
     pub fn new(id: QueueId, kind: Kind, limits: &Limits, meter: &Meter) -> Self {
-        let (quota, when_full, name_len) = match &kind {
-            Kind::Group { name, .. } => (limits.queue_quota, WhenFull::Reject, name.len()),
-            Kind::Session { name, .. } => (limits.queue_quota, WhenFull::DropOldest, name.len()),
-            Kind::Watch => (limits.watch_quota, WhenFull::DropOldest, 0),
+        let name_len = match &kind {
+            Kind::Group { name, .. } | Kind::Session { name, .. } => name.len(),
+            Kind::Watch => 0,
         };
-        let rule = limits.queue_rules.iter().find(|rule| kind.is_named_by(rule));
-        Self {
+        let mut queue = Self {
             id,
-            quota: rule.and_then(|rule| rule.quota).unwrap_or(quota),
-            when_full: rule.and_then(|rule| rule.when_full).unwrap_or(when_full),
-            max_attempts: rule.and_then(|rule| rule.max_attempts).or(limits.max_attempts),
+            quota: 0,
+            when_full: WhenFull::Reject,
+            max_attempts: None,
+            policy: None,
             filters: BTreeMap::new(),
             has_options: false,
             ledger: None,
@@ -166,7 +166,9 @@ impl Queue {
             wants_read: false,
             charge: meter.charge(Self::COST + name_len),
             kind,
-        }
+        };
+        queue.settle_policy(limits);
+        queue
     }
 
     pub fn account(&self) -> Option<&Rc<Account>> {
@@ -206,10 +208,33 @@ impl Queue {
 
     /// Makes a group fleeting, so that it drops its oldest when full, or lasting.
     pub fn set_fleeting(&mut self, fleeting: bool, limits: &Limits) {
-        let rule = limits.queue_rules.iter().find(|rule| self.kind.is_named_by(rule));
-        let default = if fleeting { WhenFull::DropOldest } else { WhenFull::Reject };
-        self.when_full = rule.and_then(|rule| rule.when_full).unwrap_or(default);
         self.sharers = fleeting.then_some(0);
+        self.settle_policy(limits);
+    }
+
+    pub fn policy(&self) -> QueuePolicy {
+        self.policy.as_deref().copied().unwrap_or_default()
+    }
+
+    pub fn set_policy(&mut self, policy: QueuePolicy, limits: &Limits) {
+        self.policy = Some(Box::new(policy));
+        self.settle_policy(limits);
+    }
+
+    /// An operator's word goes before a rule's, and that before the default.
+    fn settle_policy(&mut self, limits: &Limits) {
+        let (quota, when_full) = match self.kind {
+            Kind::Group { .. } if self.sharers.is_none() => (limits.queue_quota, WhenFull::Reject),
+            Kind::Watch => (limits.watch_quota, WhenFull::DropOldest),
+            _ => (limits.queue_quota, WhenFull::DropOldest),
+        };
+        let rule = limits.queue_rules.iter().find(|rule| self.kind.is_named_by(rule));
+        let own = self.policy();
+        self.quota = own.quota.or(rule.and_then(|rule| rule.quota)).unwrap_or(quota);
+        self.when_full =
+            own.when_full.or(rule.and_then(|rule| rule.when_full)).unwrap_or(when_full);
+        let attempts = own.max_attempts.or(rule.and_then(|rule| rule.max_attempts));
+        self.max_attempts = attempts.or(limits.max_attempts).filter(|&most| most > 0);
     }
 
     /// Whether message `seq` is in an exactly-once exchange, which its expiry must not cut short.

@@ -15,7 +15,7 @@ use motemq_wire::Code;
 use super::Dialect;
 use crate::access::{Gate, Login};
 use crate::engine::{
-    Charge, ClientId, Connect, Delivery, Engine, Message, Name, Output, Refusal, Terms,
+    Charge, ClientId, Connect, Delivery, Engine, Message, Name, Output, Protocol, Refusal, Terms,
 };
 use fragments::Fragments;
 use frame::{Frame, Framing, Meta};
@@ -164,6 +164,10 @@ impl Folkmq {
 }
 
 impl Dialect for Folkmq {
+    fn protocol(&self) -> Protocol {
+        Protocol::Folkmq
+    }
+
     fn client(&self) -> Option<ClientId> {
         self.client
     }

@@ -9,7 +9,7 @@ use motemq_wire::{ClientFrame, Code};
 
 use super::{Dialect, Native};
 use crate::access::Gate;
-use crate::engine::{ClientId, Engine, Message, Output, Refusal};
+use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
 use incoming::Incoming;
 
 /// Spells frames differently, and leaves their meaning to [`Native`].
@@ -22,6 +22,10 @@ impl Json {
 }
 
 impl Dialect for Json {
+    fn protocol(&self) -> Protocol {
+        Protocol::Json
+    }
+
     fn client(&self) -> Option<ClientId> {
         self.0.client()
     }

@@ -20,7 +20,7 @@ use mqtt5_protocol::{Packet, ReasonCode};
 
 use super::Dialect;
 use crate::access::Gate;
-use crate::engine::{ClientId, Engine, Message, Output, RELEASE, Refusal};
+use crate::engine::{ClientId, Engine, Message, Output, Protocol, RELEASE, Refusal};
 use answers::Answers;
 use codec::{Peer, Version, first};
 use deliver::Abbreviations;
@@ -128,6 +128,10 @@ impl Mqtt {
 }
 
 impl Dialect for Mqtt {
+    fn protocol(&self) -> Protocol {
+        Protocol::Mqtt
+    }
+
     #[inline]
     fn client(&self) -> Option<ClientId> {
         self.client

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token};
 
 use crate::access::{Access, Gate};
-use crate::engine::{ClientId, Engine, NEVER, Refusal};
+use crate::engine::{ClientId, Contact, Engine, NEVER, Protocol, Refusal, Transport};
 use crate::protocol::HELLO_TIMEOUT;
 use handshake::{Offer, Secrecy};
 use peer::Peer;
@@ -186,6 +186,7 @@ impl Links {
                 Err(refusal) => {
                     let deny = Datagram::Deny { link, code: refusal.code };
                     self.reply(home, deny, refusal.reason.as_bytes());
+                    engine.note_turned_away(contact(home.remote), &refusal);
                     return self.events.push_back(LinkEvent::Refused(home.remote, refusal));
                 }
             }
@@ -252,6 +253,7 @@ impl Links {
         peer.handle_data(engine, path, data, frames, len, &mut self.random);
         if let Some(client) = peer.client().filter(|_| !known) {
             self.by_client.insert(client, token);
+            engine.introduce(client, contact(path.remote));
             self.events.push_back(LinkEvent::Joined(client));
         }
         self.mark_ready(token);
@@ -277,12 +279,19 @@ impl Links {
             && let Some(peer) = self.peers.remove(&token)
         {
             self.timers.remove(&(peer.timer, token));
-            peer.client().and_then(|client| self.by_client.remove(&client));
+            let was_client = peer.client().and_then(|id| self.by_client.remove(&id)).is_some();
             let remote = peer.remote();
-            self.events
-                .extend(peer.release(engine).map(|refusal| LinkEvent::Refused(remote, refusal)));
+            let Some(refusal) = peer.release(engine) else { return };
+            if !was_client {
+                engine.note_turned_away(contact(remote), &refusal);
+            }
+            self.events.push_back(LinkEvent::Refused(remote, refusal));
         }
     }
+}
+
+fn contact(address: SocketAddr) -> Contact {
+    Contact { address, transport: Transport::Udp, protocol: Some(Protocol::Native) }
 }
 
 fn put_header(header: &Datagram, out: &mut Vec<u8>) {

@@ -3,7 +3,6 @@
 mod stream;
 
 use std::io;
-use std::net::SocketAddr;
 
 use motemq_wire::{BrokerFrame, Code, Frame};
 use rustls::pki_types::CertificateDer;
@@ -18,7 +17,7 @@ use super::plain::shut_down;
 use super::socket::{self, Socket};
 use super::stream::LINGER;
 use crate::access::Gate;
-use crate::engine::Refusal;
+use crate::engine::{Contact, Refusal};
 use crate::hub::Hub;
 use crate::tls::{Certificates, common_name};
 
@@ -33,10 +32,10 @@ pub async fn accept(
     hub: &Hub,
     certificates: &Certificates,
     mut socket: TcpStream,
-    (peer, gate): (SocketAddr, &Gate),
+    (peer, gate): (Contact, &Gate),
     deadline: Instant,
 ) -> Option<Socket> {
-    let log = |refusal: Refusal| hub.turn(|core| core.log_refusal(peer, &refusal));
+    let log = |refusal: Refusal| hub.turn(|core| core.turn_away(peer, &refusal));
     let late = |_| log(Refusal::new(Code::TIMED_OUT, "no TLS handshake in time; check the link"));
     // One that leaves without a word is only a check that the port is open.
     let first = timeout_at(deadline, socket::peek(&socket)).await.map_err(late).ok()??;
@@ -59,14 +58,14 @@ pub async fn accept(
 
 /// Lets a verified certificate stand for the account that it names. If it names none, the client is
 /// as one that showed no certificate.
-pub fn identify(hub: &Hub, (peer, gate): (SocketAddr, &Gate), chain: &[CertificateDer<'_>]) {
+pub fn identify(hub: &Hub, (peer, gate): (Contact, &Gate), chain: &[CertificateDer<'_>]) {
     let why = match common_name(chain).map(|name| gate.vouch(&name)) {
         _ if chain.is_empty() => return,
         Some(Ok(())) => return,
         Some(Err(refusal)) => refusal.to_string(),
         None => "it needs one common name, which is an account's key".into(),
     };
-    let peer = peer.ip().to_canonical();
+    let peer = peer.address.ip().to_canonical();
     hub.turn(|core| core.log_trouble(format_args!("ignored the certificate of {peer}: {why}")));
 }
 

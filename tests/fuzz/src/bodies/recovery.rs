@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use motemq::internals::engine::record::Records;
 use motemq::internals::engine::{
-    ClientId, Connect, Delivery, Due, Engine, Filter, Limits, Name, Output, Publish, Qos,
-    QueueKind, Session, Terms, Topic, Will,
+    ClientId, Connect, Delivery, Due, Engine, Filter, Limits, Name, Output, Peek, Place, Publish,
+    Qos, QueueKind, Session, Standing, Terms, Topic, Treatment, Will,
 };
 use motemq::internals::keeper::Policy;
 use motemq::internals::store::disk::{Disk, File};
@@ -168,9 +168,13 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
             QueueKind::Session => clients.push(connect(&mut node.engine, Some(&queue.name))),
             _ => continue,
         }
-        node.keeper.peek_dead_letters(queue.id, 0);
+        node.keeper.peek(Peek {
+            place: Place::Queue(queue.id, Standing::Dead),
+            from: 0,
+            limit: 100,
+        });
         node.run_disk();
-        node.engine.replay_dead_letters(queue.id, None);
+        node.engine.treat_all(queue.id, Treatment::Replay, None);
     }
     publish(&mut node.engine, reader, MESSAGES + 1);
 

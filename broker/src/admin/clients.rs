@@ -1,0 +1,85 @@
+//! Who is online, asleep or gone, and who was refused.
+
+use std::net::SocketAddr;
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::page::{self, Page, Rank, SLICE};
+use super::reply::{self, Answer, Fault, json, merge, object, word};
+use crate::engine::{ClientView, Now, Presence};
+
+const STATES: [(&str, Presence); 4] = [
+    ("online", Presence::Online),
+    ("asleep", Presence::Asleep),
+    ("gone", Presence::Gone),
+    ("refused", Presence::Refused),
+];
+/// A rank holds the state above this bit, and below it how long before this a client came or left.
+const TIME_BITS: u32 = 56;
+
+pub async fn list(call: Call) -> Answer {
+    let state = call.choice("state", &STATES)?;
+    let mut page = Page::new(&call)?;
+    let visit = &mut |seat, client: ClientView<'_>| {
+        // An address is spelt out only if the names do not settle it.
+        let found = || {
+            call.finds(client.name.into_iter().chain(client.account.as_deref()))
+                || call.finds(address(&client).as_deref())
+        };
+        if state.is_none_or(|state| state == client.presence) && found() {
+            let order =
+                ((client.presence as u64 + 1) << TIME_BITS).saturating_sub(client.since + 1);
+            page.offer(&Rank(order, u64::MAX - client.id), || (client.id, seat));
+        }
+    };
+    page::walk(&call, 0, |core, from| core.engine.walk_roll(from, SLICE, visit)).await;
+    let (clients, paging) = page.finish();
+    let mut items = Vec::new();
+    for (id, seat) in clients.into_values() {
+        tokio::task::coop::consume_budget().await;
+        items.extend(call.turn(|core| {
+            let client = core.engine.client_view(seat).filter(|client| client.id == id)?;
+            Some(describe(&client, core.engine.now()))
+        }));
+    }
+    json(merge(paging, object! { "items": items }))
+}
+
+pub async fn disconnect(call: Call) -> Answer {
+    let id = call.id("id")?;
+    let why = "an operator disconnected this client";
+    if !call.turn(|core| core.engine.dismiss(|other, _| other == id, why)) {
+        let why = format_args!("client {id} is not online; list them again");
+        return Err(Fault::not_found(why).in_field("id"));
+    }
+    reply::done()
+}
+
+fn describe(client: &ClientView<'_>, now: Now) -> Value {
+    let wall = |steady| now.wall_at(steady);
+    let has_left = client.presence != Presence::Online && client.heard_at.is_none();
+    object! {
+        "id": client.id.to_string(),
+        "state": STATES[client.presence as usize].0,
+        "name": client.name,
+        "account": client.account.as_deref(),
+        "address": address(client),
+        "protocol": client.contact.map(|contact| word(contact.protocol)),
+        "transport": client.contact.map(|contact| word(contact.transport)),
+        "connected_at_ms": client.connected_at.map(wall),
+        "heard_at_ms": client.heard_at.map(wall),
+        "left_at_ms": client.parting.map(|it| it.at).or(has_left.then_some(client.since)).map(wall),
+        "code": client.parting.map(|parting| parting.code),
+        "reason": client.parting.map(|parting| &*parting.reason),
+        "times": client.times,
+        "queue": client.queue.map(|(id, _)| id.to_string()),
+        "waiting": client.queue.map(|(_, waiting)| waiting),
+        "in_flight": client.in_flight,
+    }
+}
+
+fn address(client: &ClientView<'_>) -> Option<String> {
+    let address = client.contact?.address;
+    Some(SocketAddr::new(address.ip().to_canonical(), address.port()).to_string())
+}

@@ -1,0 +1,273 @@
+//! Who is asking: credentials, the cookie of a login, and the page that a request comes from.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::LocalBoxFuture;
+use hyper::StatusCode;
+use hyper::header::{self, AsHeaderName, HeaderMap};
+use hyper::http::uri::Authority;
+use motemq_wire::Code;
+use tokio::sync::Mutex;
+
+use super::call::Call;
+use super::reply::{self, Answer, Fault};
+use super::routes::Who;
+use super::{Admin, password};
+use crate::access::{Login, Secret};
+use crate::engine::{Name, Quoted, Refusal, Transport};
+use crate::hub::wall_clock;
+use crate::transport::http::{Visitor, is_proxied};
+
+const FILE: &str = "admin-logins";
+/// The user name that goes with the password, and the key under which its failures count.
+const USER: &[u8] = b"admin";
+const FAILURES_KEY: &str = "$admin";
+/// Past this many logins, the oldest ends.
+const MAX_LOGINS: usize = 64;
+/// The longest that browsers keep a cookie. A wall screen has no keyboard to log in again with.
+const LIFETIME_S: u64 = 400 * 24 * 3600;
+/// How often an open socket's login is checked.
+const SOCKET_CHECK: Duration = Duration::from_secs(2);
+
+/// The logins in force, oldest first. They are stored, so that a restart logs nobody out.
+pub struct Logins {
+    /// Each is the digest of its token and the password, and when it was made. So the file lets
+    /// nobody in, and a new password ends them all.
+    all: RefCell<Vec<(String, u64)>>,
+    folder: Mutex<PathBuf>,
+}
+
+impl Logins {
+    /// What cannot be read only costs someone a login.
+    pub fn load(folder: &Path) -> Self {
+        let text = std::fs::read_to_string(folder.join(FILE)).unwrap_or_default();
+        let all = text.lines().filter_map(|line| {
+            let (digest, made_at) = line.split_once(' ')?;
+            Some((digest.into(), made_at.parse().ok()?))
+        });
+        Self { all: RefCell::new(all.collect()), folder: Mutex::new(folder.into()) }
+    }
+
+    fn has(&self, digest: &str) -> bool {
+        let oldest = wall_clock().saturating_sub(LIFETIME_S * 1000);
+        self.all.borrow().iter().any(|login| login.0 == digest && login.1 >= oldest)
+    }
+
+    async fn save(&self) {
+        let folder = self.folder.lock().await;
+        let line = |(digest, made_at): &(String, u64)| format!("{digest} {made_at}\n");
+        let (text, path) = (String::from_iter(self.all.borrow().iter().map(line)), folder.clone());
+        let write = tokio::task::spawn_blocking(move || password::replace(&path, FILE, &text));
+        if let Ok(Err(error)) = write.await {
+            tracing::warn!("cannot store a login or logout: {error}; a restart will undo it");
+        }
+    }
+}
+
+/// Checks a request's credentials, and returns their account. The admin's is the operator's.
+pub fn identify(
+    admin: &Admin,
+    visitor: &Visitor,
+    headers: &HeaderMap,
+    who: Who,
+) -> Result<Option<Name>, Fault> {
+    if who == Who::Anyone || (who == Who::Local && is_local(visitor, headers)) {
+        return Ok(None);
+    }
+    let (scheme, credentials) =
+        header(headers, header::AUTHORIZATION).split_once(' ').unwrap_or_default();
+    let decoded = BASE64_STANDARD.decode(credentials.trim()).unwrap_or_default();
+    let mut pair = decoded.splitn(2, |&byte| byte == b':');
+    let basic = pair.next().zip(pair.next()).filter(|_| scheme.eq_ignore_ascii_case("basic"));
+    match basic {
+        _ if scheme.eq_ignore_ascii_case("bearer") => {
+            check_password(admin, visitor, credentials.trim().as_bytes())?;
+        }
+        Some((USER, password)) => check_password(admin, visitor, password)?,
+        // A proxy in front may ask for credentials of its own.
+        _ if login_of(admin, headers).is_some() => {}
+        _ if who == Who::Account => return identify_account(admin, visitor, basic).map(Some),
+        _ => return Err(unauthorized("this needs the admin password; give it as user `admin`")),
+    }
+    Ok(Some(Name::operator()))
+}
+
+/// Refuses what a page of another origin has a browser send. Programs send neither header.
+pub fn check_origin(headers: &HeaderMap) -> Result<(), Fault> {
+    let origin = header(headers, header::ORIGIN);
+    let own = match header(headers, "sec-fetch-site") {
+        // A browser sends that only over HTTPS and to localhost.
+        "" if headers.contains_key(header::ORIGIN) => (origin.split_once("://"))
+            .is_some_and(|(_, host)| host.eq_ignore_ascii_case(header(headers, header::HOST))),
+        site => ["", "same-origin", "none"].contains(&site),
+    };
+    let why = format_args!(
+        "a page from {} may not do this; use the broker's own console, and have any proxy keep \
+         the Host header",
+        Quoted(origin)
+    );
+    if own {
+        Ok(())
+    } else {
+        Err(Fault::from(Refusal::new(Code::NOT_ALLOWED, why)).in_field("Origin"))
+    }
+}
+
+pub async fn log_in(mut call: Call) -> Answer {
+    call.read_json(&["password"]).await?;
+    check_password(&call.admin, &call.visitor, call.required("password")?.trim().as_bytes())?;
+    let token = Secret::generate().map_err(|error| Refusal::new(Code::OVERLOADED, error))?;
+    let earlier = login_of(&call.admin, &call.headers);
+    let password = call.admin.password.digest().unwrap_or_default();
+    let logins = &call.admin.logins;
+    {
+        let mut all = logins.all.borrow_mut();
+        all.retain(|login| Some(&login.0) != earlier.as_ref());
+        all.push((login_digest(token.expose(), &password), wall_clock()));
+        let excess = all.len().saturating_sub(MAX_LOGINS);
+        all.drain(..excess);
+    }
+    logins.save().await;
+    set_cookie(&call, token.expose(), LIFETIME_S)
+}
+
+pub async fn log_out(call: Call) -> Answer {
+    if let Some(digest) = login_of(&call.admin, &call.headers) {
+        call.admin.logins.all.borrow_mut().retain(|login| login.0 != digest);
+        call.admin.logins.save().await;
+    }
+    set_cookie(&call, "", 0)
+}
+
+pub async fn check(_: Call) -> Answer {
+    reply::done()
+}
+
+pub async fn ask_for_upgrade(_: Call) -> Answer {
+    Err(Fault::bad("Upgrade", "open this as a WebSocket"))
+}
+
+/// Checks that a WebSocket is the admin's. What it returns closes that once the login has ended.
+pub fn admit_socket(
+    admin: Rc<Admin>,
+    visitor: &Visitor,
+    headers: &HeaderMap,
+) -> Result<LocalBoxFuture<'static, ()>, Fault> {
+    check_origin(headers)?;
+    identify(&admin, visitor, headers, Who::Admin)?;
+    let (login, password, peer) =
+        (login_of(&admin, headers), admin.password.digest(), visitor.peer.address);
+    Ok(Box::pin(async move {
+        loop {
+            tokio::time::sleep(SOCKET_CHECK).await;
+            let logged_out = login.as_ref().is_some_and(|login| !admin.logins.has(login));
+            if logged_out || admin.password.digest() != password {
+                let why = "this login has ended; log in again";
+                admin.hub.turn(|core| core.engine.dismiss(|_, it| it.address == peer, why));
+            }
+        }
+    }))
+}
+
+fn check_password(admin: &Admin, visitor: &Visitor, tried: &[u8]) -> Result<(), Fault> {
+    let (access, address) = (&admin.hub.access, visitor.peer.address.ip());
+    let now = admin.hub.turn(|core| core.engine.now().steady);
+    access.check_login(now, address, FAILURES_KEY).map_err(too_many)?;
+    if admin.password.matches(tried) {
+        return Ok(());
+    }
+    access.fail_login(now, address, FAILURES_KEY, tried);
+    let line = format_args!("a wrong admin password came from {}", address.to_canonical());
+    admin.hub.turn(|core| core.log_trouble(line));
+    let why = match admin.password {
+        password::Password::Set(_) => "the password is wrong; it is the setting admin.password",
+        _ => {
+            "the password is wrong; `motemq reset-password` on the broker's machine makes a new one"
+        }
+    };
+    Err(unauthorized(why).in_field("password"))
+}
+
+fn identify_account(
+    admin: &Admin,
+    visitor: &Visitor,
+    basic: Option<(&[u8], &[u8])>,
+) -> Result<Name, Fault> {
+    let key = basic.map(|(key, _)| String::from_utf8_lossy(key)).unwrap_or_default();
+    let login = basic.map(|(_, secret)| Login { key: &key, secret });
+    let why = "this needs an account's key and secret, or `admin` and the admin password";
+    admin.hub.turn(|core| match visitor.gate.admit(core.engine.now().steady, login) {
+        Ok(Some(account)) => Ok(account),
+        Err(refusal) if refusal.code != Code::NOT_ALLOWED => Err(too_many(refusal)),
+        Err(refusal) if login.is_some() => {
+            core.turn_away(visitor.peer, &refusal);
+            Err(unauthorized(&refusal.reason))
+        }
+        _ => Err(unauthorized(why)),
+    })
+}
+
+/// Whether a program on this machine is asking. A page can have its own name resolve to loopback,
+/// but then its requests bear that name.
+fn is_local(visitor: &Visitor, headers: &HeaderMap) -> bool {
+    let authority = header(headers, header::HOST).parse::<Authority>();
+    let host = authority.as_ref().map_or("", |it| it.host().trim_matches(['[', ']']));
+    let named_locally = !host.contains('.') || host.parse::<IpAddr>().is_ok();
+    visitor.peer.address.ip().to_canonical().is_loopback() && named_locally && !is_proxied(headers)
+}
+
+/// The digest of the login that a request's cookies prove.
+fn login_of(admin: &Admin, headers: &HeaderMap) -> Option<String> {
+    let name = cookie_name(headers);
+    let cookies = headers
+        .get_all(header::COOKIE)
+        .into_iter()
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b';').flat_map(str::from_utf8));
+    let mut tokens = cookies.filter_map(|it| it.trim().strip_prefix(&name)?.strip_prefix('='));
+    let token = tokens.next()?;
+    Some(login_digest(token, &admin.password.digest()?)).filter(|it| admin.logins.has(it))
+}
+
+fn login_digest(token: &str, password: &str) -> String {
+    password::digest([password.as_bytes(), token.as_bytes()])
+}
+
+/// Browsers share cookies among ports, and two brokers on one host must not log each other out.
+fn cookie_name(headers: &HeaderMap) -> String {
+    let port = header(headers, header::HOST).parse::<Authority>().ok().and_then(|it| it.port_u16());
+    port.map_or("motemq".into(), |port| format!("motemq-{port}"))
+}
+
+fn set_cookie(call: &Call, token: &str, seconds: u64) -> Answer {
+    let name = cookie_name(&call.headers);
+    let https = call.visitor.peer.transport == Transport::Tls
+        || header(&call.headers, header::ORIGIN).starts_with("https:");
+    let secure = if https { "; Secure" } else { "" };
+    let cookie = format!(
+        "{name}={token}; Path=/api/v1; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
+    );
+    let mut reply = reply::done()?;
+    reply::set_header(&mut reply, header::SET_COOKIE, &cookie);
+    Ok(reply)
+}
+
+/// A header's text, or else nothing.
+pub fn header(headers: &HeaderMap, name: impl AsHeaderName) -> &str {
+    headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or("")
+}
+
+/// A Basic challenge would have a browser ask, and then send the password unasked.
+fn unauthorized(why: &str) -> Fault {
+    Fault::new(StatusCode::UNAUTHORIZED, "unauthorized", why)
+        .with_header(header::WWW_AUTHENTICATE, "Bearer realm=\"MoteMQ\"")
+}
+
+fn too_many(refusal: Refusal) -> Fault {
+    Fault::new(StatusCode::TOO_MANY_REQUESTS, "too-many-attempts", refusal.reason)
+        .with_header(header::RETRY_AFTER, 60)
+}

@@ -1,0 +1,122 @@
+//! Looking at the messages in queues, and at scheduled ones.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::header;
+use motemq_wire::options::{self, Options};
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use super::call::Call;
+use super::reply::{self, Answer, Fault, json, merge, object};
+use super::{page, queues, status};
+use crate::engine::{Glimpse, Peek, Peeked, Place, Refusal, Standing};
+
+const STANDINGS: [(&str, Standing); 4] = [
+    ("waiting", Standing::Waiting),
+    ("in_flight", Standing::InFlight),
+    ("retrying", Standing::Retrying),
+    ("dead", Standing::Dead),
+];
+/// How much of a payload a list shows.
+const SHOWN: usize = 1024;
+/// How many looks may find nothing before a page is given up as empty.
+const MAX_LOOKS: usize = 64;
+
+pub async fn list(call: Call) -> Answer {
+    let standing = call.choice("state", &STANDINGS)?.unwrap_or(Standing::Waiting);
+    json(page(&call, Place::Queue(queues::find(&call)?.id, standing)).await?)
+}
+
+pub async fn payload(call: Call) -> Answer {
+    let (queue, position) = (queues::find(&call)?.id, call.id("position")?);
+    for (_, standing) in STANDINGS {
+        let peek = Peek { place: Place::Queue(queue, standing), from: position, limit: 1 };
+        let found = look(&call, peek).await?.messages.pop();
+        if let Some(Peeked { message, .. }) = found.filter(|it| it.message.seq == position) {
+            let mut reply = reply::content("application/octet-stream", message.payload().to_vec());
+            let name = format!("attachment; filename=\"message-{}\"", message.id);
+            reply::set_header(&mut reply, header::CONTENT_DISPOSITION, &name);
+            return Ok(reply);
+        }
+    }
+    let why = format_args!("the queue has no message at position {position}; list them again");
+    Err(Fault::not_found(why).in_field("position"))
+}
+
+pub async fn schedules(call: Call) -> Answer {
+    let page = page(&call, Place::Schedules).await?;
+    json(merge(page, object! { "total": call.turn(|core| core.engine.totals().scheduled) }))
+}
+
+pub async fn cancel(call: Call) -> Answer {
+    let id = call.id("id")?;
+    if !call.turn(|core| core.engine.unschedule(id)) {
+        let why = format_args!("message {id} is not waiting: it was routed or cancelled");
+        return Err(Fault::not_found(why).in_field("id"));
+    }
+    call.commit(format_args!("cancelled the scheduled message {id}")).await?;
+    reply::done()
+}
+
+/// A page with a message on it, if there is any to be found in reasonable time.
+pub async fn look(call: &Call, mut peek: Peek) -> Result<Glimpse, Refusal> {
+    for _ in 0..MAX_LOOKS {
+        let (answer, answered) = oneshot::channel();
+        call.turn(|core| core.peek(peek, Box::new(|page| drop(answer.send(page)))));
+        match answered.await.map_err(status::stopping)?? {
+            Glimpse { messages, next: Some(next) } if messages.is_empty() => peek.from = next,
+            glimpse => return Ok(glimpse),
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(Glimpse { messages: Vec::new(), next: Some(peek.from) })
+}
+
+/// The fields for a payload of `size` bytes, of which `start` is at hand.
+pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
+    let _ = options;
+    let shown = &start[..start.len().min(SHOWN)];
+    let truncated = shown.len() < size;
+    let text = match str::from_utf8(shown) {
+        // The cut went through a character.
+        Err(error) if truncated && error.error_len().is_none() => {
+            str::from_utf8(&shown[..error.valid_up_to()]).ok()
+        }
+        text => text.ok(),
+    };
+    object! {
+        "size": size,
+        "truncated": truncated,
+        "payload": text,
+        "payload_base64": text.is_none().then(|| BASE64_STANDARD.encode(shown)),
+    }
+}
+
+async fn page(call: &Call, place: Place) -> Result<Value, Fault> {
+    let from = page::after::<u64>(call)?.map_or(0, |after| after.saturating_add(1));
+    let glimpse = look(call, Peek { place, from, limit: page::limit(call)? }).await?;
+    let mut items = Vec::new();
+    for peeked in &glimpse.messages {
+        tokio::task::coop::consume_budget().await;
+        items.push(describe(peeked));
+    }
+    let next = glimpse.next.map(|next| next.saturating_sub(1).to_string());
+    Ok(object! { "items": items, "next": next })
+}
+
+fn describe(Peeked { message, failures, due_at }: &Peeked) -> Value {
+    let content_type = Options(message.options()).get(options::CONTENT_TYPE);
+    let content_type = content_type.and_then(|entry| entry.text().ok());
+    let fields = object! {
+        "position": message.seq.to_string(),
+        "id": message.id.to_string(),
+        "topic": &*message.topic,
+        "qos": message.qos as u8,
+        "retain": message.retain,
+        "received_at_ms": message.received_at,
+        "failures": *failures,
+        "due_at_ms": *due_at,
+        "content_type": content_type.map(|text| &text[..text.floor_char_boundary(SHOWN)]),
+    };
+    merge(fields, describe_payload(message.options(), message.payload(), message.payload().len()))
+}

@@ -1,0 +1,141 @@
+//! The broker's counts in Prometheus's text format. No label takes its values from topics or
+//! clients, and only so many groups are listed, so the number of series is bounded.
+
+use std::fmt::{Display, Write};
+
+use super::call::Call;
+use super::reply::{self, Answer};
+use super::{queues, status};
+use crate::engine::{Depth, QueueView};
+use crate::hub::Core;
+
+/// The most groups that have series of their own.
+const MAX_GROUPS: usize = 200;
+
+/// The text so far, and the name of the metric that is being written.
+#[derive(Default)]
+pub struct Metrics {
+    text: String,
+    name: &'static str,
+}
+
+pub async fn metrics(call: Call) -> Answer {
+    let mut out = Metrics::default();
+    let groups: Vec<_> = call.turn(|core| {
+        traffic(core, &mut out);
+        resources(&call, core, &mut out);
+        let groups: Vec<_> = core.engine.group_views().take(MAX_GROUPS).collect();
+        self::groups(&groups, &mut out);
+        let own = |group: &QueueView<'_>| labels(group).map(|(name, text)| (name, text.to_owned()));
+        groups.iter().map(|group| (group.id, own(group))).collect()
+    });
+    out.begin("group_oldest_message_age_seconds", "The age of a group's oldest live message.");
+    for (id, labels) in &groups {
+        let age = queues::oldest_age(&call, *id).await.unwrap_or(0);
+        out.sample(&labels.each_ref().map(|(name, text)| (*name, &**text)), age as f64 / 1e3);
+    }
+    Ok(reply::content("text/plain; version=0.0.4; charset=utf-8", out.text))
+}
+
+fn traffic(core: &Core, out: &mut Metrics) {
+    let (stats, totals) = (core.engine.stats(), core.engine.totals());
+    for (name, value, help) in [
+        ("messages_published_total", stats.published, "Messages accepted."),
+        ("messages_unmatched_total", stats.unmatched, "Messages that reached no queue."),
+        ("messages_duplicate_total", stats.duplicates, "Resent publishes that were queued once."),
+        ("messages_delivered_total", stats.delivered, "Deliveries, retries included."),
+        ("messages_acked_total", stats.acked, "Deliveries that were acked."),
+        ("messages_dead_lettered_total", stats.dead_lettered, "Messages that were given up on."),
+        ("messages_untracked_total", totals.untracked_messages, "Messages left out of topics."),
+        ("topics", totals.tracked_topics as u64, "Topics with statistics."),
+        ("retained_messages", totals.retained as u64, "Topics with a retained value."),
+        ("scheduled_messages", totals.scheduled as u64, "Messages that wait for their time."),
+        ("scheduled_bytes", totals.scheduled_bytes, "The size of the scheduled messages."),
+        ("queued_bytes", totals.depth.bytes, "The size of the messages in all queues."),
+    ] {
+        out.begin(name, help).sample(&[], value);
+    }
+    let kinds = [
+        ("messages_dropped_total", "Messages dropped, by cause."),
+        ("requests_refused_total", "Requests refused, by cause."),
+        ("connections_refused_total", "Connections refused, by cause."),
+    ];
+    for ((name, help), causes) in kinds.into_iter().zip(stats.causes()) {
+        out.begin(name, help);
+        causes.iter().for_each(|cause| out.sample(&[("cause", cause.name)], cause.count));
+    }
+    out.begin("clients", "Clients, by state.");
+    out.sample(&[("state", "online")], totals.online);
+    out.sample(&[("state", "asleep")], totals.asleep);
+    out.begin("queues", "Queues, by kind.");
+    out.sample(&[("kind", "group")], totals.groups);
+    out.sample(&[("kind", "session")], totals.sessions);
+    out.sample(&[("kind", "watch")], totals.watches);
+    out.begin("queued_messages", "Messages in all queues, by state.");
+    states(totals.depth).iter().for_each(|&(state, count)| out.sample(&[("state", state)], count));
+}
+
+fn resources(call: &Call, core: &Core, out: &mut Metrics) {
+    let Core { engine, keeper, history, .. } = core;
+    out.begin("build_info", "The broker's version.");
+    out.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    for (name, value, help) in [
+        ("uptime_seconds", (engine.now().steady - history.started_at) / 1000, "Since the start."),
+        ("can_store", keeper.trouble().is_none().into(), "1 while new messages can be stored."),
+        ("memory_used_bytes", engine.memory_used() as u64, "What counts against the budget."),
+        ("memory_budget_bytes", engine.limits().memory_budget as u64, "The memory budget."),
+        ("disk_used_bytes", keeper.usage().total, "The journal and the snapshot."),
+        ("disk_quota_bytes", keeper.disk_quota(), "The disk quota."),
+        ("disk_written_bytes_total", keeper.usage().written, "Bytes written to the data folder."),
+    ] {
+        out.begin(name, help).sample(&[], value);
+    }
+    out.begin("last_snapshot_timestamp_seconds", "When the last snapshot was taken, or 0.");
+    out.sample(&[], status::snapshot_at(call, core).unwrap_or(0) / 1000);
+}
+
+fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
+    out.begin("group_messages", "Messages in a group, by state.");
+    for group in groups {
+        let [name, filter] = labels(group);
+        for (state, count) in states(group.depth) {
+            out.sample(&[name, filter, ("state", state)], count);
+        }
+    }
+    let mut each = |name, help, value: fn(&QueueView<'_>) -> u64| {
+        out.begin(name, help);
+        groups.iter().for_each(|group| out.sample(&labels(group), value(group)));
+    };
+    each("group_members", "A group's connected members.", |group| group.members as u64);
+    each("group_bytes", "What counts against a group's quota.", |group| group.depth.bytes);
+    each("group_quota_bytes", "A group's quota.", |group| group.quota);
+    each("group_dropped_total", "Messages that a group dropped.", |group| group.dropped);
+}
+
+fn labels<'a>(group: &QueueView<'a>) -> [(&'static str, &'a str); 2] {
+    [("group", group.name), ("filter", group.filters().next().unwrap_or(""))]
+}
+
+fn states(depth: Depth) -> [(&'static str, u64); 4] {
+    let Depth { waiting, in_flight, retrying, dead, .. } = depth;
+    [("waiting", waiting), ("in_flight", in_flight), ("retrying", retrying), ("dead", dead)]
+}
+
+impl Metrics {
+    /// Starts a counter if `name` ends in `_total`, and otherwise a gauge.
+    pub fn begin(&mut self, name: &'static str, help: &str) -> &mut Self {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.text, "# HELP motemq_{name} {help}\n# TYPE motemq_{name} {kind}");
+        self.name = name;
+        self
+    }
+
+    pub fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        self.text.extend(["motemq_", self.name]);
+        for (index, (name, text)) in labels.iter().enumerate() {
+            let text = text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+            self.text.extend([if index == 0 { "{" } else { "," }, name, "=\"", &text, "\""]);
+        }
+        let _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+    }
+}

@@ -1,0 +1,210 @@
+//! Groups, sessions and watches, and what an operator does to them.
+
+use std::ops::RangeInclusive;
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::messages;
+use super::page::{self, Page, Rank, SLICE};
+use super::reply::{self, Answer, Fault, json, merge, object, word};
+use crate::engine::record::QueueId;
+use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, Treatment, WhenFull};
+
+const KINDS: [(&str, QueueKind); 3] =
+    [("group", QueueKind::Group), ("session", QueueKind::Session), ("watch", QueueKind::Watch)];
+/// How many of a queue's filters are shown and searched.
+const MAX_FILTERS: usize = 16;
+/// For how many queues the age of the oldest message is remembered, to spare the disk a read.
+const MAX_REMEMBERED: usize = 1024;
+
+pub async fn list(call: Call) -> Answer {
+    let kind = call.choice("kind", &KINDS)?;
+    let by_depth = call.choice("order", &[("kind", false), ("depth", true)])? == Some(true);
+    let mut page = Page::new(&call)?;
+    let visit = &mut |queue: QueueView<'_>| {
+        let names = queue.filters().take(MAX_FILTERS).chain([queue.name]);
+        if kind.is_none_or(|kind| kind == queue.kind) && call.finds(names) {
+            let shallowness = u64::MAX - queue.depth.live() - queue.depth.dead;
+            let rank = Rank(if by_depth { shallowness } else { queue.kind as u64 }, queue.id);
+            page.offer(&rank, || queue.key);
+        }
+    };
+    page::walk(&call, 0, |core, from| core.engine.walk_queues(from, SLICE, visit)).await;
+    let (queues, paging) = page.finish();
+    let mut items = Vec::new();
+    for (Rank(_, id), key) in queues {
+        items.extend(describe(&call, id, key).await);
+    }
+    json(merge(paging, object! { "items": items }))
+}
+
+pub async fn show(call: Call) -> Answer {
+    let Found { id, key, .. } = find(&call)?;
+    json(describe(&call, id, key).await.ok_or_else(|| no_queue(id))?)
+}
+
+pub async fn delete(call: Call) -> Answer {
+    let Found { id, title, .. } = find_durable(&call)?;
+    // In slices first, since deleting frees all that is left in one turn.
+    treat(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
+    call.turn(|core| core.engine.delete_durable(id));
+    call.commit(format_args!("deleted {title}")).await?;
+    reply::done()
+}
+
+pub async fn set_policy(mut call: Call) -> Answer {
+    let Found { id, title, .. } = find_durable(&call)?;
+    call.read_json(&["quota_bytes", "when_full", "max_attempts"]).await?;
+    let when_full = [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
+    let policy = QueuePolicy {
+        quota: call.number("quota_bytes", 1..=1 << 53)?,
+        when_full: call.choice("when_full", &when_full)?,
+        max_attempts: call.number("max_attempts", 0..=u32::MAX.into())?.map(|most| most as u32),
+    };
+    call.turn(|core| core.engine.set_policy(id, policy));
+    call.commit(format_args!("set the policy of {title} to {}", describe_policy(policy))).await?;
+    show(call).await
+}
+
+pub async fn purge(call: Call) -> Answer {
+    let Found { id, title, .. } = find_durable(&call)?;
+    let waiting = call.turn(|core| core.engine.purge_backlog(id));
+    let count = waiting + treat(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
+    call.commit(format_args!("purged {count} messages from {title}")).await?;
+    json(object! { "count": count })
+}
+
+pub async fn retry(call: Call) -> Answer {
+    treat_some(call, Treatment::RetryNow, "hurried", "retries").await
+}
+
+pub async fn replay(call: Call) -> Answer {
+    treat_some(call, Treatment::Replay, "replayed", "dead letters").await
+}
+
+pub async fn delete_dead_letters(call: Call) -> Answer {
+    treat_some(call, Treatment::DeleteDead, "deleted", "dead letters").await
+}
+
+/// The queue that a request's path names.
+pub struct Found {
+    pub id: QueueId,
+    key: usize,
+    kind: QueueKind,
+    /// What the log calls it.
+    title: String,
+}
+
+pub fn find(call: &Call) -> Result<Found, Fault> {
+    let id = call.id("queue")?;
+    let found = call.turn(|core| {
+        let QueueView { key, kind, name, .. } =
+            core.engine.queue_view(core.engine.queue_key(id)?)?;
+        let title = format!("{} {} ({id})", KINDS[kind as usize].0, Quoted(name));
+        Some(Found { id, key, kind, title })
+    });
+    found.ok_or_else(|| no_queue(id))
+}
+
+pub fn depth(depth: Depth) -> Value {
+    object! {
+        "waiting": depth.waiting,
+        "in_flight": depth.in_flight,
+        "retrying": depth.retrying,
+        "dead": depth.dead,
+        "bytes": depth.bytes,
+    }
+}
+
+/// The age of a group's or session's oldest live message, in milliseconds.
+pub async fn oldest_age(call: &Call, id: QueueId) -> Option<u64> {
+    age_at(call, id, call.turn(|core| core.engine.queue_key(id))?).await
+}
+
+async fn age_at(call: &Call, id: QueueId, key: usize) -> Option<u64> {
+    tokio::task::coop::consume_budget().await;
+    let peek = call.turn(|core| {
+        core.engine.queue_view(key).filter(|queue| queue.id == id)?;
+        core.engine.oldest(key)
+    })?;
+    let remembered = call.admin.oldest.borrow().get(&id).copied();
+    let received_at = match remembered {
+        Some((position, received_at)) if position == peek.from => received_at,
+        _ => messages::look(call, peek).await.ok()?.messages.first()?.message.received_at,
+    };
+    let mut oldest = call.admin.oldest.borrow_mut();
+    if oldest.insert(id, (peek.from, received_at)).is_none() && oldest.len() > MAX_REMEMBERED {
+        oldest.clear();
+    }
+    Some(crate::hub::wall_clock().saturating_sub(received_at))
+}
+
+async fn describe(call: &Call, id: QueueId, key: usize) -> Option<Value> {
+    let age = age_at(call, id, key).await;
+    call.turn(|core| {
+        let queue = core.engine.queue_view(key).filter(|queue| queue.id == id)?;
+        let fields = object! {
+            "id": id.to_string(),
+            "kind": KINDS[queue.kind as usize].0,
+            "name": queue.name,
+            "filters": Value::from_iter(queue.filters().take(MAX_FILTERS)),
+            "filter_count": queue.filters().len(),
+            "members": queue.members,
+            "dropped": queue.dropped,
+            "oldest_age_ms": age,
+            "quota_bytes": queue.quota,
+            "when_full": word(queue.when_full),
+            "max_attempts": queue.max_attempts,
+            "policy": describe_policy(queue.policy),
+        };
+        Some(merge(fields, depth(queue.depth)))
+    })
+}
+
+fn describe_policy(policy: QueuePolicy) -> Value {
+    object! {
+        "quota_bytes": policy.quota,
+        "when_full": word(policy.when_full),
+        "max_attempts": policy.max_attempts,
+    }
+}
+
+/// Treats the message at the request's position, or all.
+async fn treat_some(call: Call, treatment: Treatment, verb: &str, what: &str) -> Answer {
+    let Found { id, title, .. } = find(&call)?;
+    let position = call.number("position", 0..=u64::MAX)?;
+    let positions = position.unwrap_or(0)..=position.unwrap_or(u64::MAX);
+    let count = treat(&call, id, treatment, positions).await;
+    if let (Some(position), 0) = (position, count) {
+        let why = format_args!("none of the {what} is at position {position}; list them again");
+        return Err(Fault::not_found(why).in_field("position"));
+    }
+    call.commit(format_args!("{verb} {count} {what} of {title}")).await?;
+    json(object! { "count": count })
+}
+
+/// Leaves out the messages that come meanwhile, so that it ends.
+async fn treat(call: &Call, id: QueueId, treatment: Treatment, at: RangeInclusive<u64>) -> u64 {
+    let last = call.turn(|core| core.engine.last_seq()).min(*at.end());
+    let mut total = 0;
+    if *at.start() <= last {
+        page::walk(call, *at.start()..=last, |core, positions| {
+            let (count, left) = core.engine.treat(id, treatment, positions);
+            total += count as u64;
+            left
+        })
+        .await;
+    }
+    total
+}
+
+fn find_durable(call: &Call) -> Result<Found, Fault> {
+    let found = find(call)?;
+    let why = "it is a watch, which ends with its connection; disconnect its client instead";
+    if found.kind == QueueKind::Watch { Err(Fault::bad("queue", why)) } else { Ok(found) }
+}
+
+fn no_queue(id: QueueId) -> Fault {
+    Fault::not_found(format_args!("there is no queue {id}; list them again")).in_field("queue")
+}

@@ -1,0 +1,164 @@
+//! Which handler answers a request, and who may make it.
+
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode, header};
+
+use super::call::Call;
+use super::reply::{Answer, Fault};
+use super::{Admin, clients, files, login, messages, metrics, publish, queues, status, topics};
+use crate::engine::Quoted;
+use crate::transport::http::Visitor;
+
+pub const SOCKET: &str = "/api/v1/socket";
+
+struct Route {
+    who: Who,
+    method: Method,
+    /// A level in braces is a parameter.
+    path: &'static str,
+    query: &'static [&'static str],
+    handle: fn(Call) -> LocalBoxFuture<'static, Answer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Who {
+    Anyone,
+    /// A program on this machine, or the admin.
+    Local,
+    /// An account, or the admin.
+    Account,
+    Admin,
+}
+
+macro_rules! routes {
+    ($($who:ident $method:ident $path:literal $($name:ident)* => $handle:path;)+) => {
+        &[$(Route {
+            who: Who::$who,
+            method: Method::$method,
+            path: $path,
+            query: &[$(stringify!($name)),*],
+            handle: |call| Box::pin($handle(call)),
+        }),+]
+    };
+}
+
+static ROUTES: &[Route] = routes! {
+    Anyone GET "/healthz" => status::health;
+    Local GET "/metrics" => metrics::metrics;
+    Admin GET "/api/v1/openapi.json" => files::description;
+    Anyone POST "/api/v1/login" => login::log_in;
+    Admin GET "/api/v1/login" => login::check;
+    Anyone DELETE "/api/v1/login" => login::log_out;
+    Admin GET "/api/v1/socket" => login::ask_for_upgrade;
+    Admin GET "/api/v1/status" => status::status;
+    Admin GET "/api/v1/history" span => status::history;
+    Admin POST "/api/v1/snapshot" => status::save;
+    Account POST "/api/v1/publish" topic qos retain delay_ms at_ms ttl_ms => publish::publish;
+    Admin GET "/api/v1/topics" filter search after limit => topics::list;
+    Admin GET "/api/v1/tree" under after limit => topics::tree;
+    Admin DELETE "/api/v1/retained" topic => topics::clear_retained;
+    Admin GET "/api/v1/queues" kind search order after limit => queues::list;
+    Admin GET "/api/v1/queues/{queue}" => queues::show;
+    Admin DELETE "/api/v1/queues/{queue}" => queues::delete;
+    Admin PUT "/api/v1/queues/{queue}/policy" => queues::set_policy;
+    Admin GET "/api/v1/queues/{queue}/messages" state after limit => messages::list;
+    Admin DELETE "/api/v1/queues/{queue}/messages" => queues::purge;
+    Admin GET "/api/v1/queues/{queue}/messages/{position}" => messages::payload;
+    Admin POST "/api/v1/queues/{queue}/retry" position => queues::retry;
+    Admin POST "/api/v1/queues/{queue}/replay" position => queues::replay;
+    Admin DELETE "/api/v1/queues/{queue}/dead-letters" position => queues::delete_dead_letters;
+    Admin GET "/api/v1/schedules" after limit => messages::schedules;
+    Admin DELETE "/api/v1/schedules/{id}" => messages::cancel;
+    Admin GET "/api/v1/clients" state search after limit => clients::list;
+    Admin DELETE "/api/v1/clients/{id}" => clients::disconnect;
+};
+
+pub async fn dispatch(admin: Rc<Admin>, visitor: Visitor, request: Request<Incoming>) -> Answer {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path();
+    // The body of an answer to HEAD is left out further on.
+    let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+    let on_path = || ROUTES.iter().filter(|route| route.fits(path));
+    let route = on_path().find(|route| route.method == method);
+    if on_path().next().is_none() && !path.starts_with("/api/") && method == Method::GET {
+        return files::serve(path, &head.headers);
+    }
+    if method != Method::GET {
+        login::check_origin(&head.headers)?;
+    }
+    let who = route.map_or(Who::Admin, |route| route.who);
+    let account = login::identify(&admin, &visitor, &head.headers, who)?;
+    let Some(route) = route else {
+        let allowed: Vec<_> = on_path().map(|route| route.method.as_str()).collect();
+        return Err(unrouted(path, &allowed.join(", ")));
+    };
+    let in_path = route.path.split('/').zip(path.split('/')).filter_map(|(level, value)| {
+        Some((level.strip_prefix('{')?.strip_suffix('}')?, value.to_owned()))
+    });
+    let mut params = in_path.collect();
+    // A monitor may add what it likes to a health check.
+    if who != Who::Anyone {
+        super::call::read_query(head.uri.query().unwrap_or(""), route.query, &mut params)?;
+    }
+    (route.handle)(Call { admin, visitor, account, headers: head.headers, body, params }).await
+}
+
+impl Route {
+    fn fits(&self, path: &str) -> bool {
+        let mut levels = path.split('/');
+        let fits = |own: &str| levels.next().is_some_and(|it| it == own || own.starts_with('{'));
+        self.path.split('/').all(fits) && levels.next().is_none()
+    }
+}
+
+fn unrouted(path: &str, allowed: &str) -> Fault {
+    let path = Quoted(path);
+    if allowed.is_empty() {
+        return Fault::not_found(format_args!("there is no {path}; see /api/v1/openapi.json"));
+    }
+    let why = format_args!("{path} does not take this method; use {allowed}");
+    Fault::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", why)
+        .with_header(header::ALLOW, allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_description_has_exactly_these_routes_and_parameters() {
+        let api: Value = serde_json::from_str(include_str!("openapi.json")).unwrap();
+        let mut described = BTreeSet::new();
+        for (path, item) in api["paths"].as_object().unwrap() {
+            for (method, operation) in item.as_object().unwrap() {
+                let params = operation["parameters"].as_array().into_iter().flatten();
+                let params = params.map(|param| match param["$ref"].as_str() {
+                    Some(target) => api.pointer(&target[1..]).unwrap(),
+                    None => param,
+                });
+                let params =
+                    params.map(|p| (p["in"].as_str().unwrap(), p["name"].as_str().unwrap()));
+                let open = operation["security"].as_array().is_some_and(Vec::is_empty);
+                described.insert((
+                    method.to_uppercase(),
+                    &**path,
+                    BTreeSet::from_iter(params),
+                    open,
+                ));
+            }
+        }
+        let routed = BTreeSet::from_iter(ROUTES.iter().map(|route| {
+            let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|n| ("path", n));
+            let params = in_path.chain(route.query.iter().map(|&name| ("query", name)));
+            (route.method.to_string(), route.path, params.collect(), route.who == Who::Anyone)
+        }));
+        assert_eq!(Vec::from_iter(described.symmetric_difference(&routed)), [] as [&_; 0]);
+    }
+}

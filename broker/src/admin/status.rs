@@ -1,0 +1,151 @@
+//! The broker as a whole: its health, its counts, their history, and snapshots.
+
+use hyper::StatusCode;
+use motemq_wire::Code;
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use super::call::Call;
+use super::reply::{self, Answer, json, object, rounded};
+use crate::engine::{Cause, Durability, Refusal};
+use crate::history::{Reading, Series, Span};
+use crate::hub::Core;
+use crate::transport::http::text;
+
+/// The rates of the status are over this many steps of a second.
+const RATE_STEPS: usize = 5;
+const MINUTE: u64 = 60_000;
+const DAY: u64 = 24 * 60 * MINUTE;
+
+pub async fn health(call: Call) -> Answer {
+    Ok(call.turn(|core| match core.keeper.trouble() {
+        None => text(StatusCode::OK, "ok"),
+        Some(trouble) => text(StatusCode::SERVICE_UNAVAILABLE, &trouble.reason),
+    }))
+}
+
+pub async fn status(call: Call) -> Answer {
+    let accounts = call.admin.hub.access.rules().has_accounts();
+    json(call.turn(|core| {
+        let Core { engine, keeper, history, .. } = &*core;
+        let (stats, totals, usage) = (engine.stats(), engine.totals(), keeper.usage());
+        let [dropped, refused, turned_away] = stats.causes().map(causes);
+        let recent = history.series(Span::Minutes).readings;
+        let recent = &recent[recent.len().saturating_sub(RATE_STEPS + 1)..];
+        let rate = |count: fn(&Reading) -> u64| match recent {
+            [first, .., last] => (count(last) - count(first)) as f64 / (recent.len() - 1) as f64,
+            _ => 0.0,
+        };
+        object! {
+            "version": env!("CARGO_PKG_VERSION"),
+            "time_ms": engine.now().wall,
+            "uptime_ms": engine.now().steady - history.started_at,
+            "durability": match engine.limits().durability {
+                Durability::Sync => "sync",
+                Durability::Interval => "interval",
+                Durability::Snapshot => "snapshot",
+            },
+            "urls": &call.admin.urls[..],
+            "accounts": accounts,
+            "trouble": keeper.trouble().map(|trouble| &*trouble.reason),
+            "rates": object! {
+                "published": rounded(rate(|reading| reading.published)),
+                "delivered": rounded(rate(|reading| reading.delivered)),
+            },
+            "totals": object! {
+                "published": stats.published,
+                "unmatched": stats.unmatched,
+                "duplicates": stats.duplicates,
+                "delivered": stats.delivered,
+                "acked": stats.acked,
+                "dead_lettered": stats.dead_lettered,
+            },
+            "dropped": dropped,
+            "refused": refused,
+            "turned_away": turned_away,
+            "clients": object! { "online": totals.online, "asleep": totals.asleep },
+            "queues": reply::merge(super::queues::depth(totals.depth), object! {
+                "groups": totals.groups,
+                "sessions": totals.sessions,
+                "watches": totals.watches,
+            }),
+            "topics": object! {
+                "tracked": totals.tracked_topics,
+                "untracked_messages": totals.untracked_messages,
+                "retained": totals.retained,
+            },
+            "scheduled": object! { "messages": totals.scheduled, "bytes": totals.scheduled_bytes },
+            "memory": object! {
+                "used_bytes": engine.memory_used(),
+                "budget_bytes": engine.limits().memory_budget,
+            },
+            "disk": object! {
+                "used_bytes": usage.total,
+                "quota_bytes": keeper.disk_quota(),
+                "written_bytes": usage.written,
+                "written_bytes_per_day": written_per_day(core),
+                "snapshot_at_ms": snapshot_at(&call, core),
+            },
+        }
+    }))
+}
+
+pub async fn history(call: Call) -> Answer {
+    let spans = [("5m", Span::Minutes), ("1h", Span::Hour), ("24h", Span::Day)];
+    let span = call.choice("span", &spans)?.unwrap_or(Span::Minutes);
+    let (Series { step, end, readings }, now) =
+        call.turn(|core| (core.history.series(span), core.engine.now()));
+    let steps = |value: &dyn Fn(&Reading, &Reading) -> Value| {
+        Value::from_iter(readings.windows(2).map(|pair| value(&pair[0], &pair[1])))
+    };
+    let rates = |count: fn(&Reading) -> u64| {
+        steps(&|before, after| rounded((count(after) - count(before)) as f64 * 1e3 / step as f64))
+    };
+    let levels = |level: fn(&Reading) -> u64| steps(&|_, after| level(after).into());
+    json(object! {
+        "end_ms": now.wall_at(end),
+        "step_ms": step,
+        "published": rates(|reading| reading.published),
+        "delivered": rates(|reading| reading.delivered),
+        "unmatched": rates(|reading| reading.unmatched),
+        "dropped": rates(|reading| reading.dropped),
+        "refused": rates(|reading| reading.refused),
+        "written_bytes": rates(|reading| reading.written_bytes),
+        "clients": levels(|reading| reading.clients),
+        "backlog": levels(|reading| reading.backlog),
+        "memory_bytes": levels(|reading| reading.memory_bytes),
+        "disk_bytes": levels(|reading| reading.disk_bytes),
+    })
+}
+
+pub async fn save(call: Call) -> Answer {
+    let (answer, answered) = oneshot::channel();
+    call.turn(|core| core.save(Box::new(|result| drop(answer.send(result)))));
+    answered.await.map_err(stopping)??;
+    reply::done()
+}
+
+/// When the last snapshot was taken, by the wall clock.
+pub fn snapshot_at(call: &Call, core: &Core) -> Option<u64> {
+    let since_start = core.keeper.saved_at().map(|at| core.engine.now().wall_at(at));
+    since_start.or(call.admin.first_snapshot_at)
+}
+
+/// What it means that the disk's answer never came.
+pub fn stopping(_: oneshot::error::RecvError) -> Refusal {
+    Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping")
+}
+
+fn written_per_day(core: &Core) -> u64 {
+    let Series { step, end, readings } = core.history.series(Span::Day);
+    let written = core.keeper.usage().written - readings[0].written_bytes;
+    let elapsed = core.engine.now().steady - end + (readings.len() as u64 - 1) * step;
+    // A young broker's first seconds say little of its day.
+    (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64
+}
+
+fn causes(causes: Vec<Cause<'_>>) -> Value {
+    let describe =
+        |it: Cause<'_>| object! { "cause": it.name, "count": it.count, "reason": it.reason };
+    causes.into_iter().map(describe).collect()
+}

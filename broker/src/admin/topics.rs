@@ -1,0 +1,105 @@
+//! Topics, as a list and as a tree.
+
+use motemq_wire::topic::matches;
+use serde_json::Value;
+
+use super::call::Call;
+use super::messages::describe_payload;
+use super::page::{self, Page, SLICE};
+use super::reply::{self, Answer, Fault, json, merge, object, rounded};
+use crate::engine::{Filter, Topic, TopicCursor};
+
+/// What is known of one level's name.
+#[derive(Default)]
+struct Branch {
+    topics: usize,
+    rate: f64,
+    has_children: bool,
+    topic: Option<Topic>,
+}
+
+pub async fn list(call: Call) -> Answer {
+    let filter = call.text("filter").map(|text| Filter::parse(text, call.max_topic())).transpose();
+    let filter = filter.map_err(|refusal| Fault::from(refusal).in_field("filter"))?;
+    let mut page = Page::<String, Topic>::new(&call)?;
+    each_topic(&call, &mut |topic, _| {
+        if filter.as_ref().is_none_or(|filter| matches(filter, topic)) && call.finds([&**topic]) {
+            page.offer(&**topic, || topic.clone());
+        }
+    })
+    .await;
+    let (topics, paging) = page.finish();
+    let mut items = Vec::new();
+    for topic in topics.values() {
+        items.extend(describe(&call, topic).await);
+    }
+    json(merge(paging, object! { "items": items }))
+}
+
+pub async fn tree(call: Call) -> Answer {
+    let prefix = call.text("under").map_or(String::new(), |under| format!("{under}/"));
+    let mut page = Page::<String, Branch>::new(&call)?;
+    each_topic(&call, &mut |topic, rate| {
+        let Some(rest) = topic.strip_prefix(&prefix) else { return };
+        let name = rest.split_once('/').map_or(rest, |(name, _)| name);
+        let Some(branch) = page.offer(name, Branch::default) else { return };
+        (branch.topics, branch.rate) = (branch.topics + 1, branch.rate + f64::from(rate));
+        match name.len() == rest.len() {
+            true => branch.topic = Some(topic.clone()),
+            false => branch.has_children = true,
+        }
+    })
+    .await;
+    let (branches, mut paging) = page.finish();
+    let mut items = Vec::new();
+    for (name, Branch { topics, rate, has_children, topic }) in branches {
+        let topic = match topic {
+            Some(topic) => describe(&call, &topic).await,
+            None => None,
+        };
+        items.push(object! {
+            "path": format!("{prefix}{name}"),
+            "name": name,
+            "topics": topics,
+            "rate": rounded(rate),
+            "has_children": has_children,
+            "topic": topic,
+        });
+    }
+    json(object! { "items": items, "next": paging["next"].take() })
+}
+
+pub async fn clear_retained(call: Call) -> Answer {
+    let topic = call.topic()?;
+    if !call.turn(|core| core.engine.clear_retained(&topic)) {
+        return Err(
+            Fault::not_found(format_args!("{topic} has no retained value")).in_field("topic")
+        );
+    }
+    call.commit(format_args!("cleared the retained value of {topic}")).await?;
+    reply::done()
+}
+
+async fn each_topic(call: &Call, visit: &mut dyn FnMut(&Topic, f32)) {
+    let start = TopicCursor::Tracked(0);
+    page::walk(call, start, |core, cursor| core.engine.walk_topics(cursor, SLICE, visit)).await;
+}
+
+async fn describe(call: &Call, topic: &Topic) -> Option<Value> {
+    // Each may reach thousands of queues, so a page of them is too much for one turn.
+    tokio::task::coop::consume_budget().await;
+    call.turn(|core| {
+        let view = core.engine.topic_view(topic)?;
+        Some(merge(
+            describe_payload(view.options, view.payload, view.size),
+            object! {
+                "topic": &**topic,
+                "messages": view.messages,
+                "rate": rounded(view.rate.into()),
+                "retained": view.retained,
+                "queues": view.queues,
+                "received_at_ms": view.received_at,
+            },
+        ))
+    })
+}

@@ -1,0 +1,147 @@
+//! A client of the HTTP API, for the commands that look at a running broker.
+
+use std::error::Error;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::{Request, Uri, header};
+use hyper_util::rt::TokioIo;
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::serve::Place;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_ANSWER: usize = 64 << 20;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The flags that say which broker to ask.
+#[derive(clap::Args)]
+pub struct Target {
+    /// The broker's HTTP port, like http://pi.local:8602 [default: where the settings put it]
+    #[arg(value_name = "URL")]
+    url: Option<String>,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    tls: super::tls::Flags,
+}
+
+/// One connection.
+pub struct Api {
+    url: Uri,
+    authorization: String,
+    sender: SendRequest<Empty<Bytes>>,
+}
+
+impl Api {
+    pub async fn connect(target: Target) -> Result<Self> {
+        let config = target.place.config()?;
+        let url = target.url.or(config.http_url()).ok_or("server.http is off; give a URL")?;
+        // It is not repeated in an error, since it may hold a password.
+        let bad_url = "write the URL like http://pi.local:8602, with no password in it";
+        let url: Uri = if url.contains("://") { url } else { format!("http://{url}") }
+            .parse()
+            .map_err(|_| bad_url)?;
+        let plain = url.query().is_none() && !url.to_string().contains('@');
+        let host = url.host().filter(|_| plain).ok_or(bad_url)?.trim_matches(['[', ']']);
+        let port = match url.scheme_str() {
+            Some("http") => url.port_u16().unwrap_or(8602),
+            #[cfg(feature = "tls")]
+            Some("https") => url.port_u16().unwrap_or(8603),
+            _ => return Err(bad_url.into()),
+        };
+        target.tls.check(&url.to_string())?;
+        let password = config.admin_password().map_or_else(ask_password, |set| Ok(set.into()))?;
+        let connect = async {
+            let socket = TcpStream::connect((host, port)).await?;
+            #[cfg(feature = "tls")]
+            if url.scheme_str() == Some("https") {
+                return start(target.tls.load()?.connect(host, socket).await?).await;
+            }
+            start(socket).await
+        };
+        let sender = within(connect).await.map_err(|error| {
+            format!("cannot reach {url}: {error}; start the broker, or give its URL")
+        })?;
+        let authorization =
+            format!("Basic {}", BASE64_STANDARD.encode(format!("admin:{password}")));
+        Ok(Self { url, authorization, sender })
+    }
+
+    /// `route` is what follows `/api/v1/`.
+    pub async fn get(&mut self, route: &str) -> Result<Value> {
+        let url = &self.url;
+        let request = Request::get(format!("{}/api/v1/{route}", url.path().trim_end_matches('/')))
+            .header(header::HOST, url.authority().map_or("", |authority| authority.as_str()))
+            .header(header::AUTHORIZATION, &self.authorization)
+            .body(Empty::new())?;
+        let exchange = async {
+            self.sender.ready().await?;
+            let (head, body) = self.sender.send_request(request).await?.into_parts();
+            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(io::Error::other)?;
+            Ok((head.status, serde_json::from_slice::<Value>(&body.to_bytes()).ok()))
+        };
+        let cure = "give the URL of the broker's HTTP port";
+        match within(exchange).await.map_err(|error| format!("{url} failed: {error}; {cure}"))? {
+            (status, Some(answer)) if status.is_success() => Ok(answer),
+            (status, answer) => Err(match answer.as_ref().and_then(|it| it["reason"].as_str()) {
+                Some(reason) => reason.into(),
+                None => format!("{url} is not MoteMQ's API ({status}); {cure}").into(),
+            }),
+        }
+    }
+
+    /// Every item of a list. `route` has a query.
+    pub async fn list(&mut self, route: &str) -> Result<Vec<Value>> {
+        let (mut items, mut after) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.get(&format!("{route}&limit=500{after}")).await?;
+            items.extend(page["items"].as_array_mut().into_iter().flat_map(std::mem::take));
+            let Some(next) = page["next"].as_str() else { return Ok(items) };
+            after = format!("&after={next}");
+        }
+    }
+}
+
+async fn start(
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> Result<SendRequest<Empty<Bytes>>> {
+    let (sender, connection) = handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
+async fn within<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(PATIENCE, work).await.map_err(|_| "no answer within 10 s")?
+}
+
+fn ask_password() -> Result<String> {
+    let input = io::stdin();
+    if !input.is_terminal() {
+        return Err("the admin password is needed; put it in MOTEMQ_ADMIN_PASSWORD".into());
+    }
+    let usual = tcgetattr(&input)?;
+    let mut hidden = usual.clone();
+    // Ctrl-C would otherwise end the command with the echo off. This way it ends the line.
+    hidden.local_modes =
+        (hidden.local_modes - LocalModes::ECHO - LocalModes::ISIG) | LocalModes::ECHONL;
+    hidden.special_codes[rustix::termios::SpecialCodeIndex::VEOL] = b'\x03';
+    tcsetattr(&input, OptionalActions::Now, &hidden)?;
+    eprint!("admin password: ");
+    let mut line = [0; 1024];
+    let read = rustix::io::read(&input, &mut line);
+    tcsetattr(&input, OptionalActions::Now, &usual)?;
+    match str::from_utf8(&line[..read?])?.strip_suffix('\n') {
+        Some(password) => Ok(password.trim().into()),
+        None => Err("no password was given".into()),
+    }
+}

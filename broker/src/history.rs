@@ -1,0 +1,155 @@
+//! Recent readings of the broker's counts, for charts. No clock and no timer.
+//!
+//! Nothing changes between turns. So the first turn of each second takes a reading for the last
+//! second that had one, and a second without a reading is like the one before. An idle broker is
+//! never woken for this.
+
+use std::collections::VecDeque;
+
+use crate::engine::{Engine, NEVER};
+use crate::keeper::Keeper;
+
+const SECOND: u64 = 1_000;
+/// The step of each span in seconds, and how many steps it has.
+const SPANS: [(u64, u64); 3] = [(1, 300), (10, 360), (300, 288)];
+
+#[derive(Debug)]
+pub struct History {
+    /// When a reading is next to be taken, by the steady clock, if there is a turn then.
+    pub due: u64,
+    pub started_at: u64,
+    /// The second of the latest turn, counted from the start.
+    second: u64,
+    /// For each span, oldest first: a number of steps, and the reading after that many.
+    readings: [VecDeque<(u64, Reading)>; 3],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Span {
+    Minutes,
+    Hour,
+    Day,
+}
+
+/// The first six only rise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub published: u64,
+    pub delivered: u64,
+    pub unmatched: u64,
+    pub dropped: u64,
+    pub refused: u64,
+    pub written_bytes: u64,
+    pub clients: u64,
+    pub backlog: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+/// A span's whole steps so far.
+#[derive(Debug)]
+pub struct Series {
+    /// In milliseconds.
+    pub step: u64,
+    /// By the steady clock.
+    pub end: u64,
+    /// One before the first step, and one after each.
+    pub readings: Vec<Reading>,
+}
+
+impl History {
+    /// One that takes no readings.
+    pub fn off() -> Self {
+        Self { due: NEVER, started_at: 0, second: 0, readings: Default::default() }
+    }
+
+    pub fn start(now: u64, first: Reading) -> Self {
+        let readings = [(); 3].map(|()| VecDeque::from([(0, first)]));
+        Self { due: now + SECOND, started_at: now, second: 0, readings }
+    }
+
+    /// Call this before a turn that is at or past [`due`](Self::due).
+    pub fn record(&mut self, now: u64, reading: Reading) {
+        let second = (now - self.started_at) / SECOND;
+        for (readings, (step, steps)) in self.readings.iter_mut().zip(SPANS) {
+            if second / step > self.second / step {
+                readings.push_back((self.second / step + 1, reading));
+            }
+            // The last one from before the span says how that begins.
+            while readings.get(1).is_some_and(|&(after, _)| after + steps <= second / step) {
+                readings.pop_front();
+            }
+        }
+        (self.second, self.due) = (second, self.started_at + (second + 1) * SECOND);
+    }
+
+    /// Call this in a turn.
+    pub fn series(&self, span: Span) -> Series {
+        let ((step, steps), readings) = (SPANS[span as usize], &self.readings[span as usize]);
+        let whole = self.second / step;
+        let after = |steps| {
+            let later = readings.partition_point(|&(after, _)| after <= steps);
+            readings.get(later.saturating_sub(1)).map(|&(_, reading)| reading).unwrap_or_default()
+        };
+        let readings = (whole.saturating_sub(steps)..=whole).map(after).collect();
+        Series { step: step * SECOND, end: self.started_at + whole * step * SECOND, readings }
+    }
+}
+
+impl Reading {
+    pub fn of(engine: &Engine, keeper: &Keeper) -> Self {
+        let (stats, totals, usage) = (engine.stats(), engine.totals(), keeper.usage());
+        let [dropped, refused, turned_away] =
+            stats.causes().map(|causes| causes.iter().map(|cause| cause.count).sum::<u64>());
+        Self {
+            published: stats.published,
+            delivered: stats.delivered,
+            unmatched: stats.unmatched,
+            dropped,
+            refused: refused + turned_away,
+            written_bytes: usage.written,
+            clients: totals.online as u64,
+            backlog: totals.depth.live(),
+            memory_bytes: engine.memory_used() as u64,
+            disk_bytes: usage.total,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Takes a turn at each of these times, which publishes one message.
+    fn after_turns(times: impl IntoIterator<Item = u64>) -> History {
+        let mut history = History::start(500, Reading::default());
+        for (published, now) in (0..).zip(times) {
+            if now + 500 >= history.due {
+                history.record(now + 500, Reading { published, ..Reading::default() });
+            }
+        }
+        history
+    }
+
+    fn published(history: &History, span: Span) -> Vec<u64> {
+        history.series(span).readings.iter().map(|reading| reading.published).collect()
+    }
+
+    #[test]
+    fn what_happened_before_an_idle_time_stays_in_its_own_step() {
+        let history = after_turns([100, 200, 1_500, 5_000]);
+        assert_eq!(published(&history, Span::Minutes), [0, 2, 3, 3, 3, 3]);
+        assert_eq!(history.series(Span::Minutes).end, 5_500);
+        assert_eq!(published(&after_turns([100, 12_000, 35_000]), Span::Hour), [0, 1, 2, 2]);
+    }
+
+    #[test]
+    fn a_span_keeps_only_its_steps() {
+        let history = after_turns((0..=2 * 86_400).map(|second| second * SECOND));
+        assert_eq!(history.readings.each_ref().map(VecDeque::len), [301, 361, 289]);
+        let day = published(&history, Span::Day);
+        assert_eq!((day.len(), day[0], day[288]), (289, 86_400, 2 * 86_400));
+        let idle = after_turns([0, 1, 3 * 86_400 * SECOND]);
+        assert_eq!(published(&idle, Span::Day), [2; 289]);
+    }
+}

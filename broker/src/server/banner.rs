@@ -1,0 +1,51 @@
+//! What a broker says as it starts.
+
+use super::bind::Listener;
+use crate::access::{Rules, Secret};
+use crate::config::{Config, Scheme};
+use crate::engine::Durability;
+
+pub struct Banner {
+    lines: Vec<(&'static str, String)>,
+    access: String,
+}
+
+impl Banner {
+    pub fn new(config: &Config, rules: &Rules, listeners: &[Listener]) -> Self {
+        let mut lines = Vec::from_iter(listeners.iter().map(describe));
+        let folder =
+            std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
+        let durability = match config.limits.durability {
+            Durability::Sync => "sync: confirmed means safe from a power cut",
+            Durability::Interval => "interval: a power cut can lose the last second",
+            Durability::Snapshot => "snapshot: a crash loses what came since the last save",
+        };
+        lines.push(("data", format!("{} ({durability})", folder.display())));
+        #[cfg(feature = "tls")]
+        if config.tls.cert.is_none() && listeners.iter().any(|it| it.scheme.is_secure()) {
+            lines.push(("trust", format!("{} (for --ca)", crate::tls::ca_file(&folder).display())));
+        }
+        Self { lines, access: rules.to_string() }
+    }
+
+    /// `password` is the admin's, if it has just been made.
+    pub fn finish(mut self, password: Option<Secret>) -> String {
+        let note = "is the admin password; it is shown only this once";
+        self.lines.extend(password.map(|it| ("password", format!("{} {note}", it.expose()))));
+        self.lines.push(("access", self.access));
+        let lines = self.lines.iter().map(|(label, text)| format!("\n  {label:8}  {text}"));
+        format!("MoteMQ {}{}", env!("CARGO_PKG_VERSION"), String::from_iter(lines))
+    }
+}
+
+fn describe(Listener { scheme, address, .. }: &Listener) -> (&'static str, String) {
+    let (label, also) = match scheme {
+        Scheme::Tcp => ("messages", " (and ws://)"),
+        Scheme::Tls => ("messages", " (and wss://)"),
+        Scheme::Udp | Scheme::Quic => ("messages", ""),
+        Scheme::Http | Scheme::Https => {
+            (if cfg!(feature = "console") { "console" } else { "http" }, " (and the API)")
+        }
+    };
+    (label, format!("{scheme}://{address}{also}"))
+}

@@ -1,0 +1,109 @@
+// The real binary, on free ports and with a folder of its own.
+
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { promisify } from "node:util";
+
+export const ROOT = resolve(import.meta.dirname, "../../..");
+export const PASSWORD = "correct horse battery staple";
+
+const BINARY = process.env.BROKER_BINARY ?? join(ROOT, "target/debug/motemq");
+
+export class Broker {
+  #child;
+  #folder;
+  #settings;
+  #ports = { http: 0, tcp: 0, udp: 0 };
+
+  /** It ends with the test `t`. Settings are named as in the environment, less `MOTEMQ_`. */
+  static async start(t, settings = {}) {
+    const broker = new Broker();
+    broker.#folder = await mkdtemp(join(tmpdir(), "motemq-web-"));
+    broker.#settings = { ADMIN_PASSWORD: PASSWORD, ...settings };
+    t.after(async () => {
+      await broker.stop("SIGKILL");
+      await rm(broker.#folder, { recursive: true });
+    });
+    await broker.resume();
+    return broker;
+  }
+
+  get pid() {
+    return this.#child.pid;
+  }
+
+  url(scheme) {
+    return `${scheme}://127.0.0.1:${this.port(scheme)}`;
+  }
+
+  port(scheme) {
+    return this.#ports[scheme === "ws" ? "http" : scheme];
+  }
+
+  /** Starts it, on the ports that it had before. */
+  async resume() {
+    const settings = Object.entries(this.#settings).map(([key, value]) => [`MOTEMQ_${key}`, value]);
+    const listeners = ["tcp", "udp"].flatMap((scheme) => ["--listen", this.url(scheme)]);
+    const http = ["--http", `127.0.0.1:${this.#ports.http}`];
+    const child = spawn(BINARY, ["serve", "--data-dir", this.#folder, ...http, ...listeners], {
+      env: Object.fromEntries(settings),
+    });
+    this.#child = child;
+    let output = "";
+    await new Promise((resolve, reject) => {
+      const read = (text) => {
+        output = (output + text).slice(-16_384);
+        const found = Object.keys(this.#ports).map((scheme) => [
+          scheme,
+          output.match(new RegExp(`${scheme}://127.0.0.1:(\\d+)\\D`))?.[1],
+        ]);
+        if (found.every(([, port]) => port)) resolve((this.#ports = Object.fromEntries(found)));
+      };
+      child.stdout.on("data", read);
+      child.stderr.on("data", read);
+      child.on("error", reject);
+      child.on("close", () => reject(new Error(`the broker stopped:\n${output}`)));
+    });
+    for (const stream of [child.stdout, child.stderr]) stream.removeAllListeners("data").resume();
+  }
+
+  async stop(signal = "SIGTERM") {
+    if (this.#child.kill(signal)) await once(this.#child, "exit");
+  }
+
+  /** Runs `motemq` to its end, and returns what it printed. */
+  async run(...args) {
+    return (await promisify(execFile)(BINARY, args, { timeout: 60_000 })).stdout;
+  }
+
+  /** Runs `motemq` until the test ends. */
+  spawn(t, ...args) {
+    const child = spawn(BINARY, args, { stdio: "ignore" });
+    t.after(() => child.kill("SIGKILL"));
+    return child;
+  }
+
+  async api(path, options) {
+    const headers = { authorization: `Bearer ${PASSWORD}` };
+    const response = await fetch(`${this.url("http")}/api/v1/${path}`, { headers, ...options });
+    const text = await response.text();
+    if (!response.ok) throw new Error(`${path}: ${response.status} ${text}`);
+    return text && JSON.parse(text);
+  }
+
+  publish(topic, body, options = {}) {
+    const query = new URLSearchParams({ topic, ...options });
+    return this.api(`publish?${query}`, { method: "POST", body: new Blob([body]) });
+  }
+
+  makeGroup(filter, group) {
+    return this.run("sub", this.url("tcp"), filter, "--group", group, "--count", "0");
+  }
+
+  async queue(name) {
+    return (await this.api("queues")).items.find((queue) => queue.name === name);
+  }
+}

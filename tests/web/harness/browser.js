@@ -1,0 +1,75 @@
+// The Chromium on PATH, and pages in it that fail their test on any uncaught error.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { createServer } from "node:http";
+import { delimiter, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { chromium } from "playwright-core";
+
+import { ROOT } from "./broker.js";
+
+/** Long, since only a failing test waits it out. */
+export const PATIENCE_MS = 60_000;
+
+export function launch() {
+  const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
+  const executablePath = candidates.find(existsSync);
+  assert(executablePath, "there is no chromium on PATH; tests/run installs it");
+  const args = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+  ];
+  return chromium.launch({ executablePath, args });
+}
+
+export async function newPage(t, browser, options) {
+  const context = await browser.newContext({ locale: "en-US", ...options });
+  context.setDefaultTimeout(PATIENCE_MS);
+  // For trying a change to the pages without building the broker again.
+  if (process.env.PAGES_FROM_DISK) {
+    await context.route(/\.(js|css|svg)$/, (route) => {
+      const path = join(ROOT, "broker/web", new URL(route.request().url()).pathname);
+      return route.fulfill({ path, headers: { "access-control-allow-origin": "*" } });
+    });
+  }
+  const page = await context.newPage();
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error.stack));
+  page.on(
+    "console",
+    (line) => /Content.Security.Policy/.test(line.text()) && errors.push(line.text()),
+  );
+  t.after(async () => {
+    await context.close();
+    assert.deepEqual(errors, []);
+  });
+  return page;
+}
+
+/** Serves one page, as a user's own web server would, and returns its URL. */
+export async function site(t, html = "<!doctype html><title>A page</title>") {
+  const server = createServer((_, response) =>
+    response.setHeader("content-type", "text/html").end(html),
+  );
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}/page.html`;
+}
+
+/** Waits until `read` gives `expected`. */
+export async function eventually(read, expected) {
+  for (const start = Date.now(); ; await sleep(50)) {
+    const actual = await read();
+    try {
+      return assert.deepEqual(actual, expected);
+    } catch (error) {
+      if (Date.now() - start > PATIENCE_MS) throw error;
+    }
+  }
+}
