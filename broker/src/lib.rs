@@ -32,11 +32,14 @@ mod store;
 #[cfg(feature = "tls")]
 mod tls;
 mod transport;
+mod typed;
 
 pub use config::Config;
 pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status};
 pub use error::{Error, ErrorKind};
 pub use server::Broker;
+#[doc(hidden)]
+pub use typed::payload_to_json;
 
 /// The broker's insides, for its simulator and fuzzers. No promise covers them.
 #[cfg(feature = "internals")]
@@ -56,6 +59,9 @@ pub mod internals {
     }
     pub mod store {
         pub use crate::store::*;
+    }
+    pub mod typed {
+        pub use crate::typed::*;
     }
     pub mod transport {
         pub use crate::transport::links;

@@ -1,17 +1,18 @@
 //! MoteMQ's client, in three layers:
 //!
 //! - [`sans_io`] is the protocol, with no socket, clock or allocator. Start there for firmware
-//!   with its own event loop, or for UDP on a device.
-//! - `blocking` (feature `embedded-io`) drives it over a blocking byte stream.
+//!   with its own event loop.
+//! - [`device`] drives it on a microcontroller, over a stream or datagrams, blocking or async.
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
 //!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`.
 #![cfg_attr(not(feature = "tokio"), no_std)]
 
-#[cfg(feature = "embedded-io")]
-pub mod blocking;
+pub mod device;
 #[cfg(feature = "tokio")]
 mod hosted;
 pub mod sans_io;
+#[cfg(feature = "typed")]
+pub mod typed;
 
 #[cfg(feature = "tls")]
 pub use hosted::Tls;

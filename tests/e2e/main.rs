@@ -6,6 +6,7 @@ mod bad_input;
 mod commands;
 mod crashes;
 mod damage;
+mod devices;
 mod disk;
 mod examples;
 mod fixtures;
@@ -21,4 +22,5 @@ mod stock;
 #[cfg(feature = "tls")]
 mod tls;
 mod transports;
+mod typed;
 mod udp;

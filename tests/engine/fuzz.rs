@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::bodies::{frames, handshake, recovery};
+use crate::bodies::{frames, handshake, recovery, typed};
 
 #[test]
 fn every_frames_seed_gets_a_message_delivered() {
@@ -37,6 +37,12 @@ fn changed_folders_are_recovered() {
 fn meddling_with_an_encrypted_link_does_no_harm() {
     assert!(handshake::seeds().iter().all(|seed| handshake::run(seed) == 2));
     run_changed(&handshake::seeds(), 100, handshake::run);
+}
+
+#[test]
+fn changed_schemas_and_payloads_give_json_or_nothing() {
+    assert!(typed::seeds().iter().all(|seed| typed::run(seed)));
+    run_changed(&typed::seeds(), 20_000, typed::run);
 }
 
 fn run_changed<T>(seeds: &[Vec<u8>], runs: u64, run: fn(&[u8]) -> T) {

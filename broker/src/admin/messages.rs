@@ -10,6 +10,7 @@ use super::call::Call;
 use super::reply::{self, Answer, Fault, json, merge, object};
 use super::{page, queues, status};
 use crate::engine::{Glimpse, Peek, Peeked, Place, Refusal, Standing};
+use crate::typed;
 
 const STANDINGS: [(&str, Standing); 4] = [
     ("waiting", Standing::Waiting),
@@ -74,9 +75,10 @@ pub async fn look(call: &Call, mut peek: Peek) -> Result<Glimpse, Refusal> {
 
 /// The fields for a payload of `size` bytes, of which `start` is at hand.
 pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
-    let _ = options;
+    let json = (start.len() == size).then(|| typed::to_json(options, start)).flatten();
+    let (start, whole) = json.as_ref().map_or((start, size), |json| (json.as_bytes(), json.len()));
     let shown = &start[..start.len().min(SHOWN)];
-    let truncated = shown.len() < size;
+    let truncated = shown.len() < whole;
     let text = match str::from_utf8(shown) {
         // The cut went through a character.
         Err(error) if truncated && error.error_len().is_none() => {

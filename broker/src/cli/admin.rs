@@ -1,4 +1,4 @@
-//! `motemq status`, `queues`, `clients` and `reset-password`.
+//! `motemq status`, `queues`, `clients`, `health` and `reset-password`.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -66,13 +66,17 @@ const CLIENTS: &[Column] = &[
 
 pub fn status(args: Args) -> Outcome {
     block_on(async {
-        let status = Api::connect(args.target).await?.get("status").await?;
+        let status = Api::connect(args.target, true).await?.get("status").await?;
         print(&if args.json { format!("{status}\n") } else { table(&summary(&status)) })?;
         match status["trouble"].as_str() {
             Some(trouble) => Err(format!("the broker cannot store: {trouble}").into()),
             None => Ok(()),
         }
     })
+}
+
+pub fn health(target: Target) -> Outcome {
+    block_on(async { print(&Api::connect(target, false).await?.health().await?) })
 }
 
 pub fn queues(args: ListArgs) -> Outcome {
@@ -97,7 +101,7 @@ pub fn reset_password(place: Place) -> Outcome {
 
 fn list(args: ListArgs, route: &str, columns: &[Column], if_none: &str) -> Outcome {
     block_on(async {
-        let mut api = Api::connect(args.common.target).await?;
+        let mut api = Api::connect(args.common.target, true).await?;
         let search = args.search.as_deref().unwrap_or("");
         let encoded =
             percent_encoding::utf8_percent_encode(search, percent_encoding::NON_ALPHANUMERIC);

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::{Request, Uri, header};
+use hyper::{Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::Value;
@@ -19,6 +19,7 @@ use tokio::time::timeout;
 use super::serve::Place;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const CURE: &str = "give the URL of the broker's HTTP port";
 const MAX_ANSWER: usize = 64 << 20;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -43,7 +44,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn connect(target: Target) -> Result<Self> {
+    pub async fn connect(target: Target, log_in: bool) -> Result<Self> {
         let config = target.place.config()?;
         let url = target.url.or(config.http_url()).ok_or("server.http is off; give a URL")?;
         // It is not repeated in an error, since it may hold a password.
@@ -60,7 +61,10 @@ impl Api {
             _ => return Err(bad_url.into()),
         };
         target.tls.check(&url.to_string())?;
-        let password = config.admin_password().map_or_else(ask_password, |set| Ok(set.into()))?;
+        let password = match config.admin_password() {
+            None if log_in => ask_password()?,
+            set => set.unwrap_or_default().into(),
+        };
         let connect = async {
             let socket = TcpStream::connect((host, port)).await?;
             #[cfg(feature = "tls")]
@@ -77,10 +81,31 @@ impl Api {
         Ok(Self { url, authorization, sender })
     }
 
+    pub async fn health(&mut self) -> Result<String> {
+        let (status, body) = self.fetch("healthz").await?;
+        let line = String::from_utf8_lossy(&body);
+        if status.is_success() {
+            Ok(line.into())
+        } else {
+            Err(format!("{status}: {:.300}", line.trim()).into())
+        }
+    }
+
     /// `route` is what follows `/api/v1/`.
     pub async fn get(&mut self, route: &str) -> Result<Value> {
+        let (status, body) = self.fetch(&format!("api/v1/{route}")).await?;
+        match serde_json::from_slice::<Value>(&body).ok() {
+            Some(answer) if status.is_success() => Ok(answer),
+            answer => Err(match answer.as_ref().and_then(|it| it["reason"].as_str()) {
+                Some(reason) => reason.into(),
+                None => format!("{} is not MoteMQ's API ({status}); {CURE}", self.url).into(),
+            }),
+        }
+    }
+
+    async fn fetch(&mut self, path: &str) -> Result<(StatusCode, Bytes)> {
         let url = &self.url;
-        let request = Request::get(format!("{}/api/v1/{route}", url.path().trim_end_matches('/')))
+        let request = Request::get(format!("{}/{path}", url.path().trim_end_matches('/')))
             .header(header::HOST, url.authority().map_or("", |authority| authority.as_str()))
             .header(header::AUTHORIZATION, &self.authorization)
             .body(Empty::new())?;
@@ -88,16 +113,9 @@ impl Api {
             self.sender.ready().await?;
             let (head, body) = self.sender.send_request(request).await?.into_parts();
             let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(io::Error::other)?;
-            Ok((head.status, serde_json::from_slice::<Value>(&body.to_bytes()).ok()))
+            Ok((head.status, body.to_bytes()))
         };
-        let cure = "give the URL of the broker's HTTP port";
-        match within(exchange).await.map_err(|error| format!("{url} failed: {error}; {cure}"))? {
-            (status, Some(answer)) if status.is_success() => Ok(answer),
-            (status, answer) => Err(match answer.as_ref().and_then(|it| it["reason"].as_str()) {
-                Some(reason) => reason.into(),
-                None => format!("{url} is not MoteMQ's API ({status}); {cure}").into(),
-            }),
-        }
+        Ok(within(exchange).await.map_err(|error| format!("{url} failed: {error}; {CURE}"))?)
     }
 
     /// Every item of a list. `route` has a query.

@@ -6,6 +6,8 @@ mod api;
 mod bench;
 mod connection;
 mod data;
+#[cfg(feature = "manuals")]
+mod manuals;
 mod progress;
 mod publish;
 mod serve;
@@ -38,6 +40,8 @@ enum Command {
     Queues(admin::ListArgs),
     /// List who is online, asleep, gone or refused
     Clients(admin::ListArgs),
+    /// Exit 0 if a running broker can store messages
+    Health(api::Target),
     /// Generate a new admin password
     ResetPassword(serve::Place),
     /// Make, list or remove accounts
@@ -46,6 +50,9 @@ enum Command {
     /// Check or back up a data folder
     #[command(subcommand)]
     Data(data::Command),
+    #[cfg(feature = "manuals")]
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 pub fn run() -> ExitCode {
@@ -64,6 +71,9 @@ fn dispatch(command: Command) -> Outcome {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Status(args) => admin::status(args),
+        Command::Health(target) => admin::health(target),
+        #[cfg(feature = "manuals")]
+        Command::Manuals(args) => manuals::run(args),
         Command::Queues(args) => admin::queues(args),
         Command::Clients(args) => admin::clients(args),
         Command::ResetPassword(place) => admin::reset_password(place),

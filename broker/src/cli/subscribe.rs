@@ -160,19 +160,21 @@ async fn print_messages(
 }
 
 fn render(message: &Message, json: bool, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    let typed = message.schema().and_then(|it| motemq::payload_to_json(it, message.payload()));
+    let bytes = typed.as_ref().map_or(message.payload(), String::as_bytes);
     if json {
-        let payload = str::from_utf8(message.payload()).ok();
+        let payload = str::from_utf8(bytes).ok();
         let line = JsonLine {
             topic: message.topic(),
             payload,
-            payload_base64: payload.is_none().then(|| STANDARD.encode(message.payload())),
+            payload_base64: payload.is_none().then(|| STANDARD.encode(bytes)),
             id: message.id().to_string(),
             origin: message.origin().map(|origin| format!("{origin:016x}")),
             attempt: message.attempt(),
         };
         serde_json::to_writer(&mut *out, &line)?;
     } else {
-        out.extend(message.payload());
+        out.extend(bytes);
     }
     out.push(b'\n');
     Ok(())

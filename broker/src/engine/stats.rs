@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::model::{Refusal, Throttle};
+use super::model::{Refusal, Throttle, Topic};
 
 /// Counts since the broker started.
 #[derive(Clone, Debug, Default)]
@@ -21,10 +21,13 @@ pub struct Stats {
     pub acked: u64,
     /// Messages that became dead letters.
     pub dead_lettered: u64,
+    /// Typed messages that did not fit their schemas, and were passed on as bytes.
+    pub misfits: u64,
     dropped: BTreeMap<DropCause, Tally>,
     refused: BTreeMap<&'static str, Tally>,
     turned_away: BTreeMap<&'static str, Tally>,
     dead_letter_log: Throttle,
+    misfit_log: Throttle,
 }
 
 /// Why a queue let a message go without delivering it.
@@ -119,6 +122,19 @@ impl Stats {
         self.dead_lettered += 1;
         if self.dead_letter_log.pass(now).is_some() {
             tracing::warn!("a dead letter in {queue}: {why} ({} so far)", self.dead_lettered);
+        }
+    }
+}
+
+impl super::Engine {
+    #[cold]
+    pub fn note_misfit(&mut self, topic: &Topic, why: &dyn fmt::Display) {
+        self.stats.misfits += 1;
+        if self.stats.misfit_log.pass(self.now.steady).is_some() {
+            tracing::warn!(
+                "a message to {topic} stays bytes: {why} ({} so far)",
+                self.stats.misfits
+            );
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::engine::{
     self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol, Qos,
     Refusal, Terms, Topic,
 };
+use crate::typed;
 
 /// The least that a client's largest frame may be, so that every answer fits.
 const MIN_FRAME: usize = 64;
@@ -36,7 +37,13 @@ pub struct Native {
     round: u8,
     /// Topics come in runs, and a repeat needs no check and no copy.
     last_topic: Option<Topic>,
-    aliases: BTreeMap<u8, (Topic, Charge)>,
+    aliases: BTreeMap<u8, Binding>,
+}
+
+struct Binding {
+    topic: Topic,
+    schema: Box<[u8]>,
+    _charge: Charge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,7 +114,9 @@ impl Native {
             }
             ClientFrame::Sleep { .. } => return Err(violation("a stream cannot sleep; use UDP")),
             ClientFrame::Goodbye => engine.goodbye(id),
-            ClientFrame::Alias { alias, topic } => self.bind(engine, alias, topic)?,
+            ClientFrame::Alias { alias, topic, schema } => {
+                self.bind(engine, alias, topic, schema)?
+            }
             ClientFrame::Cancel { number, id: message } => engine.cancel(id, number, message),
             ClientFrame::Save { number } => engine.save(id, number),
             ClientFrame::Subscribe { number, qos, filter, group, .. } => {
@@ -267,9 +276,13 @@ impl Native {
                 "over {PUBLISH_WINDOW} publishes are unconfirmed; wait for confirms"
             )));
         }
+        let mut schema = None;
         let topic = match frame.topic {
             TopicRef::Alias(alias) => match self.aliases.get(&alias) {
-                Some((topic, _)) => topic,
+                Some(binding) => {
+                    schema = Some(&*binding.schema).filter(|schema| !schema.is_empty());
+                    &binding.topic
+                }
                 None => {
                     return Err(violation(format_args!(
                         "alias {alias} is not bound; send Alias first"
@@ -294,9 +307,14 @@ impl Native {
                 }
                 options::AT => publish.due = Some(Due::Wall(number()?)),
                 options::TTL => publish.ttl = Some(number()?),
+                options::SCHEMA => schema = Some(entry.value),
                 options::FIRST_CARRIED.. => carried.put_option(entry.tag, entry.value),
                 _ => {}
             }
+        }
+        if let Some(schema) = schema {
+            carried.put_option(options::SCHEMA, schema);
+            typed::check(schema, payload).unwrap_or_else(|why| engine.note_misfit(topic, &why));
         }
         publish.options = &carried;
         engine.check_size(carried.len() + payload.len())?;
@@ -304,13 +322,24 @@ impl Native {
         Ok(())
     }
 
-    fn bind(&mut self, engine: &mut Engine, alias: u8, topic: &str) -> Result<(), Refusal> {
+    fn bind(
+        &mut self,
+        engine: &mut Engine,
+        alias: u8,
+        topic: &str,
+        schema: &[u8],
+    ) -> Result<(), Refusal> {
+        if schema.len() > wire::schema::MAX_LEN {
+            let why = format_args!("a schema has at most {} bytes", wire::schema::MAX_LEN);
+            return Err(Refusal::new(Code::UNSUPPORTED, why));
+        }
         let topic = Topic::parse(topic, engine.limits().max_topic)?;
-        if self.aliases.get(&alias).is_some_and(|(bound, _)| *bound != topic) {
+        if self.aliases.get(&alias).is_some_and(|old| old.topic != topic || *old.schema != *schema)
+        {
             return Err(violation(format_args!("alias {alias} is bound already; use another")));
         }
-        let charge = engine.reserve_state(topic.len() + 96)?;
-        self.aliases.insert(alias, (topic, charge));
+        let charge = engine.reserve_state(topic.len() + schema.len() + 128)?;
+        self.aliases.insert(alias, Binding { topic, schema: schema.into(), _charge: charge });
         Ok(())
     }
 }

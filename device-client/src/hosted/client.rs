@@ -46,7 +46,27 @@ impl Client {
         topic: &'a str,
         payload: &'a (impl AsRef<[u8]> + ?Sized),
     ) -> Publish<'a> {
-        Publish::new(self, topic, payload.as_ref())
+        Publish::new(self, topic, payload.as_ref().into())
+    }
+
+    /// As [`publish`](Self::publish), for a value that browsers and MQTT subscribers get as JSON.
+    #[cfg(feature = "typed")]
+    pub fn publish_typed<'a, T: serde::Serialize + crate::typed::Schema + ?Sized>(
+        &'a self,
+        topic: &'a str,
+        value: &T,
+    ) -> Result<Publish<'a>, Error> {
+        use motemq_wire::options::{PutOption, SCHEMA};
+
+        let (mut schema, mut options) = (Vec::new(), Vec::new());
+        crate::typed::describe(T::SCHEMA, &mut |byte| schema.push(byte));
+        if schema.len() > motemq_wire::schema::MAX_LEN {
+            return Err(sans_io::Error::SchemaTooLong.into());
+        }
+        options.put_option(SCHEMA, &schema);
+        let payload =
+            postcard::to_extend(value, Vec::new()).map_err(|_| sans_io::Error::Unserializable)?;
+        Ok(Publish::new(self, topic, payload.into()).options(&options))
     }
 
     /// Subscribes when awaited.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use motemq_wire::options::{CONTENT_TYPE, HEADER, Options, RECEIVED_AT};
+use motemq_wire::options::{CONTENT_TYPE, HEADER, Options, RECEIVED_AT, SCHEMA};
 use motemq_wire::{Origin, Qos};
 
 use super::Client;
@@ -32,6 +32,19 @@ impl Message {
     /// The payload as text, with U+FFFD for whatever is not UTF-8.
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.payload())
+    }
+
+    /// The value in a typed message, if its publisher's type has the same members as `T`.
+    #[cfg(feature = "typed")]
+    pub fn decode<'a, T: serde::Deserialize<'a> + crate::typed::Schema>(
+        &'a self,
+    ) -> Result<T, crate::typed::DecodeError> {
+        crate::typed::decode_parts(self.options(), self.payload())
+    }
+
+    /// How the payload is laid out, if it is typed.
+    pub fn schema(&self) -> Option<&[u8]> {
+        Some(self.options().get(SCHEMA)?.value)
     }
 
     /// The id that its publisher was told. A redelivery has the same.

@@ -1,5 +1,6 @@
 //! Publishing, and waiting for the confirm.
 
+use std::borrow::Cow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
@@ -23,7 +24,9 @@ use crate::sans_io::Publication;
 #[must_use = "nothing is published until this is awaited"]
 pub struct Publish<'a> {
     client: &'a Client,
-    publication: Publication<'a>,
+    topic: &'a str,
+    payload: Cow<'a, [u8]>,
+    retain: bool,
     /// An option's tag and value.
     schedule: Option<(u8, u64)>,
     ttl_ms: Option<u64>,
@@ -34,7 +37,7 @@ pub struct Publish<'a> {
 impl<'a> Publish<'a> {
     /// Makes it the topic's last value. An empty payload clears that value.
     pub fn retain(self) -> Self {
-        Self { publication: self.publication.retain(true), ..self }
+        Self { retain: true, ..self }
     }
 
     /// Has the broker hold it for this long. It replaces [`at`](Self::at).
@@ -74,7 +77,7 @@ impl<'a> Publish<'a> {
     /// Queues it at QoS 1, behind earlier publishes, without waiting for the confirm.
     pub async fn pipeline(mut self) -> Result<Pending, Error> {
         self.encode_options();
-        let publication = self.publication.options(Options(&self.options));
+        let publication = self.publication();
         let queued = self.client.shared().when_room(|state| {
             let number = state.push(|core| core.publish(&publication))?;
             Ok(Pending(state.expect_answer(number.expect("QoS 1 has a number"))))
@@ -85,20 +88,28 @@ impl<'a> Publish<'a> {
     /// Queues it at QoS 0: it is sent once, and there is no confirm.
     pub async fn at_most_once(mut self) -> Result<(), Error> {
         self.encode_options();
-        let publication = self.publication.options(Options(&self.options)).qos(Qos::AtMostOnce);
+        let publication = self.publication().qos(Qos::AtMostOnce);
         let shared = self.client.shared();
         shared.when_room(|state| state.push(|core| core.publish(&publication))).await.map(drop)
     }
 
-    pub(super) fn new(client: &'a Client, topic: &'a str, payload: &'a [u8]) -> Self {
+    pub(super) fn new(client: &'a Client, topic: &'a str, payload: Cow<'a, [u8]>) -> Self {
         Self {
             client,
-            publication: Publication::new(topic, payload),
+            topic,
+            payload,
+            retain: false,
             schedule: None,
             ttl_ms: None,
             content_type: None,
             options: Vec::new(),
         }
+    }
+
+    fn publication(&self) -> Publication<'_> {
+        Publication::new(self.topic, &self.payload)
+            .retain(self.retain)
+            .options(Options(&self.options))
     }
 
     fn encode_options(&mut self) {

@@ -151,9 +151,17 @@ impl<B: Buffer> Core<B> {
 
     /// Binds one byte to `topic`, for as long as this client lives.
     pub fn alias(&mut self, topic: &str) -> Result<Alias, Error> {
+        self.alias_with_schema(topic, &[])
+    }
+
+    /// The same, for messages that all have this [`schema`](motemq_wire::schema).
+    pub fn alias_with_schema(&mut self, topic: &str, schema: &[u8]) -> Result<Alias, Error> {
+        if schema.len() > motemq_wire::schema::MAX_LEN {
+            return Err(Error::SchemaTooLong);
+        }
         self.check_topic(topic)?;
         let alias = u8::try_from(self.aliases).map_err(|_| Error::TooManyAliases)?;
-        self.push(&ClientFrame::Alias { alias, topic })?;
+        self.push(&ClientFrame::Alias { alias, topic, schema })?;
         self.aliases += 1;
         Ok(Alias(alias))
     }

@@ -7,6 +7,7 @@ use motemq_wire::topic::NameError;
 /// Why a request was not taken. Nothing was sent, and the connection is unharmed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// The outbox has no room now. Move bytes in both directions, and try again.
     Full,
@@ -57,6 +58,10 @@ pub enum Error {
     NothingSaved,
     /// The state was saved by a core that was set up otherwise, or this one has been used.
     SetupChanged,
+    /// A type's schema has more than 1,024 bytes.
+    SchemaTooLong,
+    /// A value has no form in postcard.
+    Unserializable,
 }
 
 impl Error {
@@ -99,6 +104,12 @@ impl fmt::Display for Error {
                 f.write_str("an account over UDP is encrypted; build with the feature encryption")
             }
             Self::WeakSeed => f.write_str("the seed is not random; fill all its 32 bytes anew"),
+            Self::SchemaTooLong => {
+                f.write_str("the schema is too long; use fewer or shorter names")
+            }
+            Self::Unserializable => {
+                f.write_str("postcard cannot hold the value; give its lists a length")
+            }
             Self::NothingSaved => f.write_str("there is no saved state; carry on without"),
             Self::SetupChanged => f.write_str(
                 "the saved state is for another setup; make the same config, aliases and \

@@ -8,6 +8,7 @@ use motemq_wire::{Code, Deliver, Welcome};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Event<'a> {
     /// The broker accepted a connection.
     Connected(Welcome),
@@ -31,6 +32,7 @@ pub enum Event<'a> {
 /// Names a delivery, to ack or nack it. That does nothing for QoS 0, or once the connection that
 /// brought it is gone, since the broker then delivers the message again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ticket {
     pub(super) connection: u32,
     pub(super) tag: u64,
@@ -40,6 +42,7 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Loss<'a> {
     /// The broker closed it.
     Closed { code: Code, reason: &'a str },

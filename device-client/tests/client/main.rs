@@ -1,6 +1,5 @@
 //! The client against scripted peers: the core on a pretend clock, tokio on loopback sockets.
 
-mod blocking;
 mod carriers;
 mod datagram;
 mod hosted;

@@ -68,7 +68,7 @@ pub fn describe_frame(body: &[u8]) -> String {
             }
         }
         ClientFrame::Brief { alias, .. } => format!("brief @{alias}"),
-        ClientFrame::Alias { alias, topic } => format!("alias @{alias} {topic}"),
+        ClientFrame::Alias { alias, topic, .. } => format!("alias @{alias} {topic}"),
         ClientFrame::Subscribe { number, filter, .. } => format!("subscribe {number} {filter}"),
         ClientFrame::Unsubscribe { number, filter, .. } => format!("unsubscribe {number} {filter}"),
         ClientFrame::Ack { tag } => format!("ack {tag}"),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A stable reason, for programs. It is a number, so that later versions can add more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Code(pub u8);
 
 macro_rules! codes {

@@ -35,7 +35,13 @@ pub enum ClientFrame<'a> {
         payload: &'a [u8],
     },
     /// Binds `alias` to `topic` for this connection. An alias is never bound to a second topic.
-    Alias { alias: u8, topic: &'a str },
+    /// Unless the [`schema`](crate::schema) is empty, every message to the alias bears it.
+    Alias {
+        alias: u8,
+        topic: &'a str,
+        #[serde(skip)]
+        schema: &'a [u8],
+    },
     /// Joins `group`; without one, adds `filter` to the client's own queue, which is its session
     /// or else its watch. Deliveries have at most this `qos`. Repeating it changes only the `qos`.
     Subscribe {
@@ -133,6 +139,7 @@ pub struct Will<'a> {
 
 /// The broker's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Welcome {
     /// Those of the client's [`capability`] bits that the broker grants.
     pub capabilities: u32,
@@ -184,6 +191,7 @@ pub enum TopicRef<'a> {
 
 /// A message on its way out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Deliver<'a> {
     /// What to ack or nack, on this connection only. 0 for QoS 0.
     pub tag: u64,
@@ -207,6 +215,7 @@ pub struct Deliver<'a> {
 /// How hard a message is pressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Qos {
     /// QoS 0: no confirm and no ack.
     AtMostOnce,
@@ -228,14 +237,19 @@ impl<'a> Frame<'a> for ClientFrame<'a> {
     #[inline]
     fn payload(&self) -> &'a [u8] {
         match self {
-            Self::Publish(Publish { payload, .. }) | Self::Brief { payload, .. } => payload,
+            Self::Publish(Publish { payload, .. })
+            | Self::Brief { payload, .. }
+            | Self::Alias { schema: payload, .. } => payload,
             _ => &[],
         }
     }
 
     #[inline]
     fn set_payload(&mut self, rest: &'a [u8]) {
-        if let Self::Publish(Publish { payload, .. }) | Self::Brief { payload, .. } = self {
+        if let Self::Publish(Publish { payload, .. })
+        | Self::Brief { payload, .. }
+        | Self::Alias { schema: payload, .. } = self
+        {
             *payload = rest;
         }
     }

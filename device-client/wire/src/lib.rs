@@ -14,6 +14,7 @@ pub mod link;
 pub mod noise;
 pub mod options;
 mod origin;
+pub mod schema;
 pub mod topic;
 
 pub use code::Code;

@@ -36,6 +36,8 @@ pub const RESPONSE_TOPIC: u8 = 34;
 pub const CORRELATION: u8 = 35;
 /// One byte: 1 if the payload is UTF-8, and 0 if that is left unsaid.
 pub const PAYLOAD_FORMAT: u8 = 36;
+/// How the payload is laid out, as in [`schema`](crate::schema).
+pub const SCHEMA: u8 = 37;
 
 /// The publisher's own name for the message, which need not be unique. FolkMQ's `tid`.
 pub const KEY: u8 = 48;
@@ -46,6 +48,7 @@ pub const SENDER: u8 = 50;
 
 /// The encoded options of one frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Options<'a>(#[serde(serialize_with = "serialize_bytes")] pub &'a [u8]);
 
 impl<'a> Options<'a> {

@@ -63,6 +63,7 @@ fn check_text(name: &str) -> Result<(), NameError> {
 /// What is wrong with a topic or filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum NameError {
     /// It has no characters.
     Empty,

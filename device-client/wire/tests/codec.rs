@@ -69,7 +69,7 @@ impl Fields {
                 payload,
             }),
             ClientFrame::Brief { alias, payload },
-            ClientFrame::Alias { alias, topic },
+            ClientFrame::Alias { alias, topic, schema: payload },
             ClientFrame::Subscribe { number, qos, filter: topic, group, options },
             ClientFrame::Unsubscribe { number, filter: topic, group },
             ClientFrame::Ack { tag: a },

@@ -95,7 +95,7 @@ fn client_frames() {
                 b"\x14\x04\x01\xac\x02\x02\x01\x01\xc8\x09\x01\x02\x88\x27\x03\x03\xe0\xd4\x03hi",
             ),
             ("Brief", Brief { alias: 200, payload: b"hi" }, b"\x04\x05\xc8hi"),
-            ("Alias", Alias { alias: 200, topic: "a/b" }, b"\x06\x06\xc8\x03a/b"),
+            ("Alias", Alias { alias: 200, topic: "a/b", schema: &[] }, b"\x06\x06\xc8\x03a/b"),
             ("Subscribe", subscribe(2, Qos::AtMostOnce, "a/#", None), b"\x09\x07\x02\0\x03a/#\0\0"),
             (
                 "Subscribe to a group",
@@ -223,6 +223,7 @@ fn every_option() {
     ]);
     tags.extend([(options::KEY, "KEY"), (options::LABEL, "LABEL"), (options::SENDER, "SENDER")]);
     tags.extend([(options::ACCESS_KEY, "ACCESS_KEY"), (options::SECRET, "SECRET")]);
+    tags.push((options::SCHEMA, "SCHEMA"));
     tags.sort_unstable();
     let listed: Vec<_> = table("Tag").map(|row| (row[0].parse().unwrap(), row[1])).collect();
     assert_eq!(listed, tags);

@@ -39,7 +39,7 @@ pub struct Message {
     body: SmallVec<[u8; 80]>,
     /// The message that holds the body instead, if this one reissues it.
     source: Option<Rc<Message>>,
-    _charge: Charge,
+    charge: Charge,
 }
 
 /// What a message says, borrowed from a frame, a record or another message.
@@ -98,7 +98,7 @@ impl Message {
             size: content.size(),
             body,
             source: None,
-            _charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
+            charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
         }
     }
 
@@ -108,6 +108,17 @@ impl Message {
         let source = Some(self.source.as_ref().unwrap_or(self).clone());
         let empty = Content { options: &[], payload: &[], ..self.content() };
         Self { id, options_len, size, source, ..Self::new(seq, self.topic.clone(), &empty, meter) }
+    }
+
+    /// The same message in other bytes, for one delivery.
+    pub fn reworded(&self, options: &[u8], payload: &[u8]) -> Self {
+        let Self { id, recalled, .. } = *self;
+        let content = Content { options, payload, ..self.content() };
+        Self {
+            id,
+            recalled,
+            ..Self::new(self.seq, self.topic.clone(), &content, self.charge.meter())
+        }
     }
 
     pub fn options(&self) -> &[u8] {

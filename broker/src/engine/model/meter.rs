@@ -27,6 +27,10 @@ pub struct Charge {
 }
 
 impl Charge {
+    pub fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -17,6 +17,7 @@ use crate::access::{Gate, Login};
 use crate::engine::{
     Charge, ClientId, Connect, Delivery, Engine, Message, Name, Output, Protocol, Refusal, Terms,
 };
+use crate::typed;
 use fragments::Fragments;
 use frame::{Frame, Framing, Meta};
 use requests::Asked;
@@ -225,7 +226,8 @@ impl Dialect for Folkmq {
 
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
         match output {
-            Output::Deliver(delivery) => {
+            Output::Deliver(mut delivery) => {
+                typed::translate(&mut delivery.message);
                 self.put_delivery(&delivery, out);
                 return Some(delivery.message);
             }

@@ -10,6 +10,7 @@ use motemq_wire::{ClientFrame, Code};
 use super::{Dialect, Native};
 use crate::access::Gate;
 use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
+use crate::typed;
 use incoming::Incoming;
 
 /// Spells frames differently, and leaves their meaning to [`Native`].
@@ -66,7 +67,10 @@ impl Dialect for Json {
         }
     }
 
-    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+    fn encode(&mut self, mut output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+        if let Output::Deliver(delivery) = &mut output {
+            typed::translate(&mut delivery.message);
+        }
         outgoing::write(&self.0.frame(&output, &mut Vec::new()), out);
         None
     }

@@ -6,6 +6,7 @@ use mqtt5_protocol::PropertyId;
 use super::codec::{self, Version, first};
 use super::{Mqtt, properties};
 use crate::engine::{Charge, Delivery, Engine, Qos, Topic};
+use crate::typed;
 
 /// The most topic aliases that the broker sets on a connection.
 const MAX_ALIASES: u16 = 64;
@@ -60,6 +61,9 @@ impl Mqtt {
 
 /// The size of an MQTT 5 PUBLISH with no alias. One is used only where it fits too.
 pub fn packet_len(delivery: &Delivery) -> usize {
+    let mut message = delivery.message.clone();
+    typed::translate(&mut message);
+    let delivery = &Delivery { message, labels: delivery.labels.clone(), ..*delivery };
     codec::with_header(remaining(delivery, &delivery.message.topic, Some(properties_len(delivery))))
 }
 

@@ -21,6 +21,7 @@ use mqtt5_protocol::{Packet, ReasonCode};
 use super::Dialect;
 use crate::access::Gate;
 use crate::engine::{ClientId, Engine, Message, Output, Protocol, RELEASE, Refusal};
+use crate::typed;
 use answers::Answers;
 use codec::{Peer, Version, first};
 use deliver::Abbreviations;
@@ -175,7 +176,8 @@ impl Dialect for Mqtt {
     #[inline]
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
         match output {
-            Output::Deliver(delivery) => {
+            Output::Deliver(mut delivery) => {
+                typed::translate(&mut delivery.message);
                 self.put_delivery(&delivery, out);
                 return Some(delivery.message);
             }

@@ -6,6 +6,7 @@ pub mod frames;
 pub mod handshake;
 pub mod recovery;
 mod seeds;
+pub mod typed;
 
 /// On the wire: `kind`, `arg`, the length of `bytes`, and those.
 #[derive(Clone, Copy)]

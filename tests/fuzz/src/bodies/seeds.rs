@@ -72,7 +72,15 @@ fn native() -> Vec<u8> {
         send(SECOND_PEER, 0, subscribe(2, "a/#", None)),
         send(SECOND_PEER, 2, publish(3, false, &extras)),
         send(SECOND_PEER | LARGE, 60, publish(4, false, &[])),
-        send(SECOND_PEER, 0, ClientFrame::Alias { alias: 0, topic: "a/c" }),
+        send(
+            SECOND_PEER,
+            0,
+            ClientFrame::Alias {
+                alias: 0,
+                topic: "a/c",
+                schema: &[motemq_wire::schema::LIST, motemq_wire::schema::U8],
+            },
+        ),
         send(SECOND_PEER | BURST, 200, ClientFrame::Brief { alias: 0, payload: b"1" }),
         send(FRAME, 0, ClientFrame::Nack { tag: 1 }),
         send(FRAME, 0, ClientFrame::Ack { tag: 2 }),

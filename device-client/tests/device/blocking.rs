@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use embedded_io::{ErrorType, Read, ReadReady, Write};
-use motemq_client::blocking::{Client, Error};
+use motemq_client::device::{DatagramClient, Error, StreamClient, acking};
 use motemq_client::sans_io::{self, Config, Event, Publication};
 use motemq_client::wire::BrokerFrame;
 use motemq_client::{Code, Qos};
@@ -53,7 +53,8 @@ impl Write for Line {
 #[test]
 fn it_publishes_acks_and_carries_on_over_a_second_stream() {
     let (mut outbox, mut inbox) = ([0; 192], [0; 64]);
-    let mut client = Client::new(&mut outbox[..], &mut inbox[..], &Config::new(7, 64)).unwrap();
+    let mut client =
+        StreamClient::new(&mut outbox[..], &mut inbox[..], &Config::new(7, 64)).unwrap();
     client.subscribe("cmd", None, Qos::AtLeastOnce).unwrap();
     client.publish(&Publication::new("t", b"1")).unwrap();
     let long = "x".repeat(50);
@@ -64,14 +65,14 @@ fn it_publishes_acks_and_carries_on_over_a_second_stream() {
         Event::Message(message, _) if message.payload == b"bad" => Err(()),
         _ => Ok(()),
     };
-    assert_eq!((0..100).find_map(|_| client.poll_acking(0, handler).err()), Some(Error::Lost));
+    assert_eq!((0..100).find_map(|_| client.poll(0, acking(handler)).err()), Some(Error::Lost));
     assert_eq!(client.poll(0, |_, _| {}), Err(Error::NotConnected));
     let written = describe(&client.disconnect().unwrap().written);
     assert_eq!(written, ["hello", "subscribe 1 cmd", "publish 2-0 t", "ack 1", "nack 2"]);
 
     client.connect(Line::new(&[WELCOME, confirm(2)]), 0);
     (0..10).for_each(|_| client.poll(0, |_, _| {}).unwrap());
-    assert!(client.core().is_flushed());
+    assert!(client.is_flushed());
     client.poll(client.deadline().unwrap(), |_, _| {}).unwrap();
     assert_eq!(client.poll(client.deadline().unwrap(), |_, _| {}), Err(Error::Lost));
     let written = describe(&client.disconnect().unwrap().written);
@@ -79,7 +80,9 @@ fn it_publishes_acks_and_carries_on_over_a_second_stream() {
 }
 
 #[test]
-fn an_inbox_too_small_names_the_size() {
-    let client = Client::<Line, _>::new([0; 128], [0; 128], &Config::new(7, 200));
+fn a_buffer_too_small_names_the_size() {
+    let client = StreamClient::<Line, _>::new([0; 128], [0; 128], &Config::new(7, 200));
     assert_eq!(client.err(), Some(sans_io::Error::BufferTooSmall { needed: 200 }));
+    let client = DatagramClient::new([0; 128], [0; 128], &Config::new(7, 64), 0, [1; 32]);
+    assert_eq!(client.err(), Some(sans_io::Error::BufferTooSmall { needed: 1200 }));
 }

@@ -1,0 +1,43 @@
+//! As `datagram.rs`, but in deep sleep between readings: each start of the program makes one.
+#![no_std]
+#![no_main]
+
+use motemq_client::device::{DatagramClient, acking};
+use motemq_client::sans_io::{Account, SLEEP_STATE_BYTES};
+use motemq_firmware::board::{self, now};
+use motemq_firmware::sensor::{self, Sensor};
+use motemq_firmware::slip::Slip;
+use motemq_firmware::{KEY, PERIOD_MS, SECRET, buffer};
+
+/// How long it stays awake for a broker that doesn't answer. Its reading then waits in RTC memory.
+const AWAKE_MS: u64 = 10_000;
+
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    let mut line = Slip::new(board::start(), buffer!(1200));
+    // SAFETY: this is the only call.
+    let [number, valve_open, state @ ..] =
+        unsafe { board::rtc_memory::<{ 2 + SLEEP_STATE_BYTES }>() };
+
+    let mut config = sensor::config();
+    config.account = Some(Account::new(KEY, SECRET));
+    (config.keep_alive_s, config.timeout_ms) = (30, AWAKE_MS as u32);
+    let (outbox, datagram) = (buffer!(512), buffer!(1200));
+    let mut client =
+        DatagramClient::new(outbox, datagram, &config, now(), board::random()).unwrap();
+    board::note_size(&client);
+    let mut sensor = Sensor::new(&mut client).unwrap();
+    // After power-up there is nothing to restore, and the client connects.
+    let _ = client.restore_state(now(), state);
+    (sensor.latest.number, sensor.latest.valve_open) = ((*number).into(), *valve_open != 0);
+
+    sensor.tick(&mut client, now()).unwrap();
+    client.sleep(1);
+    while !client.may_sleep() && now() < AWAKE_MS {
+        client.poll(&mut line, now(), acking(|_, event| sensor.handle(event))).unwrap();
+        board::idle();
+    }
+    client.save_state(state).unwrap();
+    (*number, *valve_open) = (sensor.latest.number as u8, sensor.latest.valve_open.into());
+    board::deep_sleep(&mut line.uart, PERIOD_MS)
+}
