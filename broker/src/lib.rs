@@ -33,9 +33,10 @@ mod store;
 mod tls;
 mod transport;
 mod typed;
+mod uplink;
 
 pub use config::Config;
-pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status};
+pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status, UplinkStatus};
 pub use error::{Error, ErrorKind};
 pub use server::Broker;
 #[doc(hidden)]

@@ -35,7 +35,7 @@ pub async fn payload(call: Call) -> Answer {
         let found = look(&call, peek).await?.messages.pop();
         if let Some(Peeked { message, .. }) = found.filter(|it| it.message.seq == position) {
             let mut reply = reply::content("application/octet-stream", message.payload().to_vec());
-            let name = format!("attachment; filename=\"message-{}\"", message.id);
+            let name = format!("attachment; filename=\"message-{}\"", message.shown_id());
             reply::set_header(&mut reply, header::CONTENT_DISPOSITION, &name);
             return Ok(reply);
         }
@@ -111,7 +111,7 @@ fn describe(Peeked { message, failures, due_at }: &Peeked) -> Value {
     let content_type = content_type.and_then(|entry| entry.text().ok());
     let fields = object! {
         "position": message.seq.to_string(),
-        "id": message.id.to_string(),
+        "id": message.shown_id().to_string(),
         "topic": &*message.topic,
         "qos": message.qos as u8,
         "retain": message.retain,

@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use super::call::Call;
 use super::reply::{self, Answer};
 use super::{queues, status};
-use crate::engine::{Depth, QueueView};
+use crate::engine::{Depth, QueueView, UplinkStatus};
 use crate::hub::Core;
 
 /// The most groups that have series of their own.
@@ -24,6 +24,7 @@ pub async fn metrics(call: Call) -> Answer {
     let groups: Vec<_> = call.turn(|core| {
         traffic(core, &mut out);
         resources(&call, core, &mut out);
+        uplinks(&core.engine.uplink_statuses(), &mut out);
         let groups: Vec<_> = core.engine.group_views().take(MAX_GROUPS).collect();
         self::groups(&groups, &mut out);
         let own = |group: &QueueView<'_>| labels(group).map(|(name, text)| (name, text.to_owned()));
@@ -111,6 +112,27 @@ fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
     each("group_bytes", "What counts against a group's quota.", |group| group.depth.bytes);
     each("group_quota_bytes", "A group's quota.", |group| group.quota);
     each("group_dropped_total", "Messages that a group dropped.", |group| group.dropped);
+}
+
+fn uplinks(uplinks: &[UplinkStatus], out: &mut Metrics) {
+    let mut each = |name, help, value: fn(&UplinkStatus) -> u64| {
+        out.begin(name, help);
+        uplinks.iter().for_each(|uplink| out.sample(&[("uplink", &uplink.name)], value(uplink)));
+    };
+    each("uplink_connected", "1 while an uplink is connected.", |it| it.connected.into());
+    each("uplink_backlog_messages", "Messages that its upstream has yet to take.", |it| it.backlog);
+    each("uplink_dead_letters", "Messages that its upstream would not take.", |it| it.dead_letters);
+    each("uplink_dropped_total", "Messages dropped from its queue.", |it| it.dropped);
+    each("uplink_forwarded_total", "Messages that its upstream took.", |it| it.forwarded);
+    each("uplink_received_total", "Messages from its upstream.", |it| it.received);
+    each("uplink_connections_total", "How often it has connected.", |it| it.connections);
+    each("uplink_last_error_timestamp_seconds", "When it last failed, or 0.", |it| {
+        it.last_error_at_ms.unwrap_or(0) / 1000
+    });
+    out.begin("uplink_last_error_info", "What last went wrong with an uplink.");
+    for (uplink, error) in uplinks.iter().filter_map(|it| Some((it, it.last_error.as_ref()?))) {
+        out.sample(&[("uplink", &uplink.name), ("error", error)], 1);
+    }
 }
 
 fn labels<'a>(group: &QueueView<'a>) -> [(&'static str, &'a str); 2] {

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::call::Call;
 use super::reply::{self, Answer, json, object, rounded};
-use crate::engine::{Cause, Durability, Refusal};
+use crate::engine::{Cause, Durability, Refusal, UplinkStatus};
 use crate::history::{Reading, Series, Span};
 use crate::hub::Core;
 use crate::transport::http::text;
@@ -75,6 +75,7 @@ pub async fn status(call: Call) -> Answer {
                 "retained": totals.retained,
             },
             "scheduled": object! { "messages": totals.scheduled, "bytes": totals.scheduled_bytes },
+            "uplinks": Value::from_iter(engine.uplink_statuses().iter().map(uplink)),
             "memory": object! {
                 "used_bytes": engine.memory_used(),
                 "budget_bytes": engine.limits().memory_budget,
@@ -142,6 +143,22 @@ fn written_per_day(core: &Core) -> u64 {
     let elapsed = core.engine.now().steady - end + (readings.len() as u64 - 1) * step;
     // A young broker's first seconds say little of its day.
     (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64
+}
+
+fn uplink(uplink: &UplinkStatus) -> Value {
+    object! {
+        "name": &*uplink.name,
+        "url": &*uplink.url,
+        "queue": uplink.queue.to_string(),
+        "connected": uplink.connected,
+        "last_error": uplink.last_error.as_deref(),
+        "last_error_at_ms": uplink.last_error_at_ms,
+        "backlog": uplink.backlog,
+        "dead": uplink.dead_letters,
+        "dropped": uplink.dropped,
+        "forwarded": uplink.forwarded,
+        "received": uplink.received,
+    }
 }
 
 fn causes(causes: Vec<Cause<'_>>) -> Value {

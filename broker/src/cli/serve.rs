@@ -29,6 +29,10 @@ pub struct Args {
     /// What a confirm waits for: sync, interval or snapshot [default: sync]
     #[arg(long, value_name = "MODE")]
     durability: Option<String>,
+    /// Forward every topic to this broker, as in mqtt://HOST:1883; also mqtts:// or a MoteMQ's
+    /// URL; may be repeated
+    #[arg(long, value_name = "URL")]
+    uplink: Vec<String>,
 }
 
 /// The flags that say where a broker's settings and data are.
@@ -52,11 +56,12 @@ impl Place {
 
 pub fn run(args: Args) -> Outcome {
     let mut config = args.place.config()?;
-    let listen = (!args.listen.is_empty()).then(|| args.listen.join(","));
+    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     for (key, value) in [
         ("server.http", args.http),
         ("server.https", args.https),
-        ("server.listen", listen),
+        ("server.listen", list(args.listen)),
+        ("uplink", list(args.uplink)),
         ("durability", args.durability),
     ] {
         config = value.iter().try_fold(config, |config, value| config.with(key, value))?;

@@ -6,13 +6,15 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::settings::{RULE_SETTINGS, SETTINGS};
+use super::settings::{RULE_SETTINGS, SETTINGS, Setting};
 use super::value::Value;
-use super::{Config, Stored, accounts, unknown};
+use super::{Config, Stored, accounts, unknown, uplink};
 use crate::access::Rules;
 use crate::engine::{QueueRule, Quoted};
+use crate::uplink::Settings;
 
 const RULES: &str = "queue.rule";
+const UPLINKS: &str = "uplink";
 
 /// What is wrong, and at which byte.
 type Problem = (usize, String);
@@ -89,6 +91,20 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
             _ if key == RULES => {
                 return Err((at, format!("start each rule with [[{RULES}]], in double brackets")));
             }
+            DeValue::Array(items)
+                if key == UPLINKS && items.iter().any(|it| it.get_ref().is_table()) =>
+            {
+                config.uplinks.clear();
+                for item in items {
+                    config.uplinks.push(uplink(item, &config.uplinks)?);
+                }
+            }
+            DeValue::Table(_) if key == UPLINKS => {
+                return Err((
+                    at,
+                    format!("start each uplink with [[{UPLINKS}]], in double brackets"),
+                ));
+            }
             _ if key == accounts::SECTION => apply_accounts(&mut config.access, item)?,
             DeValue::Table(table) if is_section || !table.is_empty() => {
                 apply_table(config, &format!("{key}."), table)?
@@ -138,15 +154,7 @@ fn rule(item: &Spanned<DeValue<'_>>) -> Result<QueueRule, Problem> {
         return Err((item.span().start, format!("start each rule with [[{RULES}]]")));
     };
     let mut rule = QueueRule::default();
-    for (key, item) in in_order(table) {
-        let (at, key) = (key.span().start, key.get_ref());
-        let Some(setting) = RULE_SETTINGS.iter().find(|setting| setting.key == key) else {
-            let known = RULE_SETTINGS.iter().map(|setting| setting.key.to_owned());
-            return Err((at, unknown(&format!("key of [[{RULES}]]"), key, known)));
-        };
-        (setting.apply)(&mut rule, &value(item.get_ref()))
-            .map_err(|why| (at, format!("bad {key}: {why}")))?;
-    }
+    fill(&mut rule, RULES, RULE_SETTINGS, table)?;
     if rule.session.is_some() && (rule.group.is_some() || rule.filter.is_some()) {
         return Err((
             item.span().start,
@@ -154,6 +162,40 @@ fn rule(item: &Spanned<DeValue<'_>>) -> Result<QueueRule, Problem> {
         ));
     }
     Ok(rule)
+}
+
+fn uplink(item: &Spanned<DeValue<'_>>, earlier: &[Settings]) -> Result<Settings, Problem> {
+    let (at, mut table) =
+        (item.span().start, item.get_ref().as_table().cloned().unwrap_or_default());
+    let Some(url) = table.remove("url") else {
+        return Err((at, "an uplink needs a url, as in url = \"mqtt://example.com\"".into()));
+    };
+    let mut settings = (value(url.get_ref()).text().and_then(uplink::from_url))
+        .map_err(|why| (url.span().start, format!("bad url: {why}")))?;
+    fill(&mut settings, UPLINKS, uplink::UPLINK_SETTINGS, &table)?;
+    uplink::check(&settings, earlier).map(|()| settings).map_err(|why| (at, why))
+}
+
+/// Applies one of the tables that are headed `[[heading]]`.
+fn fill<T>(
+    target: &mut T,
+    heading: &str,
+    settings: &[Setting<T>],
+    table: &DeTable<'_>,
+) -> Result<(), Problem> {
+    for (key, item) in in_order(table) {
+        let (at, key) = (key.span().start, key.get_ref());
+        let Some(setting) = settings.iter().find(|setting| setting.key == key) else {
+            let known = settings.iter().map(|setting| setting.key.to_owned());
+            return Err((at, unknown(&format!("key of [[{heading}]]"), key, known)));
+        };
+        if key == "password" && !item.get_ref().is_str() {
+            return Err((at, "put the password in quotes".into()));
+        }
+        (setting.apply)(target, &value(item.get_ref()))
+            .map_err(|why| (at, format!("bad {key}: {why}")))?;
+    }
+    Ok(())
 }
 
 /// As the file has them, so that the first mistake is the one reported.

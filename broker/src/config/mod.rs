@@ -7,6 +7,7 @@ mod settings;
 mod sources;
 mod store;
 mod tls;
+mod uplink;
 mod value;
 
 use std::path::{Path, PathBuf};
@@ -49,6 +50,7 @@ pub struct Config {
     pub(crate) admin: admin::Settings,
     pub(crate) limits: Limits,
     pub(crate) policy: keeper::Policy,
+    pub(crate) uplinks: Vec<crate::uplink::Settings>,
     sources: Vec<Source>,
     /// Whether a config file was one that cannot be read twice.
     piped: bool,
@@ -67,6 +69,7 @@ impl Default for Config {
             admin: admin::Settings::default(),
             limits: Limits::default(),
             policy: keeper::Policy::default(),
+            uplinks: Vec::new(),
             sources: Vec::new(),
             piped: false,
         }
@@ -85,7 +88,8 @@ impl Config {
         let (path, before) = (path.as_ref(), self.access.clone());
         file::apply(&mut self, path).map_err(invalid)?;
         let is_new = |key: &String| self.access.secret(key) != before.secret(key);
-        let has_secrets = self.access.accounts.keys().any(is_new);
+        let has_secrets = self.access.accounts.keys().any(is_new)
+            || self.uplinks.iter().any(|uplink| uplink.password.is_some());
         self.piped |= !path.is_file();
         self.sources.push(Source::File { path: path.into(), has_secrets });
         Ok(self)
@@ -120,6 +124,7 @@ impl Config {
     /// Checks the settings against each other.
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.tls.check().map_err(invalid)?;
+        self.check_uplinks().map_err(invalid)?;
         if self.listeners().is_empty() {
             return Err(invalid(
                 "server.listen is empty and server.http is off, so nobody could connect; set one",

@@ -2,13 +2,13 @@
 
 use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
-use super::{Config, accounts, tls};
+use super::{Config, accounts, tls, uplink};
 use crate::access::{Account, Anonymous};
 use crate::engine::{Durability, QueueRule, Quoted, WhenFull};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
-const ANY: u64 = u64::MAX / 2;
+pub const ANY: u64 = u64::MAX / 2;
 
 pub struct Setting<T> {
     pub key: &'static str,
@@ -26,6 +26,7 @@ macro_rules! settings {
         }),+]
     };
 }
+pub(super) use settings;
 
 pub const SETTINGS: &[Setting<Config>] = settings! {
     "data_dir" => |v| data_dir = v.text()?.into();
@@ -69,6 +70,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "retry.ack_timeout" => |v| limits.ack_timeout = v.duration(1..=ANY)?;
     "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
     "retry.max_attempts" => |v| limits.max_attempts = Some(count(v)?);
+    "uplink" => |v| uplinks = uplink::from_urls(v)?;
     "mqtt.max_inflight" => |v| limits.max_window = mqtt(v)?.number(1..=16_384)? as u16;
     "mqtt.max_keep_alive" => |v| limits.max_keep_alive = Some(mqtt(v)?.duration(1_000..=65_535_000)?);
     "mqtt.sys_interval" => |v| limits.report_interval = mqtt(v)?.duration(1_000..=ANY)?;
@@ -105,7 +107,7 @@ const DURABILITIES: [(&str, Durability); 3] = [
 ];
 const ANONYMOUS: [(&str, Anonymous); 3] =
     [("nobody", Anonymous::Nobody), ("local", Anonymous::Local), ("everyone", Anonymous::Everyone)];
-const WHEN_FULL: [(&str, WhenFull); 2] =
+pub const WHEN_FULL: [(&str, WhenFull); 2] =
     [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
 
 fn origin(value: &Value) -> Result<String, String> {
@@ -153,6 +155,7 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
         let doc = std::fs::read_to_string(path).unwrap();
         let keys = SETTINGS.iter().map(|s| s.key).chain(RULE_SETTINGS.iter().map(|s| s.key));
+        let keys = keys.chain(uplink::UPLINK_SETTINGS.iter().map(|s| s.key));
         for key in keys.chain(ACCOUNT_SETTINGS.iter().map(|s| s.key)) {
             assert!(doc.contains(&format!("| `{key}` |")), "{key} is not in docs/settings.md");
         }

@@ -161,6 +161,7 @@ impl Engine {
 
     /// Stops all deliveries, so that what is unacked now stays where it is for the last snapshot.
     pub fn pause_all(&mut self) {
+        self.links.stopping = true;
         self.clients.iter_mut().for_each(|(_, client)| client.terms.window = 0);
     }
 
@@ -210,6 +211,7 @@ impl Engine {
     /// Turns a request down, and counts that.
     pub fn refuse(&mut self, id: ClientId, number: u64, refusal: Refusal) {
         self.stats.note_refusal(self.now.steady, &refusal);
+        self.jam_link(id, &refusal);
         self.answer(id, Output::Refuse { number, refusal: Box::new(refusal) });
     }
 
@@ -293,6 +295,8 @@ impl Engine {
         client.clear(u64::MAX);
         // What it takes up again in its session has not failed.
         let resumed = client.own_queue.filter(|_| client.resumable);
+        let blamed =
+            matches!(how, Departure::Vanished | Departure::Replaced) && client.link.is_none();
         self.timers.disarm(Timer::Client(id.slot()), &mut client.timer);
         if let Some(name) = &client.name {
             self.by_name.remove(name);
@@ -304,7 +308,6 @@ impl Engine {
                 .set_forget_at(client.terms.epoch, self.now.steady.saturating_add(memory));
         }
         while let Some(&key) = self.clients[id.slot()].queues.front() {
-            let blamed = matches!(how, Departure::Vanished | Departure::Replaced);
             self.leave(id, key, blamed && resumed != Some(key));
         }
         self.settle_will(id, how);

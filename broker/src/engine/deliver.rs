@@ -38,7 +38,7 @@ impl Engine {
     }
 
     pub(super) fn time_out_flights(&mut self, id: ClientId) {
-        if self.clients[id.slot()].resumable {
+        if !self.clients[id.slot()].times_out() {
             return;
         }
         let now = self.now.steady;
@@ -271,7 +271,7 @@ impl Engine {
             let deadline = self.now.steady.saturating_add(self.limits.ack_timeout);
             let client = &mut self.clients[id.slot()];
             tag = client.launch(key, taken, message.clone(), deadline);
-            if deadline < client.timer && !client.resumable {
+            if deadline < client.timer && client.times_out() {
                 self.arm_client(id.slot());
             }
         }
@@ -283,6 +283,9 @@ impl Engine {
             if qos != Qos::AtMostOnce {
                 self.issue_ticket(id, key, &mut delivery, held);
             }
+        }
+        if let Some(link) = &self.clients[id.slot()].link {
+            delivery.message = self.stamped(link, delivery.message, failures);
         }
         self.send(id, Output::Deliver(delivery));
     }

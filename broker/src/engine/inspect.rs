@@ -1,7 +1,7 @@
 //! What a program that embeds the broker can see of it.
 
 use super::state::{Kind, Queue};
-use super::{Engine, Peeked, Stats};
+use super::{Engine, Peeked, Stats, UplinkStatus};
 
 /// The broker at a glance.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Status {
     pub memory_bytes: usize,
     /// Every group, session and watch, oldest first.
     pub queues: Vec<QueueStatus>,
+    /// Every uplink, in the order of the settings.
+    pub uplinks: Vec<UplinkStatus>,
     /// Counts since the start.
     pub stats: Stats,
 }
@@ -92,6 +94,7 @@ impl Engine {
             scheduled_bytes: self.schedules.bytes(),
             memory_bytes: self.memory_used(),
             queues,
+            uplinks: self.uplink_statuses(),
             stats: self.stats.clone(),
         }
     }

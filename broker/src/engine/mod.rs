@@ -13,6 +13,7 @@ mod connect;
 mod deliver;
 mod inspect;
 mod journal;
+mod link;
 mod load;
 mod memory;
 mod model;
@@ -36,6 +37,7 @@ mod subscribe;
 mod survey;
 mod tickets;
 mod topics;
+mod uplink;
 mod will;
 mod withdraw;
 
@@ -45,10 +47,11 @@ use slab::Slab;
 
 pub use connect::{Connect, MAX_PIPELINE, Session};
 pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
+pub use link::Stamp;
 pub use model::{
     Allowance, Charge, ClientId, Delivery, Due, Durability, Filter, Grant, Grants, Limits, Message,
     NEVER, Name, Now, Output, Qos, QueuePolicy, QueueRule, Quoted, Refusal, SendRetained,
-    Subscription, Throttle, Topic, WhenFull,
+    Subscription, Throttle, Topic, UPLINK, WhenFull,
 };
 pub use operate::Treatment;
 pub use peek::{Glimpse, Peek, Peeked, Place, Standing};
@@ -62,9 +65,11 @@ pub use stats::{Cause, DropCause, Stats};
 pub use survey::{Depth, QueueView};
 pub use tickets::RELEASE;
 pub use topics::TopicCursor;
+pub use uplink::UplinkStatus;
 pub use will::Will;
 
 use journal::Journal;
+use link::Links;
 use model::Meter;
 use record::QueueId;
 use report::Reports;
@@ -109,6 +114,7 @@ pub struct Engine {
     wills: Wills,
     withdrawals: Withdrawals,
     journal: Journal,
+    links: Links,
     reports: Reports,
     topics: Topics,
     roll: Roll,
@@ -151,6 +157,7 @@ impl Engine {
             wills: Wills::default(),
             withdrawals: Withdrawals::default(),
             journal: Journal::new(&traffic),
+            links: Links::default(),
             reports: Reports::default(),
             topics: Topics::new(&traffic),
             roll: Roll::new(&state),

@@ -48,7 +48,9 @@ impl Engine {
             if matches!(treatment, Treatment::DeleteDead | Treatment::DeleteAll) {
                 self.drop_held(key, seq);
             } else if let Some(hold) = self.queues[key].held.remove(seq) {
-                let failures = if treatment == Treatment::Replay { 0 } else { hold.failures };
+                // An uplink must know that the message is out of turn, or it passes for a repeat.
+                let fresh = self.queues[key].kind.is_uplink().into();
+                let failures = if treatment == Treatment::Replay { fresh } else { hold.failures };
                 self.hold(key, Taken { failures, ..hold.taken(seq) }, Some(0), hold.body);
             }
         }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use motemq_wire::{Code, Receipt};
 
+use super::link::Forwarded;
 use super::memory::Share;
 use super::model::{
     ClientId, Content, Due, Message, NEVER, Output, Owner, Qos, Refusal, Topic, WhenFull,
@@ -61,18 +62,32 @@ impl Engine {
         ticket: Option<u16>,
     ) -> Result<(), Refusal> {
         self.permit_publish(id, publish.topic)?;
+        match self.clients[id.slot()].link {
+            None => self.take_publish(id, publish, ticket, None),
+            Some(_) => self.publish_linked(id, publish, ticket),
+        }
+    }
+
+    pub(super) fn take_publish(
+        &mut self,
+        id: ClientId,
+        publish: &Publish<'_>,
+        ticket: Option<u16>,
+        forwarded: Option<Forwarded>,
+    ) -> Result<(), Refusal> {
         let mut once = None;
         if let Some((ticket, receipt)) = ticket.zip(publish.receipt) {
             let Some(key) = self.check_ticket(id, receipt.number, ticket)? else { return Ok(()) };
             once = Some((key, ticket));
         }
         let epoch = self.clients[id.slot()].terms.epoch;
-        let receipt = publish.receipt.filter(|_| epoch != 0);
+        let receipt = publish.receipt.filter(|_| epoch != 0 && forwarded.is_none());
         let receipt =
             receipt.map(|Receipt { number, behind }| record::Receipt { epoch, number, behind });
         if receipt.is_some_and(|receipt| self.answer_resend(id, &receipt)) {
             return Ok(());
         }
+        let receipt = forwarded.map_or(receipt, |forwarded| forwarded.receipt);
         let content = Content {
             qos: match (publish.receipt, once) {
                 (None, _) => Qos::AtMostOnce,
@@ -84,7 +99,7 @@ impl Engine {
                 true => self.clients[id.slot()].account.owner,
                 false => Owner::ANONYMOUS,
             },
-            received_at: self.now.wall,
+            received_at: forwarded.map_or(self.now.wall, |forwarded| forwarded.received_at),
             expires_at: match publish.due {
                 Some(_) => publish.ttl,
                 None => publish.ttl.map(|ttl| self.now.steady.saturating_add(ttl)),

@@ -150,6 +150,21 @@ pub enum Record<'a> {
         queue: QueueId,
         policy: QueuePolicy,
     },
+    /// The messages from `first` on, up to the next such record, are of this run.
+    Run {
+        first: u64,
+        run: Run,
+    },
+}
+
+/// The time from one start to the next. Links name their streams for it, and not for the data
+/// folder, since a folder that is restored or copied gives out the same sequence numbers again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// Subscribers see this one.
+    pub public: u64,
+    /// Whoever knew this one could have an upstream take new messages for repeats.
+    pub secret: u64,
 }
 
 /// A message as the journal holds it.

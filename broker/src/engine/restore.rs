@@ -46,6 +46,7 @@ impl Restore {
             Record::Withdrawn { topic, key, before } => {
                 engine.withdrawals.insert(Topic::stored(topic), key, before, &engine.state);
             }
+            Record::Run { first, run } => engine.links.restore(first, run),
             Record::WillGone { name } => engine.restore_will(name, None),
             Record::Publisher { epoch, floor, forget_at, seen } => {
                 engine.publishers.merge(epoch, floor, &seen);

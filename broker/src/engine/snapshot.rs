@@ -131,6 +131,7 @@ impl Engine {
             Stage::Start => {
                 piece.records.push(&Record::Clock(self.now));
                 piece.records.push(&Record::Garbage { bytes: self.journal.garbage });
+                self.links.records().for_each(|record| piece.records.push(&record));
                 Stage::Queues(0)
             }
             Stage::Queues(first) => match self.durable.range(first..).next() {

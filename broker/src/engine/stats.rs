@@ -50,6 +50,10 @@ pub enum DropCause {
     Missing,
     /// Its publisher's account or its queue's no longer has the right.
     NotAllowed,
+    /// It had passed too many uplinks.
+    Loop,
+    /// It was QoS 0, and an upstream would not take it.
+    Refused,
 }
 
 /// How often something went wrong in one way.
@@ -168,6 +172,8 @@ impl DropCause {
             }
             Self::Missing => ("missing", "the message is not in the journal"),
             Self::NotAllowed => ("not-allowed", "its account no longer has the right"),
+            Self::Loop => ("loop", "it has passed too many brokers; look for a loop of uplinks"),
+            Self::Refused => ("refused", "the upstream would not take it; see the uplink's error"),
         }
     }
 }

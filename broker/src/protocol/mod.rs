@@ -16,6 +16,8 @@ use std::rc::Rc;
 
 pub use connection::Connection;
 pub use endpoint::Endpoint;
+#[cfg(feature = "mqtt")]
+pub use mqtt::upstream;
 pub use native::Native;
 
 use crate::access::Gate;

@@ -33,6 +33,8 @@ pub struct Native {
     welcome: Option<wire::Welcome>,
     max_frame: usize,
     receive_time: bool,
+    /// Whether the peer is another broker's uplink.
+    is_link: bool,
     /// Of the latest sleep.
     round: u8,
     /// Topics come in runs, and a repeat needs no check and no copy.
@@ -71,6 +73,7 @@ impl Native {
             welcome: None,
             max_frame: 256,
             receive_time: false,
+            is_link: false,
             round: 0,
             last_topic: None,
             aliases: BTreeMap::new(),
@@ -199,8 +202,9 @@ impl Native {
                 format_args!("max_frame must be at least {MIN_FRAME}"),
             ));
         }
-        let capabilities = hello.capabilities & capability::RECEIVE_TIME;
-        self.receive_time = capabilities != 0;
+        let capabilities = hello.capabilities & (capability::RECEIVE_TIME | capability::LINK);
+        self.receive_time = capabilities & capability::RECEIVE_TIME != 0;
+        self.is_link = capabilities & capability::LINK != 0;
         let keep_alive_s = match hello.keep_alive_s {
             0 if datagrams => DATAGRAM_KEEP_ALIVE_S,
             seconds => seconds,
@@ -227,7 +231,7 @@ impl Native {
             will,
             terms: Terms {
                 epoch: hello.epoch,
-                window: hello.window,
+                window: if self.is_link { 0 } else { hello.window },
                 max_frame: self.max_frame,
                 frame_len: match self.receive_time {
                     true => |delivery| deliver_frame(delivery, true, &mut Vec::new()).encoded_len(),
@@ -238,6 +242,9 @@ impl Native {
                 keep_alive: u64::from(keep_alive_s) * 1000,
             },
         })?;
+        if self.is_link {
+            engine.accept_link(connected.id, hello.window);
+        }
         self.client = Some(connected.id);
         self.welcome = Some(wire::Welcome {
             capabilities,
@@ -308,6 +315,7 @@ impl Native {
                 options::AT => publish.due = Some(Due::Wall(number()?)),
                 options::TTL => publish.ttl = Some(number()?),
                 options::SCHEMA => schema = Some(entry.value),
+                options::ORIGIN | options::STAMP if !self.is_link => {}
                 options::FIRST_CARRIED.. => carried.put_option(entry.tag, entry.value),
                 _ => {}
             }
@@ -450,7 +458,7 @@ fn deliver_frame<'a>(
     BrokerFrame::Deliver(wire::Deliver {
         tag,
         subscription,
-        id: message.id,
+        id: message.shown_id(),
         attempt,
         retained: message.recalled,
         topic: &message.topic,

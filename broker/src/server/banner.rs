@@ -13,6 +13,7 @@ pub struct Banner {
 impl Banner {
     pub fn new(config: &Config, rules: &Rules, listeners: &[Listener]) -> Self {
         let mut lines = Vec::from_iter(listeners.iter().map(describe));
+        lines.extend(config.uplinks.iter().map(|it| ("uplink", it.upstream.to_string())));
         let folder =
             std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
         let durability = match config.limits.durability {

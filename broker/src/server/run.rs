@@ -15,11 +15,13 @@ use super::{Request, data, ended, system};
 use crate::access::{Access, Secret};
 use crate::config::Config;
 use crate::data as folder;
+use crate::engine::record::Run;
 use crate::error::Error;
 use crate::hub::{Core, Hub, log_damage, wall_clock};
 use crate::keeper::{self, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, Store};
+use crate::uplink;
 
 /// How long a stop waits for the acks of what members have, and then for clients to hear of it.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
@@ -36,8 +38,10 @@ pub fn run(
     let unusable = |error| folder::unusable(&config.data_dir, &error);
     let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
     let doors = Doors::new(&config)?;
-    let seed = getrandom::u64().map_err(system)?;
-    let (limits, policy) = (config.limits.clone(), config.policy.clone());
+    let random = || getrandom::u64().map_err(system);
+    let (seed, run) = (random()?, Run { public: random()?, secret: random()? });
+    let (mut limits, policy) = (config.limits.clone(), config.policy.clone());
+    limits.queue_rules.splice(..0, config.uplink_rules());
     let Recovered { mut engine, keeper, store, findings } =
         keeper::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
     findings.damage.iter().for_each(log_damage);
@@ -58,9 +62,11 @@ pub fn run(
     let runtime = builder.build_local(Default::default()).map_err(system)?;
     let rules = follower.rules();
     engine.set_grants(&rules.grants(), |_| false);
+    engine.begin_run(run);
     let hub = Hub::new(engine, keeper, jobs, Access::new(rules));
     let result = runtime.block_on(async {
         let mut housekeeper = Housekeeper { hub, results };
+        uplink::start(&housekeeper.hub, config.uplinks.clone(), random()?)?;
         let password = doors.open(&housekeeper.hub, &config, listeners)?;
         spawn_local(follower.run(housekeeper.hub.clone()));
         // If nobody waits for this, a stop is on its way.

@@ -10,7 +10,7 @@ mod shape;
 use std::io::{self, Write};
 use std::rc::Rc;
 
-use motemq_wire::options::{CONTENT_TYPE, Options, PAYLOAD_FORMAT, PutOption, SCHEMA};
+use motemq_wire::options::{CONTENT_TYPE, Options, PAYLOAD_FORMAT, PutOption, SCHEMA, STAMP};
 
 use crate::engine::Message;
 use shape::Shape;
@@ -50,10 +50,10 @@ pub fn check(schema: &[u8], payload: &[u8]) -> Result<(), Misfit> {
     transcode(schema, payload, io::sink())
 }
 
-/// Swaps a typed message for its JSON twin, and leaves any other alone.
+/// Swaps a typed message for its JSON twin, unless it is stamped for another broker.
 #[inline]
 pub fn translate(message: &mut Rc<Message>) {
-    if !message.options().is_empty()
+    if message.options().first().is_some_and(|&tag| tag != STAMP)
         && let Some(twin) = twin(message)
     {
         *message = Rc::new(twin);

@@ -46,6 +46,12 @@ pub const LABEL: u8 = 49;
 /// Who the publisher says it is, in UTF-8.
 pub const SENDER: u8 = 50;
 
+/// Where a message that crossed an uplink was published: an [`Origin`](crate::Origin). Only a
+/// broker sets it.
+pub const ORIGIN: u8 = 56;
+/// What one broker tells another about a message. Only on a [link](crate::capability::LINK).
+pub const STAMP: u8 = 57;
+
 /// The encoded options of one frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -222,6 +222,7 @@ fn every_option() {
         (options::PAYLOAD_FORMAT, "PAYLOAD_FORMAT"),
     ]);
     tags.extend([(options::KEY, "KEY"), (options::LABEL, "LABEL"), (options::SENDER, "SENDER")]);
+    tags.extend([(options::ORIGIN, "ORIGIN"), (options::STAMP, "STAMP")]);
     tags.extend([(options::ACCESS_KEY, "ACCESS_KEY"), (options::SECRET, "SECRET")]);
     tags.push((options::SCHEMA, "SCHEMA"));
     tags.sort_unstable();

@@ -8,8 +8,12 @@ mod client;
 mod folder;
 mod process;
 mod raw;
+#[allow(dead_code, reason = "only some suites use it")]
+mod relay;
 #[cfg(feature = "tls")]
 mod secure;
+#[allow(dead_code, reason = "only some suites use it")]
+mod servers;
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +24,11 @@ pub use raw::{HELLO, Raw, encode, http, publish};
 pub use rustix::process::Signal;
 #[cfg(feature = "tls")]
 pub use secure::SECURE;
+#[allow(unused_imports, reason = "only some suites use them")]
+pub use {
+    relay::Relay,
+    servers::{free_address, server},
+};
 
 /// Generous, since only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -15,7 +15,7 @@ pub use grant::{Allowance, Grant, Grants, Owner};
 pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
 pub use message::{Content, Message, Qos};
 pub use meter::{Charge, Meter};
-pub use name::{Filter, Name, SYSTEM, Topic};
+pub use name::{Filter, Name, SYSTEM, Topic, UPLINK};
 pub use output::{ClientId, Delivery, Output};
 pub use refusal::{Quoted, Refusal};
 pub use rights::{Holder, Rights};

@@ -12,6 +12,8 @@ use super::refusal::{Quoted, Refusal};
 
 /// The first level of the topics that only the broker publishes to.
 pub const SYSTEM: &str = "$SYS";
+/// What the name of an uplink's session starts with.
+pub const UPLINK: &str = "$uplink/";
 
 macro_rules! checked_text {
     ($(#[$doc:meta])+ $type:ident) => {
@@ -107,6 +109,10 @@ impl Name {
     }
 
     pub fn client(text: &str) -> Result<Self, Refusal> {
+        if text.starts_with(UPLINK) {
+            let why = format_args!("names under {UPLINK} are the broker's; use another");
+            return Err(invalid("client name", text, why));
+        }
         Self::parse("client name", text)
     }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::accounts::Account;
 use super::queue::QueueKey;
 use crate::engine::model::{
-    Charge, ClientId, Delivery, Message, Meter, NEVER, Name, Output, Qos, Rights, Topic,
+    Charge, ClientId, Delivery, Message, Meter, NEVER, Name, Output, Qos, Refusal, Rights, Topic,
 };
 use crate::engine::record::Taken;
 
@@ -31,6 +31,8 @@ pub struct Client {
     pub will: Option<u64>,
     /// See [`Resume`](crate::engine::Resume).
     pub resumable: bool,
+    /// Present if it is a broker itself.
+    pub link: Option<Box<Link>>,
     /// The tag behind each ticket that it has yet to answer.
     pub tickets: Option<Box<HashMap<u16, u64>>>,
     /// All of its output waits for the disk.
@@ -76,6 +78,22 @@ pub struct Terms {
     pub frame_len: fn(&Delivery) -> usize,
     /// 0 for none.
     pub keep_alive: u64,
+}
+
+/// What is kept for either end of an uplink.
+#[derive(Debug)]
+pub struct Link {
+    pub end: End,
+    /// Why a publish could not be taken yet. Those after it are refused likewise.
+    pub jam: Option<Refusal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// Another broker's uplink has connected here.
+    Upstream,
+    /// An uplink of this broker's. `salt` tells it from the others.
+    Uplink { salt: u64, stamps: bool },
 }
 
 /// A silence that the client has declared.
@@ -136,6 +154,7 @@ impl Client {
             queues: VecDeque::new(),
             will: None,
             resumable: false,
+            link: None,
             tickets: None,
             muted: false,
             cleared: 0,
@@ -255,6 +274,12 @@ impl Client {
         self.sleep.is_some_and(|sleep| sleep.has_begun)
     }
 
+    /// Whether its deliveries have an ack timeout. A retry would put the others' out of order.
+    #[inline]
+    pub fn times_out(&self) -> bool {
+        !self.resumable && self.link.is_none()
+    }
+
     pub fn is_full(&self) -> bool {
         self.outbox_bytes >= Self::OUTBOX_BYTES
     }
@@ -289,7 +314,7 @@ impl Client {
             (period, false) => self.heard_at + period,
             (period, true) => self.heard_at + period + period / 2,
         };
-        let oldest = self.flights.front().filter(|_| !self.resumable);
+        let oldest = self.flights.front().filter(|_| self.times_out());
         silence.min(oldest.map_or(NEVER, |flight| flight.deadline))
     }
 

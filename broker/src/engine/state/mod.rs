@@ -17,7 +17,7 @@ mod waiters;
 
 pub use accounts::{Account, Accounts, Bill};
 pub use backlog::Backlog;
-pub use client::{Client, Flight, Room, Sleep, Terms};
+pub use client::{Client, End, Flight, Link, Room, Sleep, Terms};
 pub use held::Hold;
 pub use ledger::Ledger;
 pub use pending::{Entry, Fact, Pending};

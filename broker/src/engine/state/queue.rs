@@ -10,7 +10,7 @@ use super::held::Held;
 use super::ledger::Ledger;
 use crate::engine::model::{
     Charge, ClientId, Filter, Limits, Message, Meter, NEVER, Name, Qos, QueuePolicy, QueueRule,
-    Quoted, Rights, Subscription, Topic, WhenFull,
+    Quoted, Rights, Subscription, Topic, UPLINK, WhenFull,
 };
 use crate::engine::record::{QueueId, Record};
 
@@ -318,6 +318,10 @@ impl Queue {
 }
 
 impl Kind {
+    pub fn is_uplink(&self) -> bool {
+        matches!(self, Self::Session { name, .. } if name.bare().starts_with(UPLINK))
+    }
+
     fn is_named_by(&self, rule: &QueueRule) -> bool {
         let fits = |wanted: &Option<String>, text: &str| wanted.as_ref().is_none_or(|w| w == text);
         match self {

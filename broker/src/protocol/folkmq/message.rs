@@ -57,7 +57,7 @@ pub fn write_keys(delivery: &Delivery, group: &str, meta: &mut MetaWriter<'_>) {
     meta.put("mq.scheduled", 0);
     match text(options::KEY).filter(|key| key.len() <= 1024 && Meta::can_hold(key)) {
         Some(key) => meta.put("mq.tid", key),
-        None => meta.put("mq.tid", message.id),
+        None => meta.put("mq.tid", message.shown_id()),
     }
     for (key, tag) in [("t5", options::LABEL), ("s0", options::SENDER)] {
         text(tag).into_iter().for_each(|value| meta.put(key, value));

@@ -116,7 +116,7 @@ impl Folkmq {
     fn put_delivery(&self, delivery: &Delivery, out: &mut Vec<u8>) {
         // Streams are named by their tag. One that wants no reply gets a name that is no tag.
         let (flag, sid) = match delivery.tag {
-            0 => (frame::MESSAGE, format_args!("m{}", delivery.message.id)),
+            0 => (frame::MESSAGE, format_args!("m{}", delivery.message.shown_id())),
             _ => (frame::REQUEST, format_args!("{}", delivery.tag)),
         };
         let group = self.group_of(delivery.subscription);

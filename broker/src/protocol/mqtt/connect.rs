@@ -10,7 +10,7 @@ use mqtt5_protocol::{FixedHeader, PacketType, PropertyId, PropertyValue, ReasonC
 use super::codec::{self, Reader, Version, first};
 use super::deliver::{self, Abbreviations};
 use super::fault::Fault;
-use super::properties::Properties;
+use super::properties::{LINK, Properties};
 use super::{Mqtt, publish, subscribe};
 use crate::access::Login;
 use crate::engine::{
@@ -48,6 +48,7 @@ impl Mqtt {
         let imposed = engine.limits().max_keep_alive.map(|max| (max / 1000) as u16);
         let imposed = imposed.filter(|max| v5 && !(1..=*max).contains(&packet.keep_alive));
 
+        self.is_link = asked.get_user_property_value(LINK).is_some();
         let mut welcome = ConnAckPacket::new_v311(false, ReasonCode::Success);
         if v5 {
             let assigned = name.as_deref().filter(|_| packet.client_id.is_empty());
@@ -68,9 +69,11 @@ impl Mqtt {
             }
             None => None,
         };
+        let window =
+            asked.get_receive_maximum().unwrap_or(u16::MAX).min(engine.limits().max_window);
         let terms = Terms {
             epoch: 0,
-            window: asked.get_receive_maximum().unwrap_or(u16::MAX).min(engine.limits().max_window),
+            window: if self.is_link { 0 } else { window },
             max_frame: asked.get_maximum_packet_size().map_or(usize::MAX, |max| max as usize),
             frame_len: deliver::packet_len,
             keep_alive: u64::from(imposed.unwrap_or(packet.keep_alive)) * 1000,
@@ -78,6 +81,9 @@ impl Mqtt {
         let resume = Resume { fresh: packet.clean_start, will_ttl: carried.ttl };
         let connected =
             engine.connect_resumable(Connect { account, name, session, will, terms }, resume)?;
+        if self.is_link {
+            engine.accept_link(connected.id, window);
+        }
 
         self.client = Some(connected.id);
         self.remembered = session.is_some_and(|session| session.expiry != Some(0));
@@ -211,6 +217,11 @@ impl Mqtt {
         if let Some(name) = assigned {
             welcome.properties.set_assigned_client_identifier(name.into());
         }
+        if self.is_link {
+            welcome
+                .properties
+                .add_user_property(LINK.into(), engine.limits().max_message.to_string());
+        }
         if let Some(seconds) = keep_alive {
             welcome.properties.set_server_keep_alive(seconds);
         }
@@ -252,7 +263,7 @@ fn check_properties(properties: &mqtt5_protocol::Properties) -> Result<(), Fault
 fn will_properties(packet: &ConnectPacket) -> Result<Properties, Fault> {
     let mut bytes = Vec::new();
     packet.will_properties.encode(&mut bytes)?;
-    let properties = Properties::read(&mut Reader(&bytes))?;
+    let properties = Properties::read(&mut Reader(&bytes), false)?;
     match properties.alias {
         Some(_) => Err(codec::misplaced(PropertyId::TopicAlias as u8)),
         None => Ok(properties),

@@ -12,6 +12,7 @@ mod fault;
 mod properties;
 mod publish;
 mod subscribe;
+pub mod upstream;
 
 use std::rc::Rc;
 
@@ -42,6 +43,8 @@ pub struct Mqtt {
     welcome: Option<Box<[u8]>>,
     /// Whether it asked for a session that outlives the connection.
     remembered: bool,
+    /// Whether it is another MoteMQ's uplink.
+    is_link: bool,
     /// The reason code for the close, where the refusal's own code says less.
     closing: Option<ReasonCode>,
     /// The steady clock, as of the output that is being written.
@@ -60,6 +63,7 @@ impl Mqtt {
             peer: Peer::default(),
             welcome: None,
             remembered: false,
+            is_link: false,
             closing: None,
             now: 0,
             pongs_owed: 0,

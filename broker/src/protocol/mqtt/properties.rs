@@ -1,5 +1,6 @@
 //! A message's MQTT 5 properties, to and from the options that the engine carries.
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD as BASE64, Engine};
 use motemq_wire::options::{self, Entry, Options, PutOption};
 use motemq_wire::topic::check_topic;
 use mqtt5_protocol::PropertyId;
@@ -7,6 +8,12 @@ use mqtt5_protocol::PropertyId;
 use super::codec::{self, Reader};
 use super::fault::Fault;
 use crate::engine::{Delivery, NEVER};
+
+/// The user property by which two MoteMQs know each other. In a PUBLISH between them, each one is an
+/// option that MQTT has no property for: its tag as a character, and its value in base64.
+pub const LINK: &str = "motemq";
+/// The longest value that fits one.
+const MAX_LINKED: usize = 48_000;
 
 /// What the properties of a PUBLISH or a will say.
 #[derive(Default)]
@@ -22,7 +29,7 @@ pub struct Properties {
 impl Properties {
     /// Reads a property list, from its length on.
     #[inline]
-    pub fn read(packet: &mut Reader<'_>) -> Result<Self, Fault> {
+    pub fn read(packet: &mut Reader<'_>, is_link: bool) -> Result<Self, Fault> {
         let len = packet.varint()?;
         let mut list = Reader(packet.take(len)?);
         let (mut properties, mut seen) = (Self::default(), 0u64);
@@ -32,12 +39,17 @@ impl Properties {
                 return Err(Fault::violation(format_args!("{id:?} comes twice (section 3.3.2.3)")));
             }
             seen |= 1 << byte;
-            properties.read_one(id, &mut list)?;
+            properties.read_one(id, &mut list, is_link)?;
         }
         Ok(properties)
     }
 
-    fn read_one(&mut self, id: PropertyId, list: &mut Reader<'_>) -> Result<(), Fault> {
+    fn read_one(
+        &mut self,
+        id: PropertyId,
+        list: &mut Reader<'_>,
+        is_link: bool,
+    ) -> Result<(), Fault> {
         let millis = |seconds| u64::from(u32::from_be_bytes(seconds)) * 1000;
         match id {
             PropertyId::PayloadFormatIndicator => {
@@ -64,7 +76,17 @@ impl Properties {
             PropertyId::CorrelationData => {
                 self.options.put_option(options::CORRELATION, list.binary()?);
             }
-            PropertyId::UserProperty => self.options.put_header(list.text()?, list.text()?),
+            PropertyId::UserProperty => match (list.text()?, list.text()?) {
+                (LINK, option) if is_link => {
+                    let mut characters = option.chars();
+                    let tag = characters.next().and_then(|tag| u8::try_from(tag).ok());
+                    let tag = tag.filter(|&tag| tag >= options::FIRST_CARRIED);
+                    if let Some((tag, value)) = tag.zip(BASE64.decode(characters.as_str()).ok()) {
+                        self.options.put_option(tag, &value);
+                    }
+                }
+                (name, value) => self.options.put_header(name, value),
+            },
             PropertyId::SubscriptionIdentifier => {
                 let why = "a client may not publish a subscription identifier [MQTT-3.3.4-6]";
                 return Err(Fault::violation(why));
@@ -97,9 +119,14 @@ pub fn write(delivery: &Delivery, now: u64, mut put: impl FnMut(&[u8])) {
 }
 
 fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8])) {
-    let mut seen = 0u64;
+    let (mut seen, is_stamped) = (0u64, list.0.first() == Some(&options::STAMP));
     for entry in list.iter().flatten() {
-        let Some(id) = property_for(entry) else { continue };
+        let Some(id) = property_for(entry) else {
+            if is_stamped {
+                write_linked(entry, put);
+            }
+            continue;
+        };
         if seen & 1 << id as u8 != 0 && id != PropertyId::UserProperty {
             continue;
         }
@@ -118,6 +145,21 @@ fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8]))
             }
             _ => codec::put_binary(entry.value, &mut *put),
         }
+    }
+}
+
+fn write_linked(Entry { tag, value }: Entry<'_>, put: &mut impl FnMut(&[u8])) {
+    if value.len() > MAX_LINKED || !(tag.is_ascii_graphic() || tag == b' ') {
+        return;
+    }
+    put(&[PropertyId::UserProperty as u8]);
+    codec::put_binary(LINK.as_bytes(), &mut *put);
+    put(&(1 + (value.len() * 4).div_ceil(3) as u16).to_be_bytes());
+    put(&[tag]);
+    let mut text = [0; 64];
+    for piece in value.chunks(48) {
+        let len = BASE64.encode_slice(piece, &mut text).expect("48 bytes make 64");
+        put(&text[..len]);
     }
 }
 

@@ -53,7 +53,8 @@ impl Mqtt {
             3 => return Err(Fault::malformed("there is no QoS 3 [MQTT-3.3.1-4]")),
             qos => (qos, codec::packet_id(packet.u16()?)?),
         };
-        let properties = if v5 { Properties::read(&mut packet)? } else { Properties::default() };
+        let properties =
+            if v5 { Properties::read(&mut packet, self.is_link)? } else { Properties::default() };
         let (payload, ticket) = (packet.0, (qos == 2).then_some(packet_id));
         if v5 {
             check_v5(engine, id, &properties, ticket, body)?;

@@ -1,0 +1,184 @@
+//! The settings of uplinks: a URL alone, or an `[[uplink]]` table.
+
+use motemq_client::Url;
+use motemq_client::internals::Login;
+use motemq_wire::topic::{check_filter, check_topic};
+
+use super::Config;
+use super::settings::{ANY, Setting, WHEN_FULL, settings};
+use super::value::Value;
+use crate::access::Secret;
+use crate::engine::{QueueRule, Quoted, UPLINK};
+use crate::uplink::{Settings, Upstream};
+
+/// What an uplink is called unless it is given a name.
+const MAIN: &str = "main";
+
+/// The keys of a table, but for `url`.
+pub const UPLINK_SETTINGS: &[Setting<Settings>] = settings! {
+    "name" => |v| name = name(v.text()?)?;
+    "out" => |v| outward = v.list(filter)?;
+    "in" => |v| inward = v.list(filter)?;
+    "local_prefix" => |v| local_prefix = prefix(v)?;
+    "remote_prefix" => |v| remote_prefix = prefix(v)?;
+    "client_id" => |v| client_id = Some(short(v.text()?, 255)?.into());
+    "username" => |v| username = Some(short(v.text()?, 65_535)?.into());
+    "password" => |v| password = Some(Secret::new(short(v.text()?, 65_535)?));
+    "ca" => |v| ca = Some(v.text()?.into());
+    "certificate" => |v| certificate = Some(v.text()?.into());
+    "key" => |v| key = Some(v.text()?.into());
+    "rate" => |v| rate = Some(rate(v)?);
+    "quota" => |v| quota = Some(v.size(1..=ANY)?);
+    "when_full" => |v| when_full = v.choice(&WHEN_FULL)?;
+    "window" => |v| window = v.number(1..=4000)? as u16;
+    "keep_alive" => |v| keep_alive_s = v.duration(1000..=65_535_000)?.div_ceil(1000) as u16;
+    "mqtt_version" => |v| mqtt5 = Some(v.choice(&[("5", true), ("5.0", true), ("3.1.1", false)])?);
+};
+
+/// Uplinks with nothing but their URLs, named `main`, `main-2` and so on.
+pub fn from_urls(value: &Value) -> Result<Vec<Settings>, String> {
+    let mut uplinks = value.list(|url| from_url(url.text()?))?;
+    for (index, uplink) in uplinks.iter_mut().enumerate().skip(1) {
+        uplink.name = format!("{MAIN}-{}", index + 1);
+    }
+    Ok(uplinks)
+}
+
+/// No error repeats the URL, which may hold a password.
+pub fn from_url(url: &str) -> Result<Settings, String> {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let secure = match scheme.to_ascii_lowercase().as_str() {
+        "mqtt" => false,
+        "mqtts" => true,
+        "tcp" | "ws" | "udp" | "tls" | "wss" | "quic" => {
+            let login = Login::parse(url.split_once('?').map_or("", |(_, query)| query));
+            let url = url.parse::<Url>().map_err(|error| error.to_string())?;
+            let Login { key, secret } = login.unwrap_or_default();
+            let mut settings = Settings::new(MAIN.into(), Upstream::Native(url.to_string()));
+            settings.username = key;
+            settings.password = secret.as_deref().map(Secret::new);
+            return Ok(settings);
+        }
+        _ => {
+            return Err("start the URL with mqtt:// or mqtts://, as in mqtt://example.com:1883, \
+                        or for a MoteMQ with tcp://, ws://, udp://, tls://, wss:// or quic://"
+                .into());
+        }
+    };
+    from_mqtt_url(rest, secure)
+}
+
+#[cfg(feature = "mqtt")]
+fn from_mqtt_url(rest: &str, secure: bool) -> Result<Settings, String> {
+    if secure && cfg!(not(feature = "tls")) {
+        return Err("mqtts:// was compiled out; build with the feature tls".into());
+    }
+    let (login, address) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let address = super::Address::parse(address, if secure { 8883 } else { 1883 });
+    let Ok(super::Address { host: Some(host), port: port @ 1.. }) = address else {
+        return Err("write the URL as mqtt://HOST:PORT or mqtt://USER:PASSWORD@HOST:PORT".into());
+    };
+    let decode = |text: &str| {
+        let decoded = percent_encoding::percent_decode_str(text).decode_utf8();
+        let decoded = decoded.map_err(|_| "the URL's %-escapes are not UTF-8; write % as %25")?;
+        Ok::<_, String>((!text.is_empty()).then_some(short(&decoded, 65_535)?.to_owned()))
+    };
+    let (username, password) = login.split_once(':').unwrap_or((login, ""));
+    let mut settings = Settings::new(MAIN.into(), Upstream::Mqtt { host, port, secure });
+    settings.username = decode(username)?;
+    settings.password = decode(password)?.as_deref().map(Secret::new);
+    Ok(settings)
+}
+
+#[cfg(not(feature = "mqtt"))]
+fn from_mqtt_url(_: &str, _: bool) -> Result<Settings, String> {
+    Err("MQTT was compiled out; build with the feature mqtt".into())
+}
+
+/// Checks one uplink's settings against each other, and against those before it.
+pub fn check(uplink: &Settings, earlier: &[Settings]) -> Result<(), String> {
+    let native = matches!(uplink.upstream, Upstream::Native(_));
+    let problem = if earlier.iter().any(|other| other.name == uplink.name) {
+        "another uplink has the same name; give each its own, as in name = \"cloud\""
+    } else if uplink.outward.is_empty() && uplink.inward.is_empty() {
+        "out and in are both empty, so it would carry nothing; give one a filter"
+    } else if uplink.password.is_some() && uplink.username.is_none() {
+        "it has a password and no username; add that"
+    } else if native && uplink.username.is_some() && uplink.password.is_none() {
+        "it has a username and no password; add the account's secret"
+    } else if uplink.certificate.is_some() != uplink.key.is_some() {
+        "certificate and key go together; give both"
+    } else if !uplink.is_secure() && (uplink.ca.is_some() || uplink.key.is_some()) {
+        "it has a certificate, and its URL has no TLS; use mqtts://, tls://, wss:// or quic://"
+    } else if native && uplink.mqtt5.is_some() {
+        "mqtt_version is for mqtt:// and mqtts://; remove it, or change the URL"
+    } else {
+        return Ok(());
+    };
+    Err(format!("uplink {}: {problem}", uplink.name))
+}
+
+impl Config {
+    /// Checks what depends on files or on other settings.
+    pub(super) fn check_uplinks(&self) -> Result<(), String> {
+        for (index, uplink) in self.uplinks.iter().enumerate() {
+            check(uplink, &self.uplinks[..index])?;
+            #[cfg(feature = "tls")]
+            if uplink.is_secure() {
+                drop(uplink.tls().map_err(|error| format!("uplink {}: {error}", uplink.name))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The rules for the uplinks' queues. Together they leave half of the disk to the site.
+    pub(crate) fn uplink_rules(&self) -> impl Iterator<Item = QueueRule> {
+        let share = self.policy.disk_quota / (2 * self.uplinks.len().max(1) as u64);
+        self.uplinks.iter().map(move |uplink| QueueRule {
+            session: Some(format!("{UPLINK}{}", uplink.name)),
+            quota: Some(uplink.quota.unwrap_or(self.limits.queue_quota.min(share))),
+            when_full: Some(uplink.when_full),
+            ..QueueRule::default()
+        })
+    }
+}
+
+fn name(text: &str) -> Result<String, String> {
+    match text.len() <= 64 && text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
+        true => Ok(text.into()),
+        false => {
+            Err(format!("{} is no name; use up to 64 letters, digits, - _ and .", Quoted(text)))
+        }
+    }
+}
+
+fn filter(value: &Value) -> Result<String, String> {
+    let text = short(value.text()?, 1024)?;
+    if text.starts_with("$share/") {
+        return Err("an uplink cannot join a group; give the filter alone".into());
+    }
+    check_filter(text).map_err(|why| format!("{}: {why}", Quoted(text))).map(|()| text.into())
+}
+
+fn prefix(value: &Value) -> Result<String, String> {
+    let text = match value {
+        Value::Text(text) if text.is_empty() => return Ok(String::new()),
+        _ => short(value.text()?, 1024)?,
+    };
+    check_topic(text).map_err(|_| "a prefix has no + or #; write one like \"site-7/\"")?;
+    Ok(format!("{}/", text.strip_suffix('/').unwrap_or(text)))
+}
+
+/// A size, with or without "/s".
+fn rate(value: &Value) -> Result<u64, String> {
+    let text = value.text()?;
+    Value::Text(text.strip_suffix("/s").unwrap_or(text).into()).size(1..=ANY)
+}
+
+/// The text is not repeated, since it may be a password.
+fn short(text: &str, max: usize) -> Result<&str, String> {
+    match text.len() <= max && !text.contains(char::is_control) {
+        true => Ok(text),
+        false => Err(format!("use at most {max} bytes, and no control characters")),
+    }
+}

@@ -1,0 +1,112 @@
+//! Forwarding to and from a broker elsewhere. `docs/uplink.md` says what is promised.
+//!
+//! An uplink's backlog is an ordinary session. For each connection a [`member`] joins that, and
+//! `mqtt` or `native` carries what it hands out. This file connects, and connects again.
+
+mod member;
+#[cfg(feature = "mqtt")]
+mod mqtt;
+mod native;
+mod settings;
+
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::Duration;
+
+use motemq_client::sans_io::Backoff;
+
+pub use settings::{Settings, Upstream};
+
+use crate::engine::{Engine, Filter, Throttle};
+use crate::error::{Error, ErrorKind};
+use crate::hub::Hub;
+use member::{Bucket, Suspect};
+
+/// From the lookup to the upstream's welcome. Satellite links take several seconds a round trip.
+#[cfg(feature = "mqtt")]
+const CONNECT_TIME: Duration = Duration::from_secs(20);
+
+/// What outlasts a connection.
+struct Uplink {
+    index: usize,
+    settings: Settings,
+    client_id: String,
+    backoff: Backoff,
+    bucket: Bucket,
+    suspect: Option<Suspect>,
+    log: Throttle,
+}
+
+/// Why a connection ended, or could not be made.
+#[derive(Debug)]
+struct Failure {
+    why: String,
+    /// Whether the message that was on its way could be the cause.
+    suspicious: bool,
+}
+
+/// Opens the queues of all uplinks, and starts a task for each.
+pub fn start(hub: &Rc<Hub>, uplinks: Vec<Settings>, seed: u64) -> Result<(), Error> {
+    for settings in uplinks {
+        let open = |engine: &mut Engine| {
+            let filters = settings.local_filters().map(|filter| Filter::stored(&filter));
+            let url = settings.upstream.to_string();
+            let index = engine.add_uplink(&settings.name, url, &filters.collect::<Vec<_>>())?;
+            Ok((index, engine.uplink_identity(index)))
+        };
+        let (index, identity) =
+            hub.turn(|core| open(&mut core.engine)).map_err(|why: crate::engine::Refusal| {
+                Error::new(ErrorKind::Config, format_args!("uplink {}: {why}", settings.name))
+            })?;
+        // Every MQTT broker must take 23 letters and digits [MQTT-3.1.3-5].
+        let client_id = settings.client_id.clone().unwrap_or(format!("motemq{identity:016x}"));
+        let (backoff, bucket) = (Backoff::new(seed ^ identity), Bucket::new(settings.rate));
+        let log = Throttle::default();
+        let uplink = Uplink { index, settings, client_id, backoff, bucket, suspect: None, log };
+        tokio::task::spawn_local(uplink.run(hub.clone()));
+    }
+    hub.turn(|core| core.engine.retire_uplinks());
+    Ok(())
+}
+
+impl Uplink {
+    async fn run(mut self, hub: Rc<Hub>) {
+        loop {
+            let failure = match &self.settings.upstream {
+                #[cfg(feature = "mqtt")]
+                Upstream::Mqtt { .. } => Box::pin(mqtt::serve(&hub, &mut self)).await,
+                Upstream::Native(_) => Box::pin(native::serve(&hub, &mut self)).await,
+            };
+            if hub.turn(|core| core.engine.is_stopping()) {
+                return;
+            }
+            hub.turn(|core| self.report(&mut core.engine, &failure.why));
+            tokio::time::sleep(Duration::from_millis(self.backoff.next_ms())).await;
+        }
+    }
+
+    /// Shows what went wrong, and logs it unless it is the same as before.
+    fn report(&mut self, engine: &mut Engine, why: &str) {
+        let now = engine.now();
+        let status = engine.uplink_status(self.index);
+        // Some of it may be the upstream's own words.
+        let why = why[..why.floor_char_boundary(400)].replace(char::is_control, " ");
+        let repeated = status.last_error.as_ref() == Some(&why)
+            && status.last_error_at_ms.is_some_and(|at| now.wall.abs_diff(at) < 60_000);
+        if !repeated && self.log.pass(now.steady).is_some() {
+            tracing::warn!("uplink {}: {why}", self.settings.name);
+        }
+        (status.last_error, status.last_error_at_ms) = (Some(why), Some(now.wall));
+    }
+}
+
+impl Failure {
+    fn new(why: impl Display) -> Self {
+        Self { why: why.to_string(), suspicious: false }
+    }
+
+    #[cfg(feature = "mqtt")]
+    fn suspicious(why: impl Display) -> Self {
+        Self { suspicious: true, ..Self::new(why) }
+    }
+}

@@ -1,0 +1,152 @@
+//! What the settings say of one uplink, and the names that topics have at either end.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::PathBuf;
+
+use motemq_wire::topic::matches;
+
+use crate::access::Secret;
+use crate::engine::WhenFull;
+
+/// `docs/settings.md` gives the reason for each default.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    pub upstream: Upstream,
+    /// Filters, to which each end adds its prefix.
+    pub outward: Vec<String>,
+    pub inward: Vec<String>,
+    /// Empty, or ending in a slash.
+    pub local_prefix: String,
+    pub remote_prefix: String,
+
+    pub client_id: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+
+    /// Bytes a second.
+    pub rate: Option<u64>,
+    pub quota: Option<u64>,
+    pub when_full: WhenFull,
+    pub window: u16,
+    pub keep_alive_s: u16,
+    /// Whether to speak only MQTT 5, or only 3.1.1.
+    pub mqtt5: Option<bool>,
+}
+
+/// Where an uplink leads. It holds no credentials.
+#[derive(Clone, Debug)]
+pub enum Upstream {
+    #[cfg(feature = "mqtt")]
+    Mqtt {
+        host: String,
+        port: u16,
+        secure: bool,
+    },
+    Native(String),
+}
+
+impl Settings {
+    pub fn new(name: String, upstream: Upstream) -> Self {
+        Self {
+            name,
+            upstream,
+            outward: vec!["#".into()],
+            inward: Vec::new(),
+            local_prefix: String::new(),
+            remote_prefix: String::new(),
+            client_id: None,
+            username: None,
+            password: None,
+            ca: None,
+            certificate: None,
+            key: None,
+            rate: None,
+            quota: None,
+            when_full: WhenFull::DropOldest,
+            window: 1024,
+            keep_alive_s: 30,
+            mqtt5: None,
+        }
+    }
+
+    /// What its queue collects.
+    pub fn local_filters(&self) -> impl Iterator<Item = String> {
+        self.outward.iter().map(|filter| format!("{}{filter}", self.local_prefix))
+    }
+
+    /// What it subscribes to upstream.
+    pub fn remote_filters(&self) -> impl Iterator<Item = String> {
+        self.inward.iter().map(|filter| format!("{}{filter}", self.remote_prefix))
+    }
+
+    #[inline]
+    pub fn remote_topic<'a>(&self, topic: &'a str) -> Cow<'a, str> {
+        rename(topic, &self.local_prefix, &self.remote_prefix)
+    }
+
+    /// `None` if no filter asks for the topic.
+    pub fn local_topic<'a>(&self, topic: &'a str) -> Option<Cow<'a, str>> {
+        let prefix = &self.remote_prefix;
+        let wanted = match topic.strip_prefix(prefix) {
+            // Below a prefix, a wildcard matches a level that starts with `$` too.
+            Some(rest) if prefix.is_empty() || !rest.starts_with('$') => {
+                self.inward.iter().any(|filter| matches(filter, rest))
+            }
+            _ => self.remote_filters().any(|filter| matches(&filter, topic)),
+        };
+        wanted.then(|| rename(topic, prefix, &self.local_prefix))
+    }
+
+    pub fn is_secure(&self) -> bool {
+        match &self.upstream {
+            #[cfg(feature = "mqtt")]
+            Upstream::Mqtt { secure, .. } => *secure,
+            Upstream::Native(url) => ["tls:", "wss:", "quic:"].iter().any(|s| url.starts_with(s)),
+        }
+    }
+
+    /// Read at each connection, so that a renewed certificate needs no restart.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Result<motemq_client::Tls, motemq_client::Error> {
+        let mut tls = motemq_client::Tls::new();
+        if let Some(ca) = &self.ca {
+            tls = tls.ca_file(ca)?;
+        }
+        if let Some((certificate, key)) = self.certificate.as_ref().zip(self.key.as_ref()) {
+            tls = tls.certificate_files(certificate, key)?;
+        }
+        Ok(tls)
+    }
+}
+
+/// Swaps one prefix for another.
+#[inline]
+fn rename<'a>(topic: &'a str, old: &str, new: &str) -> Cow<'a, str> {
+    match topic.strip_prefix(old) {
+        _ if old == new => topic.into(),
+        Some(rest) if !rest.is_empty() || !new.is_empty() => [new, rest].concat().into(),
+        // `a/#` matches `a` too, which has nothing below the prefix.
+        _ => new.strip_suffix('/').filter(|new| !new.is_empty()).unwrap_or(topic).to_owned().into(),
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            #[cfg(feature = "mqtt")]
+            Self::Mqtt { host, port, secure } => {
+                let scheme = if *secure { "mqtts" } else { "mqtt" };
+                match host.contains(':') {
+                    true => write!(f, "{scheme}://[{host}]:{port}"),
+                    false => write!(f, "{scheme}://{host}:{port}"),
+                }
+            }
+            Self::Native(url) => f.write_str(url),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Uplinks against Debian's Mosquitto and against MoteMQ, through a relay that fails on demand.
+
+#[allow(dead_code, unused_imports, reason = "it serves the end-to-end tests too")]
+#[path = "../e2e/harness/mod.rs"]
+mod harness;
+mod limits;
+mod mosquitto;
+mod outages;
+mod settings;
+mod to_motemq;
+mod topics;
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use harness::{Setup, eventually, soon};
+use motemq::UplinkStatus;
+use motemq_client::Client;
+
+/// The settings for one uplink.
+fn uplink(scheme: &str, address: SocketAddr, more: &str) -> String {
+    format!("[[uplink]]\nurl = \"{scheme}://{address}\"\n{more}\n")
+}
+
+fn numbers(range: Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
+/// What is left of `payloads` without those that have come before.
+fn firsts(payloads: Vec<String>) -> Vec<String> {
+    let mut seen = std::collections::BTreeSet::new();
+    payloads.into_iter().filter(|payload| seen.insert(payload.clone())).collect()
+}
+
+/// A broker in the test's own process, so that its status can be read.
+struct Gateway {
+    broker: motemq::Broker,
+    client: Client,
+    setup: Setup,
+}
+
+impl Gateway {
+    async fn start(settings: &str) -> Self {
+        Self::resume(Setup::new(settings)).await
+    }
+
+    async fn resume(setup: Setup) -> Self {
+        let broker = setup.embed();
+        let client = soon(Client::connect(&broker.urls()[0])).await.unwrap();
+        Self { broker, client, setup }
+    }
+
+    fn stop(self) -> Setup {
+        self.broker.stop().unwrap();
+        self.setup
+    }
+
+    fn status(&self) -> UplinkStatus {
+        self.broker.status().unwrap().uplinks.remove(0)
+    }
+
+    async fn until(&self, what: &str, holds: impl Fn(&UplinkStatus) -> bool) -> UplinkStatus {
+        eventually(what, || holds(&self.status())).await;
+        self.status()
+    }
+
+    async fn connected(self) -> Self {
+        self.until("a connection", |status| status.connected).await;
+        self
+    }
+
+    async fn drained(&self) -> UplinkStatus {
+        self.until("an empty backlog", |status| status.backlog == 0).await
+    }
+
+    async fn error(&self, part: &str) -> UplinkStatus {
+        self.until(part, |status| status.last_error.as_ref().is_some_and(|it| it.contains(part)))
+            .await
+    }
+
+    fn dead_letters(&self) -> Vec<String> {
+        let letters = self.broker.dead_letters(self.status().queue, 0).unwrap();
+        letters.into_iter().map(|letter| letter.topic).collect()
+    }
+}
