@@ -4,7 +4,7 @@
 //! no channel. Only the disk has a thread of its own.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::mpsc::Sender;
@@ -16,7 +16,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::access::Access;
-use crate::engine::{ClientId, Contact, Engine, Glimpse, NEVER, Now, Peek, Refusal, Throttle};
+use crate::engine::record::QueueId;
+use crate::engine::{
+    Bell, ClientId, ClusterView, Contact, Engine, Glimpse, NEVER, Now, Peek, Refusal, Throttle,
+    Treatment,
+};
 use crate::history::{History, Reading};
 use crate::keeper::{Event, Keeper};
 use crate::store::Job;
@@ -52,6 +56,34 @@ pub struct Core {
     /// Who waits for the keeper, in the order of asking.
     saves: VecDeque<Callback<()>>,
     peeks: VecDeque<Callback<Glimpse>>,
+    /// Present on a node of a cluster.
+    pub cluster: Option<Box<ClusterDesk>>,
+}
+
+/// Where the cluster's tasks are reached.
+#[derive(Default)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub struct ClusterDesk {
+    pub view: ClusterView,
+    /// Each has an operator waiting, which bounds them.
+    pub errands: Vec<Errand>,
+    pub bells: BTreeMap<Bell, Rc<Notify>>,
+}
+
+/// What an operator wants of messages that the cluster has. A change answers with its count.
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub enum Errand {
+    Peek(Peek, Callback<Glimpse>),
+    Change(Change, Callback<u64>),
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub enum Change {
+    Treat { queue: QueueId, treatment: Treatment, position: Option<u64> },
+    Purge(QueueId),
+    Delete(QueueId),
+    Cancel(u64),
 }
 
 pub type Callback<T> = Box<dyn FnOnce(Result<T, Refusal>)>;
@@ -86,6 +118,7 @@ impl Hub {
                 saves,
                 peeks,
                 history: History::off(),
+                cluster: None,
             }),
             access,
             origin,
@@ -155,8 +188,20 @@ impl Core {
     }
 
     pub fn peek(&mut self, peek: Peek, then: Callback<Glimpse>) {
+        if self.engine.is_shared(peek.place) {
+            return self.ask_cluster(Errand::Peek(peek, then));
+        }
         self.peeks.push_back(then);
         self.keeper.peek(peek);
+    }
+
+    pub fn ask_cluster(&mut self, errand: Errand) {
+        self.cluster.as_mut().expect("only a node has errands").errands.push(errand);
+        self.ring(Bell::Requests);
+    }
+
+    fn ring(&self, bell: Bell) {
+        self.cluster.iter().filter_map(|desk| desk.bells.get(&bell)).for_each(|it| it.notify_one());
     }
 
     /// Counts and logs a peer that never became a client.
@@ -196,6 +241,9 @@ impl Core {
     }
 
     fn wake_clients(&mut self) {
+        while let Some(bell) = self.engine.poll_bell() {
+            self.ring(bell);
+        }
         while let Some(client) = self.engine.poll_woken() {
             match self.wakers.get(client.slot()) {
                 Some(Some(Wake::Task(waker))) => waker.wake_by_ref(),

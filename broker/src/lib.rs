@@ -18,9 +18,14 @@
 mod access;
 pub mod accounts;
 mod admin;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod config;
 pub mod data;
-#[cfg_attr(not(feature = "mqtt"), allow(dead_code, unused_imports, reason = "only MQTT resumes"))]
+#[cfg_attr(
+    not(all(feature = "cluster", feature = "mqtt")),
+    allow(dead_code, unused_imports, reason = "parts of it serve only those features")
+)]
 mod engine;
 mod error;
 mod history;

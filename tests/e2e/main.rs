@@ -15,6 +15,7 @@ mod folkmq;
 mod harness;
 #[cfg(all(feature = "folkmq", feature = "mqtt", feature = "quic"))]
 mod logins;
+mod model;
 mod queues;
 mod snapshots;
 mod startup;
@@ -24,3 +25,14 @@ mod tls;
 mod transports;
 mod typed;
 mod udp;
+
+/// What `model` runs against.
+type Site = harness::Broker;
+const IS_CLUSTER: bool = false;
+
+impl Site {
+    /// Another broker of the same site.
+    fn beside(&self, settings: &str) -> harness::Setup {
+        harness::Setup::new(settings)
+    }
+}

@@ -128,7 +128,7 @@ fn a_disk_that_ignores_folder_syncs_is_caught() {
 fn a_segment_that_was_cut_to_nothing_stays_away() {
     for seed in 0..20 {
         let disk = FakeDisk::new(fastrand::Rng::with_seed(seed), None);
-        let open = || Store::open(disk.clone(), 4096, seed, &mut |_| {}).unwrap();
+        let open = || Store::open(disk.clone(), 4096, 1, seed, &mut |_| {}).unwrap();
         open();
         let name = disk.list().unwrap().into_iter().find(|name| disk::is_data(name)).unwrap();
         let file = disk.open(&name).unwrap();

@@ -80,6 +80,7 @@ impl Plan {
         let policy = Policy {
             disk_quota: pick(rng, &[32 << 10, 64 << 10, 64 << 10, 256 << 10, 2 << 20]),
             save_rules: vec![(30_000, 1), (5_000, 50)],
+            ..Policy::default()
         };
         Self {
             limits,

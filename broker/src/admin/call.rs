@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::Admin;
 use super::reply::Fault;
 use crate::engine::{Charge, Name, Quoted, Refusal, Topic};
-use crate::hub::Core;
+use crate::hub::{Change, Core, Errand};
 use crate::transport::http::Visitor;
 
 /// The most that a body of JSON may take.
@@ -152,6 +152,14 @@ impl Call {
         };
         let why = "it is done, but could not be stored, so a crash would undo it; check the disk";
         timeout(PATIENCE, wait).await.map_err(|_| Refusal::new(Code::STORAGE, why).into())
+    }
+
+    /// Has the cluster make a change, and returns how many messages that was to.
+    pub async fn change_cluster(&self, change: Change) -> Result<u64, Refusal> {
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        let then = Box::new(|count| drop(answer.send(count)));
+        self.turn(|core| core.ask_cluster(Errand::Change(change, then)));
+        answered.await.map_err(super::status::stopping)?
     }
 }
 

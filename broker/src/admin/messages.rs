@@ -10,6 +10,7 @@ use super::call::Call;
 use super::reply::{self, Answer, Fault, json, merge, object};
 use super::{page, queues, status};
 use crate::engine::{Glimpse, Peek, Peeked, Place, Refusal, Standing};
+use crate::hub::Change;
 use crate::typed;
 
 const STANDINGS: [(&str, Standing); 4] = [
@@ -46,12 +47,14 @@ pub async fn payload(call: Call) -> Answer {
 
 pub async fn schedules(call: Call) -> Answer {
     let page = page(&call, Place::Schedules).await?;
-    json(merge(page, object! { "total": call.turn(|core| core.engine.totals().scheduled) }))
+    json(merge(page, object! { "total": call.turn(|core| status::scheduled(core)) }))
 }
 
 pub async fn cancel(call: Call) -> Answer {
     let id = call.id("id")?;
-    if !call.turn(|core| core.engine.unschedule(id)) {
+    let (cancelled, is_node) =
+        call.turn(|core| (core.engine.unschedule(id), core.engine.is_node()));
+    if !(cancelled || is_node && call.change_cluster(Change::Cancel(id)).await? > 0) {
         let why = format_args!("message {id} is not waiting: it was routed or cancelled");
         return Err(Fault::not_found(why).in_field("id"));
     }

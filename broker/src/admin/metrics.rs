@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use super::call::Call;
 use super::reply::{self, Answer};
 use super::{queues, status};
-use crate::engine::{Depth, QueueView, UplinkStatus};
+use crate::engine::{ClusterView, Depth, QueueView, UplinkStatus};
 use crate::hub::Core;
 
 /// The most groups that have series of their own.
@@ -25,6 +25,7 @@ pub async fn metrics(call: Call) -> Answer {
         traffic(core, &mut out);
         resources(&call, core, &mut out);
         uplinks(&core.engine.uplink_statuses(), &mut out);
+        core.cluster.iter().for_each(|desk| cluster(&desk.view, core, &mut out));
         let groups: Vec<_> = core.engine.group_views().take(MAX_GROUPS).collect();
         self::groups(&groups, &mut out);
         let own = |group: &QueueView<'_>| labels(group).map(|(name, text)| (name, text.to_owned()));
@@ -51,7 +52,7 @@ fn traffic(core: &Core, out: &mut Metrics) {
         ("messages_untracked_total", totals.untracked_messages, "Messages left out of topics."),
         ("topics", totals.tracked_topics as u64, "Topics with statistics."),
         ("retained_messages", totals.retained as u64, "Topics with a retained value."),
-        ("scheduled_messages", totals.scheduled as u64, "Messages that wait for their time."),
+        ("scheduled_messages", status::scheduled(core), "Messages that wait for their time."),
         ("scheduled_bytes", totals.scheduled_bytes, "The size of the scheduled messages."),
         ("queued_bytes", totals.depth.bytes, "The size of the messages in all queues."),
     ] {
@@ -112,6 +113,24 @@ fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
     each("group_bytes", "What counts against a group's quota.", |group| group.depth.bytes);
     each("group_quota_bytes", "A group's quota.", |group| group.quota);
     each("group_dropped_total", "Messages that a group dropped.", |group| group.dropped);
+}
+
+fn cluster(view: &ClusterView, core: &Core, out: &mut Metrics) {
+    let is_sound = core.engine.cluster_trouble().is_none() && view.last_error.is_none();
+    let up = view.nodes.iter().filter(|node| node.is_up).count() as u64;
+    for (name, value, help) in [
+        ("cluster_connected", is_sound.into(), "1 while JetStream answers and takes messages."),
+        ("cluster_nodes", up, "Nodes that are up."),
+        (
+            "cluster_unsent_messages",
+            core.engine.unsent(),
+            "Messages that JetStream has yet to take.",
+        ),
+        ("cluster_used_bytes", view.used_bytes, "The size of the cluster's log."),
+        ("cluster_quota_bytes", view.quota_bytes, "The quota of the cluster's log."),
+    ] {
+        out.begin(name, help).sample(&[], value);
+    }
 }
 
 fn uplinks(uplinks: &[UplinkStatus], out: &mut Metrics) {

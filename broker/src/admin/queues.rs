@@ -10,6 +10,7 @@ use super::page::{self, Page, Rank, SLICE};
 use super::reply::{self, Answer, Fault, json, merge, object, word};
 use crate::engine::record::QueueId;
 use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, Treatment, WhenFull};
+use crate::hub::Change;
 
 const KINDS: [(&str, QueueKind); 3] =
     [("group", QueueKind::Group), ("session", QueueKind::Session), ("watch", QueueKind::Watch)];
@@ -45,7 +46,13 @@ pub async fn show(call: Call) -> Answer {
 }
 
 pub async fn delete(call: Call) -> Answer {
-    let Found { id, title, .. } = find_durable(&call)?;
+    let Found { id, title, is_shared, is_uplink, .. } = find_durable(&call)?;
+    if is_uplink {
+        return Err(Fault::bad("queue", "the settings ask for it; purge it, or change them"));
+    }
+    if is_shared {
+        call.change_cluster(Change::Delete(id)).await?;
+    }
     // In slices first, since deleting frees all that is left in one turn.
     treat(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
     call.turn(|core| core.engine.delete_durable(id));
@@ -54,7 +61,11 @@ pub async fn delete(call: Call) -> Answer {
 }
 
 pub async fn set_policy(mut call: Call) -> Answer {
-    let Found { id, title, .. } = find_durable(&call)?;
+    let Found { id, title, is_shared, .. } = find_durable(&call)?;
+    if is_shared {
+        let why = "a cluster's group has no policy of its own; give every node a [[queue.rule]]";
+        return Err(Fault::bad("queue", why));
+    }
     call.read_json(&["quota_bytes", "when_full", "max_attempts"]).await?;
     let when_full = [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
     let policy = QueuePolicy {
@@ -68,8 +79,11 @@ pub async fn set_policy(mut call: Call) -> Answer {
 }
 
 pub async fn purge(call: Call) -> Answer {
-    let Found { id, title, .. } = find_durable(&call)?;
-    let waiting = call.turn(|core| core.engine.purge_backlog(id));
+    let Found { id, title, is_shared, .. } = find_durable(&call)?;
+    let waiting = match is_shared {
+        true => call.change_cluster(Change::Purge(id)).await?,
+        false => call.turn(|core| core.engine.purge_backlog(id)),
+    };
     let count = waiting + treat(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
     call.commit(format_args!("purged {count} messages from {title}")).await?;
     json(object! { "count": count })
@@ -92,6 +106,9 @@ pub struct Found {
     pub id: QueueId,
     key: usize,
     kind: QueueKind,
+    is_uplink: bool,
+    /// Whether it is a cluster's.
+    is_shared: bool,
     /// What the log calls it.
     title: String,
 }
@@ -99,10 +116,11 @@ pub struct Found {
 pub fn find(call: &Call) -> Result<Found, Fault> {
     let id = call.id("queue")?;
     let found = call.turn(|core| {
-        let QueueView { key, kind, name, .. } =
+        let QueueView { key, kind, name, is_uplink, .. } =
             core.engine.queue_view(core.engine.queue_key(id)?)?;
         let title = format!("{} {} ({id})", KINDS[kind as usize].0, Quoted(name));
-        Some(Found { id, key, kind, title })
+        let is_shared = core.engine.shared_group(id).is_some();
+        Some(Found { id, key, kind, is_uplink, is_shared, title })
     });
     found.ok_or_else(|| no_queue(id))
 }
@@ -172,10 +190,13 @@ fn describe_policy(policy: QueuePolicy) -> Value {
 
 /// Treats the message at the request's position, or all.
 async fn treat_some(call: Call, treatment: Treatment, verb: &str, what: &str) -> Answer {
-    let Found { id, title, .. } = find(&call)?;
+    let Found { id, title, is_shared, .. } = find(&call)?;
     let position = call.number("position", 0..=u64::MAX)?;
     let positions = position.unwrap_or(0)..=position.unwrap_or(u64::MAX);
-    let count = treat(&call, id, treatment, positions).await;
+    let count = match is_shared {
+        true => call.change_cluster(Change::Treat { queue: id, treatment, position }).await?,
+        false => treat(&call, id, treatment, positions).await,
+    };
     if let (Some(position), 0) = (position, count) {
         let why = format_args!("none of the {what} is at position {position}; list them again");
         return Err(Fault::not_found(why).in_field("position"));

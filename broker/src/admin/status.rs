@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::call::Call;
 use super::reply::{self, Answer, json, object, rounded};
-use crate::engine::{Cause, Durability, Refusal, UplinkStatus};
+use crate::engine::{Cause, ClusterView, Durability, Engine, NodeView, Refusal, UplinkStatus};
 use crate::history::{Reading, Series, Span};
 use crate::hub::Core;
 use crate::transport::http::text;
@@ -74,8 +74,9 @@ pub async fn status(call: Call) -> Answer {
                 "untracked_messages": totals.untracked_messages,
                 "retained": totals.retained,
             },
-            "scheduled": object! { "messages": totals.scheduled, "bytes": totals.scheduled_bytes },
+            "scheduled": object! { "messages": scheduled(core), "bytes": totals.scheduled_bytes },
             "uplinks": Value::from_iter(engine.uplink_statuses().iter().map(uplink)),
+            "cluster": core.cluster.as_ref().map(|desk| cluster(&desk.view, engine)),
             "memory": object! {
                 "used_bytes": engine.memory_used(),
                 "budget_bytes": engine.limits().memory_budget,
@@ -143,6 +144,32 @@ fn written_per_day(core: &Core) -> u64 {
     let elapsed = core.engine.now().steady - end + (readings.len() as u64 - 1) * step;
     // A young broker's first seconds say little of its day.
     (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64
+}
+
+/// How many messages wait for their time, on all nodes.
+pub fn scheduled(core: &Core) -> u64 {
+    core.engine.totals().scheduled as u64
+        + core.cluster.as_ref().map_or(0, |desk| desk.view.scheduled)
+}
+
+fn cluster(view: &ClusterView, engine: &Engine) -> Value {
+    let node = |node: &NodeView| {
+        object! {
+            "name": &*node.name,
+            "up": node.is_up,
+            "this": node.is_this,
+            "clients": node.clients,
+            "unsent": node.unsent,
+        }
+    };
+    object! {
+        "name": &*view.name,
+        "trouble": engine.cluster_trouble().map(|it| &*it.reason).or(view.last_error.as_deref()),
+        "replicas": view.replicas,
+        "used_bytes": view.used_bytes,
+        "quota_bytes": view.quota_bytes,
+        "nodes": Value::from_iter(view.nodes.iter().map(node)),
+    }
 }
 
 fn uplink(uplink: &UplinkStatus) -> Value {

@@ -9,6 +9,8 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::{Outcome, systemd};
 
@@ -33,6 +35,12 @@ pub struct Args {
     /// URL; may be repeated
     #[arg(long, value_name = "URL")]
     uplink: Vec<String>,
+    /// Be a node of the cluster on these NATS servers, as in nats://A,nats://B,nats://C
+    #[arg(long, value_name = "URLS")]
+    cluster: Option<String>,
+    /// What a confirm waits for in a cluster: replicated or local [default: replicated]
+    #[arg(long, value_name = "MODE")]
+    cluster_confirm: Option<String>,
 }
 
 /// The flags that say where a broker's settings and data are.
@@ -62,6 +70,8 @@ pub fn run(args: Args) -> Outcome {
         ("server.https", args.https),
         ("server.listen", list(args.listen)),
         ("uplink", list(args.uplink)),
+        ("cluster.urls", args.cluster),
+        ("cluster.confirm", args.cluster_confirm),
         ("durability", args.durability),
     ] {
         config = value.iter().try_fold(config, |config, value| config.with(key, value))?;
@@ -121,6 +131,9 @@ fn start_logging() -> Outcome {
         .map_or(Ok(LevelFilter::INFO), |level| level.to_string_lossy().parse());
     let level = level.map_err(|_| "bad MOTEMQ_LOG: use off, error, warn, info or debug")?;
     let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    logger.with_writer(std::io::stderr).log_internal_errors(false).init();
+    // Libraries log each attempt to connect, which the broker sums up in its own words.
+    let others = if level < LevelFilter::DEBUG { LevelFilter::OFF } else { level };
+    let targets = Targets::new().with_target("motemq", level).with_default(others);
+    logger.with_writer(std::io::stderr).log_internal_errors(false).finish().with(targets).init();
     Ok(())
 }

@@ -115,7 +115,7 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
                     format!("{} is a section; write [{key}], and settings below it", Quoted(&key)),
                 ));
             }
-            other if key == "admin.password" && !other.is_str() => {
+            other if key.ends_with(".password") && !other.is_str() => {
                 return Err((at, "put the password in quotes".into()));
             }
             other => config.set(&key, &value(other)).map_err(|why| (at, why))?,

@@ -1,6 +1,7 @@
 //! Settings: from a file, the environment and single values, all through one table.
 
 mod accounts;
+mod cluster;
 mod file;
 mod listen;
 mod settings;
@@ -12,6 +13,7 @@ mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use cluster::ClusterSettings;
 pub use listen::{Address, Listen, Scheme};
 pub use sources::Stored;
 pub use store::Draft;
@@ -51,6 +53,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) policy: keeper::Policy,
     pub(crate) uplinks: Vec<crate::uplink::Settings>,
+    pub(crate) cluster: ClusterSettings,
     sources: Vec<Source>,
     /// Whether a config file was one that cannot be read twice.
     piped: bool,
@@ -70,6 +73,7 @@ impl Default for Config {
             limits: Limits::default(),
             policy: keeper::Policy::default(),
             uplinks: Vec::new(),
+            cluster: ClusterSettings::default(),
             sources: Vec::new(),
             piped: false,
         }
@@ -125,6 +129,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.tls.check().map_err(invalid)?;
         self.check_uplinks().map_err(invalid)?;
+        self.check_cluster().map_err(invalid)?;
         if self.listeners().is_empty() {
             return Err(invalid(
                 "server.listen is empty and server.http is off, so nobody could connect; set one",

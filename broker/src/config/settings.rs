@@ -2,8 +2,8 @@
 
 use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
-use super::{Config, accounts, tls, uplink};
-use crate::access::{Account, Anonymous};
+use super::{Config, accounts, cluster, tls, uplink};
+use crate::access::{Account, Anonymous, Secret};
 use crate::engine::{Durability, QueueRule, Quoted, WhenFull};
 
 const KIB: u64 = 1 << 10;
@@ -71,6 +71,17 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
     "retry.max_attempts" => |v| limits.max_attempts = Some(count(v)?);
     "uplink" => |v| uplinks = uplink::from_urls(v)?;
+    "cluster.urls" => |v| cluster.urls = v.list(cluster::url)?;
+    "cluster.confirm" => |v| cluster.replicates = v.choice(&[("replicated", true), ("local", false)])?;
+    "cluster.name" => |v| cluster.name = cluster::name(v)?;
+    "cluster.node" => |v| cluster.node = Some(v.text()?.into());
+    "cluster.quota" => |v| cluster.quota = v.size(MIB..=ANY)?;
+    "cluster.user" => |v| cluster.user = Some(v.text()?.into());
+    "cluster.password" => |v| cluster.password = Some(Secret::new(v.text()?));
+    "cluster.credentials" => |v| cluster.credentials = Some(v.text()?.into());
+    "cluster.ca" => |v| cluster.ca = Some(v.text()?.into());
+    "cluster.certificate" => |v| cluster.certificate = Some(v.text()?.into());
+    "cluster.key" => |v| cluster.key = Some(v.text()?.into());
     "mqtt.max_inflight" => |v| limits.max_window = mqtt(v)?.number(1..=16_384)? as u16;
     "mqtt.max_keep_alive" => |v| limits.max_keep_alive = Some(mqtt(v)?.duration(1_000..=65_535_000)?);
     "mqtt.sys_interval" => |v| limits.report_interval = mqtt(v)?.duration(1_000..=ANY)?;

@@ -8,7 +8,7 @@ use super::Config;
 use super::settings::{ANY, Setting, WHEN_FULL, settings};
 use super::value::Value;
 use crate::access::Secret;
-use crate::engine::{QueueRule, Quoted, UPLINK};
+use crate::engine::{OUTBOX, QueueRule, Quoted, UPLINK, WhenFull};
 use crate::uplink::{Settings, Upstream};
 
 /// What an uplink is called unless it is given a name.
@@ -134,12 +134,15 @@ impl Config {
     /// The rules for the uplinks' queues. Together they leave half of the disk to the site.
     pub(crate) fn uplink_rules(&self) -> impl Iterator<Item = QueueRule> {
         let share = self.policy.disk_quota / (2 * self.uplinks.len().max(1) as u64);
-        self.uplinks.iter().map(move |uplink| QueueRule {
-            session: Some(format!("{UPLINK}{}", uplink.name)),
-            quota: Some(uplink.quota.unwrap_or(self.limits.queue_quota.min(share))),
-            when_full: Some(uplink.when_full),
+        let rule = move |name: &str, quota: Option<u64>, when_full| QueueRule {
+            session: Some(format!("{UPLINK}{name}")),
+            quota: Some(quota.unwrap_or(self.limits.queue_quota.min(share))),
+            when_full: Some(when_full),
             ..QueueRule::default()
-        })
+        };
+        let uplinks = self.uplinks.iter().map(move |it| rule(&it.name, it.quota, it.when_full));
+        // The outbox holds what is meant for groups, which reject.
+        uplinks.chain([rule(OUTBOX, None, WhenFull::Reject)])
     }
 }
 

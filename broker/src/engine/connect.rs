@@ -165,6 +165,10 @@ impl Engine {
         self.clients.iter_mut().for_each(|(_, client)| client.terms.window = 0);
     }
 
+    pub fn is_all_acked(&self) -> bool {
+        self.queues.iter().all(|(_, queue)| queue.out_messages == 0)
+    }
+
     /// Closes every client, at no cost to its messages or its will.
     pub fn close_all(&mut self) {
         self.pause_all();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::model::{ClientId, Delivery, Message, Output, Qos};
 use super::record::Taken;
 use super::resume::apply_options;
-use super::state::{Flight, Hold, Member, Next, QueueKey, Room};
+use super::state::{Flight, Hold, Kind, Member, Next, Outcome, QueueKey, Room};
 use super::{DropCause, Engine};
 
 /// A queue keeps the bodies of this many held messages. The rest are read back when due.
@@ -112,6 +112,14 @@ impl Engine {
         let rungs = &self.limits.retry_ladder;
         let rung = (taken.failures as usize).clamp(1, rungs.len()) - 1;
         let due = if ladder { self.now.steady.saturating_add(rungs[rung]) } else { 0 };
+        if failed && self.queues[key].loan.is_some() {
+            let due_at = Some(self.now.wall_at(due.max(self.now.steady)));
+            return self.settle_loan(
+                key,
+                taken.seq,
+                Outcome::Failed { failures: taken.failures, due_at },
+            );
+        }
         self.hold(key, taken, Some(due), body);
     }
 
@@ -152,6 +160,10 @@ impl Engine {
         body: Option<Rc<Message>>,
     ) {
         let queue = &mut self.queues[key];
+        if due.is_none() && queue.loan.is_some() {
+            let outcome = Outcome::Failed { failures: taken.failures, due_at: None };
+            return self.settle_loan(key, taken.seq, outcome);
+        }
         let body = body.filter(|_| !queue.is_durable() || queue.held.len() < HELD_BODIES);
         queue.held.insert(taken.seq, Hold::new(taken, due, body));
         self.mark_unsaved(key);
@@ -293,7 +305,7 @@ impl Engine {
     #[cold]
     fn set_aside_too_large(&mut self, key: QueueKey, message: Rc<Message>, failures: u32) {
         let queue = &self.queues[key];
-        if !queue.is_durable() {
+        if matches!(queue.kind, Kind::Watch) {
             return self.count_drop(key, DropCause::TooLarge);
         }
         let why = "it is larger than any member's largest frame";

@@ -113,7 +113,7 @@ fn queue_status(queue: &Queue) -> QueueStatus {
         Kind::Session { name, .. } => (QueueKind::Session, name.bare()),
         Kind::Watch => (QueueKind::Watch, ""),
     };
-    let dead_letters = queue.held.dead_letters() as u64;
+    let depth = queue.depth();
     QueueStatus {
         id: queue.id,
         kind,
@@ -121,11 +121,11 @@ fn queue_status(queue: &Queue) -> QueueStatus {
         account: queue.account().and_then(|account| account.key()).map(|key| (*key).into()),
         filters: queue.filters.keys().map(|filter| (**filter).into()).collect(),
         members: queue.members.len(),
-        backlog: queue.backlog.messages(),
-        in_flight: queue.out_messages,
-        retrying: queue.held.len() as u64 - dead_letters,
-        dead_letters,
-        bytes: queue.bytes(),
+        backlog: depth.waiting,
+        in_flight: depth.in_flight,
+        retrying: depth.retrying,
+        dead_letters: depth.dead,
+        bytes: depth.bytes,
         dropped: queue.dropped,
     }
 }

@@ -10,7 +10,7 @@ use super::Engine;
 use super::model::{ClientId, Durability, Message, Meter, NEVER, Output, Refusal};
 use super::publish::Safety;
 use super::record::{Progress, QueueId, Record, Records, Taken};
-use super::state::{Answer, Entry, Fact, Kind, Pending, QueueKey, Waiter, Waiters};
+use super::state::{Answer, Entry, Fact, Kind, Outcome, Pending, QueueKey, Waiter, Waiters};
 
 /// How long acks and QoS 0 messages may stay unwritten.
 const LAZY: u64 = 1_000;
@@ -160,13 +160,18 @@ impl Engine {
     /// Refuses the publishes that wait for a disk that has failed. Their messages stay queued.
     pub fn abandon_publishes(&mut self, refusal: &Refusal) {
         for (id, number) in self.journal.waiters.abandon_publishes() {
-            if self.is_open(id) {
-                self.clients[id.slot()].answers_owed -= 1;
-                match self.clients[id.slot()].resumable {
-                    // A refusal would tell it that the ticket is free.
-                    true => self.close(id, refusal.clone()),
-                    false => self.refuse(id, number, refusal.clone()),
-                }
+            self.abandon_request(id, number, refusal);
+        }
+    }
+
+    /// Refuses a request that was waiting.
+    pub(super) fn abandon_request(&mut self, id: ClientId, number: u64, refusal: &Refusal) {
+        if self.is_open(id) {
+            self.clients[id.slot()].answers_owed -= 1;
+            match self.clients[id.slot()].resumable {
+                // A refusal would tell it that the ticket is free.
+                true => self.close(id, refusal.clone()),
+                false => self.refuse(id, number, refusal.clone()),
             }
         }
     }
@@ -256,7 +261,7 @@ impl Engine {
         // With snapshots a confirm waits only to slow a publisher down to the disk's pace.
         let unhurried = self.limits.durability == Durability::Snapshot && !self.is_congested();
         if safety == Safety::Nothing || unhurried {
-            return self.answer(id, Output::Confirm { number, id: seq, matched });
+            return self.confirm(id, number, seq, matched);
         }
         if safety != (Safety::DiskOrAcks { patient: true }) || self.patient_due() == NEVER {
             self.journal.urgent = seq;
@@ -275,7 +280,7 @@ impl Engine {
     pub(super) fn finish(&mut self, key: QueueKey, taken: Taken, body: Option<&Rc<Message>>) {
         let queue = &mut self.queues[key];
         if !queue.is_durable() {
-            return;
+            return self.settle_loan(key, taken.seq, Outcome::Finished);
         }
         queue.rebill();
         let written = taken.seq <= self.journal.written;
@@ -427,7 +432,10 @@ impl Engine {
     }
 
     #[inline]
-    fn answer_waiter(&mut self, waiter: Waiter) {
+    pub(super) fn answer_waiter(&mut self, waiter: Waiter) {
+        if self.node.is_some() && self.park(waiter) {
+            return;
+        }
         if let Some(id) = waiter.client.filter(|&id| self.is_open(id)) {
             self.clients[id.slot()].answers_owed -= 1;
             if waiter.answer == Answer::Clear {

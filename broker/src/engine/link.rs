@@ -223,7 +223,7 @@ impl Engine {
         let Some(motemq_wire::Receipt { number, .. }) = publish.receipt else { return };
         let seq = self.last_seq;
         if self.hurry_to(seq) {
-            self.answer(id, Output::Confirm { number, id: seq, matched: true });
+            self.confirm(id, number, seq, true);
         } else {
             self.wait(id, number, seq, Answer::Confirm { matched: true, or_acked: false });
         }
@@ -242,12 +242,12 @@ impl Message {
 }
 
 /// The value of the first option if it has this `tag`, and the options after it.
-fn split_first(options: &[u8], tag: u8) -> Option<(&[u8], &[u8])> {
+pub(super) fn split_first(options: &[u8], tag: u8) -> Option<(&[u8], &[u8])> {
     postcard::take_from_bytes(options.strip_prefix(&[tag])?).ok()
 }
 
 /// `options`, with one more in front.
-fn prefixed(tag: u8, value: &impl Serialize, options: &[u8]) -> Vec<u8> {
+pub(super) fn prefixed(tag: u8, value: &impl Serialize, options: &[u8]) -> Vec<u8> {
     let value = postcard::to_extend(value, Vec::with_capacity(64)).expect("a Vec takes any value");
     let mut all = Vec::with_capacity(value.len() + options.len() + 4);
     all.put_option(tag, &value);

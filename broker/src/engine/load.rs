@@ -134,7 +134,7 @@ impl Engine {
         topic.take_if(|topic| **topic != *stored.content.topic);
         let topic = topic.get_or_insert_with(|| Topic::stored(stored.content.topic)).clone();
         let mut message = Message::new(stored.seq, topic, &stored.content, &self.traffic);
-        if let Origin::Fired { id } | Origin::Recalled { id } = stored.origin {
+        if let Origin::Fired { id } | Origin::Recalled { id } | Origin::Fed { id } = stored.origin {
             message.id = id;
         }
         message.recalled = matches!(stored.origin, Origin::Recalled { .. });

@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::model::{Charge, ClientId, NEVER, Refusal};
-use super::state::QueueKey;
+use super::state::{Kind, QueueKey};
 use super::{DropCause, Engine};
 
 /// How long after activity the engine gives back what a burst took.
@@ -134,7 +134,7 @@ impl Engine {
             // A queue that was held back for its retries' sake may be free to go on.
             self.serve(key);
             let queue = &mut self.queues[key];
-            if queue.members.is_empty() {
+            if queue.members.is_empty() && queue.is_durable() {
                 queue.backlog.unload();
             }
             queue.backlog.shrink();
@@ -191,8 +191,7 @@ impl Engine {
         self.journal.pending.drop_finished();
         self.stage_retained();
         self.hurry();
-        for &key in self.durable.values() {
-            let queue = &mut self.queues[key];
+        for (_, queue) in self.queues.iter_mut().filter(|(_, queue)| queue.is_durable()) {
             queue.backlog.unload();
             queue.held.unload();
         }
@@ -206,7 +205,7 @@ impl Engine {
     /// Halves the largest watches, again and again. They often share bodies, so all shrink together.
     fn shed_watches(&mut self, target: usize) {
         let mut watches = self.queue_keys();
-        watches.retain(|&key| !self.queues[key].is_durable());
+        watches.retain(|&key| matches!(self.queues[key].kind, Kind::Watch));
         let mut limit = watches.iter().map(|&key| self.queues[key].bytes()).max().unwrap_or(0);
         while self.memory_used() > target && limit > SPARED_WATCH {
             limit = (limit / 2).max(SPARED_WATCH);

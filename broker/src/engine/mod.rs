@@ -17,6 +17,7 @@ mod link;
 mod load;
 mod memory;
 mod model;
+mod node;
 mod operate;
 mod peek;
 mod permit;
@@ -29,6 +30,7 @@ mod resume;
 mod revoke;
 mod roll;
 mod schedule;
+mod shared;
 mod sleep;
 mod snapshot;
 mod state;
@@ -49,20 +51,22 @@ pub use connect::{Connect, MAX_PIPELINE, Session};
 pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
 pub use link::Stamp;
 pub use model::{
-    Allowance, Charge, ClientId, Delivery, Due, Durability, Filter, Grant, Grants, Limits, Message,
-    NEVER, Name, Now, Output, Qos, QueuePolicy, QueueRule, Quoted, Refusal, SendRetained,
-    Subscription, Throttle, Topic, UPLINK, WhenFull,
+    Allowance, Charge, ClientId, Content, Delivery, Due, Durability, Filter, Grant, Grants, Limits,
+    Message, NEVER, Name, Now, Output, Owner, Qos, QueuePolicy, QueueRule, Quoted, Refusal,
+    SendRetained, Subscription, Throttle, Topic, UPLINK, WhenFull,
 };
+pub use node::{Bell, ClusterView, Later, NODE_BITS, NodeView, OUTBOX, Request, Wish};
 pub use operate::Treatment;
 pub use peek::{Glimpse, Peek, Peeked, Place, Standing};
 pub use publish::Publish;
 pub use restore::Restore;
 pub use resume::Resume;
 pub use roll::{ClientView, Contact, Presence, Protocol, Transport};
+pub use shared::{Demand, GroupName};
 pub use snapshot::SnapshotCursor;
-pub use state::Terms;
+pub use state::{Depth, Outcome, Terms};
 pub use stats::{Cause, DropCause, Stats};
-pub use survey::{Depth, QueueView};
+pub use survey::QueueView;
 pub use tickets::RELEASE;
 pub use topics::TopicCursor;
 pub use uplink::UplinkStatus;
@@ -71,6 +75,7 @@ pub use will::Will;
 use journal::Journal;
 use link::Links;
 use model::Meter;
+use node::Node;
 use record::QueueId;
 use report::Reports;
 use roll::Roll;
@@ -115,6 +120,7 @@ pub struct Engine {
     withdrawals: Withdrawals,
     journal: Journal,
     links: Links,
+    node: Option<Box<Node>>,
     reports: Reports,
     topics: Topics,
     roll: Roll,
@@ -158,6 +164,7 @@ impl Engine {
             withdrawals: Withdrawals::default(),
             journal: Journal::new(&traffic),
             links: Links::default(),
+            node: None,
             reports: Reports::default(),
             topics: Topics::new(&traffic),
             roll: Roll::new(&state),

@@ -9,7 +9,7 @@ use motemq_wire::Code;
 
 use super::Engine;
 use super::model::{Content, Durability, Message, Qos, QueuePolicy, Refusal, Topic};
-use super::record::{QueueId, Record, Taken};
+use super::record::{Origin, QueueId, Record, Taken};
 use super::state::{Answer, Kind, Waiter};
 
 /// How many retries and dead letters one call of [`Engine::treat`] looks at.
@@ -116,10 +116,18 @@ impl Engine {
         self.serve(key);
     }
 
-    /// Clears a topic's retained value, and returns whether it had one. Nothing is delivered.
+    /// Clears a topic's retained value, and returns whether it had one. Only in a cluster is
+    /// anything delivered.
     pub fn clear_retained(&mut self, topic: &Topic) -> bool {
         let Some(old) = self.retained.get(topic).cloned() else { return false };
         let content = Content { qos: Qos::AtMostOnce, options: &[], payload: &[], ..old.content() };
+        if self.is_node() {
+            // The other nodes learn of it as of any publish.
+            let content = Content { qos: Qos::AtLeastOnce, expires_at: None, ..content };
+            let message = Message::new(self.next_seq(), topic.clone(), &content, &self.traffic);
+            self.publish_own(message, Origin::Published);
+            return true;
+        }
         let cleared = Rc::new(Message::new(old.id, topic.clone(), &content, &self.traffic));
         self.retained.set(&cleared, &mut self.accounts);
         self.retained.mark_saved(topic);

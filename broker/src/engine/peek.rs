@@ -91,6 +91,10 @@ impl Engine {
     /// The request for a queue's oldest message that is not a dead letter.
     pub fn oldest(&self, key: QueueKey) -> Option<Peek> {
         let queue = &self.queues[key];
+        if let Some(loan) = &queue.loan {
+            let place = Place::Queue(queue.id, Standing::Waiting);
+            return (loan.depth.waiting > 0).then_some(Peek { place, from: loan.next, limit: 1 });
+        }
         let mut held = queue.held.range(..).take(MAX_PASSED);
         let retry = held.find(|(_, hold)| hold.due.is_some());
         // Behind that many dead letters, the next to be tried stands in for it.

@@ -7,12 +7,12 @@ use motemq_wire::{Code, Receipt};
 use super::link::Forwarded;
 use super::memory::Share;
 use super::model::{
-    ClientId, Content, Due, Message, NEVER, Output, Owner, Qos, Refusal, Topic, WhenFull,
+    ClientId, Content, Due, Message, NEVER, Owner, Qos, Refusal, SYSTEM, Topic, WhenFull,
 };
 use super::permit::permit_bytes;
 use super::record::{self, Origin, Record, Records, Seen, Target, Targets};
 use super::state::{Answer, Entry, Fact, QueueKey, Verdict};
-use super::{DropCause, Engine};
+use super::{DropCause, Engine, Later};
 
 /// A publish, in any protocol.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +75,11 @@ impl Engine {
         ticket: Option<u16>,
         forwarded: Option<Forwarded>,
     ) -> Result<(), Refusal> {
+        if let Some(due) = publish.due.filter(|_| self.is_node()) {
+            let options = &self.postponed(publish, due);
+            let publish = Publish { options, retain: false, due: None, ttl: None, ..*publish };
+            return self.take_publish(id, &publish, ticket, forwarded);
+        }
         let mut once = None;
         if let Some((ticket, receipt)) = ticket.zip(publish.receipt) {
             let Some(key) = self.check_ticket(id, receipt.number, ticket)? else { return Ok(()) };
@@ -127,7 +132,7 @@ impl Engine {
         });
 
         self.stats.published += 1;
-        if publish.due.is_none() {
+        if publish.due.is_none() && Later::split(publish.options).is_none() {
             self.note_topic(publish.topic, publish.options, publish.payload);
         }
         let seq = self.next_seq();
@@ -266,8 +271,7 @@ impl Engine {
                 self.stats.duplicates += 1;
                 match self.journal.waiters.answer_for(seen.id) {
                     Some(answer @ Answer::Confirm { .. }) => self.wait(id, number, seen.id, answer),
-                    _ => self
-                        .answer(id, Output::Confirm { number, id: seen.id, matched: seen.matched }),
+                    _ => self.confirm(id, number, seen.id, seen.matched),
                 }
             }
             Verdict::Forgotten => {
@@ -312,6 +316,9 @@ impl Engine {
             return self.check_storage();
         }
         self.find_queues(topic);
+        if self.is_node() {
+            self.admit_to_cluster(content)?;
+        }
         if content.qos == Qos::AtMostOnce {
             return Ok(());
         }
@@ -371,6 +378,8 @@ impl Engine {
         }
         if self.screens_routes {
             self.reached.retain(|&(key, _)| self.queues[key].takes(topic));
+            let outbox = self.outbox().filter(|_| topic.split('/').next() != Some(SYSTEM));
+            self.reached.extend(outbox.map(|key| (key, Qos::AtLeastOnce)));
         }
     }
 

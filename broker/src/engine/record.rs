@@ -192,6 +192,10 @@ pub enum Origin {
     Recalled {
         id: u64,
     },
+    /// Message `id` of another node of the cluster.
+    Fed {
+        id: u64,
+    },
 }
 
 /// The groups and sessions that a message reached.

@@ -170,7 +170,7 @@ impl Engine {
                 self.schedules.insert(stored.seq, due, size, &account);
             }
             Origin::Fired { id } => drop(self.schedules.remove(id)),
-            Origin::Published | Origin::Recalled { .. } => {}
+            Origin::Published | Origin::Recalled { .. } | Origin::Fed { .. } => {}
         }
         // Its resend will only be confirmed, and with snapshots its value may not have been saved.
         if stored.content.retain && stored.receipt.is_some() && stored.origin == Origin::Published {

@@ -6,23 +6,32 @@ use std::rc::Rc;
 use motemq_wire::Code;
 
 use super::load::LOAD_MESSAGES;
-use super::model::{ClientId, Due, Holder, Message, NEVER, Refusal};
+use super::model::{ClientId, Due, Holder, Message, NEVER, Name, Refusal};
 use super::permit::may_still_publish;
 use super::publish::Safety;
 use super::record::{Found, Origin, Read, Receipt, Record, Targets};
 use super::state::{Entry, Fact};
-use super::{DropCause, Engine};
+use super::{DropCause, Engine, Wish};
 
 impl Engine {
     /// Withdraws a scheduled message. Answers `number`.
     pub fn cancel(&mut self, client: ClientId, number: u64, id: u64) {
-        if !self.may_cancel(client, id) || !self.unschedule(id) {
-            let why = format_args!(
-                "message {id} is not waiting: it was routed or cancelled, or this account never scheduled it"
-            );
-            return self.refuse(client, number, Refusal::new(Code::NOT_FOUND, why));
+        if self.may_cancel(client, id) && self.unschedule(id) {
+            self.answer_when_safe(client, number, self.last_seq);
+        } else if self.is_node() {
+            let account = &self.clients[client.slot()].account;
+            let owner = Some(account.owner).filter(|_| account.key() != Some(Name::operator()));
+            self.ask_cluster(client, number, Wish::Cancel { id, owner });
+        } else {
+            self.refuse(client, number, Self::not_waiting(id));
         }
-        self.answer_when_safe(client, number, self.last_seq);
+    }
+
+    pub fn not_waiting(id: u64) -> Refusal {
+        let why = format_args!(
+            "message {id} is not waiting: it was routed or cancelled, or this account never scheduled it"
+        );
+        Refusal::new(Code::NOT_FOUND, why)
     }
 
     pub(super) fn schedule(

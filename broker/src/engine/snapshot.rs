@@ -203,7 +203,9 @@ impl Engine {
             records.push(&Record::Joined { queue: queue.id, owner: user.owner });
         }
         out.append(&records);
-        out.push(&self.progress(key));
+        if queue.is_durable() {
+            out.push(&self.progress(key));
+        }
         // The copy is no change, and must not prompt another snapshot.
         let changes = self.journal.changes;
         self.write_records(records, self.lazy_due());

@@ -8,7 +8,7 @@ use super::model::{
 };
 use super::record::{QueueId, Record};
 use super::state::{Kind, Member, Queue, QueueKey, Router, Timer};
-use super::{DropCause, Engine};
+use super::{DropCause, Engine, Wish};
 
 impl Engine {
     /// Joins `group`, or without one adds `filter` to the client's own queue. Answers `number`.
@@ -43,17 +43,25 @@ impl Engine {
         }
         self.permit_subscribe(id, &filter, group.as_ref())?;
         let key = match group {
-            Some(name) => self.join_group(id, number, filter, name, subscription)?,
-            None => self.add_own_filter(id, filter, subscription, retained)?,
+            Some(name) => self.join_group(id, number, filter.clone(), name, subscription)?,
+            None => self.add_own_filter(id, filter.clone(), subscription, retained)?,
         };
-        let client = &self.clients[id.slot()];
-        let changed = [Some(key), client.own_queue.filter(|_| client.resumable)];
-        let stored = changed.into_iter().flatten().map(|key| &self.queues[key]);
-        let defined_at = stored.filter(|queue| queue.is_durable()).map(|queue| queue.defined_at);
-        self.answer_when_safe(id, number, defined_at.max().unwrap_or(0));
+        let (client, queue) = (&self.clients[id.slot()], self.queues[key].id);
+        let own = client.own_queue.filter(|_| client.resumable);
+        match self.queues[key].kind {
+            _ if !self.is_node() => self.answer_when_safe(id, number, self.subscribed_at(key, own)),
+            Kind::Group { .. } => self.ask_cluster(id, number, Wish::Join(queue)),
+            _ => self.ask_cluster(id, number, Wish::Feed { queue, filter }),
+        }
         self.arm_reports(key);
         self.serve(key);
         Ok(())
+    }
+
+    /// The sequence number that covers a subscription to queue `key`, by a client with this `own`.
+    pub(super) fn subscribed_at(&self, key: QueueKey, own: Option<QueueKey>) -> u64 {
+        let changed = own.into_iter().chain([key]).map(|key| &self.queues[key]);
+        changed.filter(|queue| queue.is_durable()).map(|queue| queue.defined_at).max().unwrap_or(0)
     }
 
     pub fn is_subscribed(&self, id: ClientId, filter: &Filter, group: Option<&Name>) -> bool {
@@ -108,6 +116,9 @@ impl Engine {
         };
         if let Err(refusal) = self.permit_delete(id, key, &group.1) {
             return self.refuse(id, number, refusal);
+        }
+        if self.is_node() {
+            return self.ask_cluster(id, number, Wish::Delete(self.queues[key].id));
         }
         self.delete_queue(key);
         self.answer_when_safe(id, number, self.last_seq);
@@ -196,6 +207,9 @@ impl Engine {
             Kind::Group { name, filter } => {
                 self.groups.insert((filter.clone(), name.clone()), key);
                 self.insert_filter(key, filter.clone(), Subscription::plain(Qos::AtLeastOnce));
+                if self.is_node() {
+                    self.queues[key].share();
+                }
                 self.accounts.by_key(None)
             }
         };
@@ -207,6 +221,7 @@ impl Engine {
     /// Takes a queue with no members out of the tables.
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
         self.shares(key).into_iter().for_each(|(group, _)| self.count_sharer(group, -1));
+        self.close_loan(key);
         let mut queue = self.queues.remove(key);
         queue.set_account(None);
         self.timers.disarm(Timer::Queue(key), &mut queue.timer);
@@ -309,10 +324,13 @@ impl Engine {
         if wanted {
             self.recall_report(key, &filter);
         }
-        let recalling = wanted && self.may_recall(&filter);
+        let recalling = wanted && (self.is_node() || self.may_recall(&filter));
         if recalling {
             self.queues[key].recalls.retain(|recall| recall.filter != filter);
             self.start_recall(key, filter.clone(), self.last_seq + 1);
+            if self.is_node() {
+                self.queues[key].recalls.back_mut().expect("it has begun").paused_until = NEVER;
+            }
         }
         if (recalling || before != Some(subscription)) && self.queues[key].is_durable() {
             let queue = self.queues[key].id;
@@ -337,7 +355,7 @@ impl Engine {
         key
     }
 
-    fn define(&mut self, key: QueueKey) {
+    pub(super) fn define(&mut self, key: QueueKey) {
         if let Some(definition) = self.queues[key].definition() {
             let records = std::iter::once(definition).collect();
             self.queues[key].defined_at = self.write_records(records, self.lazy_due());
@@ -383,10 +401,12 @@ impl Engine {
         queue.charge.add(MEMBER_COST);
         self.clients[member.client.slot()].queues.push_back(key);
         self.arm_reports(key);
+        self.review_loan(key);
     }
 
     /// Ends a membership, and returns the tags of its deliveries that never left the outbox.
     fn detach(&mut self, id: ClientId, key: QueueKey) -> Vec<u64> {
+        self.review_loan(key);
         let queue = &mut self.queues[key];
         queue.members.retain(|member| member.client != id);
         queue.stalled = false;

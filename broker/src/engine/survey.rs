@@ -3,7 +3,7 @@
 use super::inspect::QueueKind;
 use super::model::{QueuePolicy, WhenFull};
 use super::record::QueueId;
-use super::state::{Kind, Queue, QueueKey};
+use super::state::{Depth, Kind, Queue, QueueKey};
 use super::{Engine, Stats};
 
 /// One queue, borrowed.
@@ -15,6 +15,8 @@ pub struct QueueView<'a> {
     pub kind: QueueKind,
     /// A watch has its client's, if that has one.
     pub name: &'a str,
+    /// Whether it is an uplink's, or the cluster's outbox.
+    pub is_uplink: bool,
     pub members: usize,
     pub depth: Depth,
     pub dropped: u64,
@@ -23,16 +25,6 @@ pub struct QueueView<'a> {
     pub max_attempts: Option<u32>,
     pub policy: QueuePolicy,
     queue: &'a Queue,
-}
-
-/// The messages in a queue, or in all.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Depth {
-    pub waiting: u64,
-    pub in_flight: u64,
-    pub retrying: u64,
-    pub dead: u64,
-    pub bytes: u64,
 }
 
 /// What the engine holds, in all.
@@ -72,7 +64,7 @@ impl Engine {
             *if client.is_asleep() { &mut totals.asleep } else { &mut totals.online } += 1;
         }
         for (_, queue) in &self.queues {
-            totals.depth.add(Depth::of(queue));
+            totals.depth.add(queue.depth());
             let vacant = matches!(queue.kind, Kind::Session { vacant_since: Some(_), .. });
             totals.asleep += usize::from(vacant);
         }
@@ -99,8 +91,9 @@ impl Engine {
             key,
             kind,
             name: name.map_or("", |name| name.bare()),
-            members: queue.members.len(),
-            depth: Depth::of(queue),
+            is_uplink: queue.kind.is_uplink(),
+            members: queue.loan.as_ref().map_or(queue.members.len(), |loan| loan.members),
+            depth: queue.depth(),
             dropped: queue.dropped,
             quota: queue.quota,
             when_full: queue.when_full,
@@ -130,31 +123,5 @@ impl Engine {
 impl<'a> QueueView<'a> {
     pub fn filters(&self) -> impl ExactSizeIterator<Item = &'a str> + use<'a> {
         self.queue.filters.keys().map(|filter| &**filter)
-    }
-}
-
-impl Depth {
-    /// The messages that are still to be delivered or acked.
-    pub fn live(&self) -> u64 {
-        self.waiting + self.in_flight + self.retrying
-    }
-
-    fn of(queue: &Queue) -> Self {
-        let dead = queue.held.dead_letters() as u64;
-        Self {
-            waiting: queue.backlog.messages(),
-            in_flight: queue.out_messages,
-            retrying: queue.held.len() as u64 - dead,
-            dead,
-            bytes: queue.bytes(),
-        }
-    }
-
-    fn add(&mut self, more: Self) {
-        self.waiting += more.waiting;
-        self.in_flight += more.in_flight;
-        self.retrying += more.retrying;
-        self.dead += more.dead;
-        self.bytes += more.bytes;
     }
 }

@@ -95,7 +95,15 @@ impl Engine {
         self.stats.duplicates += 1;
         let key = self.own_queue(id);
         let changed_at = self.ledger(key).changed_at;
-        self.answer_when_safe(id, number, changed_at);
+        match self.hurry_to(changed_at) {
+            true => self.confirm(id, number, changed_at, true),
+            false => self.wait(
+                id,
+                number,
+                changed_at,
+                Answer::Confirm { matched: true, or_acked: false },
+            ),
+        }
         Ok(None)
     }
 

@@ -6,6 +6,7 @@ use motemq_wire::Code;
 use super::model::{
     ClientId, Filter, NEVER, Name, Qos, Refusal, SendRetained, Subscription, UPLINK,
 };
+use super::node::OUTBOX;
 use super::record::Record;
 use super::state::{End, Flight, Kind, Terms};
 use super::{Connect, DropCause, Engine, Session};
@@ -69,7 +70,10 @@ impl Engine {
     /// Has the queues of uplinks that are no longer configured stop collecting. What they hold is
     /// kept for as long as any session is, in case that was a mistake.
     pub fn retire_uplinks(&mut self) {
-        let is_configured = |name: &str| self.links.uplinks.iter().any(|it| it.name == name);
+        let is_configured = |name: &str| {
+            self.links.uplinks.iter().any(|it| it.name == name)
+                || (name == OUTBOX && self.is_node())
+        };
         let retired = self.sessions.iter().filter_map(|(name, &key)| {
             let name = name.bare().strip_prefix(UPLINK).filter(|name| !is_configured(name))?;
             Some((name.to_owned(), key))
@@ -101,17 +105,21 @@ impl Engine {
 
     /// Joins an uplink's queue, with no window yet. Deliveries bear `stamps` if asked.
     pub fn attach_uplink(&mut self, index: usize, stamps: bool) -> Result<ClientId, Refusal> {
+        self.attach_link(&self.links.uplinks[index].name.clone(), stamps)
+    }
+
+    pub(super) fn attach_link(&mut self, name: &str, stamps: bool) -> Result<ClientId, Refusal> {
         if self.links.stopping {
             return Err(Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping"));
         }
-        let name = Name::stored(&format!("{UPLINK}{}", self.links.uplinks[index].name));
+        let (salt, name) = (salt(name), Name::stored(&format!("{UPLINK}{name}")));
         let terms =
             Terms { epoch: 0, window: 0, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
         let account = Some(Name::operator());
         let session = Some(Session { expiry: Some(NEVER) });
         let id =
             self.connect(Connect { account, name: Some(name), session, will: None, terms })?.id;
-        self.make_link(id, End::Uplink { salt: self.uplink_salt(index), stamps });
+        self.make_link(id, End::Uplink { salt, stamps });
         Ok(id)
     }
 
@@ -134,7 +142,7 @@ impl Engine {
 
     /// A number for an uplink that stays the same for as long as the data folder does.
     pub fn uplink_identity(&self, index: usize) -> u64 {
-        self.links.first_run().public ^ self.uplink_salt(index)
+        self.links.first_run().public ^ salt(&self.links.uplinks[index].name)
     }
 
     pub fn uplink_status(&mut self, index: usize) -> &mut UplinkStatus {
@@ -187,8 +195,8 @@ impl Engine {
         };
         self.links.uplinks.iter().map(with_counts).collect()
     }
+}
 
-    fn uplink_salt(&self, index: usize) -> u64 {
-        crc32fast::hash(self.links.uplinks[index].name.as_bytes()).into()
-    }
+fn salt(name: &str) -> u64 {
+    crc32fast::hash(name.as_bytes()).into()
 }

@@ -61,7 +61,11 @@ impl Engine {
     /// `number`.
     #[cfg(feature = "folkmq")]
     pub fn withdraw(&mut self, id: super::ClientId, number: u64, topic: Topic, key: &[u8]) {
-        let permitted = self.permit_publish(id, &topic);
+        let mut permitted = self.permit_publish(id, &topic);
+        if self.is_node() {
+            let why = "a cluster cannot withdraw a message by its key; let it expire";
+            permitted = Err(super::Refusal::new(motemq_wire::Code::UNSUPPORTED, why));
+        }
         if let Err(refusal) =
             permitted.and(self.admit_state(key.len(), super::memory::Share::Stored))
         {

@@ -32,6 +32,8 @@ pub struct Policy {
     pub disk_quota: u64,
     /// Save once this many milliseconds have passed, given this many changes.
     pub save_rules: Vec<(u64, u64)>,
+    /// The least that a new sequence number may be.
+    pub first_seq: u64,
 }
 
 impl Default for Policy {
@@ -39,6 +41,7 @@ impl Default for Policy {
         Self {
             disk_quota: 2 << 30,
             save_rules: vec![(900_000, 1), (300_000, 10), (60_000, 10_000)],
+            first_seq: 1,
         }
     }
 }
@@ -112,7 +115,7 @@ pub fn recover<D: Disk>(
     let mut restore = Restore::new(limits);
     let apply = &mut |record: Record<'_>| restore.apply(record);
     let Opened { store, last_seq, findings } =
-        Store::open(disk, policy.segment_size(), seed, apply)?;
+        Store::open(disk, policy.segment_size(), policy.first_seq, seed, apply)?;
     let mut engine = restore.start(last_seq, wall);
     // Any of what was replayed may be finished by now.
     engine.set_garbage(engine.garbage() + findings.journal_bytes);

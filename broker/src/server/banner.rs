@@ -14,6 +14,12 @@ impl Banner {
     pub fn new(config: &Config, rules: &Rules, listeners: &[Listener]) -> Self {
         let mut lines = Vec::from_iter(listeners.iter().map(describe));
         lines.extend(config.uplinks.iter().map(|it| ("uplink", it.upstream.to_string())));
+        if !config.cluster.urls.is_empty() {
+            let cluster = &config.cluster;
+            let confirm = if cluster.replicates { "replicated" } else { "local" };
+            let urls = cluster.urls.join(",");
+            lines.push(("cluster", format!("{} on {urls} (confirms are {confirm})", cluster.name)));
+        }
         let folder =
             std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
         let durability = match config.limits.durability {

@@ -16,7 +16,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use crate::config::{Config, Scheme};
 use crate::engine::{DeadLetter, Glimpse, Peek, Place, Refusal, Standing, Status, Treatment};
 use crate::error::{Error, ErrorKind};
-use crate::hub::{Callback, Core};
+use crate::hub::{Callback, Change, Core, Errand};
 use banner::Banner;
 use follow::Follower;
 
@@ -124,17 +124,32 @@ impl Broker {
 
     /// Gives the dead letter at `position`, or all of them, fresh attempts. Returns how many.
     pub fn replay_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.run(move |core| core.engine.treat_all(queue, Treatment::Replay, position))
+        self.treat(queue, Treatment::Replay, position)
     }
 
     /// Deletes the dead letter at `position`, or all of them. Returns how many.
     pub fn delete_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.run(move |core| core.engine.treat_all(queue, Treatment::DeleteDead, position))
+        self.treat(queue, Treatment::DeleteDead, position)
     }
 
     /// Tells its clients, saves, and lets go of its ports and its data folder.
     pub fn stop(mut self) -> Result<(), Error> {
         self.join()
+    }
+
+    fn treat(
+        &self,
+        queue: u64,
+        treatment: Treatment,
+        position: Option<u64>,
+    ) -> Result<usize, Error> {
+        let count = self.wait_for(move |core, then| match core.engine.shared_group(queue) {
+            Some(_) => {
+                core.ask_cluster(Errand::Change(Change::Treat { queue, treatment, position }, then))
+            }
+            None => then(Ok(core.engine.treat_all(queue, treatment, position) as u64)),
+        });
+        Ok(count? as usize)
     }
 
     fn run<T: Send + 'static>(

@@ -13,6 +13,8 @@ use super::follow::Follower;
 use super::listen::Doors;
 use super::{Request, data, ended, system};
 use crate::access::{Access, Secret};
+#[cfg(feature = "cluster")]
+use crate::cluster;
 use crate::config::Config;
 use crate::data as folder;
 use crate::engine::record::Run;
@@ -38,10 +40,20 @@ pub fn run(
     let unusable = |error| folder::unusable(&config.data_dir, &error);
     let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
     let doors = Doors::new(&config)?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Busy connections yield to each other; this is how soon the rest are heard.
+    builder.enable_all().event_interval(16);
+    let runtime = builder.build_local(Default::default()).map_err(system)?;
     let random = || getrandom::u64().map_err(system);
     let (seed, run) = (random()?, Run { public: random()?, secret: random()? });
     let (mut limits, policy) = (config.limits.clone(), config.policy.clone());
     limits.queue_rules.splice(..0, config.uplink_rules());
+    #[cfg(feature = "cluster")]
+    let (contact, policy) = {
+        let contact = runtime.block_on(cluster::contact(&config.cluster, &disk))?;
+        let first_seq = contact.as_ref().map_or(policy.first_seq, |contact| contact.first_seq);
+        (contact, keeper::Policy { first_seq, ..policy })
+    };
     let Recovered { mut engine, keeper, store, findings } =
         keeper::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
     findings.damage.iter().for_each(log_damage);
@@ -56,23 +68,26 @@ pub fn run(
     let disk_thread =
         std::thread::Builder::new().name("motemq-disk".into()).spawn(work).map_err(system)?;
 
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    // Busy connections yield to each other; this is how soon the rest are heard.
-    builder.enable_all().event_interval(16);
-    let runtime = builder.build_local(Default::default()).map_err(system)?;
     let rules = follower.rules();
     engine.set_grants(&rules.grants(), |_| false);
     engine.begin_run(run);
     let hub = Hub::new(engine, keeper, jobs, Access::new(rules));
     let result = runtime.block_on(async {
         let mut housekeeper = Housekeeper { hub, results };
+        #[cfg(feature = "cluster")]
+        let node = contact.map(|contact| contact.start(&housekeeper.hub)).transpose()?;
         uplink::start(&housekeeper.hub, config.uplinks.clone(), random()?)?;
         let password = doors.open(&housekeeper.hub, &config, listeners)?;
         spawn_local(follower.run(housekeeper.hub.clone()));
         // If nobody waits for this, a stop is on its way.
         let _ = started.send(password);
         housekeeper.serve(requests, &doors).await?;
-        housekeeper.stop().await
+        let stopped = housekeeper.stop().await;
+        #[cfg(feature = "cluster")]
+        if let Some(node) = node {
+            node.stop().await;
+        }
+        stopped
     });
     // The tasks hold the hub, and the hub keeps the disk thread going.
     drop(runtime);
@@ -115,9 +130,7 @@ impl Housekeeper {
     async fn stop(&mut self) -> Result<(), Error> {
         self.hub.access.stop();
         self.hub.turn(|core| core.engine.pause_all());
-        let all_acked =
-            |core: &mut Core| core.engine.status().queues.iter().all(|queue| queue.in_flight == 0);
-        self.wait_briefly(all_acked).await?;
+        self.wait_briefly(|core| core.engine.is_all_acked()).await?;
 
         let (reply, saved) = channel();
         self.hub.turn(|core| core.stop(Box::new(move |result| drop(reply.send(result)))));

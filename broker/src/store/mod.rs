@@ -9,7 +9,7 @@ mod compact;
 pub mod disk;
 mod frame;
 mod index;
-mod layout;
+pub mod layout;
 mod open;
 mod read;
 pub mod replay;

@@ -32,10 +32,12 @@ pub enum OpenError {
 }
 
 impl<D: Disk> Store<D> {
-    /// Passes every stored record to `apply`, cuts a torn tail, and begins a new segment.
+    /// Passes every stored record to `apply`, cuts a torn tail, and begins a new segment, with
+    /// sequence numbers from `floor` or above.
     pub fn open(
         disk: D,
         segment_size: u64,
+        floor: u64,
         seed: u64,
         apply: &mut dyn FnMut(Record<'_>),
     ) -> Result<Opened<D>, OpenError> {
@@ -46,7 +48,10 @@ impl<D: Disk> Store<D> {
         let mut salts = fastrand::Rng::with_seed(seed);
         let name = FileName {
             number: layout.files().map(|file| file.number).max().unwrap_or(0) + 1,
-            first_seq: layout.files().map(|file| file.first_seq + SEQS_RESERVED).max().unwrap_or(1),
+            first_seq: layout
+                .files()
+                .map(|file| file.first_seq + SEQS_RESERVED)
+                .fold(floor, u64::max),
             salt: salts.u32(..),
             is_snapshot: false,
         };

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::accounts::{Account, Bill};
 use super::backlog::Backlog;
+use super::depth::Depth;
 use super::held::Held;
 use super::ledger::Ledger;
 use crate::engine::model::{
@@ -34,6 +35,8 @@ pub struct Queue {
     /// The accounts that have joined a group, unless only anonymous clients have.
     pub users: Vec<Rc<Account>>,
     pub screen: Option<Box<Screen>>,
+    /// Present for a group that is a cluster's.
+    pub loan: Option<Box<Loan>>,
     /// For a fleeting group, the sessions that are subscribed. It ends with the last.
     pub sharers: Option<u32>,
     /// Messages up to here may have gone out just before a crash.
@@ -88,6 +91,28 @@ pub struct Member {
     pub client: ClientId,
     pub subscription: u64,
     pub qos: Qos,
+}
+
+/// What a node keeps for a group of its cluster.
+#[derive(Debug, Default)]
+pub struct Loan {
+    /// Of borrowed messages, by their sequence numbers.
+    pub outcomes: Vec<(u64, Outcome)>,
+    /// What the group has on all nodes, and where its oldest message is.
+    pub depth: Depth,
+    pub members: usize,
+    pub next: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Outcome {
+    Finished,
+    Returned,
+    /// It waits until `due_at` by the wall clock, or without that is a dead letter.
+    Failed {
+        failures: u32,
+        due_at: Option<u64>,
+    },
 }
 
 /// Keeps from a queue what its account may not read.
@@ -146,6 +171,7 @@ impl Queue {
             bill: None,
             users: Vec::new(),
             screen: None,
+            loan: None,
             sharers: None,
             maybe_sent: 0,
             recalls: VecDeque::new(),
@@ -196,7 +222,25 @@ impl Queue {
 
     /// Whether a new message on `topic` may come in.
     pub fn takes(&self, topic: &str) -> bool {
-        self.screen.as_ref().is_none_or(|s| !s.routes || s.rights.subscribe.admits(topic))
+        let admits = |screen: &Screen| !screen.routes || screen.rights.subscribe.admits(topic);
+        self.loan.is_none() && self.screen.as_deref().is_none_or(admits)
+    }
+
+    /// Makes an empty group stand for the cluster's.
+    pub fn share(&mut self) {
+        self.held = Held::new(false, self.charge.meter());
+        self.loan = Some(Box::default());
+    }
+
+    pub fn depth(&self) -> Depth {
+        let dead = self.held.dead_letters() as u64;
+        self.loan.as_ref().map(|loan| loan.depth).unwrap_or(Depth {
+            waiting: self.backlog.messages(),
+            in_flight: self.out_messages,
+            retrying: self.held.len() as u64 - dead,
+            dead,
+            bytes: self.bytes(),
+        })
     }
 
     /// Whether a message that came in earlier may no longer go out.
@@ -243,9 +287,9 @@ impl Queue {
         sent.is_some_and(|(_, sent)| sent.qos == Qos::ExactlyOnce)
     }
 
-    /// Whether it outlives its members, and so goes to disk.
+    /// Whether its messages go to this broker's disk.
     pub fn is_durable(&self) -> bool {
-        !matches!(self.kind, Kind::Watch)
+        !matches!(self.kind, Kind::Watch) && self.loan.is_none()
     }
 
     /// What counts against its quota.
@@ -300,8 +344,8 @@ impl Queue {
     #[inline]
     pub fn excess(&self) -> u64 {
         match self.when_full {
-            WhenFull::DropOldest => self.bytes().saturating_sub(self.quota),
-            WhenFull::Reject => 0,
+            WhenFull::DropOldest if self.loan.is_none() => self.bytes().saturating_sub(self.quota),
+            _ => 0,
         }
     }
 

@@ -172,7 +172,7 @@ impl Incoming {
     fn hello(&self) -> Result<Hello<'_>, Refusal> {
         let will =
             self.will.as_ref().map(|JsonWill { topic, payload, qos: level, retain, .. }| {
-                Ok(Will {
+                Ok::<_, Refusal>(Will {
                     qos: qos(level.unwrap_or(1))?,
                     retain: *retain,
                     topic,

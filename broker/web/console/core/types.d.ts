@@ -38,6 +38,22 @@ export interface Status {
   disk: Record<"used_bytes" | "quota_bytes" | "written_bytes_per_day", number> & {
     snapshot_at_ms?: number;
   };
+  uplinks: Uplink[];
+  cluster?: Cluster;
+}
+
+export interface Uplink extends Record<"backlog" | "dead" | "dropped" | "forwarded" | "received", number> {
+  name: string;
+  url: string;
+  queue: string;
+  connected: boolean;
+  last_error?: string;
+  last_error_at_ms?: number;
+}
+
+export interface Cluster extends Record<"replicas" | "used_bytes" | "quota_bytes", number> {
+  trouble?: string;
+  nodes: { name: string; up: boolean; this: boolean; clients: number; unsent: number }[];
 }
 
 export interface Cause {

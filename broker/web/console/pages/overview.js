@@ -6,6 +6,7 @@ import { h } from "../core/dom.js";
 import { bytes, count, counted, rate, sentence, visible } from "../core/format.js";
 import { choice, href } from "../core/route.js";
 import { badge, button, heading, meter, segments, when } from "../parts/basics.js";
+import { clusterCard, uplinksCard } from "../parts/beyond.js";
 import { chart, legend } from "../parts/chart.js";
 import { motemq } from "../parts/empty.js";
 import { icon } from "../parts/icons.js";
@@ -48,6 +49,8 @@ export function overviewPage() {
         disk(status, history),
         writes(status, history),
       ),
+      status.cluster && clusterCard(status.cluster),
+      status.uplinks.length > 0 && uplinksCard(status.uplinks),
       losses(status, history),
     ],
   };

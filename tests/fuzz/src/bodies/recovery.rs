@@ -147,7 +147,7 @@ fn damage(files: &mut Files, Step { kind, arg, bytes }: Step<'_>) {
 
 fn forge(folder: &Folder, snapshot: Records, records: Records) {
     let Opened { mut store, last_seq, .. } =
-        Store::open(folder.clone(), policy().segment_size(), 2, &mut |_| {}).unwrap();
+        Store::open(folder.clone(), policy().segment_size(), 1, 2, &mut |_| {}).unwrap();
     let first_seq = last_seq + 1;
     let mut jobs = vec![Job::Append { records, first_seq, sync: true }];
     if !snapshot.is_empty() {

@@ -1,0 +1,155 @@
+//! Making and ending consumers. One task does so, so that no two changes cross on a node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
+
+use super::jetstream::Failure;
+use super::subjects::{self, LASTING, Stream};
+use super::survey::Survey;
+use super::{Node, errands, feed, group, join, retained};
+use crate::engine::record::QueueId;
+use crate::engine::{Bell, Engine, GroupName, Request, Wish};
+
+/// The least time between surveys. One that is slow makes it longer.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Control {
+    pub node: Rc<Node>,
+    /// The groups that the cluster is known to have had. Each has a task.
+    pub known: BTreeSet<QueueId>,
+}
+
+/// `is_new` is for a node's first start, which brings its groups into the cluster.
+pub async fn run(node: Rc<Node>, is_new: bool) {
+    let mut control = Control { node: node.clone(), known: BTreeSet::new() };
+    let groups = node.engine(|engine| engine.shared_groups());
+    groups.iter().filter(|_| !is_new).for_each(|group| control.serve(group));
+    let (bell, mut survey) = (node.listen(Bell::Requests), Survey::new(&node).await);
+    loop {
+        let began = Instant::now();
+        let result = survey.take(&mut control).await;
+        let next = Instant::now() + INTERVAL.max(began.elapsed() * 10).min(5 * INTERVAL);
+        node.desk(|desk| desk.view.last_error = result.err().map(|failure| failure.to_string()));
+        loop {
+            control.grant(node.engine(Engine::take_requests)).await;
+            for errand in node.desk(|desk| std::mem::take(&mut desk.errands)) {
+                spawn_local(errands::run(node.clone(), errand));
+            }
+            tokio::select! {
+                biased;
+                () = sleep_until(next) => break,
+                () = bell.notified() => {}
+            }
+        }
+        if node.engine(|engine| engine.is_stopping()) {
+            return;
+        }
+    }
+}
+
+impl Control {
+    /// Makes sure that the cluster has a group.
+    pub async fn make_group(&mut self, group: &GroupName) -> Result<(), Failure> {
+        make_group(&self.node, group).await.map(|()| self.serve(group))
+    }
+
+    /// Starts a group's task, unless it has one.
+    pub fn serve(&mut self, group: &GroupName) {
+        if self.known.insert(group.queue) {
+            let consumer = subjects::group(&group.name, &group.filter);
+            self.node.spawn_borrower(group::run(self.node.clone(), group.queue, consumer));
+        }
+    }
+
+    /// Serves all requests together, so that ten thousand subscribes cost a few round trips.
+    async fn grant(&mut self, requests: Vec<Request>) {
+        let node = self.node.clone();
+        let is_down = node.desk(|desk| desk.view.last_error.is_some());
+        let patterns = Vec::from_iter(requests.iter().filter_map(|request| match &request.wish {
+            Wish::Feed { filter, .. } => Some(node.subjects.of(Stream::Log, filter)),
+            _ => None,
+        }));
+        // A node that is cut off still serves its own subscribers. The survey makes up for it.
+        if !patterns.is_empty() && !is_down {
+            let widened = feed::widen(&node, patterns.into_iter()).await;
+            if let Err(failure) = async {
+                widened?;
+                retained::catch_up(&node).await
+            }
+            .await
+            {
+                node.warn(format_args!("new subscriptions may miss messages: {failure}"));
+                node.desk(|desk| desk.view.last_error = Some(failure.to_string()));
+            }
+        }
+        let mut made = BTreeMap::new();
+        for request in requests {
+            let result = match request.wish {
+                Wish::Feed { .. } => Ok(()),
+                Wish::Join(queue) => match made.get(&queue) {
+                    Some(result) => Result::clone(result),
+                    None => {
+                        let result = self.join(queue, is_down).await;
+                        made.entry(queue).or_insert(result).clone()
+                    }
+                },
+                Wish::Delete(queue) => errands::delete(&node, queue).await.map(drop),
+                Wish::Cancel { id, owner } => {
+                    spawn_local(errands::cancel_for(node.clone(), request, id, owner));
+                    continue;
+                }
+            };
+            node.engine(|engine| engine.grant(&request, result.clone().map_err(Into::into)));
+            if let (Wish::Join(queue), Err(_)) = (&request.wish, result) {
+                node.engine(|engine| engine.delete_durable(*queue));
+            }
+        }
+    }
+
+    /// A member of a group that the cluster has had can wait for it to come back.
+    async fn join(&mut self, queue: QueueId, is_down: bool) -> Result<(), Failure> {
+        let Some(group) = self.node.engine(|engine| engine.shared_group(queue)) else {
+            return Ok(());
+        };
+        match self.known.contains(&queue) {
+            true if is_down => Ok(()),
+            true => self.make_group(&group).await.or(Ok(())),
+            false => self.make_group(&group).await,
+        }
+    }
+}
+
+/// The claim goes first, since a consumer without one is taken for a leftover.
+pub async fn make_group(node: &Node, group: &GroupName) -> Result<(), Failure> {
+    let Node { js, subjects, .. } = node;
+    let name = subjects::group(&group.name, &group.filter);
+    let claim =
+        if group.lasts { subjects.claim(&name, LASTING) } else { subjects.claim(&name, node.id) };
+    js.store(claim, None, "".into()).await?;
+    let mut fresh = join::consumer(&subjects.of(Stream::Log, &group.filter));
+    fresh["deliver_policy"] = "new".into();
+    fresh["description"] = format!("{}/{}", &*group.name, &*group.filter).into();
+    for (stream, config) in
+        [(Stream::Held, join::consumer(&subjects.retries(&name))), (Stream::Log, fresh)]
+    {
+        if js.consumer(&subjects.stream(stream), &name).await?.is_none() {
+            js.put_consumer(&subjects.stream(stream), &name, config).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes all that a group has but its claims. Returns how many held messages that was.
+pub async fn clear_group(node: &Node, name: &str) -> Result<u64, Failure> {
+    let Node { js, subjects, .. } = node;
+    let held = subjects.stream(Stream::Held);
+    js.delete_consumer(&held, name).await?;
+    let count = js.purge(&held, &subjects.retries(name)).await?
+        + js.purge(&held, &subjects.dead_letters(name)).await?;
+    // Last, since it is by this one that a leftover is found.
+    js.delete_consumer(&subjects.stream(Stream::Log), name).await.map(|()| count)
+}

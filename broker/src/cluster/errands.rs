@@ -1,0 +1,155 @@
+//! Looking at the messages that JetStream holds, and changing them, for operators and publishers.
+
+use std::rc::Rc;
+
+use serde_json::json;
+use tokio::time::{Duration, sleep};
+
+use super::envelope::Envelope;
+use super::jetstream::{Failure, number, oldest, unacked};
+use super::subjects::{self, Stream};
+use super::{Node, control};
+use crate::engine::record::QueueId;
+use crate::engine::{
+    Engine, Glimpse, GroupName, Owner, Peek, Peeked, Place, Request, Standing, Treatment,
+};
+use crate::hub::{Change, Errand};
+
+/// Tells a position among the held messages from one in the log.
+const HELD: u64 = 1 << 62;
+/// The most that one page brings into memory, beyond its last message.
+const PAGE_BYTES: usize = 1 << 20;
+
+pub async fn run(node: Rc<Node>, errand: Errand) {
+    match errand {
+        Errand::Peek(wanted, then) => then(peek(&node, wanted).await.map_err(Into::into)),
+        Errand::Change(change, then) => {
+            let count = match change {
+                Change::Treat { queue, treatment, position } => {
+                    treat(&node, queue, treatment, position).await
+                }
+                Change::Purge(queue) => purge(&node, queue).await,
+                Change::Delete(queue) => delete(&node, queue).await,
+                Change::Cancel(id) => cancel(&node, id, None).await,
+            };
+            then(count.map_err(Into::into));
+        }
+    }
+}
+
+pub async fn cancel_for(node: Rc<Node>, request: Request, id: u64, owner: Option<Owner>) {
+    let result = match cancel(&node, id, owner).await {
+        Ok(0) => Err(Engine::not_waiting(id)),
+        cancelled => cancelled.map(drop).map_err(Into::into),
+    };
+    node.engine(|engine| engine.grant(&request, result));
+}
+
+/// Ends a group on this node. The others see that its claims have gone.
+pub async fn delete(node: &Node, queue: QueueId) -> Result<u64, Failure> {
+    let Some((_, name)) = find(node, queue) else { return Ok(0) };
+    node.js.purge(&node.subjects.stream(Stream::Claims), &node.subjects.claim(&name, "*")).await?;
+    node.engine(|engine| engine.delete_durable(queue));
+    control::clear_group(node, &name).await
+}
+
+async fn purge(node: &Node, queue: QueueId) -> Result<u64, Failure> {
+    let Some((group, name)) = find(node, queue) else { return Ok(0) };
+    let info = node.js.consumer(&node.subjects.stream(Stream::Log), &name).await?;
+    let held = control::clear_group(node, &name).await?;
+    control::make_group(node, &group).await?;
+    Ok(held + info.map_or(0, |info| unacked(&info)))
+}
+
+async fn cancel(node: &Node, id: u64, owner: Option<Owner>) -> Result<u64, Failure> {
+    // It may still be in the outbox.
+    let published = node.engine(|engine| engine.last_seq());
+    while node.engine(|engine| engine.replicated_through() < published) {
+        if node.engine(|engine| engine.cluster_trouble().is_some()) {
+            return Err(Failure::silence());
+        }
+        sleep(Duration::from_millis(5)).await;
+    }
+    let (stream, subject) = (node.subjects.stream(Stream::Held), node.subjects.schedule(id));
+    let Some((_, body)) = node.js.next(&stream, &subject, 0).await? else { return Ok(0) };
+    match Envelope::decode(&body).filter(|it| owner.is_none_or(|owner| owner == it.content.owner)) {
+        Some(_) => node.js.purge(&stream, &subject).await,
+        None => Ok(0),
+    }
+}
+
+async fn peek(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimpse, Failure> {
+    let subjects = &node.subjects;
+    let (mut stream, mut mark, mut next) = (subjects.stream(Stream::Held), HELD, from & !HELD);
+    let pattern = match place {
+        Place::Schedules => subjects.schedule("*"),
+        Place::Queue(queue, standing) => match (find(node, queue), standing) {
+            (None, _) => return Ok(Glimpse::default()),
+            (Some((_, name)), Standing::Retrying) => subjects.retries(&name),
+            (Some((_, name)), Standing::Dead) => subjects.dead_letters(&name),
+            (Some((group, name)), _) => {
+                (stream, mark) = (subjects.stream(Stream::Log), 0);
+                let info = node.js.consumer(&stream, &name).await?.unwrap_or_default();
+                next = from.max(oldest(&info));
+                subjects.of(Stream::Log, &group.filter)
+            }
+        },
+    };
+    let (mut glimpse, mut bytes) = (Glimpse::default(), 0);
+    while let Some((position, body)) = node.js.next(&stream, &pattern, next).await? {
+        if glimpse.messages.len() == limit || bytes > PAGE_BYTES {
+            glimpse.next = Some(position | mark);
+            break;
+        }
+        (next, bytes) = (position + 1, bytes + body.len());
+        glimpse.messages.extend(Envelope::decode(&body).map(|it| {
+            let message = node
+                .engine(|engine| engine.exhibit(position | mark, it.id, &it.open(engine.now())));
+            Peeked { message, failures: it.failures, due_at: it.due_at }
+        }));
+    }
+    Ok(glimpse)
+}
+
+/// Stores each again as a retry that is due, unless it is to be deleted, and removes the original.
+async fn treat(
+    node: &Node,
+    queue: QueueId,
+    treatment: Treatment,
+    position: Option<u64>,
+) -> Result<u64, Failure> {
+    let Some((_, name)) = find(node, queue) else { return Ok(0) };
+    let Node { js, subjects, .. } = node;
+    let (stream, retries) = (subjects.stream(Stream::Held), subjects.retries(&name));
+    let source = if treatment == Treatment::RetryNow {
+        retries.clone()
+    } else {
+        subjects.dead_letters(&name)
+    };
+    // What comes meanwhile is left out, so that it ends.
+    let newest = number(&js.call("STREAM.INFO", &stream, json!(null)).await?["state"]["last_seq"]);
+    let (mut next, last) =
+        position.map_or((0, newest), |position| (position & !HELD, position & !HELD));
+    let mut count = 0;
+    while let Some((position, body)) =
+        js.next(&stream, &source, next).await?.filter(|it| it.0 <= last)
+    {
+        if let Some(mut envelope) =
+            Envelope::decode(&body).filter(|_| treatment != Treatment::DeleteDead)
+        {
+            envelope.due_at = Some(0);
+            envelope.failures = if treatment == Treatment::Replay { 0 } else { envelope.failures };
+            js.store(retries.clone(), Some(format!("again-{position}")), envelope.encode()).await?;
+        }
+        js.call("STREAM.MSG.DELETE", &stream, json!({ "seq": position, "no_erase": true })).await?;
+        (next, count) = (position + 1, count + 1);
+    }
+    Ok(count)
+}
+
+/// A group, and the name of its consumers.
+fn find(node: &Node, queue: QueueId) -> Option<(GroupName, String)> {
+    let group = node.engine(|engine| engine.shared_group(queue))?;
+    let name = subjects::group(&group.name, &group.filter);
+    Some((group, name))
+}

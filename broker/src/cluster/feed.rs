@@ -1,0 +1,135 @@
+//! From JetStream to this node's watches and sessions.
+//!
+//! A node's feed is one consumer, whose pattern covers all their filters. nats-server 2.9 cannot
+//! change a pattern, so a wider consumer is made instead, and read once the old has caught up.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
+
+use super::envelope::Envelope;
+use super::jetstream::{Ack, Failure, oldest, unacked};
+use super::puller::{Pulled, Puller};
+use super::subjects::{self, Stream};
+use super::{Node, PAUSE, join};
+use crate::engine::Bell;
+
+/// How many messages may be coming, or waiting for this node's disk.
+const WINDOW: usize = 2048;
+/// How often a consumer that has a successor is asked whether it has caught up.
+const HANDOVER_POLL: Duration = Duration::from_millis(20);
+
+/// One of a node's consumers. There are several only during a handover.
+#[derive(Clone)]
+pub struct Feed {
+    pub name: String,
+    pattern: String,
+    /// What comes before this position is for those before it.
+    start: u64,
+}
+
+impl Feed {
+    pub fn of(info: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Self {
+            name: text(&info["name"]),
+            pattern: text(&info["config"]["filter_subject"]),
+            start: oldest(info),
+        }
+    }
+}
+
+/// Has the feed bring what matches these patterns too.
+pub async fn widen(node: &Node, patterns: impl Iterator<Item = String>) -> Result<(), Failure> {
+    // Nothing is fed meanwhile, so all that has been is from before the new consumer's start.
+    let mut feeds = node.feeds.lock().await;
+    let pattern = feeds.back().map(|feed| feed.pattern.clone());
+    let wanted = patterns.chain(pattern.clone()).reduce(|a, b| subjects::cover(&a, &b));
+    let Some(wanted) = wanted.filter(|wanted| pattern.as_ref() != Some(wanted)) else {
+        return Ok(());
+    };
+    let (lifetime, serial) =
+        node.engine(|engine| (engine.limits().session_expiry, engine.last_seq()));
+    let mut config = join::consumer(&wanted);
+    config["inactive_threshold"] = (lifetime.clamp(60_000, 1 << 40) * 1_000_000).into();
+    config["deliver_policy"] = "new".into();
+    // Names rise, also across restarts.
+    let name = format!("{}{serial:016x}{:04x}", subjects::feeds(node.id), node.feeds_made.get());
+    node.feeds_made.update(|count| count.wrapping_add(1));
+    let made = node.js.put_consumer(&node.subjects.stream(Stream::Log), &name, config).await?;
+    feeds.push_back(Feed::of(&made));
+    node.listen(Bell::Feed).notify_one();
+    Ok(())
+}
+
+pub async fn run(node: Rc<Node>) {
+    while !node.engine(|engine| engine.is_stopping()) {
+        let first = node.feeds.lock().await.front().map(|feed| feed.name.clone());
+        match first {
+            Some(name) => read(&node, &name).await,
+            None => node.listen(Bell::Feed).notified().await,
+        }
+    }
+}
+
+/// Reads a consumer for as long as it is the first.
+async fn read(node: &Node, name: &str) {
+    let mut puller = Puller::new(node, Stream::Log, name).await;
+    let (bell, mut poll_at) = (node.listen(Bell::Feed), Instant::now());
+    let (mut pulled, mut unkept, mut acks) = (Vec::<Pulled>::new(), VecDeque::new(), Vec::new());
+    loop {
+        let end = match &*node.feeds.lock().await {
+            feeds if feeds.front().is_none_or(|first| first.name != name) => return,
+            feeds => feeds.get(1).map(|next| next.start),
+        };
+        let is_stopping = node.engine(|engine| {
+            for pulled in pulled.drain(..) {
+                let is_due = end.is_none_or(|end| pulled.positions().0 < end);
+                match Envelope::decode(&pulled.body).filter(|it| is_due && it.node != node.id) {
+                    None => acks.push((pulled.reply, Ack::Done)),
+                    Some(_) if engine.is_stopping() => acks.push((pulled.reply, Ack::Again(0))),
+                    Some(it) => match engine.feed_in(it.id, &it.open(engine.now())) {
+                        Ok(seq) => unkept.push_back((seq, pulled.reply)),
+                        Err(_) => acks.push((pulled.reply, Ack::Again(PAUSE.as_millis() as u64))),
+                    },
+                }
+            }
+            while let Some((_, reply)) = unkept.pop_front_if(|(seq, _)| engine.has_kept(*seq)) {
+                acks.push((reply, Ack::Done));
+            }
+            engine.is_stopping()
+        });
+        for (reply, ack) in acks.drain(..) {
+            node.js.ack(reply, ack).await;
+        }
+        if !is_stopping {
+            puller.pull(WINDOW.saturating_sub(unkept.len()) as u64).await;
+        } else if puller.is_idle() && unkept.is_empty() {
+            return;
+        }
+        if let Some(end) = end.filter(|_| poll_at <= Instant::now()) {
+            let _ = hand_over(node, name, end).await;
+            poll_at = Instant::now() + HANDOVER_POLL;
+        }
+        tokio::select! {
+            more = puller.next() => pulled = more,
+            () = bell.notified() => {}
+            () = sleep_until(poll_at), if end.is_some() => {}
+        }
+    }
+}
+
+/// Ends a consumer, if it has nothing left from before `end`.
+async fn hand_over(node: &Node, name: &str, end: u64) -> Result<(), Failure> {
+    let log = node.subjects.stream(Stream::Log);
+    if node.js.consumer(&log, name).await?.is_none_or(|it| unacked(&it) == 0 || oldest(&it) >= end)
+    {
+        node.js.delete_consumer(&log, name).await?;
+        node.feeds.lock().await.retain(|feed| feed.name != name);
+        node.listen(Bell::Feed).notify_one();
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Borrowing a group's messages for this node's members, and saying what came of each.
+//!
+//! A message that fails is acked in the log and stored again among the held ones, with its count of
+//! failures. JetStream's own count will not do, since it takes in what a node merely gives back.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep_until};
+
+use super::envelope::Envelope;
+use super::jetstream::Ack;
+use super::puller::{Pulled, Puller};
+use super::subjects::Stream;
+use super::{ACK_WAIT, Node, PAUSE};
+use crate::engine::record::QueueId;
+use crate::engine::{Bell, Demand, Outcome};
+
+/// The most retries that are asked for at a time.
+const RETRIES: u64 = 256;
+
+struct Group<'a> {
+    node: &'a Node,
+    queue: QueueId,
+    consumer: &'a str,
+    /// By the numbers that the engine has given them.
+    borrowed: BTreeMap<u64, Pulled>,
+}
+
+/// Runs until the group ends on this node.
+pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
+    let mut fresh = Puller::new(&node, Stream::Log, &consumer).await;
+    let mut retries = Puller::new(&node, Stream::Held, &consumer).await;
+    let mut group = Group { node: &node, queue, consumer: &consumer, borrowed: BTreeMap::new() };
+    let (bell, mut remind_at) = (node.listen(Bell::Group(queue)), Instant::now());
+    loop {
+        let is_idle = fresh.is_idle() && retries.is_idle();
+        let ((outcomes, demand), is_stopping) =
+            node.engine(|engine| (engine.poll_loan(queue), engine.is_stopping()));
+        group.settle(outcomes).await;
+        match demand {
+            Demand::Room(room) => {
+                fresh.pull(room).await;
+                retries.pull(room.min(RETRIES)).await;
+            }
+            _ if !is_idle => {}
+            Demand::Ended => break,
+            Demand::Nobody if is_stopping && group.borrowed.is_empty() => break,
+            // Not sooner: what is given back would come again, and lose its order.
+            Demand::Nobody => node.engine(|engine| engine.end_loan(queue)),
+        }
+        tokio::select! {
+            pulled = fresh.next() => group.borrow(pulled).await,
+            pulled = retries.next() => group.borrow(pulled).await,
+            () = bell.notified() => {}
+            () = sleep_until(remind_at), if !group.borrowed.is_empty() => {
+                remind_at = Instant::now() + ACK_WAIT / 3;
+                group.tell_all(Ack::Working).await;
+            }
+        }
+    }
+    group.tell_all(Ack::Again(0)).await;
+    node.desk(|desk| desk.bells.remove(&Bell::Group(queue)));
+}
+
+impl Group<'_> {
+    async fn borrow(&mut self, pulled: Vec<Pulled>) {
+        let mut acks = Vec::new();
+        self.node.engine(|engine| {
+            for pulled in pulled {
+                let Some(envelope) = Envelope::decode(&pulled.body) else {
+                    acks.push((pulled.reply, Ack::Done));
+                    continue;
+                };
+                let (content, wait) = (envelope.open(engine.now()), envelope.wait(engine.now()));
+                let lend = || engine.lend(self.queue, envelope.id, &content, envelope.failures);
+                match wait.is_none().then(lend).flatten() {
+                    Some(seq) => drop(self.borrowed.insert(seq, pulled)),
+                    None => acks.push((pulled.reply, Ack::Again(wait.unwrap_or(0)))),
+                }
+            }
+        });
+        for (reply, ack) in acks {
+            self.node.js.ack(reply, ack).await;
+        }
+    }
+
+    async fn settle(&mut self, outcomes: Vec<(u64, Outcome)>) {
+        let mut failed = Vec::new();
+        for (seq, outcome) in outcomes {
+            let Some(pulled) = self.borrowed.remove(&seq) else { continue };
+            match outcome {
+                Outcome::Finished => self.node.js.ack(pulled.reply, Ack::Done).await,
+                Outcome::Returned => self.node.js.ack(pulled.reply, Ack::Again(0)).await,
+                Outcome::Failed { failures, due_at } => failed.push((pulled, failures, due_at)),
+            }
+        }
+        join_all(
+            failed
+                .into_iter()
+                .map(|(pulled, failures, due_at)| self.hold(pulled, failures, due_at)),
+        )
+        .await;
+    }
+
+    async fn hold(&self, pulled: Pulled, failures: u32, due_at: Option<u64>) {
+        let Some(mut envelope) = Envelope::decode(&pulled.body) else { return };
+        let Node { js, subjects, .. } = self.node;
+        let key =
+            format!("{}-{}-{}", self.consumer, envelope.due_at.is_some(), pulled.positions().0);
+        (envelope.failures, envelope.due_at) = (failures, due_at);
+        let subject = match due_at {
+            Some(_) => subjects.retries(self.consumer),
+            None => subjects.dead_letters(self.consumer),
+        };
+        let ack = match js.store(subject, Some(key), envelope.encode()).await {
+            Ok(_) => Ack::Done,
+            Err(failure) => {
+                self.node.warn(format_args!("a failed attempt goes uncounted: {failure}"));
+                Ack::Again(10 * PAUSE.as_millis() as u64)
+            }
+        };
+        js.ack(pulled.reply, ack).await;
+    }
+
+    async fn tell_all(&self, ack: Ack) {
+        for pulled in self.borrowed.values() {
+            self.node.js.ack(pulled.reply.clone(), ack).await;
+        }
+    }
+}

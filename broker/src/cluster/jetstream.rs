@@ -1,0 +1,244 @@
+//! JetStream's API, which is JSON in requests over NATS.
+//!
+//! async-nats has a layer for this too. It is left out for its size, and since it hides how many
+//! messages a pull still has coming.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::{Client, HeaderMap, RequestErrorKind, Subject, Subscriber};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use motemq_wire::Code;
+use serde_json::{Value, json};
+
+use super::envelope::OVERHEAD;
+use crate::engine::Refusal;
+
+/// NATS's default, which stands in until a server has been reached.
+const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
+/// The longest that a message is put off at a time, in milliseconds.
+const MAX_DELAY: u64 = 3_600_000;
+
+/// JetStream's codes for errors.
+pub mod code {
+    pub const NO_CONSUMER: u64 = 10014;
+    pub const NO_MESSAGE: u64 = 10037;
+    pub const NO_STREAM: u64 = 10059;
+    pub const WRONG_LAST_SEQUENCE: u64 = 10071;
+}
+
+pub struct JetStream(pub Client);
+
+/// Why a request came to nothing. `code` is 0 if JetStream did not answer.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub code: u64,
+    why: String,
+}
+
+/// What to say of a delivered message.
+#[derive(Clone, Copy, Debug)]
+pub enum Ack {
+    Done,
+    /// Deliver it again after this many milliseconds.
+    Again(u64),
+    Working,
+}
+
+impl JetStream {
+    /// The most that fits of topic, options and payload.
+    pub fn max_size(&self) -> usize {
+        let known = self.0.try_server_info().map(|info| info.max_payload).filter(|&max| max > 0);
+        known.unwrap_or(DEFAULT_MAX_PAYLOAD).saturating_sub(OVERHEAD)
+    }
+
+    pub async fn call(&self, verb: &str, name: &str, body: Value) -> Result<Value, Failure> {
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let subject = format!("$JS.API.{verb}{}{name}", if name.is_empty() { "" } else { "." });
+        self.request(subject, HeaderMap::new(), body).await
+    }
+
+    /// Stores a message. Of those with the same `key`, only the first is.
+    pub async fn store(
+        &self,
+        subject: String,
+        key: Option<String>,
+        body: Bytes,
+    ) -> Result<Value, Failure> {
+        self.request(subject, keyed(key), body).await
+    }
+
+    pub async fn request(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Value, Failure> {
+        if self.0.connection_state() != async_nats::connection::State::Connected {
+            return Err(Failure::new("no NATS server can be reached"));
+        }
+        match self.0.request_with_headers(subject, headers, body).await {
+            Ok(reply) => read_reply(&reply.payload),
+            Err(error) => Err(match error.kind() {
+                RequestErrorKind::NoResponders | RequestErrorKind::TimedOut => Failure::silence(),
+                _ => Failure::new(error),
+            }),
+        }
+    }
+
+    /// Makes a consumer, unless there is one just like it.
+    pub async fn put_consumer(
+        &self,
+        stream: &str,
+        name: &str,
+        mut config: Value,
+    ) -> Result<Value, Failure> {
+        config["durable_name"] = name.into();
+        let body = json!({ "stream_name": stream, "config": config });
+        self.call("CONSUMER.DURABLE.CREATE", &format!("{stream}.{name}"), body).await
+    }
+
+    pub async fn consumer(&self, stream: &str, name: &str) -> Result<Option<Value>, Failure> {
+        let info = self.call("CONSUMER.INFO", &format!("{stream}.{name}"), Value::Null).await;
+        unless(code::NO_CONSUMER, info)
+    }
+
+    pub async fn delete_consumer(&self, stream: &str, name: &str) -> Result<(), Failure> {
+        let deleted = self.call("CONSUMER.DELETE", &format!("{stream}.{name}"), Value::Null).await;
+        unless(code::NO_CONSUMER, deleted).map(drop)
+    }
+
+    /// Removes the messages that match, and returns how many.
+    pub async fn purge(&self, stream: &str, pattern: &str) -> Result<u64, Failure> {
+        let reply = self.call("STREAM.PURGE", stream, json!({ "filter": pattern })).await?;
+        Ok(number(&reply["purged"]))
+    }
+
+    /// The first message from `from` on that matches, with its position.
+    pub async fn next(
+        &self,
+        stream: &str,
+        pattern: &str,
+        from: u64,
+    ) -> Result<Option<(u64, Vec<u8>)>, Failure> {
+        let wanted = json!({ "seq": from.max(1), "next_by_subj": pattern });
+        let reply = unless(code::NO_MESSAGE, self.call("STREAM.MSG.GET", stream, wanted).await)?;
+        Ok(reply.map(|reply| {
+            let body = BASE64_STANDARD.decode(reply["message"]["data"].as_str().unwrap_or(""));
+            (number(&reply["message"]["seq"]), body.unwrap_or_default())
+        }))
+    }
+
+    /// How many messages the stream has in all, and on each subject that matches.
+    pub async fn count(
+        &self,
+        stream: &str,
+        pattern: &str,
+    ) -> Result<(u64, BTreeMap<String, u64>), Failure> {
+        let info = self.call("STREAM.INFO", stream, json!({ "subjects_filter": pattern })).await?;
+        let subjects = info["state"]["subjects"].as_object().into_iter().flatten();
+        let counts = subjects.map(|(subject, count)| (subject.clone(), number(count)));
+        Ok((number(&info["state"]["messages"]), counts.collect()))
+    }
+
+    /// Subscribes to a new subject, and those below it if `pattern` is `.*`.
+    pub async fn inbox(&self, pattern: &str) -> (Subject, Subscriber) {
+        let inbox = self.0.new_inbox();
+        let replies = self.0.subscribe(format!("{inbox}{pattern}")).await;
+        (inbox.into(), replies.expect("the client reconnects for ever"))
+    }
+
+    /// One that is lost is made up for by a redelivery.
+    pub async fn ack(&self, reply: Subject, ack: Ack) {
+        let body = match ack {
+            Ack::Done => Bytes::new(),
+            Ack::Again(0) => Bytes::from_static(b"-NAK"),
+            Ack::Again(delay) => {
+                format!("-NAK {{\"delay\":{}000000}}", delay.min(MAX_DELAY)).into()
+            }
+            Ack::Working => Bytes::from_static(b"+WPI"),
+        };
+        let _ = self.0.publish(reply, body).await;
+    }
+
+    pub async fn flush(&self) {
+        let _ = self.0.flush().await;
+    }
+}
+
+pub fn keyed(key: Option<String>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    key.into_iter().for_each(|key| headers.insert(NATS_MESSAGE_ID, key));
+    headers
+}
+
+pub fn read_reply(payload: &[u8]) -> Result<Value, Failure> {
+    let reply: Value = serde_json::from_slice(payload).map_err(|_| Failure::silence())?;
+    match reply.get("error") {
+        None => Ok(reply),
+        Some(error) => Err(Failure {
+            code: number(&error["err_code"]),
+            why: format!("JetStream says: {}", error["description"].as_str().unwrap_or("no")),
+        }),
+    }
+}
+
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+/// How many messages a consumer has yet to finish.
+pub fn unacked(consumer: &Value) -> u64 {
+    number(&consumer["num_pending"]) + number(&consumer["num_ack_pending"])
+}
+
+/// Where those begin.
+pub fn oldest(consumer: &Value) -> u64 {
+    let passed = if consumer["num_ack_pending"] == 0 { "delivered" } else { "ack_floor" };
+    number(&consumer[passed]["stream_seq"]) + 1
+}
+
+/// `None` in place of one kind of error.
+pub fn unless<T>(code: u64, result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.code == code => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Failure {
+    pub fn new(why: impl fmt::Display) -> Self {
+        Self { code: 0, why: why.to_string() }
+    }
+
+    pub fn silence() -> Self {
+        Self::new("JetStream does not answer; a majority of its servers must be up")
+    }
+
+    /// Whether a stream is at its quota.
+    pub fn is_full(&self) -> bool {
+        self.why.contains("maximum bytes exceeded")
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.why)
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        match failure.is_full() {
+            true => Self::new(
+                Code::QUEUE_FULL,
+                "the cluster is at its quota; let its groups catch up, or raise cluster.quota",
+            ),
+            false => {
+                Self::new(Code::STORAGE, format_args!("the cluster is not available: {failure}"))
+            }
+        }
+    }
+}

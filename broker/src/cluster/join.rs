@@ -1,0 +1,174 @@
+//! Connecting to NATS, and making the streams.
+
+use std::time::Duration;
+
+use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, HeaderMap};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::jetstream::{Failure, JetStream, code, number, unless};
+use super::subjects::{SCHEDULER, Stream, Subjects};
+use super::{ACK_WAIT, Contact, PAUSE};
+use crate::config::ClusterSettings;
+use crate::engine::NODE_BITS;
+use crate::error::{Error, ErrorKind};
+use crate::store::disk::Folder;
+use crate::store::layout::Layout;
+
+/// How long a first start waits for JetStream, whose servers may still be electing a leader.
+const PATIENCE: Duration = Duration::from_secs(45);
+/// Ids stay below what a record may hold.
+const MAX_NODES: u64 = 1000;
+
+/// Connects, if the settings have a cluster. Only a node's first start needs NATS to be up.
+pub async fn contact(settings: &ClusterSettings, disk: &Folder) -> Result<Option<Contact>, Error> {
+    if settings.urls.is_empty() {
+        return Ok(None);
+    }
+    let layout = Layout::read(disk).unwrap_or_default();
+    let has_joined = layout.files().any(|file| file.first_seq >> NODE_BITS > 0);
+    let connected = match options(settings).await?.connect(&settings.urls[..]).await {
+        Err(error) if has_joined && is_passing(&error) => {
+            tracing::warn!("cluster: cannot reach NATS: {error}; going on without it for now");
+            options(settings).await?.retry_on_initial_connect().connect(&settings.urls[..]).await
+        }
+        connected => connected,
+    };
+    let jetstream = JetStream(connected.map_err(|error| {
+        let cure = match error.kind() {
+            _ if is_passing(&error) => "a node's first start needs it up; check cluster.urls",
+            ConnectErrorKind::Tls | ConnectErrorKind::Io => {
+                "check cluster.ca, cluster.certificate and cluster.key"
+            }
+            _ => "check cluster.user and cluster.password, or cluster.credentials",
+        };
+        refused(format_args!("cannot connect to NATS: {error}; {cure}"))
+    })?);
+    // A server without JetStream may still pass requests on to others that have it.
+    if jetstream.0.try_server_info().is_some_and(|info| info.max_payload > 0 && !info.jetstream)
+        && jetstream.call("INFO", "", Value::Null).await.is_err()
+    {
+        return Err(refused("this NATS has no JetStream; start nats-server with --jetstream"));
+    }
+    let (mut first_seq, deadline) = (1, Instant::now() + PATIENCE);
+    while !has_joined && first_seq == 1 {
+        match join(&jetstream, settings).await {
+            Ok(number) => first_seq = number << NODE_BITS,
+            Err(failure)
+                if Instant::now() > deadline
+                    || failure.to_string().contains("insufficient storage") =>
+            {
+                let cure = "check that JetStream is up, and has room for three times cluster.quota";
+                return Err(refused(format_args!("cannot join the cluster: {failure}; {cure}")));
+            }
+            Err(_) => sleep(PAUSE).await,
+        }
+    }
+    Ok(Some(Contact { settings: settings.clone(), jetstream, first_seq }))
+}
+
+/// Makes the streams that are missing, and gives them the quota.
+pub async fn make_streams(js: &JetStream, settings: &ClusterSettings) -> Result<(), Failure> {
+    let (subjects, server) = (Subjects::new(&settings.name), js.0.server_info());
+    let servers = server.cluster.map_or(1, |_| server.connect_urls.len().max(settings.urls.len()));
+    for stream in Stream::ALL {
+        let name = subjects.stream(stream);
+        let max_bytes = if stream == Stream::Claims { 16 << 20 } else { settings.quota };
+        if let Some(mut info) =
+            unless(code::NO_STREAM, js.call("STREAM.INFO", &name, Value::Null).await)?
+        {
+            // Lowering it below what is there would have JetStream drop messages.
+            let max_bytes = max_bytes.max(number(&info["state"]["bytes"]));
+            if info["config"]["max_bytes"] != max_bytes {
+                info["config"]["max_bytes"] = max_bytes.into();
+                js.call("STREAM.UPDATE", &name, info["config"].take()).await?;
+            }
+            continue;
+        }
+        let (retention, per_subject) = match stream {
+            Stream::Log => ("interest", -1),
+            Stream::Held => ("workqueue", -1),
+            Stream::Retained | Stream::Claims => ("limits", 1),
+        };
+        let config = json!({
+            "name": name,
+            "subjects": [subjects.within(stream, ">")],
+            "storage": "file",
+            "num_replicas": servers.min(3),
+            "retention": retention,
+            "max_msgs_per_subject": per_subject,
+            "max_bytes": max_bytes,
+            "discard": "new",
+        });
+        js.call("STREAM.CREATE", &name, config).await?;
+    }
+    let config = consumer(&subjects.schedule("*"));
+    js.put_consumer(&subjects.stream(Stream::Held), SCHEDULER, config).await.map(drop)
+}
+
+/// The settings of a consumer whose messages are acked one by one.
+pub fn consumer(pattern: &str) -> Value {
+    json!({
+        "filter_subject": pattern,
+        "deliver_policy": "all",
+        "ack_policy": "explicit",
+        "ack_wait": ACK_WAIT.as_nanos() as u64,
+        // A message that is put off counts against this.
+        "max_ack_pending": -1,
+        "max_waiting": 4096,
+    })
+}
+
+/// Takes the first number that no node has.
+async fn join(js: &JetStream, settings: &ClusterSettings) -> Result<u64, Failure> {
+    make_streams(js, settings).await?;
+    let mut if_free = HeaderMap::new();
+    if_free.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, "0");
+    for number in 1..=MAX_NODES {
+        let subject =
+            Subjects::new(&settings.name).within(Stream::Claims, format_args!("node.{number}"));
+        let taken = js.request(subject, if_free.clone(), "".into()).await;
+        if unless(code::WRONG_LAST_SEQUENCE, taken)?.is_some() {
+            return Ok(number);
+        }
+    }
+    Err(Failure::new(format_args!("{MAX_NODES} nodes have joined it already")))
+}
+
+async fn options(settings: &ClusterSettings) -> Result<ConnectOptions, Error> {
+    let mut options = ConnectOptions::new()
+        .name("motemq")
+        // Three of these, unanswered, move it to another server.
+        .ping_interval(Duration::from_secs(1))
+        .connection_timeout(Duration::from_secs(2))
+        .request_timeout(Some(Duration::from_secs(3)))
+        .reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.min(20) as u64));
+    options = match (&settings.credentials, &settings.user, &settings.password) {
+        (Some(path), ..) => options.credentials_file(path).await.map_err(|error| {
+            refused(format_args!("bad cluster.credentials: {}: {error}", path.display()))
+        })?,
+        (_, Some(user), Some(it)) => options.user_and_password(user.clone(), it.expose().into()),
+        (_, None, Some(token)) => options.token(token.expose().into()),
+        _ => options,
+    };
+    if let Some(ca) = &settings.ca {
+        options = options.add_root_certificates(ca.clone()).require_tls(true);
+    }
+    if let Some((certificate, key)) = settings.certificate.clone().zip(settings.key.clone()) {
+        options = options.add_client_certificate(certificate, key).require_tls(true);
+    }
+    Ok(options)
+}
+
+/// A failed TLS handshake comes as an I/O error too.
+fn is_passing(error: &ConnectError) -> bool {
+    matches!(
+        error.kind(),
+        ConnectErrorKind::Dns | ConnectErrorKind::TimedOut | ConnectErrorKind::Io
+    ) && !error.to_string().contains("ertificate")
+}
+
+fn refused(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, why)
+}

@@ -1,0 +1,143 @@
+//! A cluster on NATS JetStream. `docs/cluster.md` says what is promised, and what is kept where.
+//!
+//! Each task moves messages one way: `outbox` to JetStream, `feed` and `retained` from it, `group`
+//! for one group's members, and `schedules` from one stream to another. `control` makes and ends
+//! what they read, for clients and by its `survey`, and `errands` serves operators.
+
+mod control;
+mod envelope;
+mod errands;
+mod feed;
+mod group;
+mod jetstream;
+mod join;
+mod outbox;
+mod puller;
+mod retained;
+mod schedules;
+mod subjects;
+mod survey;
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+pub use join::contact;
+
+use crate::config::ClusterSettings;
+use crate::engine::{Bell, ClusterView, Engine};
+use crate::error::{Error, ErrorKind};
+use crate::hub::{ClusterDesk, Hub};
+use feed::Feed;
+use jetstream::JetStream;
+use subjects::Subjects;
+
+/// How long JetStream waits for word of a message before it gives that to another node.
+const ACK_WAIT: Duration = Duration::from_secs(15);
+/// The pause before something that failed is tried again.
+const PAUSE: Duration = Duration::from_millis(500);
+/// How long a stop waits to give back what this node has borrowed.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A connection to NATS, before the engine is there.
+pub struct Contact {
+    settings: ClusterSettings,
+    jetstream: JetStream,
+    /// Where this node's ids begin, if it has just joined.
+    pub first_seq: u64,
+}
+
+/// What the tasks share.
+pub struct Node {
+    hub: Rc<Hub>,
+    settings: ClusterSettings,
+    js: JetStream,
+    subjects: Subjects,
+    id: u64,
+    feeds: Mutex<VecDeque<Feed>>,
+    feeds_made: Cell<u16>,
+    /// How far the retained values have been read.
+    mirrored: watch::Sender<u64>,
+    /// Tasks that have, or have asked for, messages that a stop should give back.
+    borrowers: Cell<usize>,
+}
+
+impl Contact {
+    /// Makes the engine a node, and starts the tasks.
+    pub fn start(self, hub: &Rc<Hub>) -> Result<Rc<Node>, Error> {
+        let Self { settings, jetstream: js, .. } = self;
+        let joined = hub.turn(|core| {
+            let (name, quota_bytes) = (settings.name.clone(), settings.quota);
+            let view = ClusterView { name, quota_bytes, ..Default::default() };
+            core.cluster = Some(Box::new(ClusterDesk { view, ..Default::default() }));
+            let is_new = core.engine.become_node(settings.replicates, js.max_size());
+            is_new.map(|is_new| (is_new, core.engine.node_id()))
+        });
+        let (is_new, id) = joined.map_err(|refusal| Error::new(ErrorKind::Data, refusal.reason))?;
+        let (hub, subjects) = (hub.clone(), Subjects::new(&settings.name));
+        let (feeds, feeds_made, mirrored, borrowers) = Default::default();
+        let node = Rc::new(Node {
+            hub,
+            settings,
+            js,
+            subjects,
+            id,
+            feeds,
+            feeds_made,
+            mirrored,
+            borrowers,
+        });
+        spawn_local(control::run(node.clone(), is_new));
+        spawn_local(outbox::run(node.clone()));
+        spawn_local(retained::run(node.clone()));
+        node.spawn_borrower(feed::run(node.clone()));
+        node.spawn_borrower(schedules::run(node.clone()));
+        Ok(node)
+    }
+}
+
+impl Node {
+    /// Call it once every client is closed.
+    pub async fn stop(&self) {
+        self.desk(|desk| desk.bells.values().for_each(|bell| bell.notify_one()));
+        let give_back = async {
+            while self.borrowers.get() > 0 {
+                sleep(Duration::from_millis(10)).await;
+            }
+            self.js.flush().await;
+        };
+        // What is left goes to other nodes after `ACK_WAIT`.
+        let _ = timeout(STOP_PATIENCE, give_back).await;
+    }
+
+    fn engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        self.hub.turn(|core| work(&mut core.engine))
+    }
+
+    fn desk<T>(&self, work: impl FnOnce(&mut ClusterDesk) -> T) -> T {
+        self.hub.turn(|core| work(core.cluster.get_or_insert_default()))
+    }
+
+    fn listen(&self, bell: Bell) -> Rc<Notify> {
+        self.desk(|desk| desk.bells.entry(bell).or_default().clone())
+    }
+
+    /// Runs a task that a stop waits for.
+    fn spawn_borrower(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
+        let node = self.clone();
+        node.borrowers.update(|count| count + 1);
+        spawn_local(async move {
+            task.await;
+            node.borrowers.update(|count| count - 1);
+        });
+    }
+
+    fn warn(&self, line: std::fmt::Arguments<'_>) {
+        self.hub.turn(|core| core.log_trouble(format_args!("cluster: {line}")));
+    }
+}

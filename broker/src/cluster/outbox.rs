@@ -1,0 +1,236 @@
+//! From this node's outbox to JetStream, in order.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use async_nats::{Message, Subject, Subscriber};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::envelope::Envelope;
+use super::jetstream::{Failure, keyed, read_reply};
+use super::subjects::Stream;
+use super::{Node, PAUSE};
+use crate::engine::{ClientId, Delivery, Engine, Output};
+use crate::hub::Wake;
+
+/// How much may be on its way.
+const WINDOW: usize = 1024;
+const WINDOW_BYTES: usize = 2 << 20;
+/// Without an answer for this long, everything on its way is sent again.
+const RESEND: Duration = Duration::from_secs(2);
+/// Without one for this long, publishes are refused. Electing a leader takes up to nine seconds.
+const PATIENCE: Duration = Duration::from_secs(12);
+
+struct Outbox<'a> {
+    node: &'a Node,
+    client: ClientId,
+    inbox: Subject,
+    answers: Subscriber,
+    /// From number `first` on. Those before `sent` are on their way.
+    flights: VecDeque<Flight>,
+    first: u64,
+    sent: usize,
+    bytes: usize,
+    /// When the front last moved, and when it was last sent.
+    moved_at: Instant,
+    sent_at: Instant,
+    failure: Option<Failure>,
+}
+
+/// One publish to JetStream. A retained message takes two.
+struct Flight {
+    subject: Subject,
+    /// By which JetStream knows a repeat.
+    key: Option<String>,
+    body: Bytes,
+    /// What to ack here once it is stored, or 0.
+    tag: u64,
+    is_stored: bool,
+}
+
+pub async fn run(node: Rc<Node>) {
+    // An operator can disconnect it like any client.
+    while !node.engine(|engine| engine.is_stopping()) {
+        let (inbox, answers) = node.js.inbox(".*").await;
+        if let Ok(client) = node.engine(Engine::attach_outbox) {
+            let (flights, first, sent, bytes, failure) = Default::default();
+            let (moved_at, sent_at) = (Instant::now(), Instant::now());
+            let node = &*node;
+            Outbox {
+                node,
+                client,
+                inbox,
+                answers,
+                flights,
+                first,
+                sent,
+                bytes,
+                moved_at,
+                sent_at,
+                failure,
+            }
+            .forward()
+            .await;
+            node.hub.turn(|core| {
+                core.set_waker(client, None);
+                core.engine.detach_uplink(client);
+            });
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+/// Where a message is stored, and under which key. A retained value has none, so that sending
+/// several again leaves the last one standing.
+pub fn destinations(
+    node: &Node,
+    envelope: &Envelope<'_>,
+    key: String,
+) -> impl Iterator<Item = (String, Option<String>)> + use<> {
+    let (subjects, topic) = (&node.subjects, envelope.content.topic);
+    let retains = envelope.content.retain && envelope.due_at.is_none();
+    let subject = match envelope.due_at {
+        Some(_) => subjects.schedule(envelope.id),
+        None => subjects.of(Stream::Log, topic),
+    };
+    let value = retains.then(|| (subjects.of(Stream::Retained, topic), None));
+    value.into_iter().chain([(subject, Some(key))])
+}
+
+impl Outbox<'_> {
+    async fn forward(&mut self) {
+        let mut timer = std::pin::pin!(sleep_until(Instant::now()));
+        loop {
+            let is_open = poll_fn(|cx| {
+                let mut busy = false;
+                while let Poll::Ready(Some(answer)) = self.answers.poll_next_unpin(cx) {
+                    self.handle_answer(&answer);
+                }
+                if !self.flights.is_empty() && timer.poll_unpin(cx).is_ready() {
+                    self.handle_timeout();
+                    timer.as_mut().reset(Instant::now() + PAUSE);
+                    busy = true;
+                }
+                let is_open = self.node.hub.turn(|core| {
+                    core.set_waker(self.client, Some(Wake::Task(cx.waker().clone())));
+                    self.take_turn(&mut core.engine)
+                });
+                if busy || !is_open || self.sent < self.flights.len() {
+                    Poll::Ready(is_open)
+                } else {
+                    Poll::Pending
+                }
+            });
+            if !is_open.await {
+                return;
+            }
+            self.send().await;
+        }
+    }
+
+    /// Acks what is stored, and takes more. Returns whether it is still the outbox's member.
+    fn take_turn(&mut self, engine: &mut Engine) -> bool {
+        while let Some(flight) = self.flights.pop_front_if(|flight| flight.is_stored) {
+            (self.first, self.sent) = (self.first + 1, self.sent.saturating_sub(1));
+            (self.bytes, self.moved_at) = (self.bytes - flight.body.len(), Instant::now());
+            engine.ack(self.client, flight.tag);
+            self.failure = None;
+            if engine.cluster_trouble().is_some() {
+                tracing::info!("cluster: JetStream takes messages again");
+                engine.set_cluster_trouble(None);
+            }
+        }
+        let is_open = loop {
+            let is_full = self.flights.len() >= WINDOW || self.bytes >= WINDOW_BYTES;
+            engine.pace_uplink(self.client, if is_full { 0 } else { WINDOW as u16 });
+            match engine.poll_output(self.client) {
+                Some(Output::Deliver(delivery)) => self.take(engine, &delivery),
+                Some(Output::Close(_)) => break false,
+                Some(_) => {}
+                None => break true,
+            }
+        };
+        engine.confirm_replicated();
+        is_open
+    }
+
+    fn take(&mut self, engine: &mut Engine, Delivery { message, tag, .. }: &Delivery) {
+        let envelope = Envelope::new(message, self.node.id, engine.now());
+        let body = envelope.encode();
+        // A will, or what was confirmed before the limit was known.
+        if body.len() > 1024 && body.len() > self.node.js.max_size() + super::envelope::OVERHEAD / 2
+        {
+            return engine.give_up(self.client, *tag, "it is over NATS's max_payload");
+        }
+        if self.flights.is_empty() {
+            (self.moved_at, self.sent_at) = (Instant::now(), Instant::now());
+        }
+        let key = format!("{:x}-{:x}", self.node.id, message.seq);
+        for (subject, key) in destinations(self.node, &envelope, key) {
+            let (subject, tag) = (subject.into(), if key.is_some() { *tag } else { 0 });
+            self.bytes += body.len();
+            self.flights.push_back(Flight {
+                subject,
+                key,
+                body: body.clone(),
+                tag,
+                is_stored: false,
+            });
+        }
+    }
+
+    async fn send(&mut self) {
+        let client = &self.node.js.0;
+        // Otherwise copies would pile up in the client.
+        let is_connected = client.connection_state() == async_nats::connection::State::Connected;
+        for (number, flight) in
+            (self.first..).zip(&self.flights).skip(self.sent).filter(|_| is_connected)
+        {
+            let (subject, reply) = (flight.subject.clone(), format!("{}.{number}", self.inbox));
+            let (headers, body) = (keyed(flight.key.clone()), flight.body.clone());
+            let _ = client.publish_with_reply_and_headers(subject, reply, headers, body).await;
+        }
+        self.sent = self.flights.len();
+    }
+
+    fn handle_answer(&mut self, answer: &Message) {
+        let number = answer.subject.rsplit('.').next().and_then(|it| it.parse::<u64>().ok());
+        let index = number.and_then(|number| number.checked_sub(self.first));
+        let Some(flight) = index.and_then(|index| self.flights.get_mut(index as usize)) else {
+            return;
+        };
+        // Parsing every answer would cost more than the rest of a message's way.
+        match answer.payload.starts_with(br#"{"stream":"#) {
+            true => flight.is_stored = true,
+            false => match read_reply(&answer.payload) {
+                Ok(_) => flight.is_stored = true,
+                Err(failure) => self.failure = Some(failure),
+            },
+        }
+    }
+
+    fn handle_timeout(&mut self) {
+        if self.flights[0].is_stored {
+            return;
+        }
+        let is_full = self.failure.as_ref().is_some_and(Failure::is_full);
+        if is_full || self.moved_at.elapsed() >= PATIENCE {
+            let refusal = self.failure.clone().unwrap_or_else(Failure::silence).into();
+            self.node.engine(|engine| {
+                if engine.cluster_trouble().is_none() {
+                    tracing::warn!("{refusal}");
+                }
+                engine.set_cluster_trouble(Some(refusal));
+            });
+        }
+        if self.moved_at.max(self.sent_at).elapsed() >= RESEND {
+            (self.sent, self.sent_at) = (0, Instant::now());
+            self.flights.iter_mut().for_each(|flight| flight.is_stored = false);
+        }
+    }
+}

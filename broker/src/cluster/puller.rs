@@ -1,0 +1,123 @@
+//! Asking a consumer for messages, and knowing how many may yet come.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use async_nats::{Message, StatusCode, Subject, Subscriber};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::jetstream::JetStream;
+use super::subjects::Stream;
+use super::{Node, PAUSE};
+
+/// How long a pull lasts. A stop, or a group that its members have left, waits this out.
+const EXPIRY: Duration = Duration::from_secs(1);
+/// How much later than that its end may be heard of, before it is taken for lost.
+const GRACE: Duration = Duration::from_secs(1);
+/// With the bytes that each may bring, this bounds what waits in the subscription.
+const MAX_PULLS: usize = 4;
+/// How many messages are taken at a time.
+const BATCH: usize = 256;
+
+pub struct Puller<'a> {
+    js: &'a JetStream,
+    subject: Subject,
+    inbox: Subject,
+    arrivals: Subscriber,
+    /// What each pull has left, and when it is given up.
+    pulls: VecDeque<(u64, Instant)>,
+    resting_until: Option<Instant>,
+    /// Whether a pull has gone unanswered, or was turned down. The caller may clear it.
+    pub has_failed: bool,
+}
+
+pub struct Pulled {
+    pub reply: Subject,
+    pub body: Bytes,
+}
+
+impl<'a> Puller<'a> {
+    pub async fn new(node: &'a Node, stream: Stream, consumer: &str) -> Self {
+        let stream = node.subjects.stream(stream);
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}").into();
+        let (inbox, arrivals) = node.js.inbox("").await;
+        let (pulls, resting_until, has_failed) = Default::default();
+        Self { js: &node.js, subject, inbox, arrivals, pulls, resting_until, has_failed }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pulls.is_empty()
+    }
+
+    /// Asks for what it takes to have `room` messages coming, unless that is only a few more.
+    pub async fn pull(&mut self, room: u64) {
+        let coming: u64 = self.pulls.iter().map(|(left, _)| left).sum();
+        let batch = room.saturating_sub(coming);
+        if batch == 0
+            || batch < coming
+            || self.pulls.len() >= MAX_PULLS
+            || self.resting_until.is_some()
+        {
+            return;
+        }
+        let (expires, max_bytes) = (EXPIRY.as_nanos(), self.js.0.max_payload().max(1 << 20) + 8192);
+        let request = format!(r#"{{"batch":{batch},"expires":{expires},"max_bytes":{max_bytes}}}"#);
+        self.pulls.push_back((batch, Instant::now() + EXPIRY + GRACE));
+        let (subject, inbox) = (self.subject.clone(), self.inbox.clone());
+        if self.js.0.connection_state() == async_nats::connection::State::Connected {
+            let _ = self.js.0.publish_with_reply(subject, inbox, request.into()).await;
+        }
+    }
+
+    /// Waits for messages, or with none for a reason to pull again. It is cancel-safe.
+    pub async fn next(&mut self) -> Vec<Pulled> {
+        let deadline = self.resting_until.or(self.pulls.front().map(|&(_, deadline)| deadline));
+        let mut arrival = tokio::select! {
+            biased;
+            arrival = self.arrivals.next() => arrival,
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
+        };
+        if arrival.is_none() && self.resting_until.take().is_none() {
+            self.pulls.pop_front();
+            self.has_failed = true;
+        }
+        let mut pulled = Vec::new();
+        while let Some(message) = arrival {
+            pulled.extend(self.handle(message));
+            let more = (pulled.len() < BATCH).then(|| self.arrivals.next().now_or_never());
+            arrival = more.flatten().flatten();
+        }
+        pulled
+    }
+
+    fn handle(&mut self, message: Message) -> Option<Pulled> {
+        if let Some(status) = message.status {
+            self.pulls.pop_front();
+            let why = message.description.unwrap_or_default();
+            if status != StatusCode::TIMEOUT
+                && !why.contains("MaxBytes")
+                && !why.contains("Batch Completed")
+            {
+                (self.resting_until, self.has_failed) = (Some(Instant::now() + PAUSE), true);
+            }
+            return None;
+        }
+        if let Some((left, _)) = self.pulls.front_mut() {
+            *left -= 1;
+        }
+        self.pulls.pop_front_if(|(left, _)| *left == 0);
+        Some(Pulled { reply: message.reply?, body: message.payload })
+    }
+}
+
+impl Pulled {
+    /// Its place in the stream, and among the consumer's deliveries.
+    pub fn positions(&self) -> (u64, u64) {
+        // $JS.ACK.[domain.account.]stream.consumer.deliveries.position.delivery.time.left
+        let skipped = if self.reply.split('.').count() == 9 { 5 } else { 7 };
+        let mut numbers = self.reply.split('.').skip(skipped).map(|it| it.parse().unwrap_or(0));
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    }
+}

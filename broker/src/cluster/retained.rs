@@ -1,0 +1,66 @@
+//! Keeping this node's copy of the retained values.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::envelope::Envelope;
+use super::jetstream::{Failure, number};
+use super::puller::Puller;
+use super::subjects::Stream;
+use super::{Node, PAUSE};
+
+const WINDOW: u64 = 1024;
+/// How long a subscribe waits for the copy to catch up.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Reads them all at each start, and then every change.
+pub async fn run(node: Rc<Node>) {
+    let stream = node.subjects.stream(Stream::Retained);
+    loop {
+        // It lives in one server's memory, and is replaced at the first sign of trouble.
+        let config = json!({
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": *node.mirrored.borrow() + 1,
+            "ack_policy": "none",
+            "mem_storage": true,
+            "num_replicas": 1,
+            "inactive_threshold": 30_000_000_000_u64,
+        });
+        let request = json!({ "stream_name": stream, "config": config });
+        if let Ok(made) = node.js.call("CONSUMER.CREATE", &stream, request).await {
+            follow(&node, made["name"].as_str().unwrap_or_default()).await;
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+/// Waits until this node has every value that the cluster has now.
+pub async fn catch_up(node: &Node) -> Result<(), Failure> {
+    let stream = node.subjects.stream(Stream::Retained);
+    let last =
+        number(&node.js.call("STREAM.INFO", &stream, json!(null)).await?["state"]["last_seq"]);
+    let mut mirrored = node.mirrored.subscribe();
+    let caught_up = timeout(PATIENCE, mirrored.wait_for(|&position| position >= last)).await;
+    caught_up.map(drop).map_err(|_| Failure::new("the retained values are still being read"))
+}
+
+async fn follow(node: &Node, consumer: &str) {
+    let (mut puller, mut delivered) = (Puller::new(node, Stream::Retained, consumer).await, 0);
+    while !puller.has_failed {
+        puller.pull(WINDOW).await;
+        for pulled in puller.next().await {
+            let (position, delivery) = pulled.positions();
+            delivered += 1;
+            if delivery != delivered {
+                return;
+            }
+            if let Some(value) = Envelope::decode(&pulled.body) {
+                node.engine(|engine| engine.mirror_retained(value.id, &value.open(engine.now())));
+            }
+            node.mirrored.send_replace(position);
+        }
+    }
+}

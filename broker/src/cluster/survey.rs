@@ -1,0 +1,276 @@
+//! A regular look at the cluster: to learn of other nodes' changes, and to clear up after them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use async_nats::Subscriber;
+use futures_util::{FutureExt, StreamExt};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::control::{self, Control};
+use super::feed::{self, Feed};
+use super::jetstream::{Failure, code, number, oldest, unacked};
+use super::subjects::{self, LASTING, Stream};
+use super::{Node, join};
+use crate::engine::{Bell, Depth, Filter, Name, NodeView};
+
+/// A node that is silent for this long is down.
+const SILENCE: Duration = Duration::from_secs(15);
+/// After this long it is no longer listed.
+const FORGOTTEN: Duration = Duration::from_secs(24 * 3600);
+/// How long a feed is kept that nothing here needs, since subscribers tend to come back.
+const LINGER: Duration = Duration::from_secs(10);
+const MAX_NODES: usize = 1000;
+
+pub struct Survey {
+    heartbeats: Subscriber,
+    nodes: BTreeMap<u64, (NodeView, Instant)>,
+    started_at: Instant,
+    /// `None` until the feeds of an earlier start have been looked for.
+    needed_feed_at: Option<Instant>,
+    has_streams: bool,
+    /// Groups that had no claim at the last look. One look may be of a server that lags.
+    unclaimed: BTreeSet<String>,
+}
+
+/// Consumers of the log, by name.
+type Consumers = BTreeMap<String, Value>;
+
+impl Survey {
+    pub async fn new(node: &Node) -> Self {
+        let heartbeats = node.js.0.subscribe(node.subjects.heartbeat()).await;
+        Self {
+            heartbeats: heartbeats.expect("the client reconnects for ever"),
+            nodes: BTreeMap::new(),
+            started_at: Instant::now(),
+            needed_feed_at: None,
+            has_streams: false,
+            unclaimed: BTreeSet::new(),
+        }
+    }
+
+    pub async fn take(&mut self, control: &mut Control) -> Result<(), Failure> {
+        let node = &*control.node.clone();
+        self.greet(node).await;
+        if !self.has_streams {
+            join::make_streams(&node.js, &node.settings).await?;
+        }
+        let log =
+            node.js.call("STREAM.INFO", &node.subjects.stream(Stream::Log), Value::Null).await;
+        self.has_streams = !log.as_ref().is_err_and(|failure| failure.code == code::NO_STREAM);
+        let (log, consumers) = (log?, consumers(node).await?);
+        let used = number(&log["state"]["bytes"]);
+        node.desk(|desk| {
+            (desk.view.used_bytes, desk.view.replicas) =
+                (used, number(&log["config"]["num_replicas"]))
+        });
+        node.engine(|engine| engine.set_cluster_limit(node.js.max_size()));
+        self.review_feeds(node, &consumers, used).await?;
+        self.review_groups(control, &consumers).await?;
+        measure(node, &consumers, used / number(&log["state"]["messages"]).max(1)).await
+    }
+
+    /// Says that this node is up, and lists those that have.
+    async fn greet(&mut self, node: &Node) {
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let name = node.settings.node.clone().unwrap_or_else(host);
+        let (clients, unsent) = node
+            .engine(|engine| (engine.totals().online.saturating_sub(1) as u64, engine.unsent()));
+        let served =
+            node.engine(|engine| engine.shared_groups()).into_iter().filter(|it| it.members > 0);
+        let groups =
+            served.map(|it| (subjects::group(&it.name, &it.filter), (it.members, it.in_flight)));
+        let own = NodeView {
+            id: node.id,
+            name,
+            clients,
+            unsent,
+            groups: groups.collect(),
+            is_up: true,
+            is_this: true,
+        };
+        if node.js.0.connection_state() == async_nats::connection::State::Connected {
+            let heartbeat = postcard::to_allocvec(&own).expect("a Vec takes any view");
+            let _ = node.js.0.publish(node.subjects.heartbeat(), heartbeat.into()).await;
+        }
+        while let Some(Some(heartbeat)) = self.heartbeats.next().now_or_never() {
+            let view = postcard::from_bytes::<NodeView>(&heartbeat.payload).ok();
+            let view =
+                view.filter(|it| self.nodes.len() < MAX_NODES || self.nodes.contains_key(&it.id));
+            self.nodes.extend(view.map(|view| (view.id, (view, Instant::now()))));
+        }
+        self.nodes.insert(node.id, (own, Instant::now()));
+        self.nodes.retain(|_, (_, heard_at)| heard_at.elapsed() < FORGOTTEN);
+        let view = |(view, heard_at): &(NodeView, Instant)| NodeView {
+            is_up: heard_at.elapsed() < SILENCE,
+            ..view.clone()
+        };
+        let mut nodes = Vec::from_iter(self.nodes.values().map(view));
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        node.desk(|desk| desk.view.nodes = nodes);
+    }
+
+    async fn review_feeds(
+        &mut self,
+        node: &Node,
+        consumers: &Consumers,
+        used: u64,
+    ) -> Result<(), Failure> {
+        let (log, prefix) = (node.subjects.stream(Stream::Log), subjects::feeds(node.id));
+        let own = Vec::from_iter(consumers.iter().filter(|(name, _)| name.starts_with(&prefix)));
+        let has_filters = node.engine(|engine| engine.fed_filters().next().is_some());
+        // Subscribes keep a feed wide enough, unless they came while the cluster was away.
+        let mut may_be_narrow =
+            self.needed_feed_at.is_none() || node.desk(|desk| desk.view.last_error.is_some());
+        let mut feeds = node.feeds.lock().await;
+        if self.needed_feed_at.is_none() {
+            feeds.extend(own.iter().map(|(_, info)| Feed::of(info)));
+            node.listen(Bell::Feed).notify_one();
+        }
+        if has_filters || self.needed_feed_at.is_none() {
+            self.needed_feed_at = Some(Instant::now());
+        }
+        if self.needed_feed_at.is_some_and(|at| at.elapsed() > LINGER)
+            || feeds.back().is_none_or(|feed| !consumers.contains_key(&feed.name))
+        {
+            feeds.clear();
+            may_be_narrow = true;
+        }
+        let strays = Vec::from_iter(
+            own.iter().filter(|(name, _)| feeds.iter().all(|feed| feed.name != **name)),
+        );
+        drop(feeds);
+        for (name, _) in strays {
+            node.js.delete_consumer(&log, name).await?;
+        }
+        if may_be_narrow {
+            let needed = node.engine(|engine| {
+                let patterns =
+                    engine.fed_filters().map(|filter| node.subjects.of(Stream::Log, filter));
+                patterns.reduce(|a, b| subjects::cover(&a, &b))
+            });
+            feed::widen(node, needed.into_iter()).await?;
+        }
+        // Sessions drop their oldest when full, so those of a node that is down give way to groups.
+        if used > node.settings.quota / 2 && self.started_at.elapsed() > SILENCE {
+            let up = self.nodes.iter().filter(|(_, (_, heard_at))| heard_at.elapsed() < SILENCE);
+            let up = Vec::from_iter(up.map(|(&id, _)| subjects::feeds(id)));
+            let is_abandoned = |name: &&String| {
+                name.starts_with("feed-") && !up.iter().any(|it| name.starts_with(it))
+            };
+            for name in consumers.keys().filter(is_abandoned) {
+                tracing::warn!(
+                    "cluster: half of cluster.quota is used, so a node that is down loses what \
+                     waited for its sessions ({name})"
+                );
+                node.js.delete_consumer(&log, name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes this node's groups, and the consumers, agree with the claims.
+    async fn review_groups(
+        &mut self,
+        control: &mut Control,
+        consumers: &Consumers,
+    ) -> Result<(), Failure> {
+        let node = &*control.node.clone();
+        let (subjects, stream) = (&node.subjects, node.subjects.stream(Stream::Claims));
+        let (_, claims) = node.js.count(&stream, &subjects.claim("*", "*")).await?;
+        let has_claim = |name: &str, holder: &dyn std::fmt::Display| {
+            claims.contains_key(&subjects.claim(name, holder))
+        };
+        let doubted = std::mem::take(&mut self.unclaimed);
+        let mut is_unclaimed_again = |name: &String| {
+            self.unclaimed.insert(name.clone());
+            doubted.contains(name)
+        };
+
+        let (groups, mut here) = (node.engine(|engine| engine.shared_groups()), BTreeSet::new());
+        control.known = groups
+            .iter()
+            .map(|group| group.queue)
+            .filter(|it| control.known.contains(it))
+            .collect();
+        for group in groups {
+            let name = subjects::group(&group.name, &group.filter);
+            let is_claimed = has_claim(&name, &LASTING) || has_claim(&name, &node.id);
+            if !control.known.contains(&group.queue)
+                || (is_claimed && !consumers.contains_key(&name))
+            {
+                control.make_group(&group).await?;
+            } else if !is_claimed && is_unclaimed_again(&name) {
+                node.engine(|engine| engine.delete_durable(group.queue));
+            }
+            here.insert(name);
+        }
+        let claimed =
+            BTreeSet::from_iter(claims.keys().filter_map(|claim| claim.rsplit('.').nth(1)));
+        for (name, info) in consumers.iter().filter(|(name, _)| name.starts_with("group-")) {
+            let description = info["config"]["description"].as_str().unwrap_or_default();
+            if let Some((group, filter)) =
+                description.split_once('/').filter(|_| has_claim(name, &LASTING))
+            {
+                let adopted = node.engine(|engine| {
+                    let queue = engine.adopt_group(Name::stored(group), Filter::stored(filter));
+                    engine.shared_group(queue.ok()?)
+                });
+                adopted.iter().for_each(|group| control.serve(group));
+            } else if has_claim(name, &node.id) && !here.contains(name) {
+                node.js.purge(&stream, &subjects.claim(name, node.id)).await?;
+            } else if !claimed.contains(&**name) && is_unclaimed_again(name) {
+                control::clear_group(node, name).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn consumers(node: &Node) -> Result<Consumers, Failure> {
+    let (log, mut all) = (node.subjects.stream(Stream::Log), Consumers::new());
+    loop {
+        let mut page = node.js.call("CONSUMER.LIST", &log, json!({ "offset": all.len() })).await?;
+        if page["missing"].as_array().is_some_and(|missing| !missing.is_empty()) {
+            return Err(Failure::silence());
+        }
+        let (before, total) = (all.len(), number(&page["total"]) as usize);
+        for info in page["consumers"].as_array_mut().into_iter().flatten() {
+            all.insert(info["name"].as_str().unwrap_or_default().into(), info.take());
+        }
+        if all.len() >= total || all.len() == before {
+            return Ok(all);
+        }
+    }
+}
+
+/// Tells the engine what its groups hold on all nodes. `size` is that of an average message.
+async fn measure(node: &Node, consumers: &Consumers, size: u64) -> Result<(), Failure> {
+    let subjects = &node.subjects;
+    let failed = subjects.within(Stream::Held, "failed.>");
+    let (held, failed) = node.js.count(&subjects.stream(Stream::Held), &failed).await?;
+    let nodes = node.desk(|desk| {
+        desk.view.scheduled = held.saturating_sub(failed.values().sum());
+        desk.view.nodes.clone()
+    });
+    node.engine(|engine| {
+        for group in engine.shared_groups() {
+            let name = subjects::group(&group.name, &group.filter);
+            let Some(info) = consumers.get(&name) else { continue };
+            let count = |subject| failed.get(&subject).copied().unwrap_or(0);
+            let served = nodes.iter().filter(|it| it.is_up).filter_map(|it| it.groups.get(&name));
+            let (members, in_flight) = served.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+            let mut depth = Depth {
+                waiting: unacked(info).saturating_sub(in_flight),
+                in_flight,
+                retrying: count(subjects.retries(&name)),
+                dead: count(subjects.dead_letters(&name)),
+                bytes: 0,
+            };
+            depth.bytes = (depth.live() + depth.dead) * size;
+            engine.set_shared_depth(group.queue, depth, members as usize, oldest(info));
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Nodes and NATS servers that die, pause and come back.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use motemq_client::{Client, Code};
+
+use crate::harness::*;
+use crate::nats::Nats;
+use crate::numbers;
+
+/// The most that a test publishes.
+const MOST: u64 = 200_000;
+
+#[tokio::test]
+async fn every_confirmed_message_arrives_whatever_fails_under_load() {
+    let mut nats = Nats::start(3, "");
+    let mut nodes = Vec::from_iter((0..3).map(|_| nats.node("").start()));
+    let urls = Vec::from_iter(nodes.iter().map(|node| node.url("tcp"))).join(",");
+    let first = nodes.remove(0);
+    let connect = async || soon(Client::connect(&urls)).await.unwrap();
+    let (publisher, worker) = (connect().await, connect().await);
+    let mut jobs = soon(worker.subscribe("jobs").group("g")).await.unwrap();
+    let (confirmed, arrived) = (RefCell::new(BTreeSet::new()), RefCell::new(BTreeMap::new()));
+    let is_over = Cell::new(false);
+
+    let publish = async {
+        for first in (0..MOST).step_by(50).take_while(|_| !is_over.get()) {
+            let mut pending = Vec::new();
+            for number in first..first + 50 {
+                let payload = number.to_string();
+                let mut publish = publisher.publish("jobs", &payload);
+                if number % 25 == 0 {
+                    publish = publish.delay(Duration::from_secs(1));
+                }
+                pending.push((number, soon(publish.pipeline()).await.unwrap()));
+            }
+            for (number, confirm) in pending {
+                let answer = soon(confirm).await;
+                confirmed.borrow_mut().extend(answer.map(|_| number));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let work = async {
+        loop {
+            let number: u64 = jobs.recv().await.unwrap().text().parse().unwrap();
+            *arrived.borrow_mut().entry(number).or_insert(0) += 1;
+        }
+    };
+    let carries_on = async || {
+        let (before, got) = (confirmed.borrow().len(), arrived.borrow().len());
+        let has_moved =
+            || confirmed.borrow().len() > before + 1000 && arrived.borrow().len() > got + 1000;
+        eventually("traffic", has_moved).await;
+    };
+    let fail = async {
+        carries_on().await;
+        // Both clients are on this node. It never comes back.
+        first.end(Signal::KILL);
+        carries_on().await;
+        let leader = nats.leader().await;
+        nats.signal(leader, Signal::STOP);
+        carries_on().await;
+        nats.signal(leader, Signal::CONT);
+        carries_on().await;
+        nats.signal(nats.leader().await, Signal::KILL);
+        carries_on().await;
+        is_over.set(true);
+    };
+    let account = async {
+        tokio::join!(publish, fail);
+        let has_all = || confirmed.borrow().iter().all(|it| arrived.borrow().contains_key(it));
+        eventually("every confirmed message", has_all).await;
+    };
+    tokio::select! {
+        () = account => {}
+        () = work => {}
+    }
+    let duplicates: usize = arrived.borrow().values().map(|count| count - 1).sum();
+    eprintln!("{} confirmed, none lost, {duplicates} duplicates", confirmed.borrow().len());
+}
+
+#[tokio::test]
+async fn without_a_quorum_replicated_refuses_and_local_goes_on() {
+    let mut nats = Nats::start(3, "");
+    let [strict, lax] =
+        ["", "cluster.confirm = 'local'"].map(|settings| nats.node(settings).start());
+    let client = strict.client().await;
+    create_group(&client, "jobs", "g").await;
+    (0..2).for_each(|index| nats.signal(index, Signal::KILL));
+
+    let refused = soon(client.publish("other", "refused")).await.unwrap_err();
+    assert_eq!(refused.code(), Some(Code::STORAGE));
+    assert_has(&refused.to_string(), &["the cluster is not available"]);
+    assert!(strict.api("GET /status")["cluster"]["trouble"].is_string());
+    let mut watch = soon(lax.client().await.subscribe("jobs")).await.unwrap();
+    publish_all(&lax.client().await, "jobs", &numbers(0..100)).await;
+    assert_eq!(next(&mut watch).await.text(), "0");
+    let lax = lax.end(Signal::KILL).start();
+    publish_all(&lax.client().await, "jobs", &numbers(100..200)).await;
+
+    (0..2).for_each(|index| nats.restart(index));
+    soon(async {
+        while client.publish("other", "again").await.is_err() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    })
+    .await;
+    let (mut jobs, mut missing) = (
+        soon(client.subscribe("jobs").group("g")).await.unwrap(),
+        BTreeSet::from_iter(numbers(0..200)),
+    );
+    while !missing.is_empty() {
+        missing.remove(&*next(&mut jobs).await.text());
+    }
+}
+
+#[tokio::test]
+async fn a_node_starts_while_nats_is_down_and_catches_up() {
+    let mut nats = Nats::start(1, "");
+    let node = nats.node("cluster.confirm = 'local'").start();
+    create_group(&node.client().await, "jobs", "g").await;
+    let setup = node.stop();
+    nats.signal(0, Signal::INT);
+    let node = setup.start();
+    let client = node.client().await;
+    let refused = soon(client.subscribe("jobs").group("new")).await.unwrap_err();
+    assert_has(&refused.to_string(), &["no NATS server can be reached"]);
+    let mut jobs = soon(client.subscribe("jobs").group("g")).await.unwrap();
+    publish_all(&client, "jobs", &numbers(0..100)).await;
+    nats.restart(0);
+    for number in numbers(0..100) {
+        assert_eq!(next(&mut jobs).await.text(), number);
+    }
+}

@@ -1,0 +1,78 @@
+//! Starts that go wrong, logins, and TLS.
+
+use crate::harness::*;
+use crate::nats::Nats;
+
+fn fails(setup: &Setup, parts: &[&str]) {
+    let mut process = Process::spawn(setup.command());
+    process.wait().failure(parts);
+    assert!(!process.stderr().contains("mistaken"));
+}
+
+#[test]
+fn a_nats_without_jetstream_or_out_of_reach_is_an_error() {
+    fails(&Nats::start_with(1, |_| String::new()).node(""), &["no JetStream", "--jetstream"]);
+    fails(
+        &Setup::new(&format!("cluster.urls = 'nats://{}'", free_address())),
+        &["cannot connect to NATS", "cluster.urls"],
+    );
+    fails(&Setup::new("cluster.urls = 'nats://user:mistaken@a'"), &["line 1", "cluster.password"]);
+    fails(&Nats::start(1, "").node("cluster.quota = '1000000GiB'"), &["cluster.quota"]);
+}
+
+#[tokio::test]
+async fn it_logs_in_over_tls() {
+    let files = Setup::new("");
+    files.make_ca("ca");
+    files.make_certificate("node", "ca");
+    let [ca, certificate, key] = ["ca.pem", "node.pem", "node.key"].map(|name| files.file(name));
+    let tls = format!(
+        "tls {{ cert_file: {certificate:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}"
+    );
+    let login = "authorization { user: mote, password: right }";
+    // The certificate names this address.
+    let address = std::net::TcpListener::bind(files.tcp).unwrap().local_addr().unwrap();
+    let mut nats = Nats::start(1, &format!("listen: \"{address}\"\n{tls}\n{login}"));
+    nats.addresses[0] = address;
+    let trust = format!(
+        "cluster.ca = {ca:?}\ncluster.certificate = {certificate:?}\ncluster.key = {key:?}"
+    );
+    let node = |password| {
+        nats.node(&format!("{trust}\ncluster.user = 'mote'\ncluster.password = '{password}'"))
+    };
+    fails(&node("mistaken"), &["cannot connect to NATS", "cluster.password"]);
+    fails(&nats.node(""), &["certificate", "cluster.ca"]);
+    publish_all(&node("right").start().client().await, "t", &["stored"]).await;
+}
+
+#[tokio::test]
+async fn a_broker_brings_its_groups_once_they_are_empty() {
+    let nats = Nats::start(1, "");
+    let alone = Broker::start("");
+    create_group(&alone.client().await, "jobs", "g").await;
+    publish_all(&alone.client().await, "jobs", &["old"]).await;
+    let settings = std::fs::read_to_string(nats.node("").path("motemq.toml")).unwrap();
+    let setup = alone.stop().configure(&settings);
+    fails(&setup, &["group \"g\"", "drain or purge"]);
+    let alone = setup.configure("").start();
+    assert_eq!(drain(&alone.client().await, "jobs", "g").await, ["old"]);
+    let _joined = alone.stop().configure(&settings).start();
+    let other = nats.node("").start();
+    eventually("the group", || !other.group("g").is_null()).await;
+}
+
+#[test]
+fn the_example_script_starts_a_cluster_and_ends_it() {
+    let host = free_address().ip().to_string();
+    let mut command =
+        std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cluster.sh"));
+    let mut script =
+        Process::spawn(command.arg(env!("CARGO_BIN_EXE_motemq")).env("CLUSTER_HOST", &host));
+    wait_until("three nodes", || script.stdout().matches("  access ").count() == 3);
+    let [one, three] = [1, 3].map(|node| format!("tcp://{host}:1861{node}"));
+    run(&["sub", &one, "jobs", "--group", "g", "--count", "0"]).success();
+    run(&["pub", &three, "jobs", "hello"]).success();
+    assert_eq!(run(&["sub", &one, "jobs", "--group", "g", "--count", "1"]).success(), "hello\n");
+    script.signal(Signal::TERM);
+    script.wait().success();
+}
