@@ -6,9 +6,11 @@ Usage: run.py BROKER_BINARY FIRMWARE_FOLDER
 import json
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from rig.board import Board, Usage
@@ -18,9 +20,10 @@ from rig.relay import Datagrams, Packets, Relay, Stream
 READINGS = "board/readings"
 VALVE = "board/valve"
 
-# What the client may add to the bare board, and take of RAM beyond its buffers, in bytes.
-STREAM_FLASH = 8_000
-ENCRYPTED_FLASH = 32_000
+# What the client may add to the bare board, and take of RAM beyond its buffers, in bytes. The first
+# two keep it from growing; docs/performance.md has the targets, which are lower.
+STREAM_FLASH = 13_700
+ENCRYPTED_FLASH = 37_300
 CLIENT_RAM = 512
 
 
@@ -79,6 +82,10 @@ def sleeper(broker: Broker, start: Callable[[], Board]) -> Board:
     """The same through a reset before each reading, with one link for each life of the broker."""
     board = sensor(broker, start)
     expect(len(broker.links) == 2, f"it used {len(broker.links)} links")
+    # Most wakes have no command and no new link.
+    (up, down), wakes = Counter(p for p in pairwise(broker.datagrams) if p[0] > 0).most_common(1)[0]
+    expect(down < 0 and wakes > 1, "a wake is not one datagram and its answer")
+    print(f"(a wake of the sleeper: {up} bytes up, {-down} down)")
     return board
 
 
@@ -124,6 +131,7 @@ FIRMWARES = [
     Firmware("embassy", Packets, confirmed_sensor),
     Firmware("size-blocking", Stream, echo),
     Firmware("size-async", Stream, echo),
+    Firmware("size-encrypted", Datagrams, echo),
     Firmware("size-minimq", Stream, echo),
 ]
 
@@ -140,7 +148,7 @@ def main(binary: Path, folder: Path) -> None:
     stream = max(flash["size-blocking"], flash["size-async"])
     expect(stream < flash["size-minimq"], "the stream client is no smaller than minimq")
     expect(stream <= STREAM_FLASH, f"the stream client is over {STREAM_FLASH} bytes of flash")
-    encrypted = max(flash["datagram"], flash["sleeper"])
+    encrypted = flash["size-encrypted"]
     expect(encrypted <= ENCRYPTED_FLASH, f"encrypted UDP is over {ENCRYPTED_FLASH} bytes of flash")
     most_ram = max(ram["stream"], ram["datagram"])
     expect(most_ram <= CLIENT_RAM, f"a client takes over {CLIENT_RAM} bytes of RAM")

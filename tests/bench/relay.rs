@@ -3,7 +3,7 @@
 //! It answers only what an MQTT client needs to get started, so it serves one publisher at QoS 0.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Mutex;
 use std::{env, thread};
 
@@ -21,23 +21,31 @@ fn main() -> io::Result<()> {
 fn serve(mut stream: TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut buffer = vec![0; 256 * 1024];
-    let mut len;
+    // These packets are short, so their lengths take one byte.
     loop {
-        len = stream.read(&mut buffer)?;
-        match buffer[..len] {
+        stream.read_exact(&mut buffer[..2])?;
+        if buffer[0] == 0x30 {
+            break;
+        }
+        let end = 2 + usize::from(buffer[1]);
+        stream.read_exact(&mut buffer[2..end])?;
+        match buffer[..end] {
             [0x10, ..] => stream.write_all(&[0x20, 2, 0, 0])?,
             [0xC0, ..] => stream.write_all(&[0xD0, 0])?,
             [0x82, _, high, low, ..] => {
                 SUBSCRIBERS.lock().unwrap().push(stream.try_clone()?);
                 stream.write_all(&[0x90, 3, high, low, 0])?;
             }
-            [0x30, ..] => break,
-            _ => return Ok(()),
+            _ => return stream.shutdown(Shutdown::Both),
         }
     }
+    let mut len = 2;
     while len > 0 {
         SUBSCRIBERS.lock().unwrap().retain_mut(|other| other.write_all(&buffer[..len]).is_ok());
         len = stream.read(&mut buffer)?;
+        if buffer[..len] == [0xE0, 0] {
+            break;
+        }
     }
     Ok(())
 }

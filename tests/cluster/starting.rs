@@ -76,3 +76,48 @@ fn the_example_script_starts_a_cluster_and_ends_it() {
     script.signal(Signal::TERM);
     script.wait().success();
 }
+
+#[tokio::test]
+async fn it_logs_in_with_a_credentials_file() {
+    use base64::prelude::*;
+    use nkeys::KeyPair;
+    use serde_json::{Value, json};
+
+    let sign = |issuer: &KeyPair, subject: &KeyPair, nats: Value| {
+        let part = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
+        let claims =
+            json!({ "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats });
+        let text = part(json!({ "typ": "JWT", "alg": "ed25519-nkey" })) + "." + &part(claims);
+        format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(text.as_bytes()).unwrap()))
+    };
+    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
+    let limits = json!({ "subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1, "mem_storage": -1, "streams": -1, "consumer": -1 });
+    let accounts = [(&system, json!({})), (&account, limits)].map(|(account, limits)| {
+        let jwt =
+            sign(&operator, account, json!({ "type": "account", "version": 2, "limits": limits }));
+        format!("{}: {jwt:?}", account.public_key())
+    });
+    let nats = Nats::start(
+        1,
+        &format!(
+            "operator: {:?}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload {{\n{}\n}}",
+            sign(&operator, &operator, json!({ "type": "operator", "version": 2 })),
+            system.public_key(),
+            accounts.join("\n")
+        ),
+    );
+    let jwt = sign(
+        &account,
+        &user,
+        json!({ "type": "user", "version": 2, "subs": -1, "data": -1, "payload": -1 }),
+    );
+    let setup = nats.node("cluster.credentials = 'user.creds'");
+    let block =
+        |name, text| format!("-----BEGIN {name}-----\r\n{text}\r\n------END {name}------\r\n\r\n");
+    std::fs::write(setup.path("user.creds"), block("NATS USER JWT", &jwt)).unwrap();
+    fails(&setup, &["cluster.credentials", "a JWT and a seed"]);
+    let whole = block("NATS USER JWT", &jwt) + &block("USER NKEY SEED", &user.seed().unwrap());
+    std::fs::write(setup.path("user.creds"), whole).unwrap();
+    publish_all(&setup.start().client().await, "t", &["stored"]).await;
+}

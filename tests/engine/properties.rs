@@ -55,6 +55,7 @@ fn routing_agrees_with_matches() {
             rig.vanish(client);
             rig.client();
         }
+        rig.wait(6_000);
         assert_eq!(rig.node.engine.memory_used(), baseline);
     });
 }

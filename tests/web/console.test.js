@@ -257,11 +257,11 @@ test("focus and typing survive the refreshes", async (t) => {
 });
 
 test("the overview shows an uplink's state, backlog and last error", async (t) => {
-  const settings = '[[uplink]]\nname = "cloud"\nurl = "mqtt://127.0.0.1:1"';
+  const settings = { UPLINK: "mqtt://127.0.0.1:1" };
   const { broker, page, visit } = await openConsole(t, browser, { settings });
   await broker.publish("a", "1");
   await visit("overview", "Overview");
-  await row(page, /cloud.*down.*1.*Cannot connect/).waitFor();
-  await page.getByRole("link", { name: "cloud" }).click();
-  await page.getByRole("heading", { level: 1, name: "$uplink/cloud" }).waitFor();
+  await row(page, /main.*down.*1.*Cannot connect/).waitFor();
+  await page.getByRole("link", { name: "main", exact: true }).click();
+  await page.getByRole("heading", { level: 1, name: "$uplink/main" }).waitFor();
 });

@@ -1,9 +1,12 @@
 //! Connecting to NATS, and making the streams.
 
+use std::future::ready;
+use std::path::Path;
 use std::time::Duration;
 
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
-use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, HeaderMap};
+use async_nats::{AuthError, ConnectError, ConnectErrorKind, ConnectOptions, HeaderMap};
+use nkeys::KeyPair;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -28,10 +31,10 @@ pub async fn contact(settings: &ClusterSettings, disk: &Folder) -> Result<Option
     }
     let layout = Layout::read(disk).unwrap_or_default();
     let has_joined = layout.files().any(|file| file.first_seq >> NODE_BITS > 0);
-    let connected = match options(settings).await?.connect(&settings.urls[..]).await {
+    let connected = match options(settings)?.connect(&settings.urls[..]).await {
         Err(error) if has_joined && is_passing(&error) => {
             tracing::warn!("cluster: cannot reach NATS: {error}; going on without it for now");
-            options(settings).await?.retry_on_initial_connect().connect(&settings.urls[..]).await
+            options(settings)?.retry_on_initial_connect().connect(&settings.urls[..]).await
         }
         connected => connected,
     };
@@ -136,7 +139,7 @@ async fn join(js: &JetStream, settings: &ClusterSettings) -> Result<u64, Failure
     Err(Failure::new(format_args!("{MAX_NODES} nodes have joined it already")))
 }
 
-async fn options(settings: &ClusterSettings) -> Result<ConnectOptions, Error> {
+fn options(settings: &ClusterSettings) -> Result<ConnectOptions, Error> {
     let mut options = ConnectOptions::new()
         .name("motemq")
         // Three of these, unanswered, move it to another server.
@@ -145,8 +148,8 @@ async fn options(settings: &ClusterSettings) -> Result<ConnectOptions, Error> {
         .request_timeout(Some(Duration::from_secs(3)))
         .reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.min(20) as u64));
     options = match (&settings.credentials, &settings.user, &settings.password) {
-        (Some(path), ..) => options.credentials_file(path).await.map_err(|error| {
-            refused(format_args!("bad cluster.credentials: {}: {error}", path.display()))
+        (Some(path), ..) => with_credentials(options, path).map_err(|why| {
+            refused(format_args!("bad cluster.credentials: {}: {why}", path.display()))
         })?,
         (_, Some(user), Some(it)) => options.user_and_password(user.clone(), it.expose().into()),
         (_, None, Some(token)) => options.token(token.expose().into()),
@@ -159,6 +162,16 @@ async fn options(settings: &ClusterSettings) -> Result<ConnectOptions, Error> {
         options = options.add_client_certificate(certificate, key).require_tls(true);
     }
     Ok(options)
+}
+
+/// async-nats would read the file with a regular expression, which adds a megabyte to the binary.
+fn with_credentials(options: ConnectOptions, path: &Path) -> Result<ConnectOptions, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let mut blocks = text.split("---BEGIN").skip(1).filter_map(|block| block.lines().nth(1));
+    let (jwt, seed) =
+        blocks.next().zip(blocks.next()).ok_or("it needs a JWT and a seed, as nsc writes them")?;
+    let key = KeyPair::from_seed(seed.trim()).map_err(|_| "its seed is damaged; make it again")?;
+    Ok(options.jwt(jwt.trim().into(), move |nonce| ready(key.sign(&nonce).map_err(AuthError::new))))
 }
 
 /// A failed TLS handshake comes as an I/O error too.

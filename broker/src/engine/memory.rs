@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::model::{Charge, ClientId, NEVER, Refusal};
-use super::state::{Kind, QueueKey};
+use super::state::{Kind, QueueKey, Spares};
 use super::{DropCause, Engine};
 
 /// How long after activity the engine gives back what a burst took.
@@ -128,7 +128,7 @@ impl Engine {
     }
 
     pub(super) fn tidy(&mut self) {
-        self.tidy_at = NEVER;
+        (self.tidy_at, self.spares) = (NEVER, Spares::default());
         self.clients.iter_mut().for_each(|(_, client)| client.shrink());
         for key in self.queue_keys() {
             // A queue that was held back for its retries' sake may be free to go on.
@@ -170,6 +170,7 @@ impl Engine {
         }
         // Some way below the budget, so that the next message doesn't start this again.
         let target = (budget - budget / 16).saturating_sub(bytes);
+        self.spares = Spares::default();
         self.unload_stored();
         self.publishers.keep_within(budget / 16);
         self.topics.shed(self.memory_used().saturating_sub(target));

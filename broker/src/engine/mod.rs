@@ -80,8 +80,8 @@ use record::QueueId;
 use report::Reports;
 use roll::Roll;
 use state::{
-    Accounts, Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Timer, Timers,
-    Topics,
+    Accounts, Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Spares, Timer,
+    Timers, Topics,
 };
 use will::Wills;
 use withdraw::Withdrawals;
@@ -113,6 +113,7 @@ pub struct Engine {
     /// Whether any queue has ever had a filter that matches more than it may take.
     screens_routes: bool,
 
+    spares: Spares,
     retained: Retained,
     schedules: Schedules,
     publishers: Publishers,
@@ -157,6 +158,7 @@ impl Engine {
             reached: Vec::new(),
             reached_by: None,
             screens_routes: false,
+            spares: Spares::default(),
             retained: Retained::new(&state),
             schedules: Schedules::new(&state),
             publishers: Publishers::new(&state),

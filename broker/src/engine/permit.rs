@@ -10,11 +10,6 @@ use super::model::{ClientId, Filter, Holder, Name, Refusal, Rights, Topic};
 use super::state::{Account, Client, Kind, QueueKey};
 
 impl Engine {
-    /// The key of the client's account, unless it is anonymous.
-    pub fn account_of(&self, id: ClientId) -> Option<Name> {
-        self.clients[id.slot()].account.key()
-    }
-
     /// Gives a hello its account's own name and epoch, and returns that account and the rights.
     pub(super) fn permit_hello(
         &mut self,

@@ -391,7 +391,7 @@ impl Engine {
         receipt: Option<record::Receipt>,
     ) -> Safety {
         message.routed_at = self.now.steady;
-        let message = Rc::new(message);
+        let message = self.spares.share(message, (self.limits.memory_budget >> 15).min(2048));
         let retained = message.retain && self.retain(&message);
         let reached = std::mem::take(&mut self.reached);
         let safety = self.enqueue(message, &reached, origin, receipt);

@@ -7,6 +7,7 @@ mod connection;
 mod endpoint;
 #[cfg(feature = "folkmq")]
 mod folkmq;
+mod heads;
 mod json;
 #[cfg(feature = "mqtt")]
 mod mqtt;

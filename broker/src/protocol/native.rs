@@ -10,6 +10,7 @@ use motemq_wire::{
 };
 
 use super::Dialect;
+use super::heads::put_head;
 use crate::access::{Gate, Login};
 use crate::engine::{
     self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol, Qos,
@@ -21,8 +22,6 @@ use crate::typed;
 const MIN_FRAME: usize = 64;
 /// A datagram link has no other way to end, so it always has a keep-alive.
 const DATAGRAM_KEEP_ALIVE_S: u16 = 60;
-/// The most that a frame adds to its topic, options and reason.
-const MAX_FRAMING: usize = 48;
 /// The type byte of a publish.
 const PUBLISH: u8 = 4;
 
@@ -413,7 +412,7 @@ impl Dialect for Native {
     #[inline]
     fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
         if let Some(welcome) = self.take_welcome() {
-            put_head(&welcome, 0, out);
+            put_head(&welcome, out);
         }
     }
 
@@ -421,25 +420,12 @@ impl Dialect for Native {
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
         let mut scratch = Vec::new();
         let frame = self.frame(&output, &mut scratch);
-        let text_len = match frame {
-            BrokerFrame::Deliver(deliver) => deliver.topic.len() + deliver.options.0.len(),
-            BrokerFrame::Refuse { reason, .. } | BrokerFrame::Close { reason, .. } => reason.len(),
-            _ => 0,
-        };
-        put_head(&frame, text_len, out);
+        put_head(&frame, out);
         match output {
             Output::Deliver(delivery) => Some(delivery.message),
             _ => None,
         }
     }
-}
-
-#[inline]
-fn put_head(frame: &BrokerFrame<'_>, text_len: usize, out: &mut Vec<u8>) {
-    let start = out.len();
-    out.resize(start + MAX_FRAMING + text_len, 0);
-    let len = frame.encode_head(&mut out[start..]).expect("room was made for the longest head");
-    out.truncate(start + len);
 }
 
 #[inline]

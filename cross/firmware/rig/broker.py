@@ -49,6 +49,8 @@ class Broker:
         self.ports = {"tcp": 0, "udp": 0}
         # The UDP links on which it has sent encrypted data.
         self.links: set[bytes] = set()
+        # The length of each datagram that it was sent, and negated, of each that it sent.
+        self.datagrams: list[int] = []
         self.process = self.start()
 
     def start(self) -> subprocess.Popen[str]:

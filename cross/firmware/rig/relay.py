@@ -70,10 +70,11 @@ class Datagrams(Relay):
         *frames, self.unfinished = (self.unfinished + data).split(self.END)
         for frame in frames:
             plain = frame.replace(self.ESCAPED_END, self.END).replace(self.ESCAPED_ESC, self.ESC)
-            self.udp.send(self.unwrap(plain))
+            self.broker.datagrams.append(self.udp.send(self.unwrap(plain)))
 
     def from_broker(self, source: socket.socket) -> None:
         datagram = source.recv(4096)
+        self.broker.datagrams.append(-len(datagram))
         if datagram.startswith(self.SEALED):
             self.broker.links.add(datagram[2:10])
         plain = self.wrap(datagram)

@@ -162,7 +162,7 @@ impl<B: Buffer> DatagramClient<B> {
             let datagram = self.link.poll_transmit(&mut self.core, now, buffer)?;
             let start = datagram.as_ptr().addr() - base;
             self.unsent = datagram.len();
-            buffer.copy_within(start..start + self.unsent, 0);
+            motemq_wire::shift(buffer, start..start + self.unsent, 0);
         }
         buffer.get(..self.unsent)
     }

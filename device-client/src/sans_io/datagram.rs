@@ -281,6 +281,6 @@ pub(super) fn wrap(header: Datagram, len: usize, out: &mut [u8; MAX_DATAGRAM]) -
 pub(super) fn put_header(header: Datagram, out: &mut [u8; MAX_DATAGRAM]) -> Option<usize> {
     let len = header.encode(&mut out[..MAX_HEADER]).ok()?;
     let start = MAX_HEADER.checked_sub(len)?;
-    out.copy_within(..len, start);
+    motemq_wire::shift(out, 0..len, start);
     Some(start)
 }

@@ -306,7 +306,7 @@ impl<B: Buffer> Outbox<B> {
                 }
             } else {
                 if to < from {
-                    self.buffer.as_mut().copy_within(from..slot.end, to);
+                    motemq_wire::shift(self.buffer.as_mut(), from..slot.end, to);
                 }
                 to += slot.len();
             }

@@ -56,7 +56,7 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
             let body = fields + self.payload().len();
             let prefix = size(&body);
             if prefix > guess {
-                out.get_mut(..prefix + fields)?.copy_within(guess..guess + fields, prefix);
+                shift(out.get_mut(..prefix + fields)?, guess..guess + fields, prefix);
             }
             postcard::to_slice(&body, out).ok().map(|_| prefix + fields)
         };
@@ -99,6 +99,19 @@ pub fn split<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
     let Some((frame, rest)) = bytes.split_at_checked(header.frame_len) else { return Ok(None) };
     *bytes = rest;
     Ok(frame.get(header.prefix_len..))
+}
+
+/// As `copy_within`. On a microcontroller that would bring in 1.6 kB of `memmove`.
+#[doc(hidden)]
+#[inline]
+pub fn shift(bytes: &mut [u8], from: core::ops::Range<usize>, to: usize) {
+    if cfg!(not(target_os = "none")) {
+        return bytes.copy_within(from, to);
+    }
+    for step in 0..from.len() {
+        let offset = if to < from.start { step } else { from.len() - 1 - step };
+        bytes[to + offset] = bytes[from.start + offset];
+    }
 }
 
 /// Why bytes could not be read or written.

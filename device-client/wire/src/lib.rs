@@ -18,7 +18,7 @@ pub mod schema;
 pub mod topic;
 
 pub use code::Code;
-pub use codec::{Error, Frame, Header, split};
+pub use codec::{Error, Frame, Header, shift, split};
 pub use frame::{
     BrokerFrame, ClientFrame, Deliver, Hello, Publish, Qos, Receipt, TopicRef, Welcome, Will,
     capability,

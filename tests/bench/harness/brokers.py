@@ -37,6 +37,8 @@ class Broker(ABC):
         self.folder = folder
         self.wrapper = wrapper
         self.port, self.other_port = free_ports(2)
+        # Lines for its config file, from the next start on.
+        self.settings: list[str] = []
         self.child: subprocess.Popen[bytes] | None = None
 
     @classmethod
@@ -90,6 +92,11 @@ class Broker(ABC):
                 time.sleep(0.005)
         raise BenchError(f"{self.name} did not serve within {START_SECONDS} s")
 
+    def restart(self, *settings: str) -> float:
+        self.kill()
+        self.settings = list(settings)
+        return self.start()
+
     def kill(self) -> None:
         if self.child is not None:
             self.child.kill()
@@ -125,10 +132,12 @@ class MoteMQ(Broker):
         return first_line([str(options.binary), "--version"]).split()[-1]
 
     def configure(self) -> list[str]:
+        (self.folder / "motemq.toml").write_text("\n".join(self.settings))
+        listens = any(line.startswith("server.listen") for line in self.settings)
         return [
-            *(str(self.options.binary), "serve", "--data-dir", "data"),
+            *(str(self.options.binary), "serve", "--data-dir", "data", "--config", "motemq.toml"),
             *("--http", f"{HOST}:{self.other_port}"),
-            *("--listen", self.url("tcp"), "--listen", self.url("udp")),
+            *(() if listens else ("--listen", self.url("tcp"), "--listen", self.url("udp"))),
             *("--durability", self.options.durability),
         ]
 
@@ -167,6 +176,7 @@ class Mosquitto(Broker):
             "connection_messages false",
             # Started as root, it would become a user who cannot write to the folder.
             f"user {getpass.getuser()}",
+            *self.settings,
         ]
         (self.folder / "mosquitto.conf").write_text("\n".join(settings) + "\n")
         return [find("mosquitto"), "-c", "mosquitto.conf"]
@@ -188,6 +198,7 @@ class Nats(Broker):
             "max_pending: 256MB",
             'jetstream { store_dir: "data", max_file_store: 8GB }',
             f'mqtt {{ listen: "{HOST}:{self.port}", max_ack_pending: 4096 }}',
+            *self.settings,
         ]
         (self.folder / "nats.conf").write_text("\n".join(settings) + "\n")
         return [find("nats-server"), "-c", "nats.conf"]
@@ -240,8 +251,9 @@ def build_relay() -> Path:
 
 
 def find(program: str) -> str:
-    """Debian puts servers in /usr/sbin, which is not on a user's PATH."""
-    found = shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+    """Debian puts servers in /usr/sbin, off a user's PATH. tests/run unpacks them too."""
+    folders = [*os.get_exec_path(), "/usr/sbin", str(ROOT / "target/servers/usr/sbin")]
+    found = shutil.which(program, path=os.pathsep.join(folders))
     if found is None:
         raise BenchError(f"{program} is missing; install it with `apt-get install {program}`")
     return found

@@ -39,7 +39,9 @@ class Load:
 
 @contextmanager
 def background(broker: Broker, *flags: str, scheme: str | None = None) -> Iterator[Load]:
-    command = [str(broker.options.binary), "bench", broker.url(scheme), "--json", *flags]
+    """`scheme` may also be a whole URL."""
+    url = scheme if scheme and "://" in scheme else broker.url(scheme)
+    command = [str(broker.options.binary), "bench", url, "--json", *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as child:
         try:

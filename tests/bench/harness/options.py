@@ -1,4 +1,4 @@
-"""The command line of both scripts."""
+"""The command line of every script."""
 
 import argparse
 import json
@@ -54,13 +54,13 @@ def parse(about: str, rows: Sequence[str], brokers: Sequence[str], rounds: int) 
         parser.error(f"there is no file {args.binary}")
     args.data_dir.mkdir(parents=True, exist_ok=True)
     args.data_dir = args.data_dir.resolve()
-    args.binary = (args.binary or build()).resolve()
+    args.binary = (args.binary or build("--bin", "motemq")).resolve()
     return Options(**vars(args))
 
 
-def build() -> Path:
-    command = "cargo build --release --bin motemq --message-format=json-render-diagnostics"
-    built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, text=True)
+def build(*what: str) -> Path:
+    command = ["cargo", "build", "--release", *what, "--message-format=json-render-diagnostics"]
+    built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     if built.returncode != 0:
         raise BenchError("the build failed")
     messages = map(json.loads, built.stdout.splitlines())

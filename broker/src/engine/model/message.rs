@@ -129,6 +129,12 @@ impl Message {
         &self.body()[self.options_len as usize..]
     }
 
+    /// Whether it has no allocation for its body.
+    #[inline]
+    pub fn is_inline(&self) -> bool {
+        !self.body.spilled() && self.source.is_none()
+    }
+
     /// What it counts against a quota.
     pub fn size(&self) -> u32 {
         self.size

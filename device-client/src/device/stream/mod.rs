@@ -91,7 +91,7 @@ impl<S, B: Buffer> Turn<'_, S, B> {
             }
         }
         *filled = input.len();
-        self.inbox.copy_within(end - *filled..end, 0);
+        motemq_wire::shift(self.inbox, end - *filled..end, 0);
         Ok(())
     }
 

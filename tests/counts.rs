@@ -1,0 +1,62 @@
+//! What a message costs, in counts that do not depend on the machine's speed.
+
+#[allow(dead_code, unused_imports, reason = "it serves the end-to-end tests too")]
+#[path = "e2e/harness/mod.rs"]
+mod harness;
+
+use std::alloc::System;
+use std::process::Command;
+
+use harness::{Setup, run};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// One test, since allocations are counted for the whole process.
+#[test]
+fn a_message_costs_no_more_than_it_did() {
+    for scheme in ["tcp", "mqtt"] {
+        for (load, most) in [("--qos=0", 0.05), ("--qos=1", 0.05), ("--qos=1 --durable", 0.2)] {
+            let each = allocations(scheme, load);
+            assert!(each <= most, "{each} allocations a message for {scheme} {load}");
+        }
+        for (load, count, most) in [("--window=1", 2000, 4.2), ("--window=4096", 50_000, 0.1)] {
+            let each = system_calls(scheme, load, count);
+            assert!(each <= most, "{each} system calls a message for {scheme} {load}");
+        }
+    }
+}
+
+fn bench(url: &str, load: &str, count: u32) {
+    let count = format!("--count={count}");
+    run(&Vec::from_iter(["bench", url, &count].into_iter().chain(load.split(' ')))).success();
+}
+
+/// The load is another process, so all of them are the broker's.
+fn allocations(scheme: &str, load: &str) -> f64 {
+    const COUNT: u32 = 50_000;
+    // A write takes some, and how many there are depends on the speed of the acks.
+    let setup = Setup::new("disk.ack_wait = '250ms'");
+    let broker = setup.embed();
+    let region = Region::new(ALLOCATOR);
+    bench(&broker.urls()[0].replace("tcp", scheme), &format!("{load} --window=256"), COUNT);
+    region.change().allocations as f64 / f64::from(COUNT)
+}
+
+fn system_calls(scheme: &str, load: &str, count: u32) -> f64 {
+    let setup = Setup::new("");
+    let serve = setup.command();
+    let mut traced = Command::new("strace");
+    // `--daemonize` leaves the broker with the process id that is known here.
+    traced.args(["--daemonize", "--follow-forks", "--output=calls"]).current_dir(setup.path(""));
+    traced.arg(serve.get_program()).args(serve.get_args());
+    let broker = setup.start_with(traced);
+    let calls =
+        |setup: &Setup| std::fs::read_to_string(setup.path("calls")).unwrap().lines().count();
+    let before = calls(&broker.setup);
+    bench(&broker.url(scheme), load, count);
+    let made = calls(&broker.setup) - before;
+    assert!(made > 10, "strace saw nothing");
+    made as f64 / f64::from(count)
+}
