@@ -10,7 +10,7 @@ PATH=$PATH:/usr/sbin
 nodes=() servers=()
 stop() {
     # The nodes go first, so that they can give back what they have borrowed.
-    kill "${nodes[@]}" 2>/dev/null && wait "${nodes[@]}" || true
+    if kill "${nodes[@]}" 2>/dev/null; then wait "${nodes[@]}" || true; fi
     kill "${servers[@]}" 2>/dev/null || true
     wait
     rm -rf "$folder"

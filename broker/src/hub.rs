@@ -62,7 +62,6 @@ pub struct Core {
 
 /// Where the cluster's tasks are reached.
 #[derive(Default)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub struct ClusterDesk {
     pub view: ClusterView,
     /// Each has an operator waiting, which bounds them.

@@ -2,7 +2,8 @@
 // Usage: BROKER_BINARY=target/release/motemq node tests/web/bench.js
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { once } from "node:events";
+import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -49,7 +50,7 @@ test("the console at scale", async (t) => {
       type: "longtask",
     });
   });
-  const rows = [["No console", "", "", await busyShare(broker)]];
+  const rows = [["No console", "", "", ...(await sample(broker, clients[1]))]];
   await visit("queues/scheduled", "Scheduled");
   for (const [label, route, heading] of [
     ["Live, on all topics", "live", "Live"],
@@ -65,13 +66,15 @@ test("the console at scale", async (t) => {
     const start = performance.now();
     await visit(route, heading);
     const shown = Math.round(performance.now() - start);
-    const share = await busyShare(broker);
+    const figures = await sample(broker, clients[1]);
     const longest = await page.evaluate(() => window.longest);
-    rows.push([label, shown, longest || "under 50", share]);
+    rows.push([label, shown, longest || "under 50", ...figures]);
     await page.screenshot({ path: `${ROOT}/target/screenshots/scale-${rows.length - 1}.png` });
   }
-  console.log("| Page | Loaded and drawn, ms | Longest freeze, ms | Broker's CPU, % of a core |");
-  console.log("|---|---|---|---|");
+  console.log(
+    "| Page | Loaded and drawn, ms | Longest freeze, ms | Broker's CPU, % of a core | Ping, 99th percentile, ms | Slowest ping, ms |",
+  );
+  console.log("|---|---|---|---|---|---|");
   for (const row of rows) console.log(`| ${row.join(" | ")} |`);
 });
 
@@ -90,10 +93,20 @@ function publishSteadily(socket) {
   return () => clearInterval(timer);
 }
 
-/** Of the thread that carries the messages, which is the main one. */
-async function busyShare(broker) {
-  const busyMs = () => parseInt(readFileSync(`/proc/${broker.pid}/schedstat`, "utf8")) / 1e6;
-  const before = busyMs();
-  await sleep(SAMPLE_MS);
-  return (((busyMs() - before) / SAMPLE_MS) * 100).toFixed(1);
+/** The broker's share of a core, and how long pings took meanwhile. */
+async function sample(broker, pinger) {
+  const tasks = `/proc/${broker.pid}/task`;
+  const ofTask = (task) => parseInt(readFileSync(`${tasks}/${task}/schedstat`, "utf8")) / 1e6;
+  const busyMs = () => readdirSync(tasks).reduce((sum, task) => sum + ofTask(task), 0);
+  const [before, start, pings] = [busyMs(), performance.now(), []];
+  while (performance.now() - start < SAMPLE_MS) {
+    const sent = performance.now();
+    pinger.write(Buffer.from([0xc0, 0]));
+    await once(pinger, "data");
+    pings.push(performance.now() - sent);
+    await sleep(5);
+  }
+  pings.sort((a, b) => a - b);
+  const share = ((busyMs() - before) / (performance.now() - start)) * 100;
+  return [share, pings[Math.floor(pings.length * 0.99)], pings.at(-1)].map((n) => n.toFixed(1));
 }

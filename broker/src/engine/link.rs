@@ -117,7 +117,7 @@ impl Engine {
 
     pub(super) fn make_link(&mut self, id: ClientId, end: End) {
         self.record_run();
-        self.clients[id.slot()].link = Some(Box::new(Link { end, jam: None }));
+        self.clients[id.slot()].link = Some(Box::new(Link { end, jam: None, stream: (0, 0) }));
     }
 
     pub(super) fn record_run(&mut self) {
@@ -178,8 +178,8 @@ impl Engine {
         publish: &Publish<'_>,
         ticket: Option<u16>,
     ) -> Result<(), Refusal> {
-        let client = &self.clients[id.slot()];
-        let Some(link) = &client.link else { return Ok(()) };
+        let client = &mut self.clients[id.slot()];
+        let Some(link) = &mut client.link else { return Ok(()) };
         if let Some(jam) = link.jam.as_ref().filter(|_| publish.receipt.is_some()) {
             return Err(jam.clone());
         }
@@ -187,7 +187,12 @@ impl Engine {
             return self.take_publish(id, publish, ticket, None);
         };
         let epoch = match link.end {
-            End::Upstream => client.account.scope_epoch(stamp.stream),
+            End::Upstream => {
+                if link.stream.0 != stamp.stream {
+                    link.stream = (stamp.stream, client.account.scope_epoch(stamp.stream));
+                }
+                link.stream.1
+            }
             End::Uplink { salt, .. } => stamp.stream ^ salt ^ self.links.first_run().secret,
         };
         let receipt = (stamp.number != 0 && publish.receipt.is_some() && ticket.is_none())

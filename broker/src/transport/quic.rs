@@ -29,8 +29,8 @@ use crate::engine::{Charge, Contact, Refusal, Transport};
 use crate::hub::Hub;
 use crate::tls::Certificates;
 
-/// What a connection keeps for as long as it lives, as `tests/bench/compare` measures it.
-const CONNECTION_BYTES: usize = 24 * 1024;
+/// What a connection keeps for as long as it lives, as `tests/bench/security` measures it.
+const CONNECTION_BYTES: usize = 30 * 1024;
 /// What may be under way in each direction: 20 Mbit/s at a round trip of 50 ms.
 const WINDOW: u32 = 128 * 1024;
 /// The client's own limit applies if it is shorter.

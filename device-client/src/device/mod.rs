@@ -1,6 +1,6 @@
 //! Drivers for microcontrollers: no allocator, no runtime's clock and no atomics.
 //!
-//! A [`StreamClient`] runs over any embedded-io stream, a [`WebSocket`] among them, and a
+//! A `StreamClient` runs over any embedded-io stream, a `WebSocket` among them, and a
 //! [`DatagramClient`] over anything that sends and receives datagrams. Each dereferences to its
 //! [`Core`], whose requests only queue. Bytes move in `poll`, which doesn't wait, or in `wait`,
 //! which is async. Both give each [`Event`] to a handler.

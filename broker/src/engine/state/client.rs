@@ -86,6 +86,8 @@ pub struct Link {
     pub end: End,
     /// Why a publish could not be taken yet. Those after it are refused likewise.
     pub jam: Option<Refusal>,
+    /// Its latest stream, and that within its account, which takes a digest to work out.
+    pub stream: (u64, u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,7 +21,7 @@ use crate::engine::{Contact, Refusal};
 use crate::hub::Hub;
 use crate::tls::{Certificates, common_name};
 
-/// What a session keeps for as long as it lives, as `tests/bench/compare` measures it.
+/// What a session keeps for as long as it lives, as `tests/bench/security` measures it.
 const SESSION_BYTES: usize = 4 * 1024;
 /// The type of the record that a client begins with.
 const HANDSHAKE: u8 = 22;

@@ -42,7 +42,10 @@ export interface Status {
   cluster?: Cluster;
 }
 
-export interface Uplink extends Record<"backlog" | "dead" | "dropped" | "forwarded" | "received", number> {
+export interface Uplink extends Record<
+  "backlog" | "dead" | "dropped" | "forwarded" | "received",
+  number
+> {
   name: string;
   url: string;
   queue: string;

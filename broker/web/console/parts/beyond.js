@@ -48,7 +48,11 @@ export function clusterCard({ nodes, trouble, replicas, used_bytes, quota_bytes 
     "section.card.flush",
     {},
     h("h2", {}, "Cluster"),
-    h("div.inset", {}, trouble ? notice("bad", sentence(visible(trouble))) : h("p.muted", {}, summary)),
+    h(
+      "div.inset",
+      {},
+      trouble ? notice("bad", sentence(visible(trouble))) : h("p.muted", {}, summary),
+    ),
     table("Nodes", rows, (row) => String(row.index), [
       { title: "Node", kind: "lead", cell: (row) => [name(row.name), row.this && " (this one)"] },
       { title: "State", cell: (row) => (row.up ? badge("up", "good") : badge("down", "bad")) },
