@@ -13,8 +13,9 @@ targets=(
 # shellcheck disable=SC2034 # the callers read them
 choose_target() {
     case $1 in
-    # With the pages of a Pi 5.
-    aarch64-unknown-linux-musl) label=arm64 platform=linux/arm64 emulator=(qemu-aarch64 -cpu cortex-a53 -p 16384) ;;
+    # With the pages of a Pi 5. Without -R, QEMU can hand out the lowest addresses, and then fails
+    # the allocator's next hint, which Linux would ignore.
+    aarch64-unknown-linux-musl) label=arm64 platform=linux/arm64 emulator=(qemu-aarch64 -cpu cortex-a53 -p 16384 -R 64G) ;;
     armv7-unknown-linux-musleabihf) label=armhf platform=linux/arm/v7 emulator=(qemu-arm -cpu cortex-a7) ;;
     # A Pi Zero's processor, which stops at any ARMv7 instruction.
     arm-unknown-linux-musleabihf) label=armhf-armv6 platform=linux/arm/v6 emulator=(qemu-arm -cpu arm1176) ;;

@@ -8,7 +8,7 @@ install_packages() {
     echo "installing $*" >&2
     if ! { "${sudo[@]}" apt-get update -qq &&
         "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-            apt-get install -qq --no-install-recommends "$@"; }; then
+            apt-get install -qq --no-install-recommends "$@"; } >&2; then
         echo "cannot install $*; install that (the names are Debian's), and run this again" >&2
         exit 1
     fi
