@@ -101,7 +101,7 @@ impl Door for Streams {
                 }
                 out.is_empty()
             });
-            assert!(ends && unread.is_empty(), "the output does not end with a frame");
+            assert!(ends && unread.is_empty(), "the output ends with no frame: {unread:02x?}");
             if connection.is_over() {
                 self.hang_up(engine, peer);
             }
