@@ -18,7 +18,7 @@ const MINUTE: u64 = 60_000;
 const DAY: u64 = 24 * 60 * MINUTE;
 
 pub async fn health(call: Call) -> Answer {
-    Ok(call.turn(|core| match core.keeper.trouble() {
+    Ok(call.turn(|core| match core.keeper.trouble().or(core.engine.replication_trouble()) {
         None => text(StatusCode::OK, "ok"),
         Some(trouble) => text(StatusCode::SERVICE_UNAVAILABLE, &trouble.reason),
     }))

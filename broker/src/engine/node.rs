@@ -179,6 +179,11 @@ impl Engine {
         self.node.as_ref()?.trouble.as_ref()
     }
 
+    /// The same, if confirms wait for the cluster.
+    pub fn replication_trouble(&self) -> Option<&Refusal> {
+        self.node.as_ref().filter(|node| node.replicates)?.trouble.as_ref()
+    }
+
     pub fn set_cluster_limit(&mut self, max_size: usize) {
         self.node.iter_mut().for_each(|node| node.max_size = max_size);
     }
