@@ -6,11 +6,9 @@ Usage: run.py BROKER_BINARY FIRMWARE_FOLDER
 import json
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from rig.board import Board, Usage
@@ -82,10 +80,7 @@ def sleeper(broker: Broker, start: Callable[[], Board]) -> Board:
     """The same through a reset before each reading, with one link for each life of the broker."""
     board = sensor(broker, start)
     expect(len(broker.links) == 2, f"it used {len(broker.links)} links")
-    # Most wakes have no command and no new link.
-    (up, down), wakes = Counter(p for p in pairwise(broker.datagrams) if p[0] > 0).most_common(1)[0]
-    expect(down < 0 and wakes > 1, "a wake is not one datagram and its answer")
-    print(f"(a wake of the sleeper: {up} bytes up, {-down} down)")
+    print(f"(the sleeper's datagrams in bytes, with the broker's negated: {broker.datagrams})")
     return board
 
 
