@@ -63,6 +63,13 @@ impl Folder {
     }
 }
 
+impl Drop for Folder {
+    /// Closing is not enough: a child that the program is just starting would share the lock.
+    fn drop(&mut self) {
+        let _ = self.handle.unlock();
+    }
+}
+
 thread_local! {
     /// A broker has a thread for its disk, so this is that broker's count.
     static WRITTEN: Cell<u64> = const { Cell::new(0) };
