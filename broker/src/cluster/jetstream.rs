@@ -48,6 +48,10 @@ pub enum Ack {
 }
 
 impl JetStream {
+    pub fn is_connected(&self) -> bool {
+        self.0.connection_state() == async_nats::connection::State::Connected
+    }
+
     /// The most that fits of topic, options and payload.
     pub fn max_size(&self) -> usize {
         let known = self.0.try_server_info().map(|info| info.max_payload).filter(|&max| max > 0);
@@ -76,7 +80,7 @@ impl JetStream {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Value, Failure> {
-        if self.0.connection_state() != async_nats::connection::State::Connected {
+        if !self.is_connected() {
             return Err(Failure::new("no NATS server can be reached"));
         }
         match self.0.request_with_headers(subject, headers, body).await {

@@ -187,7 +187,7 @@ impl Outbox<'_> {
     async fn send(&mut self) {
         let client = &self.node.js.0;
         // Otherwise copies would pile up in the client.
-        let is_connected = client.connection_state() == async_nats::connection::State::Connected;
+        let is_connected = self.node.js.is_connected();
         for (number, flight) in
             (self.first..).zip(&self.flights).skip(self.sent).filter(|_| is_connected)
         {

@@ -66,7 +66,7 @@ impl<'a> Puller<'a> {
         let request = format!(r#"{{"batch":{batch},"expires":{expires},"max_bytes":{max_bytes}}}"#);
         self.pulls.push_back((batch, Instant::now() + EXPIRY + GRACE));
         let (subject, inbox) = (self.subject.clone(), self.inbox.clone());
-        if self.js.0.connection_state() == async_nats::connection::State::Connected {
+        if self.js.is_connected() {
             let _ = self.js.0.publish_with_reply(subject, inbox, request.into()).await;
         }
     }

@@ -90,7 +90,7 @@ impl Survey {
             is_up: true,
             is_this: true,
         };
-        if node.js.0.connection_state() == async_nats::connection::State::Connected {
+        if node.js.is_connected() {
             let heartbeat = postcard::to_allocvec(&own).expect("a Vec takes any view");
             let _ = node.js.0.publish(node.subjects.heartbeat(), heartbeat.into()).await;
         }

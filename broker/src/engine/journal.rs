@@ -240,6 +240,14 @@ impl Engine {
         self.wait(id, number, seq, Answer::Done);
     }
 
+    /// Confirms a publish that came before, once the journal is safe up to `seq`.
+    pub(super) fn confirm_repeat(&mut self, id: ClientId, number: u64, seq: u64) {
+        if self.hurry_to(seq) {
+            return self.confirm(id, number, seq, true);
+        }
+        self.wait(id, number, seq, Answer::Confirm { matched: true, or_acked: false });
+    }
+
     /// Returns whether the journal is safe up to `seq`, and if not has that written at once.
     pub(super) fn hurry_to(&mut self, seq: u64) -> bool {
         let safe = seq <= self.journal.safe || self.limits.durability == Durability::Snapshot;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::{ClientId, Message, Output, Refusal};
 use super::record::{Receipt, Record, Run};
-use super::state::{Answer, End, Link, Verdict};
+use super::state::{End, Link, Verdict};
 use super::{DropCause, Engine, Publish, UplinkStatus};
 
 /// A message that has passed this many brokers is taken to be in a loop.
@@ -199,7 +199,9 @@ impl Engine {
             .then_some(Receipt { epoch: epoch.max(1), number: stamp.number, behind: 0 });
         if receipt.is_some_and(|receipt| self.publishers.check(&receipt) != Verdict::New) {
             self.stats.duplicates += 1;
-            self.confirm_untaken(id, publish);
+            if let Some(receipt) = publish.receipt {
+                self.confirm_repeat(id, receipt.number, self.last_seq);
+            }
             return Ok(());
         }
         let too_far = stamp.origin.runs().count() > MAX_HOPS;
@@ -221,17 +223,6 @@ impl Engine {
             self.publishers.set_forget_at(epoch, forget_at);
         }
         Ok(())
-    }
-
-    /// Confirms a repeat, once the original is sure to be safe.
-    fn confirm_untaken(&mut self, id: ClientId, publish: &Publish<'_>) {
-        let Some(motemq_wire::Receipt { number, .. }) = publish.receipt else { return };
-        let seq = self.last_seq;
-        if self.hurry_to(seq) {
-            self.confirm(id, number, seq, true);
-        } else {
-            self.wait(id, number, seq, Answer::Confirm { matched: true, or_acked: false });
-        }
     }
 }
 

@@ -95,15 +95,7 @@ impl Engine {
         self.stats.duplicates += 1;
         let key = self.own_queue(id);
         let changed_at = self.ledger(key).changed_at;
-        match self.hurry_to(changed_at) {
-            true => self.confirm(id, number, changed_at, true),
-            false => self.wait(
-                id,
-                number,
-                changed_at,
-                Answer::Confirm { matched: true, or_acked: false },
-            ),
-        }
+        self.confirm_repeat(id, number, changed_at);
         Ok(None)
     }
 
