@@ -11,7 +11,9 @@ fn try_start(setup: &Setup) -> Ended {
 
 #[test]
 fn the_banner_says_where_and_who() {
-    let broker = Broker::start("");
+    let mut setup = Setup::new("");
+    setup.http.set_port(0);
+    let broker = setup.start();
     let data = broker.setup.path("data").canonicalize().unwrap();
     assert_has(&broker.process.stdout(), &[data.to_str().unwrap(), "(sync:", "private networks"]);
     assert_eq!(http(broker.setup.http, "/healthz", "").0, 200);

@@ -1,13 +1,13 @@
 //! `motemq serve`, with a folder and ports of its own.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use motemq_client::Client;
 use tempfile::TempDir;
 
+use super::address::free_addresses;
 use super::{Process, Signal, motemq, soon};
 
 /// A running broker. Dropping it kills it.
@@ -71,13 +71,9 @@ impl Broker {
 
 impl Setup {
     pub fn new(settings: &str) -> Self {
-        // A loopback address for each, so that no other test takes a port during a restart.
-        static COUNT: AtomicU16 = AtomicU16::new(1);
-        let [high, low] = COUNT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
-        let free = (Ipv4Addr::new(127, (std::process::id() % 254) as u8 + 1, high, low), 0).into();
+        let [tcp, udp, http] = free_addresses();
         let folder = tempfile::tempdir().unwrap();
-        Self { folder, tcp: free, udp: free, http: free, tls: None, quic: None, https: None }
-            .configure(settings)
+        Self { folder, tcp, udp, http, tls: None, quic: None, https: None }.configure(settings)
     }
 
     /// Replaces the config file.

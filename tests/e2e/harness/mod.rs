@@ -3,6 +3,7 @@
 //! Nothing here sleeps for a fixed time. Each wait is for a condition, and fails the test after
 //! [`PATIENCE`]. The waits that are not `async` also hold up the test's own clients.
 
+mod address;
 mod broker;
 mod client;
 mod folder;
@@ -25,10 +26,7 @@ pub use rustix::process::Signal;
 #[cfg(feature = "tls")]
 pub use secure::SECURE;
 #[allow(unused_imports, reason = "only some suites use them")]
-pub use {
-    relay::Relay,
-    servers::{free_address, server},
-};
+pub use {address::free_address, relay::Relay, servers::server};
 
 /// Generous, since only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -108,7 +108,12 @@ impl Process {
         wait_until(&format!("{text:?} from {}", self.name), || {
             let ended = self.status().is_some();
             let found = output(self).contains(text);
-            assert!(found || !ended, "{} ended without saying {text:?}", self.name);
+            assert!(
+                found || !ended,
+                "{} ended without saying {text:?}: {}",
+                self.name,
+                self.stderr()
+            );
             found
         });
     }

@@ -35,9 +35,9 @@ impl Broker {
 impl Setup {
     /// Adds those listeners.
     pub fn secure(mut self) -> Self {
-        let free = Some((self.tcp.ip(), 0).into());
-        (self.tls, self.https) = (free, free);
-        self.quic = free.filter(|_| cfg!(feature = "quic"));
+        let next = |step| Some((self.tcp.ip(), self.http.port() + step).into());
+        (self.tls, self.https) = (next(1), next(2));
+        self.quic = next(3).filter(|_| cfg!(feature = "quic"));
         self
     }
 

@@ -1,0 +1,20 @@
+//! Addresses for servers that must get them back after a restart.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+/// Ports on a loopback address of their own. They lie below those that the system hands out, since
+/// a client's socket on every address could take one of those while its server is down.
+pub fn free_addresses<const N: usize>() -> [SocketAddr; N] {
+    static COUNT: AtomicU16 = AtomicU16::new(1);
+    let [high, low] = COUNT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let process = std::process::id();
+    let host = Ipv4Addr::new(127, (process % 254) as u8 + 1, high, low);
+    let first = 20_000 + (process / 254 % 100) as u16 * 10;
+    std::array::from_fn(|index| (host, first + index as u16).into())
+}
+
+#[allow(dead_code, reason = "only some suites use it")]
+pub fn free_address() -> SocketAddr {
+    free_addresses::<1>()[0]
+}
