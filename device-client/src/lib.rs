@@ -5,6 +5,8 @@
 //! - [`device`] drives it on a microcontroller, over a stream or datagrams, blocking or async.
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
 //!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`.
+//!
+//! What these pages hide is there for the broker, and no promise covers it.
 #![cfg_attr(not(feature = "tokio"), no_std)]
 
 pub mod device;

@@ -109,7 +109,7 @@ impl<B: Buffer> Outbox<B> {
     }
 
     /// The frame that starts at `at`, or `None` at the end.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn slot(&self, at: usize) -> Option<Slot> {
         let bytes = self.bytes().get(at..)?;
         let header = Header::parse(bytes).ok()??;

@@ -5,6 +5,8 @@ use core::fmt;
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::quick::{self, Writer};
+
 /// Encoding and decoding, for the frames of either side.
 pub trait Frame<'a>: Serialize + Deserialize<'a> {
     /// How many types this version knows.
@@ -17,9 +19,23 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     #[doc(hidden)]
     fn set_payload(&mut self, rest: &'a [u8]);
 
+    #[doc(hidden)]
+    #[inline(always)]
+    fn read_quickly(_body: &'a [u8]) -> Option<Self> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()>;
+
     /// Reads a body that [`split`] found. A type from a later version is `None`: skip it.
     #[inline]
     fn decode(body: &'a [u8]) -> Result<Option<Self>, Error> {
+        if quick::IS_USED
+            && let Some(frame) = Self::read_quickly(body)
+        {
+            return Ok(Some(frame));
+        }
         if body.first().is_some_and(|&kind| kind >= Self::TYPES) {
             return Ok(None);
         }
@@ -32,6 +48,11 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     /// How many bytes [`encode`](Self::encode) writes.
     #[inline]
     fn encoded_len(&self) -> usize {
+        let mut count = Writer::new(&mut []);
+        if quick::IS_USED && self.write_quickly(&mut count).is_some() {
+            let body = count.len + self.payload().len();
+            return Writer::new(&mut []).number(body as u64).len + body;
+        }
         let body = size(self) + self.payload().len();
         size(&body) + body
     }
@@ -49,6 +70,17 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     /// Writes all but the payload, for a caller that sends the payload from where it is.
     #[inline]
     fn encode_head(&self, out: &mut [u8]) -> Result<usize, Error> {
+        let mut count = Writer::new(&mut []);
+        if quick::IS_USED && self.write_quickly(&mut count).is_some() {
+            let (room, mut writer) = (out.len(), Writer::new(out));
+            self.write_quickly(writer.number((count.len + self.payload().len()) as u64));
+            let needed = writer.len + self.payload().len();
+            return if writer.len <= room {
+                Ok(writer.len)
+            } else {
+                Err(Error::BufferTooSmall { needed })
+            };
+        }
         // The payload nearly always decides the prefix's length, which spares a pass to measure.
         let guess = size(&self.payload().len());
         let mut write = || {
@@ -80,6 +112,11 @@ impl Header {
     /// Reads the prefix at the start of `bytes`, or returns `None` if it is not all there.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Error> {
+        if quick::IS_USED
+            && let Some(&len @ ..0x80) = bytes.first()
+        {
+            return Ok(Some(Self { prefix_len: 1, frame_len: 1 + usize::from(len) }));
+        }
         let mut body_len = 0;
         for (index, &byte) in bytes.iter().take(Self::MAX_PREFIX_LEN).enumerate() {
             body_len |= usize::from(byte & 0x7F) << (7 * index);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Code;
 use crate::codec::Frame;
 use crate::options::Options;
+use crate::quick::{self, Writer};
 
 /// A frame from a client.
 ///
@@ -234,6 +235,11 @@ pub mod capability {
 impl<'a> Frame<'a> for ClientFrame<'a> {
     const TYPES: u8 = 16;
 
+    #[inline(always)]
+    fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()> {
+        out.client_frame(self)
+    }
+
     #[inline]
     fn payload(&self) -> &'a [u8] {
         match self {
@@ -257,6 +263,16 @@ impl<'a> Frame<'a> for ClientFrame<'a> {
 
 impl<'a> Frame<'a> for BrokerFrame<'a> {
     const TYPES: u8 = 9;
+
+    #[inline(always)]
+    fn read_quickly(body: &'a [u8]) -> Option<Self> {
+        quick::broker_frame(body)
+    }
+
+    #[inline(always)]
+    fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()> {
+        out.broker_frame(self)
+    }
 
     #[inline]
     fn payload(&self) -> &'a [u8] {

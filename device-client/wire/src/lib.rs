@@ -1,19 +1,25 @@
 //! MoteMQ's native protocol: the one definition that the broker and the clients share.
 //!
 //! Start at [`ClientFrame`] and [`BrokerFrame`], which say what each side can tell the other.
-//! [`Frame`] turns them into bytes and [`split`] finds them in a stream. [`datagram`] and [`link`]
-//! carry the same frames over UDP. Nothing here allocates, does I/O or reads a clock.
+//! [`Frame`] turns them into bytes and [`split`] finds them in a stream. [`datagram`]
+//! carries the same frames over UDP. Nothing here allocates, does I/O or reads a clock.
+//!
+//! What these pages hide is shared by the broker and `motemq-client`, and no promise covers it.
 #![no_std]
 
 mod code;
 mod codec;
 pub mod datagram;
 mod frame;
+#[doc(hidden)]
 pub mod link;
 #[cfg(feature = "noise")]
+#[doc(hidden)]
 pub mod noise;
 pub mod options;
 mod origin;
+#[doc(hidden)]
+pub mod quick;
 pub mod schema;
 pub mod topic;
 

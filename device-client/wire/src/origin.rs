@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::options::Options;
+use crate::options::{FIRST_CARRIED, ORIGIN, Options};
 
-const ORIGIN: u8 = 56;
-
-/// The value of an `ORIGIN` option.
+/// The value of an [`ORIGIN`] option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin<'a> {
     /// A random number for the run of the broker that gave the message its id. Two brokers give
@@ -25,7 +23,7 @@ impl<'a> Origin<'a> {
     #[inline]
     pub fn of(options: Options<'a>) -> Option<Self> {
         let mut carried = options.iter().flatten();
-        let first = carried.find(|entry| entry.tag >= crate::options::FIRST_CARRIED)?;
+        let first = carried.find(|entry| entry.tag >= FIRST_CARRIED)?;
         (first.tag == ORIGIN).then(|| postcard::from_bytes(first.value).ok())?
     }
 

@@ -2,8 +2,14 @@
 
 use core::fmt;
 
+use crate::quick;
+
 /// Checks a topic to publish to. Its length is the broker's to limit.
 pub fn check_topic(topic: &str) -> Result<(), NameError> {
+    // Most topics have no byte as low as NUL or a wildcard, and one pass shows that.
+    if quick::IS_USED && topic.bytes().min().is_some_and(|lowest| lowest > b'+') {
+        return Ok(());
+    }
     check_text(topic)?;
     if has_wildcard(topic) { Err(NameError::WildcardInTopic) } else { Ok(()) }
 }

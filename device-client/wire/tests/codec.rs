@@ -8,7 +8,7 @@ use motemq_wire::datagram::{Data, Datagram, MAX_HEADER};
 use motemq_wire::options::{Entry, Options, OptionsBuf, PutOption};
 use motemq_wire::{
     BrokerFrame, ClientFrame, Code, Deliver, Error, Frame, Header, Hello, Publish, Qos, Receipt,
-    TopicRef, Welcome, Will, split,
+    TopicRef, Welcome, Will, quick, split,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -133,6 +133,12 @@ fn encode_all<'a>(frames: &[impl Frame<'a>]) -> Vec<u8> {
             assert_eq!(frame.encode(&mut out[..short]), Err(Error::BufferTooSmall { needed }));
         }
         assert_eq!(frame.encode(&mut out), Ok(needed));
+        let fields = postcard::to_slice(frame, &mut [0; 2048]).unwrap().to_vec();
+        assert_eq!(
+            split(&mut &*out),
+            Ok(Some(&*[&fields, frame.payload()].concat())),
+            "as serde has it"
+        );
         stream.extend(out);
     }
     stream
@@ -153,12 +159,29 @@ fn decode_all<'a, F: Frame<'a> + Debug>(stream: &'a [u8], step: usize) -> Vec<F>
 
 /// Whatever a decoder accepts means the same when it is written and read again.
 fn check_decoders(body: &[u8]) {
+    check_quick_decoders(body);
     if let Ok(Some(frame)) = ClientFrame::decode(body) {
         assert_eq!(decode_all::<ClientFrame>(&encode_all(&[frame]), usize::MAX), [frame]);
     }
     if let Ok(Some(frame)) = BrokerFrame::decode(body) {
         assert_eq!(decode_all::<BrokerFrame>(&encode_all(&[frame]), usize::MAX), [frame]);
     }
+}
+
+/// The decoders that are written by hand accept only what serde does, and agree with it.
+fn check_quick_decoders(body: &[u8]) {
+    fn by_serde<'a, F: Frame<'a>>(body: &'a [u8]) -> Option<F> {
+        // The type is one byte, where serde would take a longer varint too.
+        body.first().filter(|&&kind| kind < F::TYPES)?;
+        let (mut frame, rest) = postcard::take_from_bytes::<F>(body).ok()?;
+        frame.set_payload(rest);
+        Some(frame)
+    }
+    let publish = quick::publish(body, "").map(ClientFrame::Publish);
+    if let Some(frame) = publish.or(quick::ack(body).map(|tag| ClientFrame::Ack { tag })) {
+        assert_eq!(Some(frame), by_serde(body));
+    }
+    assert_eq!(BrokerFrame::decode(body).unwrap_or(None), by_serde(body));
 }
 
 proptest! {
@@ -177,6 +200,7 @@ proptest! {
         let mut stream = &stream[..];
         while let Some(body) = split(&mut stream).unwrap() {
             let (mut body, at) = (body.to_vec(), at % body.len().min(24));
+            check_decoders(&body);
             check_decoders(&body[..at]);
             body[at] = byte;
             check_decoders(&body);

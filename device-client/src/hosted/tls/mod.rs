@@ -63,6 +63,7 @@ impl Tls {
     }
 
     /// Shakes hands with `host` on a connected stream, for a protocol other than ours.
+    #[doc(hidden)]
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         host: &str,
