@@ -27,7 +27,9 @@ use crate::store::Job;
 use crate::store::replay::Damage;
 
 /// How much one read takes, which bounds a connection's turn.
-const READ_BYTES: usize = 64 * 1024;
+pub const READ_BYTES: usize = 64 * 1024;
+/// The same while its frames are large, and so few.
+const BULKY_READ_BYTES: usize = 256 * 1024;
 
 pub struct Hub {
     core: RefCell<Core>,
@@ -103,7 +105,7 @@ pub struct Mailbox {
 impl Hub {
     pub fn new(engine: Engine, keeper: Keeper, jobs: Sender<Job>, access: Rc<Access>) -> Rc<Self> {
         let origin = (Instant::now(), engine.now().steady);
-        let (read_buffer, write_buffer) = (vec![0; READ_BYTES], Vec::new());
+        let (read_buffer, write_buffer) = (vec![0; BULKY_READ_BYTES], Vec::new());
         let (wakers, peer_log, saves, peeks) = Default::default();
         Rc::new(Self {
             core: RefCell::new(Core {

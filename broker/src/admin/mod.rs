@@ -6,6 +6,7 @@
 mod call;
 mod clients;
 mod files;
+mod health;
 mod login;
 mod messages;
 mod metrics;
@@ -32,6 +33,7 @@ use crate::engine::record::QueueId;
 use crate::history::{History, Reading};
 use crate::hub::Hub;
 use crate::transport::http::{Guard, Reply, Site, Visitor};
+pub use health::HealthOnly;
 use login::Logins;
 use password::Password;
 

@@ -1,6 +1,5 @@
-//! The broker as a whole: its health, its counts, their history, and snapshots.
+//! The broker as a whole: its counts, their history, and snapshots.
 
-use hyper::StatusCode;
 use motemq_wire::Code;
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -10,19 +9,11 @@ use super::reply::{self, Answer, json, object, rounded};
 use crate::engine::{Cause, ClusterView, Durability, Engine, NodeView, Refusal, UplinkStatus};
 use crate::history::{Reading, Series, Span};
 use crate::hub::Core;
-use crate::transport::http::text;
 
 /// The rates of the status are over this many steps of a second.
 const RATE_STEPS: usize = 5;
 const MINUTE: u64 = 60_000;
 const DAY: u64 = 24 * 60 * MINUTE;
-
-pub async fn health(call: Call) -> Answer {
-    Ok(call.turn(|core| match core.keeper.trouble().or(core.engine.replication_trouble()) {
-        None => text(StatusCode::OK, "ok"),
-        Some(trouble) => text(StatusCode::SERVICE_UNAVAILABLE, &trouble.reason),
-    }))
-}
 
 pub async fn status(call: Call) -> Answer {
     let accounts = call.admin.hub.access.rules().has_accounts();

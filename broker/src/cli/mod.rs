@@ -1,8 +1,11 @@
 //! The command line: one module for each command.
 
 mod account;
+#[cfg(feature = "api")]
 mod admin;
+#[cfg(feature = "api")]
 mod api;
+#[cfg(feature = "bench")]
 mod bench;
 mod connection;
 mod data;
@@ -33,16 +36,22 @@ enum Command {
     /// Subscribe, and print each message on a line
     Sub(subscribe::Args),
     /// Measure a broker's throughput, latency and losses
+    #[cfg(feature = "bench")]
     Bench(bench::Args),
     /// Show a running broker's rates, memory and disk
+    #[cfg(feature = "api")]
     Status(admin::Args),
     /// List a running broker's queues
+    #[cfg(feature = "api")]
     Queues(admin::ListArgs),
     /// List who is online, asleep, gone or refused
+    #[cfg(feature = "api")]
     Clients(admin::ListArgs),
     /// Exit 0 if a running broker can store messages
+    #[cfg(feature = "api")]
     Health(api::Target),
     /// Generate a new admin password
+    #[cfg(feature = "api")]
     ResetPassword(serve::Place),
     /// Make, list or remove accounts
     #[command(subcommand)]
@@ -69,13 +78,19 @@ pub fn run() -> ExitCode {
 fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Serve(args) => serve::run(args),
+        #[cfg(feature = "bench")]
         Command::Bench(args) => bench::run(args),
+        #[cfg(feature = "api")]
         Command::Status(args) => admin::status(args),
+        #[cfg(feature = "api")]
         Command::Health(target) => admin::health(target),
         #[cfg(feature = "manuals")]
         Command::Manuals(args) => manuals::run(args),
+        #[cfg(feature = "api")]
         Command::Queues(args) => admin::queues(args),
+        #[cfg(feature = "api")]
         Command::Clients(args) => admin::clients(args),
+        #[cfg(feature = "api")]
         Command::ResetPassword(place) => admin::reset_password(place),
         Command::Account(command) => account::run(command),
         Command::Data(command) => data::run(command),

@@ -46,6 +46,9 @@ pub fn from_urls(value: &Value) -> Result<Vec<Settings>, String> {
 
 /// No error repeats the URL, which may hold a password.
 pub fn from_url(url: &str) -> Result<Settings, String> {
+    if cfg!(not(feature = "uplink")) {
+        return Err("uplinks were compiled out; build with the feature uplink".into());
+    }
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let secure = match scheme.to_ascii_lowercase().as_str() {
         "mqtt" => false,

@@ -191,7 +191,7 @@ impl Engine {
 
     /// The next thing to send. A client is not woken again until this has returned `None`, except
     /// to be closed. A connection that cannot write just stops asking.
-    #[inline]
+    #[inline(always)]
     pub fn poll_output(&mut self, id: ClientId) -> Option<Output> {
         let client = &self.clients[id.slot()];
         if client.starved && !client.has_output() {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::model::{ClientId, Delivery, Message, Output, Qos};
 use super::record::Taken;
 use super::resume::apply_options;
-use super::state::{Flight, Hold, Kind, Member, Next, Outcome, QueueKey, Room};
+use super::state::{Flight, Hold, Member, Next, Outcome, QueueKey, Room};
 use super::{DropCause, Engine};
 
 /// A queue keeps the bodies of this many held messages. The rest are read back when due.
@@ -251,7 +251,7 @@ impl Engine {
     }
 
     /// Removes the message that [`Queue::next`](super::state::Queue::next) showed.
-    #[inline]
+    #[inline(always)]
     fn take_next(&mut self, key: QueueKey, seq: u64, held: bool) -> Rc<Message> {
         let message = if held {
             self.mark_unsaved(key);
@@ -275,7 +275,9 @@ impl Engine {
         let taken = Taken::of(&message, failures);
         let mut tag = 0;
         if qos == Qos::AtMostOnce {
-            self.finish(key, taken, Some(&message));
+            if !self.queues[key].is_watch() {
+                self.finish(key, taken, Some(&message));
+            }
         } else {
             let queue = &mut self.queues[key];
             queue.out_messages += 1;
@@ -305,7 +307,7 @@ impl Engine {
     #[cold]
     fn set_aside_too_large(&mut self, key: QueueKey, message: Rc<Message>, failures: u32) {
         let queue = &self.queues[key];
-        if matches!(queue.kind, Kind::Watch) {
+        if queue.is_watch() {
             return self.count_drop(key, DropCause::TooLarge);
         }
         let why = "it is larger than any member's largest frame";

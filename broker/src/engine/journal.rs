@@ -441,7 +441,7 @@ impl Engine {
 
     #[inline]
     pub(super) fn answer_waiter(&mut self, waiter: Waiter) {
-        if self.node.is_some() && self.park(waiter) {
+        if self.is_node() && self.park(waiter) {
             return;
         }
         if let Some(id) = waiter.client.filter(|&id| self.is_open(id)) {

@@ -160,7 +160,8 @@ impl Engine {
     }
 
     pub fn is_node(&self) -> bool {
-        self.node.is_some()
+        // The first half lets a build without the feature drop what only a node does.
+        cfg!(feature = "cluster") && self.node.is_some()
     }
 
     /// The same for as long as the data folder is.
@@ -387,7 +388,7 @@ impl Engine {
     /// Confirms a message that needs nothing more of this node's disk.
     #[inline]
     pub(super) fn confirm(&mut self, id: ClientId, number: u64, seq: u64, matched: bool) {
-        if self.node.is_none() {
+        if !self.is_node() {
             return self.answer(id, Output::Confirm { number, id: seq, matched });
         }
         self.clients[id.slot()].answers_owed += 1;

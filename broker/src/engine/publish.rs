@@ -139,7 +139,9 @@ impl Engine {
         let matched = publish.due.is_some() || !self.reached.is_empty();
         let mut safety = Safety::Nothing;
         if matched || publish.retain {
-            let message = Message::new(seq, publish.topic.clone(), &content, &self.traffic);
+            let room = self.spares.take_body(content.options.len() + content.payload.len());
+            let message =
+                Message::new_in(room, seq, publish.topic.clone(), &content, &self.traffic);
             safety = match publish.due {
                 Some(due) => self.schedule(message, due, stored),
                 None => self.route(message, Origin::Published, stored),
@@ -391,7 +393,7 @@ impl Engine {
         receipt: Option<record::Receipt>,
     ) -> Safety {
         message.routed_at = self.now.steady;
-        let message = self.spares.share(message, (self.limits.memory_budget >> 15).min(2048));
+        let message = self.spares.share(message, self.head_limit());
         let retained = message.retain && self.retain(&message);
         let reached = std::mem::take(&mut self.reached);
         let safety = self.enqueue(message, &reached, origin, receipt);
@@ -427,7 +429,10 @@ impl Engine {
     #[inline]
     fn serve_reached(&mut self) {
         for index in 0..self.reached.len() {
-            self.serve(self.reached[index].0);
+            let key = self.reached[index].0;
+            if !self.queues[key].only_waits() {
+                self.serve(key);
+            }
         }
     }
 }

@@ -150,7 +150,7 @@ impl Engine {
 }
 
 /// Adds to a delivery from queue `key` what the client's subscriptions ask for.
-#[inline]
+#[inline(always)]
 pub(super) fn apply_options(
     delivery: &mut Delivery,
     client: &Client,

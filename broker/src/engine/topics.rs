@@ -92,6 +92,9 @@ impl Engine {
     /// Counts a message that is being routed. Statistics never take the budget's last quarter.
     #[inline]
     pub(super) fn note_topic(&mut self, topic: &Topic, options: &[u8], payload: &[u8]) {
+        if cfg!(not(feature = "api")) {
+            return;
+        }
         let spare = (self.limits.memory_budget / 4 * 3).saturating_sub(self.memory_used());
         self.topics.note(self.now.steady, topic, options, payload, spare);
     }

@@ -1,5 +1,6 @@
 //! A stream of bytes, as frames. An idle connection holds no buffer.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use motemq_wire::Code;
@@ -15,6 +16,10 @@ const FRAME_ALLOWANCE: usize = 64 * 1024;
 const SKIPPED_START: usize = 32;
 /// Part of a frame this small is always kept: the connection's own share of memory covers it.
 const SMALL_FRAME: usize = 1024;
+/// Frames of this size on average cost more for their bytes than for their number.
+const BULKY_FRAME: usize = 512;
+/// Copying this much of a payload costs more than a write of its own.
+const LENT_BYTES: usize = 32 * 1024;
 
 /// The protocol side of one stream. Its first bytes choose the protocol.
 pub struct Connection {
@@ -27,7 +32,17 @@ pub struct Connection {
     /// A payload that is partly sent, and how much of it.
     sending: Option<(Rc<Message>, usize)>,
     probe: bool,
+    bulky: bool,
     charge: Charge,
+}
+
+/// A piece of a payload, to be sent from where it lies.
+pub struct Lent(Rc<Message>, Range<usize>);
+
+impl Lent {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0.payload()[self.1.clone()]
+    }
 }
 
 /// What stands at the start of some bytes.
@@ -41,7 +56,16 @@ enum Start {
 impl Connection {
     pub fn new(gate: Gate, engine: &Engine) -> Self {
         let (partial, charge) = (Vec::new(), engine.new_charge());
-        Self { gate, endpoint: None, partial, skipping: 0, sending: None, probe: false, charge }
+        Self {
+            gate,
+            endpoint: None,
+            partial,
+            skipping: 0,
+            sending: None,
+            probe: false,
+            bulky: false,
+            charge,
+        }
     }
 
     /// The largest frame that any protocol needs.
@@ -78,6 +102,11 @@ impl Connection {
         self.charge.bytes() + self.partial.len()
     }
 
+    /// Whether the last input was of large frames, so that a turn can take more of it.
+    pub fn is_bulky(&self) -> bool {
+        self.bulky
+    }
+
     /// Takes any piece of the stream.
     pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
         let Some(&first) = bytes.first().filter(|_| self.is_open(engine)) else { return };
@@ -87,9 +116,11 @@ impl Connection {
             Ok(endpoint) => endpoint,
             Err(refusal) => return self.fail(engine, refusal),
         };
+        endpoint.frames = 0;
         if let Err(refusal) = self.consume(&mut endpoint, engine, bytes) {
             endpoint.fail(engine, refusal);
         }
+        self.bulky = bytes.len() / BULKY_FRAME > endpoint.frames as usize;
         endpoint.handle_heard(engine);
         if self.partial.is_empty() || !endpoint.is_open(engine) {
             self.partial = Vec::new();
@@ -129,14 +160,27 @@ impl Connection {
     /// Appends output until `out` holds `limit` bytes, or there is no more. It may go over by a
     /// frame's head, or by a JSON frame, but a large payload is cut.
     pub fn fill(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
+        while let Some(lent) = self.fill_or_lend(engine, out, limit) {
+            out.extend_from_slice(lent.bytes());
+        }
+    }
+
+    /// The same, but it stops at a large piece of a payload, which must be sent right after `out`.
+    pub fn fill_or_lend(
+        &mut self,
+        engine: &mut Engine,
+        out: &mut Vec<u8>,
+        limit: usize,
+    ) -> Option<Lent> {
         let before = out.len();
-        self.put_output(engine, out, limit);
-        engine.note_bytes(0, out.len() - before);
+        let lent = self.put_output(engine, out, limit);
+        engine.note_bytes(0, out.len() - before + lent.as_ref().map_or(0, |lent| lent.1.len()));
+        lent
     }
 
     #[inline]
-    fn put_output(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
-        let Some(endpoint) = &mut self.endpoint else { return };
+    fn put_output(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) -> Option<Lent> {
+        let endpoint = self.endpoint.as_mut()?;
         endpoint.dialect.greet(engine, out);
         if let Some(client) = endpoint.client().filter(|_| self.sending.is_some()) {
             engine.handle_drained(client);
@@ -145,7 +189,7 @@ impl Connection {
             let (message, sent) = match self.sending.take() {
                 Some(sending) => sending,
                 None => match endpoint.poll_output(engine) {
-                    None => return,
+                    None => return None,
                     Some(Output::Probe) => {
                         self.probe = true;
                         continue;
@@ -158,11 +202,15 @@ impl Connection {
             };
             let rest = &message.payload()[sent..];
             let piece = rest.len().min(limit.saturating_sub(out.len()));
-            out.extend_from_slice(&rest[..piece]);
             if piece < rest.len() {
-                self.sending = Some((message, sent + piece));
+                self.sending = Some((message.clone(), sent + piece));
             }
+            if piece >= LENT_BYTES {
+                return Some(Lent(message, sent..sent + piece));
+            }
+            out.extend_from_slice(&rest[..piece]);
         }
+        None
     }
 
     /// Appends one whole frame, if there is any output.
@@ -240,7 +288,7 @@ impl Connection {
     }
 
     /// Checks the limits for the frame at the start of `bytes`, before any room is made for it.
-    #[inline]
+    #[inline(always)]
     fn look(
         &mut self,
         endpoint: &mut Endpoint,

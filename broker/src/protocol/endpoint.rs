@@ -6,6 +6,8 @@ use crate::engine::{ClientId, Engine, Output, Refusal};
 /// A dialect, and how far its conversation has come.
 pub struct Endpoint {
     pub dialect: Box<dyn Dialect>,
+    /// Counts frames, for whoever last set it.
+    pub frames: u32,
     phase: Phase,
 }
 
@@ -19,7 +21,7 @@ enum Phase {
 
 impl Endpoint {
     pub fn new(dialect: Box<dyn Dialect>) -> Self {
-        Self { dialect, phase: Phase::Open }
+        Self { dialect, frames: 0, phase: Phase::Open }
     }
 
     #[inline]
@@ -47,8 +49,9 @@ impl Endpoint {
     }
 
     /// Returns whether the conversation goes on. Call it only while it is open.
-    #[inline]
+    #[inline(always)]
     pub fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> bool {
+        self.frames = self.frames.wrapping_add(1);
         match (self.dialect.handle_frame(engine, frame), self.client()) {
             (Err(refusal), _) => {
                 self.fail(engine, refusal);
@@ -79,7 +82,7 @@ impl Endpoint {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_output(&mut self, engine: &mut Engine) -> Option<Output> {
         let client = self.client();
         let output = match &self.phase {

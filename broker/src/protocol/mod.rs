@@ -7,7 +7,6 @@ mod connection;
 mod endpoint;
 #[cfg(feature = "folkmq")]
 mod folkmq;
-mod heads;
 mod json;
 #[cfg(feature = "mqtt")]
 mod mqtt;
@@ -15,7 +14,7 @@ mod native;
 
 use std::rc::Rc;
 
-pub use connection::Connection;
+pub use connection::{Connection, Lent};
 pub use endpoint::Endpoint;
 #[cfg(feature = "mqtt")]
 pub use mqtt::upstream;

@@ -6,11 +6,10 @@ use std::rc::Rc;
 use motemq_wire::options::{self, Options, PutOption};
 use motemq_wire::{
     self as wire, BrokerFrame, ClientFrame, Code, Frame, Header, MAGIC, PUBLISH_WINDOW, TopicRef,
-    capability, datagram,
+    capability, datagram, quick,
 };
 
 use super::Dialect;
-use super::heads::put_head;
 use crate::access::{Gate, Login};
 use crate::engine::{
     self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol, Qos,
@@ -156,7 +155,7 @@ impl Native {
     }
 
     /// The frame for an output. `scratch` holds its options, if they have to be put together.
-    #[inline]
+    #[inline(always)]
     pub(super) fn frame<'a>(
         &self,
         output: &'a Output,
@@ -296,7 +295,7 @@ impl Native {
                 }
             },
             TopicRef::Name(name) => match &mut self.last_topic {
-                Some(last) if **last == *name => last,
+                Some(last) if std::ptr::eq(&**last, name) || **last == *name => last,
                 last => last.insert(Topic::parse(name, engine.limits().max_topic)?),
             },
         };
@@ -383,10 +382,15 @@ impl Dialect for Native {
         }
         let body = wire::split(&mut frame).map_err(malformed)?.unwrap_or_default();
         // Going by way of the enum, which is as large as a hello, would cost a tenth of the time.
-        if let (Some(id), [PUBLISH, fields @ ..]) = (self.client, body)
-            && let Ok((publish, payload)) = postcard::take_from_bytes(fields)
-        {
-            return self.publish(engine, id, &wire::Publish { payload, ..publish });
+        if let Some(id) = self.client {
+            if let Some(tag) = quick::ack(body) {
+                engine.ack(id, tag);
+                return Ok(());
+            }
+            let known = self.last_topic.clone();
+            if let Some(publish) = quick::publish(body, known.as_deref().unwrap_or("")) {
+                return self.publish(engine, id, &publish);
+            }
         }
         match ClientFrame::decode(body).map_err(malformed)? {
             Some(frame) => self.handle(engine, &frame),
@@ -428,7 +432,20 @@ impl Dialect for Native {
     }
 }
 
-#[inline]
+/// Appends a frame, all but its payload.
+#[inline(always)]
+fn put_head(frame: &BrokerFrame<'_>, out: &mut Vec<u8>) {
+    let start = out.len();
+    // A guess of a fixed size is much quicker to make than room that is measured.
+    out.extend_from_slice(&[0; 96]);
+    let len = frame.encode_head(&mut out[start..]).unwrap_or_else(|_| {
+        out.resize(start + frame.encoded_len() - frame.payload().len(), 0);
+        frame.encode_head(&mut out[start..]).expect("room was made for it")
+    });
+    out.truncate(start + len);
+}
+
+#[inline(always)]
 fn deliver_frame<'a>(
     delivery: &'a Delivery,
     receive_time: bool,

@@ -50,9 +50,9 @@ fn describe(Listener { scheme, address, .. }: &Listener) -> (&'static str, Strin
         Scheme::Tcp => ("messages", " (and ws://)"),
         Scheme::Tls => ("messages", " (and wss://)"),
         Scheme::Udp | Scheme::Quic => ("messages", ""),
-        Scheme::Http | Scheme::Https => {
-            (if cfg!(feature = "console") { "console" } else { "http" }, " (and the API)")
-        }
+        Scheme::Http | Scheme::Https if cfg!(feature = "console") => ("console", " (and the API)"),
+        Scheme::Http | Scheme::Https if cfg!(feature = "api") => ("http", " (the API)"),
+        Scheme::Http | Scheme::Https => ("http", " (/healthz and ws://)"),
     };
     (label, format!("{scheme}://{address}{also}"))
 }

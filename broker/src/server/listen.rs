@@ -8,7 +8,7 @@ use tokio::task::spawn_local;
 use super::bind::{self, Listener};
 use super::system;
 use crate::access::Secret;
-use crate::admin::{Admin, password};
+use crate::admin::{Admin, HealthOnly, password};
 use crate::config::{Config, Scheme};
 use crate::data::snapshot_time;
 use crate::engine::Transport;
@@ -47,6 +47,9 @@ impl Doors {
         let folder = &config.data_dir;
         let site =
             listeners.iter().any(|listener| listener.scheme.is_http()).then(|| -> Rc<dyn Site> {
+                if cfg!(not(feature = "api")) {
+                    return Rc::new(HealthOnly(hub.clone()));
+                }
                 Admin::new(
                     hub,
                     config.admin.clone(),
@@ -56,7 +59,7 @@ impl Doors {
                 )
             });
         listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
-        if site.is_none() || config.admin.password.is_some() {
+        if cfg!(not(feature = "api")) || site.is_none() || config.admin.password.is_some() {
             return Ok(None);
         }
         // A full disk must not keep the broker from starting.

@@ -50,9 +50,11 @@ pub trait Site {
     /// runs for as long as the socket does.
     fn vet_socket(
         self: Rc<Self>,
-        visitor: &Visitor,
-        request: &Request<Incoming>,
-    ) -> Option<Result<Guard, Reply>>;
+        _visitor: &Visitor,
+        _request: &Request<Incoming>,
+    ) -> Option<Result<Guard, Reply>> {
+        None
+    }
 }
 
 pub type Guard = LocalBoxFuture<'static, ()>;

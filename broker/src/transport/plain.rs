@@ -1,6 +1,6 @@
 //! A socket that carries the protocol's bytes as they are.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::Instant;
 
 use super::socket::Socket;
-use super::stream::{self, Pipe, Received};
+use super::stream::{self, Filled, Pipe, Received};
 use crate::access::Gate;
 use crate::engine::{Charge, Contact, Engine};
 use crate::hub::Hub;
@@ -70,9 +70,14 @@ impl Pipe for Plain {
         0
     }
 
-    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool {
-        connection.fill(engine, out, PIECE);
-        out.len() >= PIECE
+    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
+        let lent = if self.socket.is_write_vectored() {
+            connection.fill_or_lend(engine, out, PIECE)
+        } else {
+            connection.fill(engine, out, PIECE);
+            None
+        };
+        Filled { more: out.len() >= PIECE || lent.is_some(), lent }
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -89,12 +94,15 @@ impl Pipe for Plain {
         Poll::Ready(Ok(()))
     }
 
-    fn send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> io::Result<()> {
-        let written = match Pin::new(&mut self.socket).poll_write(cx, bytes)? {
-            Poll::Ready(len) => len,
-            Poll::Pending => 0,
+    fn send(&mut self, cx: &mut Context<'_>, parts @ [own, lent]: [&[u8]; 2]) -> io::Result<()> {
+        let socket = Pin::new(&mut self.socket);
+        let polled = match lent {
+            [] => socket.poll_write(cx, own),
+            _ => socket.poll_write_vectored(cx, &parts.map(IoSlice::new)),
         };
-        self.unsent = bytes[written..].to_vec();
+        let written = if let Poll::Ready(len) = polled? { len } else { 0 };
+        let of_own = written.min(own.len());
+        self.unsent = [&own[of_own..], &lent[written - of_own..]].concat();
         self.charge.set(self.unsent.len());
         Ok(())
     }

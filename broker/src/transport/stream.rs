@@ -12,8 +12,8 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::access::Gate;
 use crate::engine::{Contact, Engine, NEVER, Refusal};
-use crate::hub::{Core, Hub, Wake};
-use crate::protocol::{Connection, HELLO_TIMEOUT};
+use crate::hub::{Core, Hub, READ_BYTES, Wake};
+use crate::protocol::{Connection, HELLO_TIMEOUT, Lent};
 
 /// How long a peer may stop in the middle of a frame, which holds memory.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,13 +41,13 @@ pub trait Pipe {
     /// How many bytes are held of something that waits for its rest.
     fn unfinished_len(&self) -> usize;
 
-    /// Appends the output for one [`send`](Self::send), and returns whether there may be more.
-    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool;
+    /// Appends the output for one [`send`](Self::send).
+    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 
-    /// Takes all of `bytes`. Call it only when ready.
-    fn send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> io::Result<()>;
+    /// Takes all of both parts. Call it only when ready.
+    fn send(&mut self, cx: &mut Context<'_>, parts: [&[u8]; 2]) -> io::Result<()>;
 
     /// Pings the peer, if the transport has a ping of its own.
     fn probe(&mut self) -> io::Result<()>;
@@ -56,6 +56,13 @@ pub trait Pipe {
 
     /// Ends the stream so that the peer can still read all that was sent.
     async fn close(self);
+}
+
+pub struct Filled {
+    /// Whether there may be more output.
+    pub more: bool,
+    /// What follows the bytes that were appended.
+    pub lent: Option<Lent>,
 }
 
 pub enum Received {
@@ -112,10 +119,11 @@ impl<P: Pipe> Task<P> {
     ) -> Poll<io::Result<()>> {
         let (mut more, mut ended) = (false, false);
         if self.connection.is_open(&core.engine) {
+            let len = if self.connection.is_bulky() { core.read_buffer.len() } else { READ_BYTES };
             match self.pipe.poll_receive(
                 cx,
                 &mut core.engine,
-                &mut core.read_buffer,
+                &mut core.read_buffer[..len],
                 &mut self.connection,
             )? {
                 Poll::Ready(Received::More) => more = true,
@@ -171,10 +179,11 @@ impl<P: Pipe> Task<P> {
                 continue;
             }
             out.clear();
-            let more = self.pipe.fill(&mut core.engine, &mut self.connection, out);
-            if !out.is_empty() {
-                self.pipe.send(cx, out)?;
-                sent += out.len();
+            let Filled { more, lent } = self.pipe.fill(&mut core.engine, &mut self.connection, out);
+            let lent = lent.as_ref().map_or(&[][..], Lent::bytes);
+            if out.len() + lent.len() > 0 {
+                self.pipe.send(cx, [out, lent])?;
+                sent += out.len() + lent.len();
             }
             if !more && !self.connection.wants_probe() {
                 return self.pipe.poll_flush(cx);

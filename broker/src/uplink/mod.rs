@@ -47,7 +47,11 @@ struct Failure {
 
 /// Opens the queues of all uplinks, and starts a task for each.
 pub fn start(hub: &Rc<Hub>, uplinks: Vec<Settings>, seed: u64) -> Result<(), Error> {
+    // Without the feature the settings refuse any. Saying so here lets the linker drop the rest.
     for settings in uplinks {
+        if cfg!(not(feature = "uplink")) {
+            break;
+        }
         let open = |engine: &mut Engine| {
             let filters = settings.local_filters().map(|filter| Filter::stored(&filter));
             let url = settings.upstream.to_string();

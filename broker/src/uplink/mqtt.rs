@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use super::member::{Arrival, Member, Verdict};
 use super::{CONNECT_TIME, Failure, Uplink, Upstream};
 use crate::engine::{Charge, Engine, NEVER, Quoted, Refusal};
-use crate::hub::{Core, Hub};
+use crate::hub::{Core, Hub, READ_BYTES};
 use crate::protocol::Connection;
 use crate::protocol::upstream::{self, Blame, Hello, Incoming, Reason, Terms, Welcome};
 use crate::typed;
@@ -195,7 +195,7 @@ impl<'a> Link<'a> {
         hub: &Hub,
         core: &mut Core,
     ) -> Result<(), Failure> {
-        let (engine, buffer) = (&mut core.engine, &mut core.read_buffer);
+        let (engine, buffer) = (&mut core.engine, &mut core.read_buffer[..READ_BYTES]);
         let now = engine.now().steady;
         let mut room = ReadBuf::new(buffer);
         let mut more = self.stream.as_mut().poll_read(cx, &mut room).map_err(lost)?.is_ready();

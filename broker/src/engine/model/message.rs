@@ -11,6 +11,10 @@ use super::meter::{Charge, Meter};
 use super::name::Topic;
 use super::time::NEVER;
 
+/// The options, then the payload. A reading fits inline, which saves an allocation.
+pub type Body = SmallVec<[u8; INLINE_BYTES]>;
+const INLINE_BYTES: usize = 80;
+
 /// A message in memory.
 #[derive(Debug)]
 pub struct Message {
@@ -35,8 +39,7 @@ pub struct Message {
     pub holders: Cell<u32>,
     options_len: u32,
     size: u32,
-    /// The options, then the payload. A reading fits inline, which saves an allocation.
-    body: SmallVec<[u8; 80]>,
+    body: Body,
     /// The message that holds the body instead, if this one reissues it.
     source: Option<Rc<Message>>,
     charge: Charge,
@@ -76,11 +79,29 @@ impl Message {
     pub const MEMORY_OVERHEAD: usize = 176;
 
     /// A message that no queue holds yet. `topic` is `content`'s, already shared.
-    #[inline]
     pub fn new(seq: u64, topic: Topic, content: &Content<'_>, meter: &Meter) -> Self {
-        let body = match content.options {
-            [] => SmallVec::from_slice(content.payload),
-            options => SmallVec::from_vec([options, content.payload].concat()),
+        Self::new_in(None, seq, topic, content, meter)
+    }
+
+    /// The same, in the `room` that [`take_body`](Self::take_body) gave.
+    #[inline(always)]
+    pub fn new_in(
+        room: Option<Body>,
+        seq: u64,
+        topic: Topic,
+        content: &Content<'_>,
+        meter: &Meter,
+    ) -> Self {
+        let body = match (room, content.options) {
+            (Some(room), options) => {
+                let mut bytes = room.into_vec();
+                bytes.clear();
+                bytes.extend_from_slice(options);
+                bytes.extend_from_slice(content.payload);
+                SmallVec::from_vec(bytes)
+            }
+            (None, []) => SmallVec::from_slice(content.payload),
+            (None, options) => SmallVec::from_vec([options, content.payload].concat()),
         };
         Self {
             seq,
@@ -121,18 +142,27 @@ impl Message {
         }
     }
 
+    #[inline(always)]
     pub fn options(&self) -> &[u8] {
         &self.body()[..self.options_len as usize]
     }
 
+    #[inline(always)]
     pub fn payload(&self) -> &[u8] {
         &self.body()[self.options_len as usize..]
     }
 
-    /// Whether it has no allocation for its body.
-    #[inline]
-    pub fn is_inline(&self) -> bool {
-        !self.body.spilled() && self.source.is_none()
+    /// Whether it keeps another message alive for its body.
+    pub fn is_reissued(&self) -> bool {
+        self.source.is_some()
+    }
+
+    /// Gives up its body's allocation, if that holds `len` bytes with little to spare, since only
+    /// `len` is counted. The message must not be read afterwards.
+    #[inline(always)]
+    pub fn take_body(&mut self, len: usize) -> Option<Body> {
+        let suits = len > INLINE_BYTES && (len..=len + len / 8).contains(&self.body.capacity());
+        suits.then(|| std::mem::take(&mut self.body))
     }
 
     /// What it counts against a quota.
@@ -158,6 +188,7 @@ impl Message {
         }
     }
 
+    #[inline(always)]
     fn body(&self) -> &[u8] {
         self.source.as_ref().map_or(&self.body, |source| &source.body)
     }

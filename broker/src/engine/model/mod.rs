@@ -13,7 +13,7 @@ mod time;
 
 pub use grant::{Allowance, Grant, Grants, Owner};
 pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
-pub use message::{Content, Message, Qos};
+pub use message::{Body, Content, Message, Qos};
 pub use meter::{Charge, Meter};
 pub use name::{Filter, Name, SYSTEM, Topic, UPLINK};
 pub use output::{ClientId, Delivery, Output};

@@ -53,7 +53,15 @@ impl Publishers {
     #[inline]
     pub fn accept(&mut self, receipt: &Receipt, id: u64, matched: bool) {
         let floor = receipt.number.saturating_sub(receipt.behind.into());
-        self.merge(receipt.epoch, floor, &[Seen { number: receipt.number, id, matched }]);
+        let seen = Seen { number: receipt.number, id, matched };
+        match self.by_epoch.get_mut(&receipt.epoch) {
+            // Within a burst, numbers rise and the floor stays.
+            Some(it) if it.find(seen.number) == Err(it.seen.len()) && floor == it.floor => {
+                it.seen.push_back(seen);
+                self.charge.add(Self::SEEN_COST);
+            }
+            _ => self.merge(receipt.epoch, floor, &[seen]),
+        }
     }
 
     /// Adds what is known of an epoch.

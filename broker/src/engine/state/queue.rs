@@ -287,9 +287,13 @@ impl Queue {
         sent.is_some_and(|(_, sent)| sent.qos == Qos::ExactlyOnce)
     }
 
+    pub fn is_watch(&self) -> bool {
+        matches!(self.kind, Kind::Watch)
+    }
+
     /// Whether its messages go to this broker's disk.
     pub fn is_durable(&self) -> bool {
-        !matches!(self.kind, Kind::Watch) && self.loan.is_none()
+        !self.is_watch() && self.loan.is_none()
     }
 
     /// What counts against its quota.
@@ -302,6 +306,15 @@ impl Queue {
         !self.members.is_empty()
             && self.backlog.tail_span().is_none()
             && self.backlog.head_cost() < head_limit
+    }
+
+    /// Whether it waits for a member's room, and a new message gives it nothing else to do.
+    #[inline]
+    pub fn only_waits(&self) -> bool {
+        self.stalled
+            && self.backlog.tail_span().is_none()
+            && self.recalls.is_empty()
+            && self.excess() == 0
     }
 
     /// Retries that are due go first, since they are older, if `with_retries`.

@@ -159,7 +159,20 @@ pub fn packet_id(id: u16) -> Result<u16, Fault> {
 /// noncharacter (1.5.4), so passing one on would let a publisher lock a subscriber out (5.4.9).
 #[inline]
 pub fn is_clean(text: &str) -> bool {
-    let printable = text.bytes().fold(true, |all, byte| all & (0x20..0x7F).contains(&byte));
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    // A top bit is set unless all eight bytes are printable ASCII.
+    let flags = |word: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*word);
+        word | word.wrapping_sub(0x20 * ONES) | word.wrapping_add(ONES)
+    };
+    let bytes = text.as_bytes();
+    let printable = match bytes.last_chunk() {
+        Some(last) => {
+            let words = bytes.as_chunks().0.iter();
+            words.fold(flags(last), |all, word| all | flags(word)) & (0x80 * ONES) == 0
+        }
+        None => bytes.iter().all(|byte| (0x20..0x7F).contains(byte)),
+    };
     (printable || !text.contains(is_disallowed)) && text.len() <= u16::MAX.into()
 }
 
@@ -256,4 +269,19 @@ pub fn put_ack(first: u8, packet_id: u16, out: &mut Vec<u8>) {
 
 pub fn put_packet(packet: &impl MqttPacket, out: &mut Vec<u8>) {
     packet.encode(out).expect("its strings are short, and were checked");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disallowed_character_is_found_at_any_place() {
+        for character in ('\0'..='\u{A0}').chain(['\u{FDD0}', '\u{FFFF}', '€']) {
+            for (before, after) in (0..18).flat_map(|before| (0..10).map(move |n| (before, n))) {
+                let text = format!("{}{character}{}", " ".repeat(before), "~".repeat(after));
+                assert_eq!(is_clean(&text), !is_disallowed(character), "{text:?}");
+            }
+        }
+    }
 }

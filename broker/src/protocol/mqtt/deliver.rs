@@ -41,13 +41,14 @@ impl Mqtt {
         let dup = if attempt > 1 && qos != Qos::AtMostOnce { first::DUP } else { 0 };
         out.push(first::PUBLISH | dup | (qos as u8) << 1 | u8::from(retain));
         codec::put_varint(remaining(delivery, topic, listed), |byte| out.push(byte));
+        put_u16(topic.len() as u16, out);
         if codec::is_clean(topic) {
-            codec::put_binary(topic.as_bytes(), |bytes| out.extend_from_slice(bytes));
+            out.extend_from_slice(topic.as_bytes());
         } else {
-            codec::put_binary(cleaned(topic).as_bytes(), |bytes| out.extend_from_slice(bytes));
+            out.extend_from_slice(cleaned(topic).as_bytes());
         }
         if qos != Qos::AtMostOnce {
-            out.extend_from_slice(&ticket.to_be_bytes());
+            put_u16(ticket, out);
         }
         if let Some(len) = listed {
             codec::put_varint(len, |byte| out.push(byte));
@@ -65,6 +66,13 @@ pub fn packet_len(delivery: &Delivery) -> usize {
     typed::translate(&mut message);
     let delivery = &Delivery { message, labels: delivery.labels.clone(), ..*delivery };
     codec::with_header(remaining(delivery, &delivery.message.topic, Some(properties_len(delivery))))
+}
+
+#[inline(always)]
+fn put_u16(value: u16, out: &mut Vec<u8>) {
+    let [high, low] = value.to_be_bytes();
+    out.push(high);
+    out.push(low);
 }
 
 #[inline]

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
 
 use super::plain::shut_down;
 use super::socket::Socket;
-use super::stream::{Pipe, Received};
+use super::stream::{Filled, Pipe, Received};
 use crate::engine::{Charge, Engine, Refusal};
 use crate::protocol::Connection;
 use tap::Tap;
@@ -179,21 +179,21 @@ impl Pipe for WebSocket {
         self.tap().unfinished
     }
 
-    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> bool {
+    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
         if connection.needs_whole_frames() {
             connection.fill_frame(engine, out);
-            return !out.is_empty();
+            return Filled { more: !out.is_empty(), lent: None };
         }
         connection.fill(engine, out, PIECE);
-        out.len() >= PIECE
+        Filled { more: out.len() >= PIECE, lent: None }
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.stream().poll_ready_unpin(cx).map_err(io::Error::other)
     }
 
-    fn send(&mut self, _: &mut Context<'_>, bytes: &[u8]) -> io::Result<()> {
-        let bytes = Bytes::copy_from_slice(bytes);
+    fn send(&mut self, _: &mut Context<'_>, parts: [&[u8]; 2]) -> io::Result<()> {
+        let bytes = Bytes::from(parts.concat());
         self.start_send(match self.text {
             Some(true) => Message::Text(Utf8Bytes::try_from(bytes).map_err(io::Error::other)?),
             _ => Message::Binary(bytes),
