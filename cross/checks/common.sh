@@ -34,17 +34,18 @@ await() {
     done
 }
 
-# Runs a `motemq serve` on free ports of loopback, and fills `url` by scheme.
+# Runs a `motemq serve` on free ports of loopback, and fills `url` for each of `schemes`.
 # Usage: start_broker COMMAND...
 declare -A url
+schemes=(tcp udp tls quic)
 start_broker() {
     local scheme listen=()
-    for scheme in tcp udp tls quic; do listen+=(--listen "$scheme://127.0.0.1:0"); done
+    for scheme in "${schemes[@]}"; do listen+=(--listen "$scheme://127.0.0.1:0"); done
     : >"$work/banner.log"
     "$@" --http 127.0.0.1:0 "${listen[@]}" >"$work/banner.log" 2>>"$work/broker.log" &
     broker_pid=$!
     await "its banner" grep -q "^  access " "$work/banner.log"
-    for scheme in tcp udp tls quic http; do
+    for scheme in "${schemes[@]}" http; do
         url[$scheme]=$(grep -o -m 1 "$scheme://[0-9.:]*" "$work/banner.log")
     done
     url[ws]=${url[tcp]/tcp/ws}

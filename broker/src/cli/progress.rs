@@ -41,11 +41,3 @@ impl Drop for Progress {
         }
     }
 }
-
-/// A number with commas between its thousands.
-pub fn count(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        thousands => format!("{},{:03}", count(thousands), number % 1000),
-    }
-}

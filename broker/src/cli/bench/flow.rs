@@ -10,9 +10,9 @@ use motemq_wire::PUBLISH_WINDOW;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::fleet::{Fleet, Member};
-use super::report::{Latency, Messages};
+use super::report::{self, Latency, Messages};
 use super::{Plan, Result, Scenario, is_interrupted, tally};
-use crate::cli::progress::{self, Progress};
+use crate::cli::progress::Progress;
 
 /// A window that has not moved for this long is taken for lost, and opens again.
 const STALL: Duration = Duration::from_millis(250);
@@ -103,7 +103,7 @@ impl<'a, 'p> Flow<'a, 'p> {
                 drawn_at = now;
                 let messages = if self.consumers.is_empty() { confirmed } else { received };
                 let done = if draining { received } else { self.published } as f64 / count as f64;
-                let rate = progress::count((messages as f64 / spent.as_secs_f64()) as u64);
+                let rate = report::count((messages as f64 / spent.as_secs_f64()) as u64);
                 bar.show(
                     done.max(spent.div_duration_f64(duration)),
                     format_args!("{rate} messages a second"),

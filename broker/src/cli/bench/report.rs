@@ -6,7 +6,6 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::{Plan, Result, Scenario};
-use crate::cli::progress::count;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -150,6 +149,14 @@ impl Latency {
             Some(f64::from(nanos[rank.checked_sub(1)?]) / 1000.0)
         };
         Some(Self { p50: at(500)?, p90: at(900)?, p99: at(990)?, p999: at(999)?, max: at(1000)? })
+    }
+}
+
+/// A number with commas between its thousands.
+pub fn count(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", count(thousands), number % 1000),
     }
 }
 
