@@ -17,7 +17,9 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 #[test]
 fn a_message_costs_no_more_than_it_did() {
     for scheme in ["tcp", "mqtt"] {
-        for (load, most) in [("--qos=0", 0.05), ("--qos=1", 0.05), ("--qos=1 --durable", 0.2)] {
+        for (load, most) in
+            [("--qos=0", 0.05), ("--qos=1", 0.05), ("--size=1024", 0.2), ("--qos=1 --durable", 0.2)]
+        {
             let each = allocations(scheme, load);
             assert!(each <= most, "{each} allocations a message for {scheme} {load}");
         }

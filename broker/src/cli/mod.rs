@@ -65,6 +65,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    abort_on_panic();
     match dispatch(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -73,6 +74,16 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// As the release profile does, which a packaged crate loses. Otherwise tokio would catch the
+/// panic, and the broker would go on with its state half changed.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort()
+    }));
 }
 
 fn dispatch(command: Command) -> Outcome {

@@ -162,7 +162,7 @@ impl Outbox<'_> {
     fn take(&mut self, engine: &mut Engine, Delivery { message, tag, .. }: &Delivery) {
         let envelope = Envelope::new(message, self.node.id, engine.now());
         let body = envelope.encode();
-        // A will, or what was confirmed before the limit was known.
+        // A will, or what was confirmed before the limit was known. Asking for it costs a copy.
         if body.len() > 1024 && body.len() > self.node.js.max_size() + super::envelope::OVERHEAD / 2
         {
             return engine.give_up(self.client, *tag, "it is over NATS's max_payload");
