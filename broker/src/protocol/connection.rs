@@ -18,7 +18,7 @@ const SKIPPED_START: usize = 32;
 const SMALL_FRAME: usize = 1024;
 /// Frames of this size on average cost more for their bytes than for their number.
 const BULKY_FRAME: usize = 512;
-/// Copying this much of a payload costs more than a write of its own.
+/// Copying this much of a payload costs more than lending it.
 const LENT_BYTES: usize = 32 * 1024;
 
 /// The protocol side of one stream. Its first bytes choose the protocol.
@@ -37,11 +37,16 @@ pub struct Connection {
 }
 
 /// A piece of a payload, to be sent from where it lies.
-pub struct Lent(Rc<Message>, Range<usize>);
+pub struct Lent {
+    message: Rc<Message>,
+    range: Range<usize>,
+    /// How many bytes of the output come before it.
+    pub at: usize,
+}
 
 impl Lent {
     pub fn bytes(&self) -> &[u8] {
-        &self.0.payload()[self.1.clone()]
+        &self.message.payload()[self.range.clone()]
     }
 }
 
@@ -165,7 +170,7 @@ impl Connection {
         }
     }
 
-    /// The same, but it stops at a large piece of a payload, which must be sent right after `out`.
+    /// The same, but it stops at a large piece of a payload, which it leaves out of `out`.
     pub fn fill_or_lend(
         &mut self,
         engine: &mut Engine,
@@ -174,7 +179,7 @@ impl Connection {
     ) -> Option<Lent> {
         let before = out.len();
         let lent = self.put_output(engine, out, limit);
-        engine.note_bytes(0, out.len() - before + lent.as_ref().map_or(0, |lent| lent.1.len()));
+        engine.note_bytes(0, out.len() - before + lent.as_ref().map_or(0, |lent| lent.range.len()));
         lent
     }
 
@@ -206,7 +211,7 @@ impl Connection {
                 self.sending = Some((message.clone(), sent + piece));
             }
             if piece >= LENT_BYTES {
-                return Some(Lent(message, sent..sent + piece));
+                return Some(Lent { message, range: sent..sent + piece, at: out.len() });
             }
             out.extend_from_slice(&rest[..piece]);
         }

@@ -416,7 +416,7 @@ impl Dialect for Native {
     #[inline]
     fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
         if let Some(welcome) = self.take_welcome() {
-            put_head(&welcome, out);
+            put_measured_head(&welcome, out, out.len());
         }
     }
 
@@ -438,11 +438,16 @@ fn put_head(frame: &BrokerFrame<'_>, out: &mut Vec<u8>) {
     let start = out.len();
     // A guess of a fixed size is much quicker to make than room that is measured.
     out.extend_from_slice(&[0; 96]);
-    let len = frame.encode_head(&mut out[start..]).unwrap_or_else(|_| {
-        out.resize(start + frame.encoded_len() - frame.payload().len(), 0);
-        frame.encode_head(&mut out[start..]).expect("room was made for it")
-    });
-    out.truncate(start + len);
+    match frame.encode_head(&mut out[start..]) {
+        Ok(len) => out.truncate(start + len),
+        Err(_) => put_measured_head(frame, out, start),
+    }
+}
+
+#[inline(never)]
+fn put_measured_head(frame: &BrokerFrame<'_>, out: &mut Vec<u8>, start: usize) {
+    out.resize(start + frame.encoded_len() - frame.payload().len(), 0);
+    frame.encode_head(&mut out[start..]).expect("room was made for it");
 }
 
 #[inline(always)]

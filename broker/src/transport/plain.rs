@@ -1,21 +1,23 @@
 //! A socket that carries the protocol's bytes as they are.
 
 use std::io::{self, IoSlice};
+use std::iter;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::Instant;
 
 use super::socket::Socket;
-use super::stream::{self, Filled, Pipe, Received};
+use super::stream::{self, Filled, Loans, Pipe, Received};
 use crate::access::Gate;
 use crate::engine::{Charge, Contact, Engine};
 use crate::hub::Hub;
-use crate::protocol::Connection;
+use crate::protocol::{Connection, Lent};
 
-/// One write. It holds what one read's publishes become.
+/// One write, lent payloads aside. It holds what one read's publishes become.
 const PIECE: usize = 96 * 1024;
 
 pub fn serve(
@@ -26,16 +28,22 @@ pub fn serve(
     hello_by: Instant,
 ) -> impl Future<Output = ()> {
     let charge = hub.turn(|core| core.engine.new_charge());
-    let pipe = Plain { socket, received: 0, unsent: Vec::new(), charge };
+    let pipe = Plain { socket, received: 0, unsent: None, charge };
     stream::serve(hub, pipe, peer, gate, hello_by)
 }
 
 struct Plain {
     socket: Socket,
     received: u64,
-    /// What the socket would not take of the last piece.
-    unsent: Vec<u8>,
+    unsent: Option<Box<Unsent>>,
     charge: Charge,
+}
+
+/// A write that the socket would not take all of.
+struct Unsent {
+    own: Vec<u8>,
+    lent: Loans,
+    written: usize,
 }
 
 impl Pipe for Plain {
@@ -71,39 +79,31 @@ impl Pipe for Plain {
     }
 
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
-        let lent = if self.socket.is_write_vectored() {
-            connection.fill_or_lend(engine, out, PIECE)
+        let mut lent = Loans::new();
+        if self.socket.is_write_vectored() {
+            let most = lent.inline_size();
+            lent.extend(iter::from_fn(|| connection.fill_or_lend(engine, out, PIECE)).take(most));
         } else {
             connection.fill(engine, out, PIECE);
-            None
-        };
-        Filled { more: out.len() >= PIECE || lent.is_some(), lent }
+        }
+        Filled { more: out.len() >= PIECE || lent.len() == lent.inline_size(), lent }
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.unsent.is_empty() {
-            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                len if len < self.unsent.len() => drop(self.unsent.drain(..len)),
-                _ => {
-                    self.unsent = Vec::new();
-                    self.charge.set(0);
-                }
-            }
+        if let Some(Unsent { own, lent, written }) = self.unsent.as_deref_mut() {
+            ready!(poll_write(&mut self.socket, cx, own, lent, written))?;
+            self.unsent = None;
+            self.charge.set(0);
         }
         Poll::Ready(Ok(()))
     }
 
-    fn send(&mut self, cx: &mut Context<'_>, parts @ [own, lent]: [&[u8]; 2]) -> io::Result<()> {
-        let socket = Pin::new(&mut self.socket);
-        let polled = match lent {
-            [] => socket.poll_write(cx, own),
-            _ => socket.poll_write_vectored(cx, &parts.map(IoSlice::new)),
-        };
-        let written = if let Poll::Ready(len) = polled? { len } else { 0 };
-        let of_own = written.min(own.len());
-        self.unsent = [&own[of_own..], &lent[written - of_own..]].concat();
-        self.charge.set(self.unsent.len());
+    fn send(&mut self, cx: &mut Context<'_>, own: &[u8], lent: Loans) -> io::Result<()> {
+        let mut written = 0;
+        if poll_write(&mut self.socket, cx, own, &lent, &mut written)?.is_pending() {
+            self.unsent = Some(Box::new(Unsent { own: own.to_vec(), lent, written }));
+            self.charge.set(own.len());
+        }
         Ok(())
     }
 
@@ -118,6 +118,35 @@ impl Pipe for Plain {
 
     async fn close(mut self) {
         shut_down(&mut self.socket).await;
+    }
+}
+
+/// Writes `own` with `lent` in its places, from `written` to the end.
+fn poll_write(
+    socket: &mut Socket,
+    cx: &mut Context<'_>,
+    own: &[u8],
+    lent: &[Lent],
+    written: &mut usize,
+) -> Poll<io::Result<()>> {
+    let (mut parts, mut from) = (SmallVec::<[_; 9]>::new(), 0);
+    for lent in lent {
+        parts.extend([&own[from..lent.at], lent.bytes()].map(IoSlice::new));
+        from = lent.at;
+    }
+    parts.push(IoSlice::new(&own[from..]));
+    let (mut rest, mut len) = (&mut parts[..], *written);
+    loop {
+        IoSlice::advance_slices(&mut rest, len);
+        len = ready!(match rest {
+            [] => return Poll::Ready(Ok(())),
+            [only] => Pin::new(&mut *socket).poll_write(cx, only),
+            _ => Pin::new(&mut *socket).poll_write_vectored(cx, rest),
+        })?;
+        if len == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        *written += len;
     }
 }
 

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use motemq_wire::Code;
+use smallvec::SmallVec;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::access::Gate;
@@ -46,8 +47,8 @@ pub trait Pipe {
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 
-    /// Takes all of both parts. Call it only when ready.
-    fn send(&mut self, cx: &mut Context<'_>, parts: [&[u8]; 2]) -> io::Result<()>;
+    /// Takes all that [`fill`](Self::fill) made. Call it only when ready.
+    fn send(&mut self, cx: &mut Context<'_>, own: &[u8], lent: Loans) -> io::Result<()>;
 
     /// Pings the peer, if the transport has a ping of its own.
     fn probe(&mut self) -> io::Result<()>;
@@ -61,9 +62,12 @@ pub trait Pipe {
 pub struct Filled {
     /// Whether there may be more output.
     pub more: bool,
-    /// What follows the bytes that were appended.
-    pub lent: Option<Lent>,
+    /// What goes between the bytes that were appended.
+    pub lent: Loans,
 }
+
+/// As many as one write takes.
+pub type Loans = SmallVec<[Lent; 4]>;
 
 pub enum Received {
     /// There may be more, after others have had a turn.
@@ -180,10 +184,10 @@ impl<P: Pipe> Task<P> {
             }
             out.clear();
             let Filled { more, lent } = self.pipe.fill(&mut core.engine, &mut self.connection, out);
-            let lent = lent.as_ref().map_or(&[][..], Lent::bytes);
-            if out.len() + lent.len() > 0 {
-                self.pipe.send(cx, [out, lent])?;
-                sent += out.len() + lent.len();
+            let len = out.len() + lent.iter().map(|lent| lent.bytes().len()).sum::<usize>();
+            if len > 0 {
+                self.pipe.send(cx, out, lent)?;
+                sent += len;
             }
             if !more && !self.connection.wants_probe() {
                 return self.pipe.poll_flush(cx);

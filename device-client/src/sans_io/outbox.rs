@@ -40,7 +40,7 @@ pub(super) struct Outbox<B> {
     unconfirmed: usize,
     /// The first unconfirmed publish, if there is any.
     oldest: Mark,
-    /// The latest answer. The next is most likely just after it.
+    /// Just after the latest answer, where the next is most likely.
     latest: Mark,
 }
 
@@ -117,8 +117,8 @@ impl<B: Buffer> Outbox<B> {
         Some(Slot { at, body: at + header.prefix_len, end: at + header.frame_len, kind })
     }
 
-    pub fn slots(&self, from: usize) -> impl Iterator<Item = Slot> {
-        core::iter::successors(self.slot(from), |slot| self.slot(slot.end))
+    pub fn slots(&self, mut from: usize) -> impl Iterator<Item = Slot> {
+        core::iter::from_fn(move || self.slot(from).inspect(|slot| from = slot.end))
     }
 
     /// Appends `frame`, whose encoding takes `len` bytes.
@@ -202,7 +202,7 @@ impl<B: Buffer> Outbox<B> {
     /// Finishes the request with this `number`, and says whether it was waiting.
     pub fn answer(&mut self, number: u64, accepted: bool) -> bool {
         let Some(slot) = self.find(number) else { return false };
-        self.latest = Mark { at: slot.at, number };
+        self.latest = Mark { at: slot.end, number: number + 1 };
         match slot.kind {
             Kind::Subscribe if accepted => return true,
             Kind::Request if accepted => self.cancel_subscribes(slot),
@@ -268,15 +268,15 @@ impl<B: Buffer> Outbox<B> {
                 self.pending -= 1;
                 self.unconfirmed -= 1;
                 if self.unconfirmed > 0 && slot.at == self.oldest.at {
-                    self.advance_oldest();
+                    self.advance_oldest(slot.end);
                 }
             }
             _ => {}
         }
     }
 
-    fn advance_oldest(&mut self) {
-        let next = self.slots(self.oldest.at).find(|slot| slot.kind == Kind::Publish);
+    fn advance_oldest(&mut self, from: usize) {
+        let next = self.slots(from).find(|slot| slot.kind == Kind::Publish);
         if let Some(slot) = next {
             self.oldest = Mark { at: slot.at, number: self.number(slot).unwrap_or(0) };
         }

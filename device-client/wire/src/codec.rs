@@ -49,12 +49,9 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     #[inline]
     fn encoded_len(&self) -> usize {
         let mut count = Writer::new(&mut []);
-        if quick::IS_USED && self.write_quickly(&mut count).is_some() {
-            let body = count.len + self.payload().len();
-            return Writer::new(&mut []).number(body as u64).len + body;
-        }
-        let body = size(self) + self.payload().len();
-        size(&body) + body
+        let is_quick = quick::IS_USED && self.write_quickly(&mut count).is_some();
+        let body = if is_quick { count.len } else { size(self) } + self.payload().len();
+        prefix_len(body) + body
     }
 
     /// Writes the whole frame at the start of `out`, and returns its length.
@@ -68,32 +65,42 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     }
 
     /// Writes all but the payload, for a caller that sends the payload from where it is.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn encode_head(&self, out: &mut [u8]) -> Result<usize, Error> {
-        let mut count = Writer::new(&mut []);
-        if quick::IS_USED && self.write_quickly(&mut count).is_some() {
-            let (room, mut writer) = (out.len(), Writer::new(out));
-            self.write_quickly(writer.number((count.len + self.payload().len()) as u64));
-            let needed = writer.len + self.payload().len();
-            return if writer.len <= room {
-                Ok(writer.len)
-            } else {
-                Err(Error::BufferTooSmall { needed })
-            };
-        }
-        // The payload nearly always decides the prefix's length, which spares a pass to measure.
-        let guess = size(&self.payload().len());
-        let mut write = || {
-            let fields = postcard::to_slice(self, out.get_mut(guess..)?).ok()?.len();
-            let body = fields + self.payload().len();
-            let prefix = size(&body);
-            if prefix > guess {
-                shift(out.get_mut(..prefix + fields)?, guess..guess + fields, prefix);
-            }
-            postcard::to_slice(&body, out).ok().map(|_| prefix + fields)
-        };
-        write().ok_or_else(|| Error::BufferTooSmall { needed: self.encoded_len() })
+        write_head(self, out).ok_or_else(|| Error::BufferTooSmall { needed: self.encoded_len() })
     }
+}
+
+#[inline(always)]
+fn write_head<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
+    // The payload nearly always decides the prefix's length, which spares a pass to measure.
+    let guess = prefix_len(frame.payload().len());
+    let fields = write_fields(frame, out.get_mut(guess..)?)?;
+    let body = fields + frame.payload().len();
+    let prefix = prefix_len(body);
+    if prefix > guess {
+        shift(out.get_mut(..prefix + fields)?, guess..guess + fields, prefix);
+    }
+    if quick::IS_USED {
+        Writer::new(out).number(body as u64);
+    } else {
+        postcard::to_slice(&body, out).ok()?;
+    }
+    Some(prefix + fields)
+}
+
+#[inline(always)]
+fn write_fields<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
+    let mut writer = Writer::new(out);
+    if quick::IS_USED && frame.write_quickly(&mut writer).is_some() {
+        return writer.fitted();
+    }
+    postcard::to_slice(frame, out).ok().map(|fields| fields.len())
+}
+
+#[inline(always)]
+fn prefix_len(body: usize) -> usize {
+    if quick::IS_USED { (body | 1).ilog2() as usize / 7 + 1 } else { size(&body) }
 }
 
 /// A frame's length prefix, which tells its size before any room is made for it.

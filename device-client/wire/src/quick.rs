@@ -109,6 +109,12 @@ impl<'a> Writer<'a> {
         Self { out, len: 0 }
     }
 
+    /// The length, if all was written.
+    #[inline(always)]
+    pub(crate) fn fitted(&self) -> Option<usize> {
+        (self.len <= self.out.len()).then_some(self.len)
+    }
+
     /// Writes all but the payload of a publish or an ack.
     #[inline(always)]
     pub(crate) fn client_frame(&mut self, frame: &ClientFrame<'_>) -> Option<()> {

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
 
 use super::plain::shut_down;
 use super::socket::Socket;
-use super::stream::{Filled, Pipe, Received};
+use super::stream::{Filled, Loans, Pipe, Received};
 use crate::engine::{Charge, Engine, Refusal};
 use crate::protocol::Connection;
 use tap::Tap;
@@ -182,18 +182,18 @@ impl Pipe for WebSocket {
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
         if connection.needs_whole_frames() {
             connection.fill_frame(engine, out);
-            return Filled { more: !out.is_empty(), lent: None };
+            return Filled { more: !out.is_empty(), lent: Loans::new() };
         }
         connection.fill(engine, out, PIECE);
-        Filled { more: out.len() >= PIECE, lent: None }
+        Filled { more: out.len() >= PIECE, lent: Loans::new() }
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.stream().poll_ready_unpin(cx).map_err(io::Error::other)
     }
 
-    fn send(&mut self, _: &mut Context<'_>, parts: [&[u8]; 2]) -> io::Result<()> {
-        let bytes = Bytes::from(parts.concat());
+    fn send(&mut self, _: &mut Context<'_>, own: &[u8], _: Loans) -> io::Result<()> {
+        let bytes = Bytes::copy_from_slice(own);
         self.start_send(match self.text {
             Some(true) => Message::Text(Utf8Bytes::try_from(bytes).map_err(io::Error::other)?),
             _ => Message::Binary(bytes),
