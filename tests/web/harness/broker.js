@@ -1,4 +1,4 @@
-// The real binary, on free ports and with a folder of its own.
+// The real binary, with ports and a folder of its own.
 
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -12,11 +12,14 @@ export const PASSWORD = "correct horse battery staple";
 
 const BINARY = process.env.BROKER_BINARY ?? join(ROOT, "target/debug/motemq");
 
+// Below those that the system hands out, since a client could take one of those during a restart.
+let nextPort = 21_000 + (process.pid % 100) * 100;
+
 export class Broker {
   #child;
   #folder;
   #settings;
-  #ports = { http: 0, tcp: 0, udp: 0 };
+  #ports = { http: nextPort++, tcp: nextPort++, udp: nextPort++ };
 
   /** It ends with the test `t`. Settings are named as in the environment, less `MOTEMQ_`. */
   static async start(t, settings = {}) {
@@ -56,11 +59,7 @@ export class Broker {
     await new Promise((resolve, reject) => {
       const read = (text) => {
         output = (output + text).slice(-16_384);
-        const found = Object.keys(this.#ports).map((scheme) => [
-          scheme,
-          output.match(new RegExp(`${scheme}://127.0.0.1:(\\d+)\\D`))?.[1],
-        ]);
-        if (found.every(([, port]) => port)) resolve((this.#ports = Object.fromEntries(found)));
+        if (Object.keys(this.#ports).every((scheme) => output.includes(this.url(scheme)))) resolve();
       };
       child.stdout.on("data", read);
       child.stderr.on("data", read);
