@@ -23,8 +23,12 @@ pub const RECEIVE_MAXIMUM: u16 = 1024;
 pub struct Destinations {
     /// Topics come in runs, and a repeat needs no check and no copy.
     last: Option<Destination>,
-    aliases: BTreeMap<u16, (Destination, Charge)>,
+    /// Few clients set any, so an idle connection has no room for them.
+    aliases: Option<Box<Aliases>>,
 }
+
+#[derive(Default)]
+struct Aliases(BTreeMap<u16, (Destination, Charge)>);
 
 #[derive(Clone)]
 struct Destination {
@@ -175,15 +179,16 @@ impl Destinations {
             );
             return Err(Fault::violation(why).coded(ReasonCode::TopicAliasInvalid));
         }
+        let Aliases(aliases) = &mut **self.aliases.get_or_insert_default();
         if !name.is_empty() {
             // If the new topic is refused, the alias must not go on naming the old.
-            self.aliases.remove(&alias);
+            aliases.remove(&alias);
             let (destination, mut charge) =
                 (Destination::parse(engine, name)?, engine.new_charge());
             charge.set(name.len() + 128);
-            self.aliases.insert(alias, (destination, charge));
+            aliases.insert(alias, (destination, charge));
         }
-        self.aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {
+        aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {
             Fault::violation(format_args!(
                 "topic alias {alias} is not set; send it with a topic first (section 3.3.4)"
             ))
