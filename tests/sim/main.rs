@@ -108,6 +108,14 @@ fn every_promise_holds() {
     }
 }
 
+/// In these, a sweep comes between a schedule's firing and the sync of it.
+#[test]
+fn the_space_of_fired_schedules_comes_back() {
+    for seed in [46035, 47945, 92295] {
+        assert_eq!(run(seed, None).err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_always_runs_the_same() {
     (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));

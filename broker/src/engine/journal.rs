@@ -39,9 +39,7 @@ pub(super) struct Journal {
 
     pub reads: VecDeque<QueueId>,
     pub schedules_want_read: bool,
-    /// The new sequence number and the old of each schedule whose firing is not yet synced. Until
-    /// it is, the old body must stay.
-    pub fired: VecDeque<(u64, u64)>,
+    pub fired: VecDeque<Fired>,
     /// Bytes of written messages that have been finished, less those that were reclaimed.
     pub garbage: u64,
     /// Counts what a snapshot would save.
@@ -50,6 +48,15 @@ pub(super) struct Journal {
     pub saves: Vec<(ClientId, u64)>,
     /// Tickets whose release waits for their session's progress to be staged.
     pub releases: Vec<(ClientId, u16)>,
+}
+
+/// A schedule whose firing is not yet synced. Until it is, its body must stay, and is no garbage.
+#[derive(Debug)]
+pub struct Fired {
+    /// Of the message that it became.
+    pub seq: u64,
+    pub id: u64,
+    pub size: u32,
 }
 
 /// Records to append to the journal.
@@ -142,7 +149,9 @@ impl Engine {
     /// Takes word that the batches up to `through` are written, and perhaps `synced`.
     pub fn handle_written(&mut self, through: u64, synced: bool) {
         if synced {
-            while self.journal.fired.pop_front_if(|(seq, _)| *seq <= through).is_some() {}
+            while let Some(fired) = self.journal.fired.pop_front_if(|fired| fired.seq <= through) {
+                self.journal.garbage += u64::from(fired.size);
+            }
         } else if self.limits.durability == Durability::Sync {
             return;
         }

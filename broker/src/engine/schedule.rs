@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use motemq_wire::Code;
 
+use super::journal::Fired;
 use super::load::LOAD_MESSAGES;
 use super::model::{ClientId, Due, Holder, Message, NEVER, Name, Refusal};
 use super::permit::may_still_publish;
@@ -111,9 +112,8 @@ impl Engine {
                 continue;
             }
             self.schedules.remove(id);
-            self.journal.garbage += u64::from(size);
             let seq = self.next_seq();
-            self.journal.fired.push_back((seq, id));
+            self.journal.fired.push_back(Fired { seq, id, size });
             let mut message = body.reissued(seq, &self.traffic);
             message.expires_at = self.now.steady.saturating_add(body.expires_at);
             self.publish_own(message, Origin::Fired { id });

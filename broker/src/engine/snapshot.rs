@@ -115,7 +115,7 @@ impl Engine {
         let held = self.durable.values().flat_map(|&key| self.queues[key].held.range(seqs.clone()));
         let flights = self.clients.iter().flat_map(|(_, client)| &client.flights);
         let flights = flights.filter(|flight| self.queues[flight.queue].is_durable());
-        let fired = self.journal.fired.iter().map(|&(_, id)| id);
+        let fired = self.journal.fired.iter().map(|fired| fired.id);
         (self.schedules.range(seqs.clone()).map(|(id, ..)| id))
             .chain(held.map(|(seq, _)| seq))
             .chain(
