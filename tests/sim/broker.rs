@@ -16,8 +16,8 @@ use crate::sockets::Sockets;
 
 /// A broker that asks for this many turns in one millisecond is spinning.
 const MAX_SPINS: u32 = 2_000;
-/// What a handful of clients take as they connect.
-const NEWCOMERS: usize = 8 << 10;
+/// Room for the records of acks and of clients' arrivals, which are never refused.
+const RECORDS: usize = 4 << 10;
 
 pub struct Broker {
     pub engine: Engine,
@@ -30,6 +30,8 @@ pub struct Broker {
     /// Both clocks at the start: the simulation's, and the engine's steady one.
     started: (u64, u64),
     spins: (u64, u32),
+    /// The lasting state when the budget last held.
+    lasting: usize,
     /// Whether a save was asked for with `stop`, and whether that succeeded.
     pub stopping: bool,
     pub saved: Option<bool>,
@@ -44,6 +46,7 @@ impl Broker {
         let Recovered { engine, keeper, store, findings } = recovered;
         Self {
             started: (now, engine.now().steady),
+            lasting: engine.lasting_memory(),
             engine,
             keeper,
             store,
@@ -200,10 +203,14 @@ impl Broker {
         }
     }
 
-    /// A read may go over by one message, and so may clients that come while the disk is behind.
-    fn check_budget(&self, plan: &Plan) {
+    /// A read may go over by one message, and clients get in while traffic waits for the disk.
+    fn check_budget(&mut self, plan: &Plan) {
         let (used, budget) = (self.engine.memory_used(), plan.limits.memory_budget);
-        let allowed = budget + plan.max_payload + NEWCOMERS;
+        if used <= budget {
+            self.lasting = self.engine.lasting_memory();
+        }
+        let newcomers = self.engine.lasting_memory().saturating_sub(self.lasting);
+        let allowed = budget + plan.max_payload + newcomers + RECORDS;
         assert!(used <= allowed, "over budget: {used} bytes are in use, of {budget}");
     }
 }

@@ -116,6 +116,12 @@ fn the_space_of_fired_schedules_comes_back() {
     }
 }
 
+/// In this one, every client comes back in the millisecond in which resent publishes fill the memory.
+#[test]
+fn newcomers_go_over_the_budget_by_no_more_than_they_take() {
+    assert_eq!(run(38240, None).err(), None);
+}
+
 #[test]
 fn a_seed_always_runs_the_same() {
     (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));

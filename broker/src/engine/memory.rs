@@ -36,6 +36,11 @@ impl Engine {
         self.traffic.used() + self.state.used()
     }
 
+    /// Those of them that cannot give way: clients, queues, schedules, retries and retained values.
+    pub fn lasting_memory(&self) -> usize {
+        self.state.used() + self.retained.bytes()
+    }
+
     /// Whether `bytes` more would fit without anything having to give way.
     #[inline]
     pub fn has_spare_memory(&self, bytes: usize) -> bool {
@@ -148,8 +153,7 @@ impl Engine {
     }
 
     pub(super) fn is_over(&self, share: Share, more: usize) -> bool {
-        self.state.used() + self.retained.bytes() + more
-            > self.limits.memory_budget / 16 * share as usize
+        self.lasting_memory() + more > self.limits.memory_budget / 16 * share as usize
     }
 
     #[cold]

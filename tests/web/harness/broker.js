@@ -59,7 +59,8 @@ export class Broker {
     await new Promise((resolve, reject) => {
       const read = (text) => {
         output = (output + text).slice(-16_384);
-        if (Object.keys(this.#ports).every((scheme) => output.includes(this.url(scheme)))) resolve();
+        if (Object.keys(this.#ports).every((scheme) => output.includes(this.url(scheme))))
+          resolve();
       };
       child.stdout.on("data", read);
       child.stderr.on("data", read);
