@@ -18,6 +18,8 @@ use crate::sockets::Sockets;
 const MAX_SPINS: u32 = 2_000;
 /// Room for the records of acks and of clients' arrivals, which are never refused.
 const RECORDS: usize = 4 << 10;
+/// A link's buffers for one datagram: where it is encoded, which doubles, and its copy to resend.
+const DATAGRAM: usize = 3 * motemq_wire::datagram::MAX_FRAME;
 
 pub struct Broker {
     pub engine: Engine,
@@ -203,14 +205,17 @@ impl Broker {
         }
     }
 
-    /// A read may go over by one message, and clients get in while traffic waits for the disk.
+    /// A read may go over by one message, and a link by one datagram. Clients get in while traffic
+    /// waits for the disk.
     fn check_budget(&mut self, plan: &Plan) {
         let (used, budget) = (self.engine.memory_used(), plan.limits.memory_budget);
         if used <= budget {
             self.lasting = self.engine.lasting_memory();
+            self.sockets.sent_to.clear();
         }
         let newcomers = self.engine.lasting_memory().saturating_sub(self.lasting);
-        let allowed = budget + plan.max_payload + newcomers + RECORDS;
+        let datagrams = self.sockets.sent_to.len() * DATAGRAM;
+        let allowed = budget + plan.max_payload + newcomers + datagrams + RECORDS;
         assert!(used <= allowed, "over budget: {used} bytes are in use, of {budget}");
     }
 }

@@ -122,6 +122,14 @@ fn newcomers_go_over_the_budget_by_no_more_than_they_take() {
     assert_eq!(run(38240, None).err(), None);
 }
 
+/// In these, a message goes out on several UDP links while the memory is full.
+#[test]
+fn a_link_goes_over_the_budget_by_no_more_than_a_datagram() {
+    for seed in [53506, 84270] {
+        assert_eq!(run(seed, None).err(), None);
+    }
+}
+
 #[test]
 fn a_seed_always_runs_the_same() {
     (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));

@@ -21,14 +21,16 @@ pub struct Sockets {
     /// The streams that may have output.
     ready: BTreeSet<Socket>,
     links: Links,
+    /// The devices that were sent a datagram, since this was last cleared.
+    pub sent_to: BTreeSet<usize>,
 }
 
 impl Sockets {
     pub fn new(mut rng: Rng) -> Self {
         let access = Rc::new(Access::default());
         let links = Links::new(access.clone(), Box::new(move || rng.u64(..).to_le_bytes()));
-        let (streams, ended, ready) = Default::default();
-        Self { access, streams, ended, ready, links }
+        let (streams, ended, ready, sent_to) = Default::default();
+        Self { access, streams, ended, ready, links, sent_to }
     }
 
     pub fn handle_packet(&mut self, engine: &mut Engine, scene: &mut Scene, packet: Packet) {
@@ -67,6 +69,7 @@ impl Sockets {
                 self.write(engine, scene, socket);
             } else if let Some(path) = self.links.poll_transmit(engine, &mut out) {
                 let (device, body) = (path.remote.port().into(), Body::Datagram(out));
+                self.sent_to.insert(device);
                 scene.net.send(scene.now, Packet { device, up: false, body });
             } else if let Some(client) = engine.poll_woken() {
                 // A link that ended just now has woken another client.
