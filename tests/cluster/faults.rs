@@ -71,7 +71,14 @@ async fn every_confirmed_message_arrives_whatever_fails_under_load() {
     };
     let account = async {
         tokio::join!(publish, fail);
-        let has_all = || confirmed.borrow().iter().all(|it| arrived.borrow().contains_key(it));
+        let mut missing = confirmed.borrow().clone();
+        // Going through them all each time would starve the worker.
+        let has_all = || {
+            while missing.first().is_some_and(|it| arrived.borrow().contains_key(it)) {
+                missing.pop_first();
+            }
+            missing.is_empty()
+        };
         eventually("every confirmed message", has_all).await;
     };
     tokio::select! {

@@ -21,6 +21,10 @@ const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
 /// The longest that a message is put off at a time, in milliseconds.
 const MAX_DELAY: u64 = 3_600_000;
 
+/// The first server that spots a repeated key before it replicates the message. In older ones, repeats
+/// around an election make the replicas number their messages differently, and consumers skip some.
+const SAFE_KEYS: [u32; 3] = [2, 10, 14];
+
 /// JetStream's codes for errors.
 pub mod code {
     pub const NO_CONSUMER: u64 = 10014;
@@ -58,20 +62,25 @@ impl JetStream {
         known.unwrap_or(DEFAULT_MAX_PAYLOAD).saturating_sub(OVERHEAD)
     }
 
+    /// Whether keys may be sent. Without them, what is sent twice is stored twice.
+    pub fn takes_keys(&self) -> bool {
+        self.0.try_server_info().is_some_and(|info| has_safe_keys(&info.version))
+    }
+
     pub async fn call(&self, verb: &str, name: &str, body: Value) -> Result<Value, Failure> {
         let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
         let subject = format!("$JS.API.{verb}{}{name}", if name.is_empty() { "" } else { "." });
         self.request(subject, HeaderMap::new(), body).await
     }
 
-    /// Stores a message. Of those with the same `key`, only the first is.
+    /// Stores a message. Of those with the same `key`, only the first is, if it takes keys.
     pub async fn store(
         &self,
         subject: String,
         key: Option<String>,
         body: Bytes,
     ) -> Result<Value, Failure> {
-        self.request(subject, keyed(key), body).await
+        self.request(subject, keyed(key.filter(|_| self.takes_keys())), body).await
     }
 
     pub async fn request(
@@ -172,6 +181,10 @@ impl JetStream {
     }
 }
 
+fn has_safe_keys(version: &str) -> bool {
+    version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge(SAFE_KEYS)
+}
+
 pub fn keyed(key: Option<String>) -> HeaderMap {
     let mut headers = HeaderMap::new();
     key.into_iter().for_each(|key| headers.insert(NATS_MESSAGE_ID, key));
@@ -243,6 +256,21 @@ impl From<Failure> for Refusal {
             false => {
                 Self::new(Code::STORAGE, format_args!("the cluster is not available: {failure}"))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_safe_keys;
+
+    #[test]
+    fn keys_go_only_to_servers_that_lose_nothing_by_them() {
+        for version in ["", "2.9.10", "2.9.25", "2.10.12"] {
+            assert!(!has_safe_keys(version), "{version}");
+        }
+        for version in ["2.10.14", "2.11.0-RC.1", "2.15.1", "3.0.0"] {
+            assert!(has_safe_keys(version), "{version}");
         }
     }
 }

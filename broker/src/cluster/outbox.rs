@@ -21,7 +21,7 @@ use crate::hub::Wake;
 /// How much may be on its way.
 const WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 2 << 20;
-/// Without an answer for this long, everything on its way is sent again.
+/// Without an answer for this long, what is on its way is sent again.
 const RESEND: Duration = Duration::from_secs(2);
 /// Without one for this long, publishes are refused. Electing a leader takes up to nine seconds.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -188,11 +188,12 @@ impl Outbox<'_> {
         let client = &self.node.js.0;
         // Otherwise copies would pile up in the client.
         let is_connected = self.node.js.is_connected();
-        for (number, flight) in
-            (self.first..).zip(&self.flights).skip(self.sent).filter(|_| is_connected)
-        {
+        let takes_keys = self.node.js.takes_keys();
+        let unsent = (self.first..).zip(&self.flights).skip(self.sent);
+        for (number, flight) in unsent.filter(|(_, flight)| is_connected && !flight.is_stored) {
             let (subject, reply) = (flight.subject.clone(), format!("{}.{number}", self.inbox));
-            let (headers, body) = (keyed(flight.key.clone()), flight.body.clone());
+            let headers = keyed(flight.key.clone().filter(|_| takes_keys));
+            let body = flight.body.clone();
             let _ = client.publish_with_reply_and_headers(subject, reply, headers, body).await;
         }
         self.sent = self.flights.len();
@@ -230,7 +231,8 @@ impl Outbox<'_> {
         }
         if self.moved_at.max(self.sent_at).elapsed() >= RESEND {
             (self.sent, self.sent_at) = (0, Instant::now());
-            self.flights.iter_mut().for_each(|flight| flight.is_stored = false);
+            // Retained values all go again, so that an older one cannot end up last.
+            self.flights.iter_mut().for_each(|flight| flight.is_stored &= flight.key.is_some());
         }
     }
 }
