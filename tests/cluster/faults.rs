@@ -15,7 +15,8 @@ const MOST: u64 = 200_000;
 
 #[tokio::test]
 async fn every_confirmed_message_arrives_whatever_fails_under_load() {
-    let mut nats = Nats::start(3, "");
+    // Debian's 2.9.10 fails this now and then: see docs/cluster.md.
+    let mut nats = Nats::start_current(3);
     let mut nodes = Vec::from_iter((0..3).map(|_| nats.node("").start()));
     let urls = Vec::from_iter(nodes.iter().map(|node| node.url("tcp"))).join(",");
     let first = nodes.remove(0);

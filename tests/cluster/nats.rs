@@ -1,6 +1,7 @@
 //! `nats-server`, alone or as a cluster.
 
 use std::net::SocketAddr;
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -10,17 +11,30 @@ pub struct Nats {
     servers: Vec<Process>,
     pub addresses: Vec<SocketAddr>,
     folder: TempDir,
+    command: fn() -> Command,
 }
 
 impl Nats {
-    /// With JetStream, and `settings` in each config file.
+    /// Debian's, with JetStream, and `settings` in each config file.
     pub fn start(count: usize, settings: &str) -> Self {
         Self::start_with(count, |index| {
             format!("jetstream {{ store_dir: store{index} }}\n{settings}")
         })
     }
 
+    /// A current release, which `tests/run` installs.
+    pub fn start_current(count: usize) -> Self {
+        const PATH: &str =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/nats-server");
+        let settings = |index| format!("jetstream {{ store_dir: store{index} }}");
+        Self::launch(|| Command::new(PATH), count, settings)
+    }
+
     pub fn start_with(count: usize, settings: impl Fn(usize) -> String) -> Self {
+        Self::launch(|| server("nats-server"), count, settings)
+    }
+
+    fn launch(command: fn() -> Command, count: usize, settings: impl Fn(usize) -> String) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let [addresses, routes] =
             [(); 2].map(|()| Vec::from_iter((0..count).map(|_| free_address())));
@@ -34,7 +48,7 @@ impl Nats {
             }
             std::fs::write(folder.path().join(format!("{index}.conf")), config).unwrap();
         }
-        let mut nats = Self { servers: Vec::new(), addresses, folder };
+        let mut nats = Self { servers: Vec::new(), addresses, folder, command };
         nats.servers = (0..count).map(|index| nats.spawn(index)).collect();
         nats
     }
@@ -70,7 +84,7 @@ impl Nats {
     }
 
     fn spawn(&self, index: usize) -> Process {
-        let mut command = server("nats-server");
+        let mut command = (self.command)();
         command.args(["-c", &format!("{index}.conf")]).current_dir(&self.folder);
         let mut process = Process::spawn(command);
         process.wait_for_stderr("Server is ready");

@@ -181,7 +181,7 @@ impl JetStream {
     }
 }
 
-fn has_safe_keys(version: &str) -> bool {
+pub fn has_safe_keys(version: &str) -> bool {
     version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge(SAFE_KEYS)
 }
 

@@ -10,7 +10,7 @@ use nkeys::KeyPair;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::jetstream::{Failure, JetStream, code, number, unless};
+use super::jetstream::{Failure, JetStream, code, has_safe_keys, number, unless};
 use super::subjects::{SCHEDULER, Stream, Subjects};
 use super::{ACK_WAIT, Contact, PAUSE};
 use crate::config::ClusterSettings;
@@ -53,6 +53,14 @@ pub async fn contact(settings: &ClusterSettings, disk: &Folder) -> Result<Option
         && jetstream.call("INFO", "", Value::Null).await.is_err()
     {
         return Err(refused("this NATS has no JetStream; start nats-server with --jetstream"));
+    }
+    let replicated = jetstream.0.try_server_info().filter(|info| info.cluster.is_some());
+    if let Some(old) = replicated.filter(|info| !has_safe_keys(&info.version)) {
+        tracing::warn!(
+            "cluster: nats-server {:?} can lose confirmed messages when its leader changes; \
+             upgrade to a current one",
+            old.version
+        );
     }
     let (mut first_seq, deadline) = (1, Instant::now() + PATIENCE);
     while !has_joined && first_seq == 1 {
