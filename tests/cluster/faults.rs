@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use motemq_client::{Client, Code};
 
 use crate::harness::*;
@@ -123,6 +124,50 @@ async fn without_a_quorum_replicated_refuses_and_local_goes_on() {
     );
     while !missing.is_empty() {
         missing.remove(&*next(&mut jobs).await.text());
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_stays_in_process_holds_nothing_up() {
+    const STUCK: &str = r#"{"error":{"code":409,"err_code":10158,"description":"in process"}}"#;
+    let nats = Nats::start_current(1);
+    let node = nats.node("").start();
+
+    // Only a rare race makes NATS answer so. The log moves aside, and the test answers for it.
+    let stand_in = async_nats::connect(nats.addresses[0].to_string()).await.unwrap();
+    let call = async |verb, body: String| {
+        let subject = format!("$JS.API.STREAM.{verb}.motemq_motemq_log");
+        let reply = stand_in.request(subject, body.into()).await.unwrap();
+        serde_json::from_slice::<serde_json::Value>(&reply.payload).unwrap()["config"].take()
+    };
+    let mut stores = stand_in.subscribe("motemq.motemq.log.>").await.unwrap();
+    let mut config = call("INFO", String::new()).await;
+    config["subjects"][0] = "aside".into();
+    assert_eq!(call("UPDATE", config.to_string()).await["subjects"][0], "aside");
+
+    let client = node.client().await;
+    for (topic, delay) in [("now", None), ("later", Some(Duration::from_millis(200)))] {
+        let answer = async {
+            let mut keyed = 0;
+            loop {
+                let store = stores.next().await.unwrap();
+                let has_key = store.headers.is_some_and(|it| it.get("Nats-Msg-Id").is_some());
+                let answer = if has_key { STUCK } else { r#"{"stream":"log","seq":1}"# };
+                stand_in.publish(store.reply.unwrap(), answer.into()).await.unwrap();
+                match (store.subject.contains(topic), has_key) {
+                    (true, true) => keyed += 1,
+                    (true, false) => return keyed,
+                    (false, _) => {}
+                }
+            }
+        };
+        let mut publish = client.publish(topic, "hello");
+        if let Some(delay) = delay {
+            publish = publish.delay(delay);
+        }
+        let (keyed, confirm) = tokio::join!(soon(answer), soon(publish));
+        confirm.unwrap();
+        assert!(keyed >= 2, "the key was given up at once");
     }
 }
 

@@ -12,7 +12,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use motemq_wire::Code;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
+use super::PAUSE;
 use super::envelope::OVERHEAD;
 use crate::engine::Refusal;
 
@@ -24,6 +26,9 @@ const MAX_DELAY: u64 = 3_600_000;
 /// The first server that spots a repeated key before it replicates the message. In older ones, repeats
 /// around an election make the replicas number their messages differently, and consumers skip some.
 const SAFE_KEYS: [u32; 3] = [2, 10, 14];
+/// How often a key may be called in process before the message goes without it. A server that has
+/// lost and regained the lead can say so for two minutes, of a message that it never stored.
+pub const KEY_TRIES: u8 = 2;
 
 /// JetStream's codes for errors.
 pub mod code {
@@ -31,6 +36,7 @@ pub mod code {
     pub const NO_MESSAGE: u64 = 10037;
     pub const NO_STREAM: u64 = 10059;
     pub const WRONG_LAST_SEQUENCE: u64 = 10071;
+    pub const KEY_IN_PROCESS: u64 = 10158;
 }
 
 pub struct JetStream(pub Client);
@@ -73,14 +79,22 @@ impl JetStream {
         self.request(subject, HeaderMap::new(), body).await
     }
 
-    /// Stores a message. Of those with the same `key`, only the first is, if it takes keys.
+    /// Stores a message. A repeat of its `key` is left out, as far as JetStream can tell.
     pub async fn store(
         &self,
         subject: String,
         key: Option<String>,
         body: Bytes,
     ) -> Result<Value, Failure> {
-        self.request(subject, keyed(key.filter(|_| self.takes_keys())), body).await
+        if key.is_some() && self.takes_keys() {
+            for _ in 0..KEY_TRIES {
+                match self.request(subject.clone(), keyed(key.clone()), body.clone()).await {
+                    Err(failure) if failure.code == code::KEY_IN_PROCESS => sleep(PAUSE).await,
+                    answer => return answer,
+                }
+            }
+        }
+        self.request(subject, HeaderMap::new(), body).await
     }
 
     pub async fn request(

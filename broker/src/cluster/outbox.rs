@@ -12,7 +12,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::envelope::Envelope;
-use super::jetstream::{Failure, keyed, read_reply};
+use super::jetstream::{Failure, KEY_TRIES, code, keyed, read_reply};
 use super::subjects::Stream;
 use super::{Node, PAUSE};
 use crate::engine::{ClientId, Delivery, Engine, Output};
@@ -47,6 +47,7 @@ struct Flight {
     subject: Subject,
     /// By which JetStream knows a repeat.
     key: Option<String>,
+    key_tries_left: u8,
     body: Bytes,
     /// What to ack here once it is stored, or 0.
     tag: u64,
@@ -177,6 +178,7 @@ impl Outbox<'_> {
             self.flights.push_back(Flight {
                 subject,
                 key,
+                key_tries_left: KEY_TRIES,
                 body: body.clone(),
                 tag,
                 is_stored: false,
@@ -192,7 +194,8 @@ impl Outbox<'_> {
         let unsent = (self.first..).zip(&self.flights).skip(self.sent);
         for (number, flight) in unsent.filter(|(_, flight)| is_connected && !flight.is_stored) {
             let (subject, reply) = (flight.subject.clone(), format!("{}.{number}", self.inbox));
-            let headers = keyed(flight.key.clone().filter(|_| takes_keys));
+            let headers =
+                keyed(flight.key.clone().filter(|_| takes_keys && flight.key_tries_left > 0));
             let body = flight.body.clone();
             let _ = client.publish_with_reply_and_headers(subject, reply, headers, body).await;
         }
@@ -210,6 +213,9 @@ impl Outbox<'_> {
             true => flight.is_stored = true,
             false => match read_reply(&answer.payload) {
                 Ok(_) => flight.is_stored = true,
+                Err(failure) if failure.code == code::KEY_IN_PROCESS => {
+                    flight.key_tries_left = flight.key_tries_left.saturating_sub(1);
+                }
                 Err(failure) => self.failure = Some(failure),
             },
         }
