@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::bodies::{frames, handshake, recovery, typed};
+use crate::bodies::{frames, handshake, recovery, step, typed};
 
 #[test]
 fn every_frames_seed_gets_a_message_delivered() {
@@ -17,8 +17,16 @@ fn every_frames_seed_gets_a_message_delivered() {
 }
 
 #[test]
+fn a_client_that_declares_the_longest_sleep_is_dropped_in_the_end() {
+    let hello = b"\x01\x01\x01\0\0\0\0\0\0\0\x80\x20\x04\xFF\xFF\x03\x04pump\0\0\0";
+    let sleep = b"\x0F\x01\xFF\xFF\xFF\xFF\x0F";
+    let steps = [&hello[..], sleep].map(|frame| step(frames::FRAME, 0, frame));
+    frames::run(&[&[frames::DATAGRAMS], &steps.concat()[..]].concat());
+}
+
+#[test]
 fn an_undamaged_folder_gives_more_than_a_lost_one() {
-    let lost = crate::bodies::step(recovery::LOSE, 0, &[0, 0]).repeat(20);
+    let lost = step(recovery::LOSE, 0, &[0, 0]).repeat(20);
     assert_eq!(recovery::run(&lost), 1);
     assert!(recovery::run(&[]) > 30);
 }

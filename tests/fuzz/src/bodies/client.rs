@@ -9,6 +9,9 @@ use super::frames::{BURST, HANG_UP, LARGE, RAW, TOGGLE_READING, WAIT};
 use super::{Step, framed, steps};
 use crate::node::SPIN;
 
+/// Declares a sleep of `arg` seconds, or with 0 wakes. Only a datagram link can.
+pub const TOGGLE_SLEEP: u8 = 7;
+
 const MAX_FRAME: usize = 512;
 
 struct Device {
@@ -76,6 +79,11 @@ pub fn on_datagrams(script: &[u8]) -> u64 {
         assert!(ends, "the client never stops sending");
         if step.kind & 15 == RAW {
             device.hear(&mut link, &[&[VERSION, step.arg % 7], &LINK[..], step.bytes].concat());
+        } else if step.kind & 15 == TOGGLE_SLEEP {
+            match step.arg {
+                0 => link.wake(&mut device.core),
+                seconds => link.sleep(&mut device.core, seconds.into()),
+            }
         } else if let Some(frame) = device.take(step) {
             let (ack, gap) = (taken.saturating_sub((step.arg / 64).into()), step.arg & 8 != 0);
             let first = (step.arg & 4 == 0).then_some(sent);

@@ -286,10 +286,12 @@ impl Door for Datagrams {
         self.links.deadline()
     }
 
-    /// Only silence ends a link: the longest keep-alive, and then the wait for a close to arrive.
+    /// Only silence ends a link: the longest sleep and a tenth more, one and a half of the longest
+    /// keep-alive, and then the wait for a close to arrive.
     fn close(mut self, node: &mut Node) {
-        for _ in 0..3 {
-            node.jump_to(node.now() + 2_000 * u64::from(u16::MAX));
+        let sleep = node.engine.limits().session_expiry;
+        for wait in [sleep + sleep / 10, 1_500 * u64::from(u16::MAX), 10_000] {
+            node.jump_to(node.now() + wait);
             self.drain(&mut node.engine, [false; 2]);
         }
         assert_eq!(self.links.deadline(), NEVER, "a silent link lives on");

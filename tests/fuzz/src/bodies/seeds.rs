@@ -6,6 +6,7 @@ use motemq_wire::{
     Welcome, Will, split,
 };
 
+use super::client::TOGGLE_SLEEP;
 use super::frames::*;
 use super::step;
 
@@ -17,6 +18,7 @@ pub fn frames() -> Vec<Vec<u8>> {
         [&[STREAM], &magic[..], &native()].concat(),
         [&[JSON], &json()[..]].concat(),
         [&[DATAGRAMS], &native()[..], &step(RAW, 3, &[90, 0, 0, 0, 1, 3])].concat(),
+        [&[DATAGRAMS], &sleeper()[..]].concat(),
         [&[CLIENT_STREAM], &answers()[..]].concat(),
         [&[CLIENT_DATAGRAMS], &answers()[..]].concat(),
         [&[FOLKMQ], &folkmq()[..]].concat(),
@@ -30,35 +32,33 @@ fn send<'a>(kind: u8, arg: u8, frame: impl Frame<'a>) -> Vec<u8> {
     step(kind, arg, split(&mut &bytes[..]).unwrap().unwrap())
 }
 
+const QOS: Qos = Qos::AtLeastOnce;
+
+fn hello(epoch: u64, name: &str) -> ClientFrame<'_> {
+    ClientFrame::Hello(Hello {
+        capabilities: 1,
+        epoch,
+        max_frame: 4096,
+        window: 4,
+        keep_alive_s: 60,
+        name,
+        session: epoch == 1,
+        will: Some(Will { qos: QOS, retain: true, topic: "a/w", payload: b"gone" }),
+        options: Options(&[options::SESSION_EXPIRY, 1, 100, options::WILL_DELAY, 1, 5]),
+    })
+}
+
+fn publish(number: u64, retain: bool, options: &[u8]) -> ClientFrame<'_> {
+    let receipt = (number > 0).then_some(Receipt { number, behind: 9 });
+    let (topic, options) = (TopicRef::Name("a/b"), Options(options));
+    ClientFrame::Publish(Publish { receipt, retain, topic, options, payload: b"on" })
+}
+
+fn subscribe<'a>(number: u64, filter: &'a str, group: Option<&'a str>) -> ClientFrame<'a> {
+    ClientFrame::Subscribe { number, qos: QOS, filter, group, options: Options::NONE }
+}
+
 fn native() -> Vec<u8> {
-    let qos = Qos::AtLeastOnce;
-    let hello = |epoch, name| {
-        let will = Some(Will { qos, retain: true, topic: "a/w", payload: b"gone" });
-        let options = Options(&[options::SESSION_EXPIRY, 1, 100, options::WILL_DELAY, 1, 5]);
-        ClientFrame::Hello(Hello {
-            capabilities: 1,
-            epoch,
-            max_frame: 4096,
-            window: 4,
-            keep_alive_s: 60,
-            name,
-            session: epoch == 1,
-            will,
-            options,
-        })
-    };
-    let publish = |number, retain, options| {
-        let receipt = (number > 0).then_some(Receipt { number, behind: 9 });
-        let (topic, options) = (TopicRef::Name("a/b"), Options(options));
-        ClientFrame::Publish(Publish { receipt, retain, topic, options, payload: b"on" })
-    };
-    let subscribe = |number, filter, group| ClientFrame::Subscribe {
-        number,
-        qos,
-        filter,
-        group,
-        options: Options::NONE,
-    };
     let mut extras = Vec::new();
     extras.put_number(options::DELAY, 100);
     extras.put_number(options::TTL, 9_000);
@@ -94,6 +94,22 @@ fn native() -> Vec<u8> {
         step(SECOND_PEER | HANG_UP, 0, &[]),
         step(WAIT, 2, &[]),
         send(FRAME, 0, ClientFrame::Goodbye),
+    ]
+    .concat()
+}
+
+/// A device sleeps through a command, collects it, and goes to sleep for as long as it can say.
+fn sleeper() -> Vec<u8> {
+    [
+        send(FRAME, 0, hello(1, "pump")),
+        send(FRAME, 0, subscribe(1, "a/+", None)),
+        send(FRAME, 0, ClientFrame::Sleep { round: 1, seconds: 600 }),
+        send(SECOND_PEER, 0, hello(2, "")),
+        send(SECOND_PEER, 0, publish(1, false, &[])),
+        step(WAIT, 6, &[]),
+        send(FRAME, 2, ClientFrame::Ping),
+        send(FRAME, 2, ClientFrame::Ack { tag: 1 }),
+        send(FRAME, 2, ClientFrame::Sleep { round: 2, seconds: u32::MAX }),
     ]
     .concat()
 }
@@ -205,6 +221,10 @@ fn answers() -> Vec<u8> {
         send(FRAME, 0, BrokerFrame::Refuse { number: 3, code: Code::QUEUE_FULL, reason: "no" }),
         step(WAIT, 5, &[]),
         send(FRAME, 0, BrokerFrame::Pong),
+        step(TOGGLE_SLEEP, 60, &[]),
+        send(FRAME, 0, BrokerFrame::Asleep { round: 1, time_ms: 0 }),
+        step(WAIT, 6, &[]),
+        step(TOGGLE_SLEEP, 0, &[]),
         send(FRAME, 0, BrokerFrame::Close { code: Code::SHUTTING_DOWN, reason: "bye" }),
     ]
     .concat()
