@@ -33,6 +33,7 @@ impl Index {
     pub fn note_end(&mut self, len: u64) {
         if self.0.last().is_some_and(|last| last.offset < len) {
             self.0.push(Block { offset: len, first_seq: u64::MAX, queues: 0 });
+            self.0.shrink_to_fit();
         }
     }
 
