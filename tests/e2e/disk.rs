@@ -144,3 +144,11 @@ async fn data_check_reports_and_changes_nothing() {
     empty.data(&["check"]).failure(&["no MoteMQ data", "--data-dir"]);
     assert!(!empty.path("data").exists());
 }
+
+#[tokio::test]
+async fn data_check_counts_a_lone_file_in_the_singular() {
+    let broker = Broker::start("");
+    let client = soon(Client::builder().connect(&broker.url("tcp"))).await.unwrap();
+    let _member = soon(client.subscribe("jobs").group("g")).await.unwrap();
+    assert_has(&broker.end(Signal::KILL).data(&["check"]).success(), &["format 1: 1 file, "]);
+}

@@ -55,7 +55,8 @@ fn progress(phase: &'static str) -> impl FnMut(u64, u64) {
 
 fn print(report: &Report, out: &mut impl Write) -> std::io::Result<()> {
     let Report { format, files, bytes, contents, .. } = report;
-    writeln!(out, "format {format}: {files} files, {}", ByteSize(*bytes))?;
+    let plural = if *files == 1 { "" } else { "s" };
+    writeln!(out, "format {format}: {files} file{plural}, {}", ByteSize(*bytes))?;
     for queue in &contents.queues {
         let kind = if queue.kind == QueueKind::Group { "group" } else { "session" };
         // Debug quotes and escapes the names, which are strangers' text.
