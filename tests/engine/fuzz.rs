@@ -1,6 +1,8 @@
 //! The fuzz targets, on their seeds and on seeded changes to those.
 
 use fastrand::Rng;
+use motemq::internals::engine::record::Record;
+use motemq::internals::engine::{Qos, Subscription};
 
 use crate::bodies::{frames, handshake, recovery, step, typed};
 
@@ -29,6 +31,25 @@ fn an_undamaged_folder_gives_more_than_a_lost_one() {
     let lost = step(recovery::LOSE, 0, &[0, 0]).repeat(20);
     assert_eq!(recovery::run(&lost), 1);
     assert!(recovery::run(&[]) > 30);
+}
+
+#[test]
+fn a_forged_record_changes_no_filter_of_a_group() {
+    let whole = recovery::run(&[]);
+    // The group's id is among these.
+    for queue in 1..10 {
+        let qos = Qos::AtMostOnce;
+        let subscription = Subscription { no_local: true, ..Subscription::plain(qos) };
+        for record in [
+            Record::Subscribed { queue, filter: "", qos, recalling: false },
+            Record::SubscribedWith { queue, filter: "a", subscription, recalling: true },
+            Record::Unsubscribed { queue, filter: "a/#" },
+        ] {
+            let mut bytes = Vec::new();
+            record.encode(&mut bytes);
+            assert_eq!(recovery::run(&step(recovery::FORGE, 0, &bytes)), whole, "{record:?}");
+        }
+    }
 }
 
 #[test]

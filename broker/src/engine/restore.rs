@@ -10,7 +10,8 @@ use super::state::{Backlog, Hold, Kind, QueueKey};
 
 /// An engine that is being rebuilt. Apply the snapshot, then the journal from where that began.
 ///
-/// A record that names a queue which isn't there is ignored: the queue was deleted later.
+/// A record that names a queue which isn't there is ignored: the queue was deleted later. So is
+/// a session's record that names a group, and the reverse: only a forgery does that.
 #[derive(Debug)]
 pub struct Restore {
     engine: Engine,
@@ -73,15 +74,19 @@ impl Restore {
                 let subscription = Subscription::plain(qos);
                 self.apply(Record::SubscribedWith { queue, filter, subscription, recalling });
             }
-            Record::Deleted { queue }
-            | Record::SubscribedWith { queue, .. }
+            Record::SubscribedWith { queue, .. }
+            | Record::Unsubscribed { queue, .. }
             | Record::Shared { queue, .. }
-            | Record::Joined { queue, .. }
-            | Record::Policy { queue, .. }
             | Record::Sent { queue, .. }
             | Record::Received { queue, .. }
-            | Record::AllReceived { queue, .. }
-            | Record::Unsubscribed { queue, .. }
+            | Record::AllReceived { queue, .. } => {
+                if let Some(key) = engine.session_by_id(queue) {
+                    self.apply_to_queue(key, record);
+                }
+            }
+            Record::Deleted { queue }
+            | Record::Joined { queue, .. }
+            | Record::Policy { queue, .. }
             | Record::Progress(Progress { queue, .. })
             | Record::Held { queue, .. }
             | Record::Released { queue, .. } => {
@@ -122,7 +127,7 @@ impl Restore {
                 engine.ledger(key).set_share(group, subscription);
             }
             Record::Policy { policy, .. } => queue.set_policy(policy, &engine.limits),
-            Record::Joined { owner, .. } => {
+            Record::Joined { owner, .. } if matches!(queue.kind, Kind::Group { .. }) => {
                 let user = engine.accounts.by_owner(owner);
                 engine.add_user(key, user);
             }
@@ -162,6 +167,11 @@ impl Restore {
 }
 
 impl Engine {
+    fn session_by_id(&self, id: QueueId) -> Option<QueueKey> {
+        let key = *self.durable.get(&id)?;
+        matches!(self.queues[key].kind, Kind::Session { .. }).then_some(key)
+    }
+
     fn restore_message(&mut self, stored: &Stored<'_>) {
         let size = stored.content.size();
         match stored.origin {
@@ -177,7 +187,7 @@ impl Engine {
             self.retained.set(&self.revive(stored, &mut None), &mut self.accounts);
         }
         if let Some((session, ticket)) = stored.receipt.and_then(Receipt::ticket) {
-            if let Some(&key) = self.durable.get(&session) {
+            if let Some(key) = self.session_by_id(session) {
                 self.ledger(key).set_received(ticket, true);
             }
         } else if let Some(receipt) = &stored.receipt {
