@@ -43,7 +43,8 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
         // A start reads only the segments since the snapshot. The rest hold backlogs.
         for (name, file, len) in held.files() {
             if !name.is_snapshot && name.number < layout.replay_from() {
-                findings.damage.extend(replay::read_file(file, name, len, &mut |_| {}));
+                let damage = replay::read_file(file, name, len, layout.next_seq(), &mut |_| {});
+                findings.damage.extend(damage);
             }
             done += len;
             progress(done, bytes);

@@ -1,8 +1,8 @@
 //! The fuzz targets, on their seeds and on seeded changes to those.
 
 use fastrand::Rng;
-use motemq::internals::engine::record::Record;
-use motemq::internals::engine::{Qos, Subscription};
+use motemq::internals::engine::record::{Record, Taken};
+use motemq::internals::engine::{Due, Owner, Qos, Subscription};
 
 use crate::bodies::{frames, handshake, recovery, step, typed};
 
@@ -45,6 +45,26 @@ fn a_forged_record_changes_no_filter_of_a_group() {
             Record::SubscribedWith { queue, filter: "a", subscription, recalling: true },
             Record::Unsubscribed { queue, filter: "a/#" },
         ] {
+            let mut bytes = Vec::new();
+            record.encode(&mut bytes);
+            assert_eq!(recovery::run(&step(recovery::FORGE, 0, &bytes)), whole, "{record:?}");
+        }
+    }
+}
+
+#[test]
+fn a_forged_record_that_names_a_message_yet_to_come_is_damage() {
+    let whole = recovery::run(&[]);
+    let next = recovery::next_seq_once_forged();
+    for seq in [next, next + 1, next + 2, next + 3, 1 << 61] {
+        let taken = Taken { seq, size: 1, failures: 0 };
+        let mut records = vec![
+            Record::Scheduled { id: seq, due: Due::Steady(7), size: 0, owner: Owner(0) },
+            Record::Group { queue: seq, name: "late", filter: "a/#" },
+            Record::Session { queue: seq, name: "late", expiry: None },
+        ];
+        records.extend((1..10).map(|queue| Record::Held { queue, taken, due: Some(0) }));
+        for record in records {
             let mut bytes = Vec::new();
             record.encode(&mut bytes);
             assert_eq!(recovery::run(&step(recovery::FORGE, 0, &bytes)), whole, "{record:?}");

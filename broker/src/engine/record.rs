@@ -293,25 +293,33 @@ impl<'a> Record<'a> {
         postcard::from_bytes(bytes).ok().filter(Self::is_plausible)
     }
 
-    /// Whether the numbers that the engine counts on from are far from overflowing. A record that
-    /// has a good checksum and fails this was forged, and is damage like any other.
-    fn is_plausible(&self) -> bool {
-        let largest = match self {
+    /// The highest sequence number by which it finds a body or makes a queue, or else 0.
+    pub fn highest_seq(&self) -> u64 {
+        match self {
             Self::Message(stored) => stored.seq,
-            Self::Clock(now) => now.steady,
-            Self::Garbage { bytes } => *bytes,
             Self::Scheduled { id, .. } => *id,
             Self::Group { queue, .. }
             | Self::FleetingGroup { queue, .. }
             | Self::Session { queue, .. } => *queue,
             Self::Held { taken, .. } => taken.seq,
-            Self::Progress(Progress { first, last, messages, bytes, out, .. }) => {
-                let counts = [first.unwrap_or(0), *last, *messages, *bytes];
-                out.iter().map(|taken| taken.seq).chain(counts).fold(0, u64::max)
+            Self::Progress(Progress { through, first, last, out, .. }) => {
+                let bounds = [*through, first.unwrap_or(0), *last];
+                out.iter().map(|taken| taken.seq).chain(bounds).fold(0, u64::max)
             }
             _ => 0,
+        }
+    }
+
+    /// Whether the numbers that the engine counts on from are far from overflowing. A record that
+    /// has a good checksum and fails this was forged, and is damage like any other.
+    fn is_plausible(&self) -> bool {
+        let count = match self {
+            Self::Clock(now) => now.steady,
+            Self::Garbage { bytes } => *bytes,
+            Self::Progress(progress) => progress.messages.max(progress.bytes),
+            _ => 0,
         };
-        largest < 1 << 62
+        count.max(self.highest_seq()) < 1 << 62
     }
 
     /// Appends the record to `out`.

@@ -11,6 +11,9 @@ use super::disk::Disk;
 
 /// The format that this build writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
+/// A segment's name reserves this many sequence numbers. Messages that were never written use
+/// them up too, so each start skips them all, and no id is reused even after a crash.
+pub const SEQS_RESERVED: u64 = 1 << 40;
 /// Space that is held back for acks, deletes and compaction on a full disk.
 pub const RESERVE: &str = "reserve";
 /// Ends the name of a file that is still being written.
@@ -65,6 +68,11 @@ impl Layout {
 
     pub fn files(&self) -> impl Iterator<Item = &FileName> {
         self.segments.iter().chain(&self.snapshots)
+    }
+
+    /// The first sequence number that no file has reserved.
+    pub fn next_seq(&self) -> u64 {
+        self.files().map(|file| file.first_seq + SEQS_RESERVED).max().unwrap_or(0)
     }
 
     /// The number of the first segment to replay.

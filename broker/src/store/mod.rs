@@ -19,8 +19,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
-pub use layout::{FORMAT, FileName, Layout};
-pub use open::{OpenError, Opened, SEQS_RESERVED};
+pub use layout::{FORMAT, FileName, Layout, SEQS_RESERVED};
+pub use open::{OpenError, Opened};
 
 use crate::engine::record::{Found, Needs, Read, Records};
 use disk::{Disk, File};

@@ -10,10 +10,6 @@ use super::replay::{self, Findings};
 use super::{Segment, Store, frame};
 use crate::engine::record::Record;
 
-/// A segment's name reserves this many sequence numbers. Messages that were never written use
-/// them up too, so each start skips them all, and no id is reused even after a crash.
-pub const SEQS_RESERVED: u64 = 1 << 40;
-
 /// A store that has just been recovered.
 pub struct Opened<D: Disk> {
     pub store: Store<D>,
@@ -48,10 +44,7 @@ impl<D: Disk> Store<D> {
         let mut salts = fastrand::Rng::with_seed(seed);
         let name = FileName {
             number: layout.files().map(|file| file.number).max().unwrap_or(0) + 1,
-            first_seq: layout
-                .files()
-                .map(|file| file.first_seq + SEQS_RESERVED)
-                .fold(floor, u64::max),
+            first_seq: layout.next_seq().max(floor),
             salt: salts.u32(..),
             is_snapshot: false,
         };

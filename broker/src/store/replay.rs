@@ -62,9 +62,10 @@ pub fn replay_files<F: File, H: Borrow<F>>(
 ) -> io::Result<Findings> {
     // A segment before the snapshot was synced whole.
     let mut findings = Findings { synced: u64::MAX, ..Findings::default() };
+    let next_seq = layout.next_seq();
     if let Some(&name) = layout.snapshots.last() {
         let ((file, len), mut ended) = (open(name)?, false);
-        let damage = read_file(file.borrow(), name, len, &mut |record| {
+        let damage = read_file(file.borrow(), name, len, next_seq, &mut |record| {
             ended = record == Record::End;
             apply(record);
         });
@@ -78,23 +79,26 @@ pub fn replay_files<F: File, H: Borrow<F>>(
             (findings.synced, findings.torn) = examine_tail(file.borrow(), name, len);
             len = findings.torn.as_ref().map_or(len, |torn| torn.offset);
         }
-        findings.damage.extend(read_file(file.borrow(), name, len, apply));
+        findings.damage.extend(read_file(file.borrow(), name, len, next_seq, apply));
         findings.journal_bytes += len;
     }
     Ok(findings)
 }
 
 /// Passes on each record in the first `len` bytes of a file.
+///
+/// One that names `next_seq` or above is damage: those numbers are yet to be given out.
 pub fn read_file(
     file: &impl File,
     name: FileName,
     len: u64,
+    next_seq: u64,
     apply: &mut dyn FnMut(Record<'_>),
 ) -> Option<Damage> {
     let mut scanner = Scanner::new(file, name.salt, len);
     let mut unknown = Vec::new();
     while let Some((offset, bytes)) = scanner.next_record() {
-        match Record::decode(bytes) {
+        match Record::decode(bytes).filter(|record| record.highest_seq() < next_seq) {
             Some(record) => apply(record),
             None => unknown.push(offset..offset + bytes.len() as u64),
         }

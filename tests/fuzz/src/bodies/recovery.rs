@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use motemq::internals::engine::record::Records;
+use motemq::internals::engine::record::{Record, Records};
 use motemq::internals::engine::{
     ClientId, Connect, Delivery, Due, Engine, Filter, Limits, Name, Output, Peek, Place, Publish,
     Qos, QueueKind, Session, Standing, Terms, Topic, Treatment, Will,
@@ -102,7 +102,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut kinds = BTreeSet::new();
     for &name in Layout::read(&folder).unwrap().files() {
         let file = folder.open(&name.to_string()).unwrap();
-        replay::read_file(&file, name, file.size().unwrap(), &mut |record| {
+        replay::read_file(&file, name, file.size().unwrap(), u64::MAX, &mut |record| {
             let mut bytes = Vec::new();
             record.encode(&mut bytes);
             bytes.truncate(255);
@@ -116,6 +116,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
     }
     seeds.push(whole_snapshot);
     seeds
+}
+
+/// The first sequence number that the broker gives out, after records were appended.
+pub fn next_seq_once_forged() -> u64 {
+    let folder = Folder::of(ORIGINAL.clone());
+    forge(&folder, Records::default(), [Record::End].into_iter().collect());
+    Layout::read(&folder).unwrap().next_seq()
 }
 
 fn damage(files: &mut Files, Step { kind, arg, bytes }: Step<'_>) {
