@@ -38,13 +38,13 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
     let (held, layout) = hold(folder)?;
     let mut restore = Restore::new(Limits::default());
     let (bytes, mut done) = (held.bytes(), 0);
+    let next_seq = layout.next_seq();
     let mut read = || -> io::Result<_> {
         let mut findings = held.replay(&layout, &mut |record| restore.apply(record))?;
         // A start reads only the segments since the snapshot. The rest hold backlogs.
         for (name, file, len) in held.files() {
             if !name.is_snapshot && name.number < layout.replay_from() {
-                let damage = replay::read_file(file, name, len, layout.next_seq(), &mut |_| {});
-                findings.damage.extend(damage);
+                findings.damage.extend(replay::read_file(file, name, len, next_seq, &mut |_| {}));
             }
             done += len;
             progress(done, bytes);
