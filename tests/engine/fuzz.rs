@@ -45,15 +45,13 @@ fn a_forged_record_changes_no_filter_of_a_group() {
             Record::SubscribedWith { queue, filter: "a", subscription, recalling: true },
             Record::Unsubscribed { queue, filter: "a/#" },
         ] {
-            let mut bytes = Vec::new();
-            record.encode(&mut bytes);
-            assert_eq!(recovery::run(&step(recovery::FORGE, 0, &bytes)), whole, "{record:?}");
+            assert_eq!(run_forged(&record), whole, "{record:?}");
         }
     }
 }
 
 #[test]
-fn a_forged_record_that_names_a_message_yet_to_come_is_damage() {
+fn a_forged_record_that_names_a_message_yet_to_come_changes_no_delivery() {
     let whole = recovery::run(&[]);
     let next = recovery::next_seq_once_forged();
     for seq in [next, next + 1, next + 2, next + 3, 1 << 61] {
@@ -65,9 +63,7 @@ fn a_forged_record_that_names_a_message_yet_to_come_is_damage() {
         ];
         records.extend((1..10).map(|queue| Record::Held { queue, taken, due: Some(0) }));
         for record in records {
-            let mut bytes = Vec::new();
-            record.encode(&mut bytes);
-            assert_eq!(recovery::run(&step(recovery::FORGE, 0, &bytes)), whole, "{record:?}");
+            assert_eq!(run_forged(&record), whole, "{record:?}");
         }
     }
 }
@@ -92,6 +88,12 @@ fn meddling_with_an_encrypted_link_does_no_harm() {
 fn changed_schemas_and_payloads_give_json_or_nothing() {
     assert!(typed::seeds().iter().all(|seed| typed::run(seed)));
     run_changed(&typed::seeds(), 20_000, typed::run);
+}
+
+fn run_forged(record: &Record<'_>) -> usize {
+    let mut bytes = Vec::new();
+    record.encode(&mut bytes);
+    recovery::run(&step(recovery::FORGE, 0, &bytes))
 }
 
 fn run_changed<T>(seeds: &[Vec<u8>], runs: u64, run: fn(&[u8]) -> T) {
