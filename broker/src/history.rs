@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use crate::engine::{Engine, NEVER};
-use crate::keeper::Keeper;
+use crate::scheduler::Scheduler;
 
 const SECOND: u64 = 1_000;
 /// The step of each span in seconds, and how many steps it has.
@@ -97,8 +97,8 @@ impl History {
 }
 
 impl Reading {
-    pub fn of(engine: &Engine, keeper: &Keeper) -> Self {
-        let (stats, totals, usage) = (engine.stats(), engine.totals(), keeper.usage());
+    pub fn of(engine: &Engine, scheduler: &Scheduler) -> Self {
+        let (stats, totals, usage) = (engine.stats(), engine.totals(), scheduler.usage());
         let [dropped, refused, turned_away] =
             stats.causes().map(|causes| causes.iter().map(|cause| cause.count).sum::<u64>());
         Self {

@@ -1,4 +1,4 @@
-//! What all tasks share: the engine, its keeper and its clock.
+//! What all tasks share: the engine, its scheduler and its clock.
 //!
 //! Every task runs on one thread and borrows the hub for a turn, so a message crosses no lock and
 //! no channel. Only the disk has a thread of its own.
@@ -22,7 +22,7 @@ use crate::engine::{
     Treatment,
 };
 use crate::history::{History, Reading};
-use crate::keeper::{Event, Keeper};
+use crate::scheduler::{Event, Scheduler};
 use crate::store::Job;
 use crate::store::replay::Damage;
 
@@ -46,7 +46,7 @@ pub struct Hub {
 /// What a turn has to itself.
 pub struct Core {
     pub engine: Engine,
-    pub keeper: Keeper,
+    pub scheduler: Scheduler,
     pub history: History,
     /// Lent to whichever connection has the turn, so that an idle one needs none.
     pub read_buffer: Vec<u8>,
@@ -55,7 +55,7 @@ pub struct Core {
     /// By client slot.
     wakers: Vec<Option<Wake>>,
     peer_log: Throttle,
-    /// Who waits for the keeper, in the order of asking.
+    /// Who waits for the scheduler, in the order of asking.
     saves: VecDeque<Callback<()>>,
     peeks: VecDeque<Callback<Glimpse>>,
     /// Present on a node of a cluster.
@@ -103,14 +103,19 @@ pub struct Mailbox {
 }
 
 impl Hub {
-    pub fn new(engine: Engine, keeper: Keeper, jobs: Sender<Job>, access: Rc<Access>) -> Rc<Self> {
+    pub fn new(
+        engine: Engine,
+        scheduler: Scheduler,
+        jobs: Sender<Job>,
+        access: Rc<Access>,
+    ) -> Rc<Self> {
         let origin = (Instant::now(), engine.now().steady);
         let (read_buffer, write_buffer) = (vec![0; BULKY_READ_BYTES], Vec::new());
         let (wakers, peer_log, saves, peeks) = Default::default();
         Rc::new(Self {
             core: RefCell::new(Core {
                 engine,
-                keeper,
+                scheduler,
                 read_buffer,
                 write_buffer,
                 jobs,
@@ -134,11 +139,11 @@ impl Hub {
         let core = &mut *self.core.borrow_mut();
         let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
         if steady >= core.history.due {
-            core.history.record(steady, Reading::of(&core.engine, &core.keeper));
+            core.history.record(steady, Reading::of(&core.engine, &core.scheduler));
         }
         core.engine.handle_time(Now { steady, wall: wall_clock() });
         let result = work(core);
-        if let Some(job) = core.keeper.poll_job(&mut core.engine) {
+        if let Some(job) = core.scheduler.poll_job(&mut core.engine) {
             // The disk thread outlives the hub, unless it panicked, which the server notices.
             let _ = core.jobs.send(job);
         }
@@ -174,18 +179,18 @@ impl Core {
 
     pub fn save(&mut self, then: Callback<()>) {
         self.saves.push_back(then);
-        self.keeper.save();
+        self.scheduler.save();
     }
 
     /// Takes the last snapshot.
     pub fn stop(&mut self, then: Callback<()>) {
         self.saves.push_back(then);
         self.engine.close_all();
-        self.keeper.stop();
+        self.scheduler.stop();
     }
 
     pub fn is_at_rest(&self) -> bool {
-        self.saves.is_empty() && self.keeper.is_idle()
+        self.saves.is_empty() && self.scheduler.is_idle()
     }
 
     pub fn peek(&mut self, peek: Peek, then: Callback<Glimpse>) {
@@ -193,7 +198,7 @@ impl Core {
             return self.ask_cluster(Errand::Peek(peek, then));
         }
         self.peeks.push_back(then);
-        self.keeper.peek(peek);
+        self.scheduler.browse(peek);
     }
 
     pub fn ask_cluster(&mut self, errand: Errand) {
@@ -228,14 +233,14 @@ impl Core {
     }
 
     fn deadline(&self) -> u64 {
-        self.engine.deadline().min(self.keeper.deadline(&self.engine))
+        self.engine.deadline().min(self.scheduler.deadline(&self.engine))
     }
 
     fn pass_on_events(&mut self) {
-        while let Some(event) = self.keeper.poll_event() {
+        while let Some(event) = self.scheduler.poll_event() {
             match event {
                 Event::Saved(result) => drop(self.saves.pop_front().map(|then| then(result))),
-                Event::Peeked(page) => drop(self.peeks.pop_front().map(|then| then(page))),
+                Event::Browsed(page) => drop(self.peeks.pop_front().map(|then| then(page))),
                 Event::Damage(damage) => log_damage(&damage),
             }
         }

@@ -30,8 +30,8 @@ mod engine;
 mod error;
 mod history;
 mod hub;
-mod keeper;
 mod protocol;
+mod scheduler;
 mod server;
 mod store;
 #[cfg(feature = "tls")]
@@ -57,8 +57,8 @@ pub mod internals {
     pub mod engine {
         pub use crate::engine::*;
     }
-    pub mod keeper {
-        pub use crate::keeper::*;
+    pub mod scheduler {
+        pub use crate::scheduler::*;
     }
     pub mod protocol {
         pub use crate::protocol::*;

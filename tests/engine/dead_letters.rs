@@ -3,7 +3,7 @@
 use motemq::internals::engine::{
     ClientId, Connect, Limits, Peek, Place, QueueRule, Standing, Terms, Treatment,
 };
-use motemq::internals::keeper::Event;
+use motemq::internals::scheduler::Event;
 use motemq::{DeadLetter, DropCause};
 
 use crate::rig::*;
@@ -21,20 +21,20 @@ fn with_dead(texts: &[&str]) -> (Rig, ClientId) {
 }
 
 fn read(rig: &mut Rig) -> Vec<DeadLetter> {
-    rig.node.keeper.peek(Peek {
+    rig.node.scheduler.browse(Peek {
         place: Place::Queue(rig.queue("g").id, Standing::Dead),
         from: 0,
         limit: 100,
     });
     rig.settle();
     let page = |event| {
-        if let Event::Peeked(Ok(page)) = event {
+        if let Event::Browsed(Ok(page)) = event {
             Some(page.messages.iter().map(DeadLetter::from).collect())
         } else {
             None
         }
     };
-    std::iter::from_fn(|| rig.node.keeper.poll_event()).find_map(page).unwrap()
+    std::iter::from_fn(|| rig.node.scheduler.poll_event()).find_map(page).unwrap()
 }
 
 fn small_client(rig: &mut Rig) -> ClientId {

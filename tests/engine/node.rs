@@ -1,4 +1,4 @@
-//! The real engine, keeper and store, on a folder in memory and a pretend clock.
+//! The real engine, scheduler and store, on a folder in memory and a pretend clock.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use motemq::internals::engine::{Engine, Limits, Now};
-use motemq::internals::keeper::{Keeper, Policy, Recovered, recover};
+use motemq::internals::scheduler::{Policy, Recovered, Scheduler, recover};
 use motemq::internals::store::disk::{Disk, File};
 use motemq::internals::store::replay::Findings;
 use motemq::internals::store::{Job, Store};
@@ -18,7 +18,7 @@ pub const SPIN: usize = 20_000;
 
 pub struct Node {
     pub engine: Engine,
-    pub keeper: Keeper,
+    pub scheduler: Scheduler,
     pub folder: Folder,
     pub findings: Findings,
     /// While this is set, the job that the disk has begun does not end.
@@ -29,9 +29,9 @@ pub struct Node {
 
 impl Node {
     pub fn start(folder: Folder, limits: Limits, policy: Policy, wall: u64) -> Self {
-        let Recovered { engine, keeper, store, findings } =
+        let Recovered { engine, scheduler, store, findings } =
             recover(folder.clone(), limits, policy, wall, 1).expect("it always starts");
-        Self { engine, keeper, folder, findings, disk_is_stuck: false, store, running: None }
+        Self { engine, scheduler, folder, findings, disk_is_stuck: false, store, running: None }
     }
 
     pub fn now(&self) -> u64 {
@@ -39,7 +39,7 @@ impl Node {
     }
 
     pub fn deadline(&self) -> u64 {
-        self.engine.deadline().min(self.keeper.deadline(&self.engine))
+        self.engine.deadline().min(self.scheduler.deadline(&self.engine))
     }
 
     /// Moves both clocks on, until the steady one reads at least `steady`.
@@ -55,9 +55,9 @@ impl Node {
 
     /// Lets the disk do one job, and returns whether it did.
     pub fn step_disk(&mut self) -> bool {
-        self.running = self.running.take().or_else(|| self.keeper.poll_job(&mut self.engine));
+        self.running = self.running.take().or_else(|| self.scheduler.poll_job(&mut self.engine));
         let Some(job) = self.running.take_if(|_| !self.disk_is_stuck) else { return false };
-        self.keeper.handle_done(&mut self.engine, self.store.run(job));
+        self.scheduler.handle_done(&mut self.engine, self.store.run(job));
         true
     }
 
@@ -69,10 +69,10 @@ impl Node {
     pub fn stop(&mut self) {
         self.disk_is_stuck = false;
         self.engine.close_all();
-        self.keeper.stop();
+        self.scheduler.stop();
         let stopped = (0..SPIN).any(|_| {
             self.jump_to(0);
-            !self.step_disk() && self.keeper.is_idle()
+            !self.step_disk() && self.scheduler.is_idle()
         });
         assert!(stopped, "the last snapshot never ends");
     }

@@ -1,21 +1,22 @@
 //! What an operator sees and does, wherever the messages are.
 
-use motemq::internals::engine::{Limits, NEVER, Peek, Peeked, Place, Standing, Topic, Treatment};
-use motemq::internals::keeper::Event;
+use motemq::internals::engine::{Browsed, Limits, NEVER, Peek, Place, Standing, Topic, Treatment};
+use motemq::internals::scheduler::Event;
 use proptest::prelude::*;
 
 use crate::rig::*;
 
 impl Rig {
     /// Every message of group `g` with this standing, in pages of `limit`.
-    pub fn peek_all(&mut self, standing: Standing, limit: usize) -> Vec<Peeked> {
+    pub fn peek_all(&mut self, standing: Standing, limit: usize) -> Vec<Browsed> {
         let place = Place::Queue(self.queue("g").id, standing);
         let (mut all, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
-            self.node.keeper.peek(Peek { place, from, limit });
+            self.node.scheduler.browse(Peek { place, from, limit });
             self.settle();
-            let page = |event| if let Event::Peeked(page) = event { page.ok() } else { None };
-            let page = std::iter::from_fn(|| self.node.keeper.poll_event()).find_map(page).unwrap();
+            let page = |event| if let Event::Browsed(page) = event { page.ok() } else { None };
+            let page =
+                std::iter::from_fn(|| self.node.scheduler.poll_event()).find_map(page).unwrap();
             assert!(page.messages.len() <= limit && page.next.is_none_or(|next| next > from));
             next = page.next;
             all.extend(page.messages);
@@ -24,7 +25,7 @@ impl Rig {
     }
 
     fn peek_numbers(&mut self, standing: Standing, limit: usize) -> Vec<usize> {
-        let text = |it: Peeked| String::from_utf8(it.message.payload().into()).unwrap();
+        let text = |it: Browsed| String::from_utf8(it.message.payload().into()).unwrap();
         numbers(self.peek_all(standing, limit).into_iter().map(text).collect())
     }
 

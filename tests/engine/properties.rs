@@ -128,7 +128,7 @@ impl World {
             (1, Some(member)) => self.rig.vanish(self.members.remove(member).client),
             (2 | 3, _) => self.rig.wait(rng.choice([1, 6, SECOND, 5 * SECOND, MINUTE]).unwrap()),
             (4, _) => self.rig.set_disk_stuck(rng.u8(..3) == 0),
-            (5, _) if rng.bool() => self.rig.node.keeper.save(),
+            (5, _) if rng.bool() => self.rig.node.scheduler.save(),
             (5, _) => {
                 let queue = self.rig.queue(QUEUES[rng.usize(..3)]).id;
                 self.rig.node.engine.treat_all(queue, Treatment::Replay, None);

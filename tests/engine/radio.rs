@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use motemq::internals::access::{self, Access, Anonymous, Rules, Secret};
 use motemq::internals::engine::{Limits, NEVER};
-use motemq::internals::keeper::Policy;
 use motemq::internals::protocol::Connection;
+use motemq::internals::scheduler::Policy;
 use motemq::internals::transport::links::{Links, Path};
 use motemq_client::sans_io::{
     Account, Alias, Config, Core, DatagramLink, Error, Event, Publication, SLEEP_STATE_BYTES,

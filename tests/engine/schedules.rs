@@ -2,7 +2,7 @@
 
 use motemq::DropCause;
 use motemq::internals::engine::{Due, Limits};
-use motemq::internals::keeper::Policy;
+use motemq::internals::scheduler::Policy;
 use motemq_wire::Code;
 
 use crate::node::{Folder, Node, WALL};

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use fastrand::Rng;
 use motemq::internals::access::Access;
 use motemq::internals::engine::{Engine, Limits, NEVER};
-use motemq::internals::keeper::Policy;
 use motemq::internals::protocol::Connection;
+use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
 
 use crate::node::{Folder, Node, WALL};
@@ -55,7 +55,7 @@ fn qos_2_is_exactly_once_and_in_order() {
                     }
                 }
                 2..4 => device.connect(&mut node.engine),
-                4 => node.keeper.save(),
+                4 => node.scheduler.save(),
                 5..15 => node.jump_to(node.now() + rng.u64(..600)),
                 15..35 => device.publish(),
                 35..60 => drop(node.step_disk()),

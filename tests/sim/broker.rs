@@ -1,10 +1,10 @@
-//! One life of the broker: the real engine, keeper and store, taking turns as the server does.
+//! One life of the broker: the real engine, scheduler and store, taking turns as the server does.
 
 use fastrand::Rng;
 use motemq::internals::engine::{
     Connect, DropCause, Engine, Filter, NEVER, Now, Output, Qos, QueueKind, Terms,
 };
-use motemq::internals::keeper::{Event, Keeper, Recovered};
+use motemq::internals::scheduler::{Event, Recovered, Scheduler};
 use motemq::internals::store::{Job, Outcome, Store};
 
 use crate::device::Scene;
@@ -23,7 +23,7 @@ const DATAGRAM: usize = 3 * motemq_wire::datagram::MAX_FRAME;
 
 pub struct Broker {
     pub engine: Engine,
-    pub keeper: Keeper,
+    pub scheduler: Scheduler,
     store: Store<FakeDisk>,
     disk: FakeDisk,
     sockets: Sockets,
@@ -45,12 +45,12 @@ pub struct Broker {
 
 impl Broker {
     pub fn new(recovered: Recovered<FakeDisk>, disk: FakeDisk, now: u64, rng: Rng) -> Self {
-        let Recovered { engine, keeper, store, findings } = recovered;
+        let Recovered { engine, scheduler, store, findings } = recovered;
         Self {
             started: (now, engine.now().steady),
             lasting: engine.lasting_memory(),
             engine,
-            keeper,
+            scheduler,
             store,
             disk,
             sockets: Sockets::new(rng),
@@ -65,7 +65,7 @@ impl Broker {
 
     /// When it next needs a turn, by the simulation's clock.
     pub fn deadline(&self) -> u64 {
-        let own = self.engine.deadline().min(self.keeper.deadline(&self.engine));
+        let own = self.engine.deadline().min(self.scheduler.deadline(&self.engine));
         let steady = own.min(self.sockets.deadline());
         let at = steady.saturating_sub(self.started.1).saturating_add(self.started.0);
         let done = self.job.as_ref().map_or(NEVER, |(at, _)| *at);
@@ -84,7 +84,7 @@ impl Broker {
             Some(packet) => self.sockets.handle_packet(&mut self.engine, scene, packet),
             None => {
                 self.spins = (now, if self.spins.0 == now { self.spins.1 + 1 } else { 0 });
-                assert!(self.spins.1 < MAX_SPINS, "spin: {:?}", self.keeper);
+                assert!(self.spins.1 < MAX_SPINS, "spin: {:?}", self.scheduler);
             }
         }
         if let Some((_, job)) = self.job.take_if(|(at, _)| *at <= now) {
@@ -93,12 +93,12 @@ impl Broker {
                 return;
             }
         }
-        if let Some(job) = self.keeper.poll_job(&mut self.engine) {
+        if let Some(job) = self.scheduler.poll_job(&mut self.engine) {
             self.job = Some((now + scene.rng.u64(..=plan.max_job_ms), job));
         }
         self.sockets.drain(&mut self.engine, scene);
         if plan.prods_keeper && self.job.is_none() && self.deadline() > now {
-            let job = self.keeper.poll_job(&mut self.engine);
+            let job = self.scheduler.poll_job(&mut self.engine);
             assert!(job.is_none(), "overslept: no deadline was set for {job:?}");
             self.sockets.drain(&mut self.engine, scene);
         }
@@ -107,7 +107,7 @@ impl Broker {
 
     pub fn stop(&mut self) {
         self.engine.close_all();
-        self.keeper.stop();
+        self.scheduler.stop();
         self.stopping = true;
     }
 
@@ -195,12 +195,12 @@ impl Broker {
             self.failing = None;
         }
         scene.counts.add_many(what, done.result.is_ok().into());
-        self.keeper.handle_done(&mut self.engine, done);
-        while let Some(event) = self.keeper.poll_event() {
+        self.scheduler.handle_done(&mut self.engine, done);
+        while let Some(event) = self.scheduler.poll_event() {
             match event {
                 Event::Saved(result) => self.saved = Some(result.is_ok()),
                 Event::Damage(_) => self.reported_damage = true,
-                Event::Peeked(_) => {}
+                Event::Browsed(_) => {}
             }
         }
     }

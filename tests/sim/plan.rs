@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use motemq::internals::engine::{Durability, Limits, QueueRule, WhenFull};
-use motemq::internals::keeper::Policy;
+use motemq::internals::scheduler::Policy;
 
 pub const HOUR: u64 = 3_600_000;
 pub const DAY: u64 = 24 * HOUR;
@@ -51,7 +51,7 @@ pub struct Plan {
     pub max_payload: usize,
     pub max_job_ms: u64,
     pub datagram_percent: u8,
-    /// Asks the keeper for work whenever it claims to have none. That could also hide a stall.
+    /// Asks the scheduler for work whenever it claims to have none. That could also hide a stall.
     pub prods_keeper: bool,
     /// Which faults there are. A run with few of them lets the checkers excuse little.
     pub crashes: bool,

@@ -152,7 +152,7 @@ impl World {
             if empty && status.scheduled == 0 && self.devices.iter().all(Device::is_settled) {
                 break;
             }
-            assert!(round < PATIENCE / 5_000, "stall: {status:#?} {:?}", self.broker().keeper);
+            assert!(round < PATIENCE / 5_000, "stall: {status:#?} {:?}", self.broker().scheduler);
         }
         self.run_for(10);
         self.operate(Broker::check_retained);
@@ -192,7 +192,7 @@ impl World {
         let message = Message { topic: "a/x", len: 20, ..Message::default() };
         self.publish(0, message, Qos::AtLeastOnce, &[]);
         let resumed = |world: &Self| world.scene.counts.get("work: publish confirmed") > confirmed;
-        assert!(self.run_until(PATIENCE, resumed), "stall: {:?}", self.broker().keeper);
+        assert!(self.run_until(PATIENCE, resumed), "stall: {:?}", self.broker().scheduler);
     }
 
     /// The oldest message has been moved by every compaction, and must outlive one more power cut.

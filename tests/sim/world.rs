@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use motemq::internals::engine::NEVER;
-use motemq::internals::keeper::recover;
+use motemq::internals::scheduler::recover;
 
 use crate::broker::Broker;
 use crate::counts::Counts;
@@ -169,7 +169,7 @@ impl World {
         broker.turn(&self.plan, &mut self.scene, wall, packet);
         assert!(self.flipped || !broker.reported_damage, "damage was reported, and none was done");
         self.scene.ledger.damaged |= broker.reported_damage;
-        if self.disk.state().dead || (broker.saved.is_some() && broker.keeper.is_idle()) {
+        if self.disk.state().dead || (broker.saved.is_some() && broker.scheduler.is_idle()) {
             self.kill();
         }
     }

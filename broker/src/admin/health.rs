@@ -19,7 +19,7 @@ pub async fn health(call: Call) -> Answer {
 }
 
 fn check(hub: &Hub) -> Reply {
-    hub.turn(|core| match core.keeper.trouble().or(core.engine.replication_trouble()) {
+    hub.turn(|core| match core.scheduler.storage_error().or(core.engine.replication_trouble()) {
         None => text(StatusCode::OK, "ok"),
         Some(trouble) => text(StatusCode::SERVICE_UNAVAILABLE, &trouble.reason),
     })

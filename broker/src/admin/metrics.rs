@@ -79,17 +79,25 @@ fn traffic(core: &Core, out: &mut Metrics) {
 }
 
 fn resources(call: &Call, core: &Core, out: &mut Metrics) {
-    let Core { engine, keeper, history, .. } = core;
+    let Core { engine, scheduler, history, .. } = core;
     out.begin("build_info", "The broker's version.");
     out.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     for (name, value, help) in [
         ("uptime_seconds", (engine.now().steady - history.started_at) / 1000, "Since the start."),
-        ("can_store", keeper.trouble().is_none().into(), "1 while new messages can be stored."),
+        (
+            "can_store",
+            scheduler.storage_error().is_none().into(),
+            "1 while new messages can be stored.",
+        ),
         ("memory_used_bytes", engine.memory_used() as u64, "What counts against the budget."),
         ("memory_budget_bytes", engine.limits().memory_budget as u64, "The memory budget."),
-        ("disk_used_bytes", keeper.usage().total, "The journal and the snapshot."),
-        ("disk_quota_bytes", keeper.disk_quota(), "The disk quota."),
-        ("disk_written_bytes_total", keeper.usage().written, "Bytes written to the data folder."),
+        ("disk_used_bytes", scheduler.usage().total, "The journal and the snapshot."),
+        ("disk_quota_bytes", scheduler.disk_quota(), "The disk quota."),
+        (
+            "disk_written_bytes_total",
+            scheduler.usage().written,
+            "Bytes written to the data folder.",
+        ),
     ] {
         out.begin(name, help).sample(&[], value);
     }

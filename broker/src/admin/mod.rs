@@ -71,7 +71,7 @@ impl Admin {
             let quarter = core.engine.limits().memory_budget / 4;
             core.engine.track_topics(settings.topic_memory.unwrap_or(quarter));
             core.engine.keep_roll();
-            let first = Reading::of(&core.engine, &core.keeper);
+            let first = Reading::of(&core.engine, &core.scheduler);
             core.history = History::start(core.engine.now().steady, first);
         });
         Rc::new(Self {

@@ -18,8 +18,8 @@ const DAY: u64 = 24 * 60 * MINUTE;
 pub async fn status(call: Call) -> Answer {
     let accounts = call.admin.hub.access.rules().has_accounts();
     json(call.turn(|core| {
-        let Core { engine, keeper, history, .. } = &*core;
-        let (stats, totals, usage) = (engine.stats(), engine.totals(), keeper.usage());
+        let Core { engine, scheduler, history, .. } = &*core;
+        let (stats, totals, usage) = (engine.stats(), engine.totals(), scheduler.usage());
         let [dropped, refused, turned_away] = stats.causes().map(causes);
         let recent = history.series(Span::Minutes).readings;
         let recent = &recent[recent.len().saturating_sub(RATE_STEPS + 1)..];
@@ -38,7 +38,7 @@ pub async fn status(call: Call) -> Answer {
             },
             "urls": &call.admin.urls[..],
             "accounts": accounts,
-            "trouble": keeper.trouble().map(|trouble| &*trouble.reason),
+            "trouble": scheduler.storage_error().map(|trouble| &*trouble.reason),
             "rates": object! {
                 "published": rounded(rate(|reading| reading.published)),
                 "delivered": rounded(rate(|reading| reading.delivered)),
@@ -74,7 +74,7 @@ pub async fn status(call: Call) -> Answer {
             },
             "disk": object! {
                 "used_bytes": usage.total,
-                "quota_bytes": keeper.disk_quota(),
+                "quota_bytes": scheduler.disk_quota(),
                 "written_bytes": usage.written,
                 "written_bytes_per_day": written_per_day(core),
                 "snapshot_at_ms": snapshot_at(&call, core),
@@ -120,7 +120,7 @@ pub async fn save(call: Call) -> Answer {
 
 /// When the last snapshot was taken, by the wall clock.
 pub fn snapshot_at(call: &Call, core: &Core) -> Option<u64> {
-    let since_start = core.keeper.saved_at().map(|at| core.engine.now().wall_at(at));
+    let since_start = core.scheduler.saved_at().map(|at| core.engine.now().wall_at(at));
     since_start.or(call.admin.first_snapshot_at)
 }
 
@@ -131,7 +131,7 @@ pub fn stopping(_: oneshot::error::RecvError) -> Refusal {
 
 fn written_per_day(core: &Core) -> u64 {
     let Series { step, end, readings } = core.history.series(Span::Day);
-    let written = core.keeper.usage().written - readings[0].written_bytes;
+    let written = core.scheduler.usage().written - readings[0].written_bytes;
     let elapsed = core.engine.now().steady - end + (readings.len() as u64 - 1) * step;
     // A young broker's first seconds say little of its day.
     (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64

@@ -11,7 +11,7 @@ use super::subjects::{self, Stream};
 use super::{Node, control};
 use crate::engine::record::QueueId;
 use crate::engine::{
-    Engine, Glimpse, GroupName, Owner, Peek, Peeked, Place, Request, Standing, Treatment,
+    Browsed, Engine, Glimpse, GroupName, Owner, Peek, Place, Request, Standing, Treatment,
 };
 use crate::hub::{Change, Errand};
 
@@ -105,7 +105,7 @@ async fn peek(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimpse,
         glimpse.messages.extend(Envelope::decode(&body).map(|it| {
             let message = node
                 .engine(|engine| engine.exhibit(position | mark, it.id, &it.open(engine.now())));
-            Peeked { message, failures: it.failures, due_at: it.due_at }
+            Browsed { message, failures: it.failures, due_at: it.due_at }
         }));
     }
     Ok(glimpse)

@@ -22,7 +22,7 @@ pub use tls::TlsSettings;
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};
 use crate::error::{Error, ErrorKind};
-use crate::{access, admin, keeper};
+use crate::{access, admin, scheduler};
 use settings::SETTINGS;
 use sources::Source;
 use value::Value;
@@ -51,7 +51,7 @@ pub struct Config {
     pub(crate) access: access::Rules,
     pub(crate) admin: admin::Settings,
     pub(crate) limits: Limits,
-    pub(crate) policy: keeper::Policy,
+    pub(crate) policy: scheduler::Policy,
     pub(crate) uplinks: Vec<crate::uplink::Settings>,
     pub(crate) cluster: ClusterSettings,
     sources: Vec<Source>,
@@ -71,7 +71,7 @@ impl Default for Config {
             access: access::Rules::default(),
             admin: admin::Settings::default(),
             limits: Limits::default(),
-            policy: keeper::Policy::default(),
+            policy: scheduler::Policy::default(),
             uplinks: Vec::new(),
             cluster: ClusterSettings::default(),
             sources: Vec::new(),

@@ -20,7 +20,7 @@ use crate::data as folder;
 use crate::engine::record::Run;
 use crate::error::Error;
 use crate::hub::{Core, Hub, log_damage, wall_clock};
-use crate::keeper::{self, Recovered};
+use crate::scheduler::{self, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, Store};
 use crate::uplink;
@@ -52,16 +52,16 @@ pub fn run(
     let (contact, policy) = {
         let contact = runtime.block_on(cluster::contact(&config.cluster, &disk))?;
         let first_seq = contact.as_ref().map_or(policy.first_seq, |contact| contact.first_seq);
-        (contact, keeper::Policy { first_seq, ..policy })
+        (contact, scheduler::Policy { first_seq, ..policy })
     };
-    let Recovered { mut engine, keeper, store, findings } =
-        keeper::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
+    let Recovered { mut engine, scheduler, store, findings } =
+        scheduler::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
     findings.damage.iter().for_each(log_damage);
     if let Some(torn) = findings.torn {
         tracing::warn!("{torn}, which was cut off");
     }
 
-    // The keeper has one job out at a time, which bounds both channels.
+    // The scheduler has one job out at a time, which bounds both channels.
     let (jobs, job_queue) = channel();
     let (done, results) = unbounded_channel();
     let work = move || work_disk(store, &job_queue, &done);
@@ -71,7 +71,7 @@ pub fn run(
     let rules = follower.rules();
     engine.set_grants(&rules.grants(), |_| false);
     engine.begin_run(run);
-    let hub = Hub::new(engine, keeper, jobs, Access::new(rules));
+    let hub = Hub::new(engine, scheduler, jobs, Access::new(rules));
     let result = runtime.block_on(async {
         let mut housekeeper = Housekeeper { hub, results };
         #[cfg(feature = "cluster")]
@@ -168,7 +168,7 @@ impl Housekeeper {
             () = timer => None,
         };
         self.hub.turn(|core| {
-            done.into_iter().for_each(|done| core.keeper.handle_done(&mut core.engine, done));
+            done.into_iter().for_each(|done| core.scheduler.handle_done(&mut core.engine, done));
         });
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The data folder: a journal in segments, and a snapshot of the state that points into it.
 //!
 //! The segments are also where backlogs live. [`Store`] runs one [`Job`] at a time, on the disk
-//! thread. It has no clock and decides nothing; the keeper does. `docs/storage.md` has the format.
+//! thread. It has no clock and decides nothing; the scheduler does. `docs/storage.md` has the format.
 
 mod append;
 pub mod backup;

@@ -6,7 +6,7 @@ mod values;
 use std::collections::BTreeMap;
 
 use motemq::internals::engine::{ClientId, Connect, Limits, NEVER, Output, Terms};
-use motemq::internals::keeper::Policy;
+use motemq::internals::scheduler::Policy;
 use motemq::{DropCause, QueueStatus, Status};
 
 use crate::node::{Folder, Node, SPIN, WALL};

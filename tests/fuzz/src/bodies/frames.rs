@@ -5,7 +5,7 @@
 //! two links. The top bit of a step's kind picks the peer.
 
 use motemq::internals::engine::{Connect, Durability, Limits, Output, Terms};
-use motemq::internals::keeper::Policy;
+use motemq::internals::scheduler::Policy;
 
 use super::doors::{Datagrams, Door, Streams};
 pub use super::seeds::frames as seeds;
@@ -128,7 +128,7 @@ impl<D: Door> Run<D> {
             !self.node.step_disk() && self.deadline() > self.node.now()
         });
         assert!(rests, "the broker spins");
-        while self.node.keeper.poll_event().is_some() {}
+        while self.node.scheduler.poll_event().is_some() {}
         // Lasting state may take its share while traffic is at its peak, so the two can add up.
         let used = self.node.engine.memory_used();
         assert!(used <= 2 * BUDGET, "{used} bytes are in use");

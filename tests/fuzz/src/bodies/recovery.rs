@@ -9,7 +9,7 @@ use motemq::internals::engine::{
     ClientId, Connect, Delivery, Due, Engine, Filter, Limits, Name, Output, Peek, Place, Publish,
     Qos, QueueKind, Session, Standing, Terms, Topic, Treatment, Will,
 };
-use motemq::internals::keeper::Policy;
+use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
 use motemq::internals::store::{Job, Layout, Opened, Store, replay};
 use motemq_wire::Receipt;
@@ -52,7 +52,7 @@ static ORIGINAL: LazyLock<Files> = LazyLock::new(|| {
             }
         }
         if number == MESSAGES * 3 / 4 {
-            node.keeper.save();
+            node.scheduler.save();
         }
         node.jump_to(node.now() + 700);
         node.run_disk();
@@ -175,7 +175,7 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
             QueueKind::Session => clients.push(connect(&mut node.engine, Some(&queue.name))),
             _ => continue,
         }
-        node.keeper.peek(Peek {
+        node.scheduler.browse(Peek {
             place: Place::Queue(queue.id, Standing::Dead),
             from: 0,
             limit: 100,

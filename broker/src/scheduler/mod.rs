@@ -1,9 +1,10 @@
-//! Decides what the disk does next. Like the engine, it does no I/O and reads no clock.
+//! The storage scheduler, which decides what the store does next. Like the engine, it does no I/O
+//! and reads no clock.
 //!
 //! The store runs one job at a time. Whatever is published meanwhile forms the next batch, so one
-//! sync serves every publisher that is waiting. Writes, reads and upkeep take turns.
+//! sync serves every publisher that is waiting. Writes, reads and compaction take turns.
 
-mod upkeep;
+mod compaction;
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,13 +16,14 @@ use crate::engine::{Durability, Engine, Glimpse, Limits, NEVER, Peek, Refusal, R
 use crate::store::disk::Disk;
 use crate::store::replay::{Damage, Findings};
 use crate::store::{Done, Job, OpenError, Opened, Outcome, Store, Usage};
-use upkeep::Upkeep;
+use compaction::Compaction;
 
 /// The most that one job writes, which bounds how long the engine spends preparing it.
 const BATCH_BYTES: usize = 512 * 1024;
 /// How long `interval` leaves a write unsynced.
 const SYNC_INTERVAL: u64 = 1_000;
-/// The same for what nobody was promised. The page cache merges these small writes meanwhile.
+/// How long other modes leave a write unsynced if no confirm waits for it. The page cache merges
+/// these small writes meanwhile.
 const LAZY_SYNC: u64 = 30_000;
 /// How often a disk that is full or failing is tried again.
 const RETRY_INTERVAL: u64 = 1_000;
@@ -47,19 +49,20 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Small enough that a rewrite holds up confirms only briefly, and that a quota has many.
+    /// The size of a journal segment. It is small so that rewriting one delays confirms only
+    /// briefly, and so that many fit in the quota.
     pub fn segment_size(&self) -> u64 {
         (self.disk_quota / 32).min(4 << 20)
     }
 }
 
-/// The go-between of the engine and the store.
+/// Takes work from the engine, gives it to the store as jobs, and hands the results back.
 #[derive(Debug)]
-pub struct Keeper {
+pub struct Scheduler {
     policy: Policy,
-    running: Option<Errand>,
-    /// Which kind of errand is asked first next time.
-    turn: usize,
+    running: Option<JobKind>,
+    /// Which kind of job is polled first next time, so that the kinds take turns.
+    next_poll: usize,
     usage: Usage,
     /// The journal was handed everything up to `through`, and has synced up to `synced`.
     through: u64,
@@ -71,35 +74,36 @@ pub struct Keeper {
     write_retry: Option<u64>,
     read_retry: Option<(u64, Read)>,
     reserve_retry: u64,
-    trouble: Option<Refusal>,
-    upkeep: Upkeep,
-    peeks: VecDeque<Peek>,
+    storage_error: Option<Refusal>,
+    compaction: Compaction,
+    browses: VecDeque<Peek>,
     events: VecDeque<Event>,
     log: Throttle,
 }
 
-/// The end of something that the keeper was asked for. Each kind comes in the order of asking.
+/// The result of a request to the scheduler. Results of one kind come in the order requested.
 #[derive(Debug)]
 pub enum Event {
     Saved(Result<(), Refusal>),
-    Peeked(Result<Glimpse, Refusal>),
-    /// Nobody asked for this one.
+    Browsed(Result<Glimpse, Refusal>),
+    /// A job found damage. This event answers no request.
     Damage(Damage),
 }
 
+/// What the running job is for.
 #[derive(Debug)]
-enum Errand {
+enum JobKind {
     Write,
     Read(Read),
-    Peek(Peek),
-    Upkeep,
+    Browse(Peek),
+    Compaction,
     Reserve,
 }
 
-/// A broker's insides, rebuilt from its data folder.
+/// The engine, scheduler and store, as rebuilt from a data folder.
 pub struct Recovered<D: Disk> {
     pub engine: Engine,
-    pub keeper: Keeper,
+    pub scheduler: Scheduler,
     pub store: Store<D>,
     pub findings: Findings,
 }
@@ -117,14 +121,14 @@ pub fn recover<D: Disk>(
     let Opened { store, last_seq, findings } =
         Store::open(disk, policy.segment_size(), policy.first_seq, seed, apply)?;
     let mut engine = restore.start(last_seq, wall);
-    // Any of what was replayed may be finished by now.
+    // The whole replayed journal counts as garbage, since any of it may have been acked.
     engine.set_garbage(engine.garbage() + findings.journal_bytes);
-    let mut keeper = Keeper {
-        upkeep: Upkeep::new(&engine, !findings.damage.is_empty()),
+    let mut scheduler = Scheduler {
+        compaction: Compaction::new(&engine, !findings.damage.is_empty()),
         policy,
         running: None,
-        turn: 0,
-        // Recovery wrote from another thread, whose count does not carry on.
+        next_poll: 0,
+        // Bytes written are counted for each thread, and recovery ran on another one.
         usage: Usage { written: 0, ..store.usage() },
         through: last_seq,
         synced: last_seq,
@@ -133,30 +137,34 @@ pub fn recover<D: Disk>(
         write_retry: None,
         read_retry: None,
         reserve_retry: 0,
-        trouble: None,
-        peeks: VecDeque::new(),
+        storage_error: None,
+        browses: VecDeque::new(),
         events: VecDeque::new(),
         log: Throttle::default(),
     };
-    keeper.review_trouble(&mut engine);
-    Ok(Recovered { engine, keeper, store, findings })
+    scheduler.update_storage_error(&mut engine);
+    Ok(Recovered { engine, scheduler, store, findings })
 }
 
-impl Keeper {
+impl Scheduler {
     /// The next job, unless one is running. Pass its result to [`handle_done`](Self::handle_done).
     pub fn poll_job(&mut self, engine: &mut Engine) -> Option<Job> {
-        type Ask = fn(&mut Keeper, &mut Engine) -> Option<(Errand, Job)>;
-        const ASKS: [Ask; 4] =
-            [Keeper::poll_write, Keeper::poll_read, Keeper::poll_upkeep, Keeper::poll_reserve];
+        type Poll = fn(&mut Scheduler, &mut Engine) -> Option<(JobKind, Job)>;
+        const POLLS: [Poll; 4] = [
+            Scheduler::poll_write,
+            Scheduler::poll_read,
+            Scheduler::poll_compaction,
+            Scheduler::poll_reserve,
+        ];
         if self.running.is_some() {
             return None;
         }
-        // Twice round, since one kind can make work for another without a job of its own.
-        for _ in 0..2 * ASKS.len() {
-            let ask = ASKS[self.turn];
-            self.turn = (self.turn + 1) % ASKS.len();
-            if let Some((errand, job)) = ask(self, engine) {
-                self.running = Some(errand);
+        // Poll every kind twice: one kind can create work for another without returning a job.
+        for _ in 0..2 * POLLS.len() {
+            let poll = POLLS[self.next_poll];
+            self.next_poll = (self.next_poll + 1) % POLLS.len();
+            if let Some((kind, job)) = poll(self, engine) {
+                self.running = Some(kind);
                 return Some(job);
             }
         }
@@ -170,24 +178,25 @@ impl Keeper {
         self.events.extend(damage.into_iter().map(Event::Damage));
         let now = engine.now().steady;
         match (self.running.take(), result) {
-            (Some(Errand::Write), result) => self.handle_written(engine, result),
-            (Some(Errand::Upkeep), result) => self.handle_upkeep(engine, result, freed),
-            (Some(Errand::Read(_)), Ok(Outcome::Found(read, found))) => {
+            (Some(JobKind::Write), result) => self.handle_written(engine, result),
+            (Some(JobKind::Compaction), result) => self.handle_compaction(engine, result, freed),
+            (Some(JobKind::Read(_)), Ok(Outcome::Found(read, found))) => {
                 engine.handle_found(&read, &found)
             }
-            (Some(Errand::Read(read)), Err(error)) => {
+            (Some(JobKind::Read(read)), Err(error)) => {
                 self.log_error(now, "read the journal", &error);
                 self.read_retry = Some((now + RETRY_INTERVAL, read));
             }
-            (Some(Errand::Peek(peek)), Ok(Outcome::Found(read, found))) => {
-                self.events.push_back(Event::Peeked(Ok(engine.peek(&peek, Some((&read, &found))))));
+            (Some(JobKind::Browse(request)), Ok(Outcome::Found(read, found))) => {
+                self.events
+                    .push_back(Event::Browsed(Ok(engine.peek(&request, Some((&read, &found))))));
             }
-            (Some(Errand::Peek(..)), Err(error)) => {
-                self.events.push_back(Event::Peeked(Err(Refusal::new(Code::STORAGE, error))));
+            (Some(JobKind::Browse(..)), Err(error)) => {
+                self.events.push_back(Event::Browsed(Err(Refusal::new(Code::STORAGE, error))));
             }
             _ => {}
         }
-        self.review_trouble(engine);
+        self.update_storage_error(engine);
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
@@ -200,7 +209,7 @@ impl Keeper {
             return NEVER;
         }
         // Work can arise after the last poll, as when taking a client's output empties a head.
-        if !self.peeks.is_empty() {
+        if !self.browses.is_empty() {
             return engine.now().steady;
         }
         let owes_sync = self.sync_at != NEVER && self.is_sync_awaited(engine);
@@ -208,12 +217,12 @@ impl Keeper {
         let write = self.write_retry.unwrap_or(sync_at.min(engine.batch_deadline()));
         let read = self.read_retry.as_ref().map_or(engine.read_deadline(), |(at, _)| *at);
         let reserve = if self.usage.disk_full { self.reserve_retry } else { NEVER };
-        write.min(read).min(reserve).min(self.upkeep_deadline(engine))
+        write.min(read).min(reserve).min(self.compaction_deadline(engine))
     }
 
-    /// Asks for a page of messages. [`Event::Peeked`] follows.
-    pub fn peek(&mut self, peek: Peek) {
-        self.peeks.push_back(peek);
+    /// Asks for a page of messages. [`Event::Browsed`] follows.
+    pub fn browse(&mut self, request: Peek) {
+        self.browses.push_back(request);
     }
 
     pub fn usage(&self) -> Usage {
@@ -225,16 +234,16 @@ impl Keeper {
     }
 
     /// Why nothing new can be stored, if so.
-    pub fn trouble(&self) -> Option<&Refusal> {
-        self.trouble.as_ref()
+    pub fn storage_error(&self) -> Option<&Refusal> {
+        self.storage_error.as_ref()
     }
 
-    fn poll_write(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
+    fn poll_write(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
         let (now, first_seq) = (engine.now().steady, self.through + 1);
         let mut records = Records::default();
         if let Some(at) = self.write_retry {
             return (at <= now)
-                .then_some((Errand::Write, Job::Append { records, first_seq, sync: true }));
+                .then_some((JobKind::Write, Job::Append { records, first_seq, sync: true }));
         }
         if let Some(batch) = engine.poll_batch(BATCH_BYTES) {
             (records, self.through) = (batch.records, batch.through);
@@ -245,11 +254,11 @@ impl Keeper {
         let wanted = self.is_sync_awaited(engine) || self.sync_at <= now;
         let sync = wanted && (self.sync_at != NEVER || !records.is_empty());
         (sync || !records.is_empty())
-            .then_some((Errand::Write, Job::Append { records, first_seq, sync }))
+            .then_some((JobKind::Write, Job::Append { records, first_seq, sync }))
     }
 
     fn is_sync_awaited(&self, engine: &Engine) -> bool {
-        engine.awaits_sync() || self.upkeep.awaits_sync(self.synced + 1..=self.through)
+        engine.awaits_sync() || self.compaction.awaits_sync(self.synced + 1..=self.through)
     }
 
     fn handle_written(&mut self, engine: &mut Engine, result: io::Result<Outcome>) {
@@ -263,7 +272,7 @@ impl Keeper {
                 self.sync_at = if synced { NEVER } else { self.sync_at.min(sync_at) };
                 self.note_written(engine, synced);
             }
-            // One failure is retried at once, and nobody need know.
+            // The first failure is retried at once, and no publisher is told of it.
             Err(error) if self.write_retry.is_none() => {
                 self.log_error(now, "write the journal", &error);
                 self.write_retry = Some(now);
@@ -288,11 +297,11 @@ impl Keeper {
         engine.handle_written(self.through, synced);
     }
 
-    fn poll_read(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
-        if let Some(peek) = self.peeks.pop_front() {
-            match engine.peek_read(&peek) {
-                Some(read) => return Some((Errand::Peek(peek), Job::Read(read))),
-                None => self.events.push_back(Event::Peeked(Ok(engine.peek(&peek, None)))),
+    fn poll_read(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
+        if let Some(request) = self.browses.pop_front() {
+            match engine.peek_read(&request) {
+                Some(read) => return Some((JobKind::Browse(request), Job::Read(read))),
+                None => self.events.push_back(Event::Browsed(Ok(engine.peek(&request, None)))),
             }
         }
         let read = match &self.read_retry {
@@ -300,20 +309,20 @@ impl Keeper {
             Some(_) => self.read_retry.take()?.1,
             None => engine.poll_read()?,
         };
-        Some((Errand::Read(read.clone()), Job::Read(read)))
+        Some((JobKind::Read(read.clone()), Job::Read(read)))
     }
 
-    fn poll_reserve(&mut self, engine: &mut Engine) -> Option<(Errand, Job)> {
+    fn poll_reserve(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
         let now = engine.now().steady;
         if !self.usage.disk_full || self.reserve_retry > now {
             return None;
         }
         self.reserve_retry = now + RETRY_INTERVAL;
-        Some((Errand::Reserve, Job::Reserve))
+        Some((JobKind::Reserve, Job::Reserve))
     }
 
     /// Tells the engine and the log when storing stops or starts being possible.
-    fn review_trouble(&mut self, engine: &mut Engine) {
+    fn update_storage_error(&mut self, engine: &mut Engine) {
         let quota = self.policy.disk_quota;
         let why = match &self.failure {
             _ if self.usage.disk_full => Some("the disk is full; free some space, or let consumers catch up".into()),
@@ -322,18 +331,18 @@ impl Keeper {
                 format!("the data folder is at its quota of {quota} bytes; let consumers catch up, or raise disk.quota")
             }),
         };
-        let trouble = why.map(|why| Refusal::new(Code::STORAGE, why));
-        if trouble == self.trouble {
+        let storage_error = why.map(|why| Refusal::new(Code::STORAGE, why));
+        if storage_error == self.storage_error {
             return;
         }
         if self.log.pass(engine.now().steady).is_some() {
-            match &trouble {
-                Some(trouble) => tracing::error!("refusing durable publishes: {}", trouble.reason),
+            match &storage_error {
+                Some(error) => tracing::error!("refusing durable publishes: {}", error.reason),
                 None => tracing::info!("taking durable publishes again"),
             }
         }
-        engine.set_storage_trouble(trouble.clone());
-        self.trouble = trouble;
+        engine.set_storage_trouble(storage_error.clone());
+        self.storage_error = storage_error;
     }
 
     fn log_error(&mut self, now: u64, doing: &str, error: &io::Error) {
