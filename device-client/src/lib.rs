@@ -6,7 +6,7 @@
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
 //!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`.
 //!
-//! What these pages hide is there for the broker, and no promise covers it.
+//! Items hidden from these pages are for the broker, and may change in any release.
 #![cfg_attr(not(feature = "tokio"), no_std)]
 
 pub mod device;
@@ -26,7 +26,7 @@ pub use hosted::{
 pub use motemq_wire as wire;
 pub use motemq_wire::{Code, Qos};
 
-/// What the `motemq` crate shares with this one. No promise covers it.
+/// Items shared with the `motemq` crate. They may change in any release.
 #[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub mod internals {

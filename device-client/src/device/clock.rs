@@ -13,17 +13,17 @@ pub trait Clock {
     fn sleep_until(&mut self, at: u64) -> impl Future<Output = ()>;
 }
 
-/// A deadline that has always passed.
+/// A deadline in the past, for polling once without waiting.
 pub(super) const AT_ONCE: Option<u64> = Some(0);
 
 /// Awaits `io`, or drops it at the `deadline`. It is polled once even if that has passed.
-pub(super) async fn before<T>(
+pub(super) async fn with_deadline<T>(
     deadline: Option<u64>,
     clock: &mut impl Clock,
     io: impl Future<Output = T>,
 ) -> Option<T> {
     let mut io = pin!(io);
-    let mut alarm = pin!(async {
+    let mut timer = pin!(async {
         match deadline {
             Some(at) if at <= clock.now() => {}
             Some(at) => clock.sleep_until(at).await,
@@ -32,7 +32,7 @@ pub(super) async fn before<T>(
     });
     poll_fn(|cx| match io.as_mut().poll(cx) {
         Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => alarm.as_mut().poll(cx).map(|()| None),
+        Poll::Pending => timer.as_mut().poll(cx).map(|()| None),
     })
     .await
 }

@@ -1,11 +1,11 @@
-//! The client over anything that can send a datagram and hand one over.
+//! The client over any transport that sends and receives datagrams.
 
 use core::ops::{Deref, DerefMut};
 
 use motemq_wire::datagram::MAX_DATAGRAM;
 
 use super::Error;
-use super::clock::{AT_ONCE, Clock, before};
+use super::clock::{AT_ONCE, Clock, with_deadline};
 use crate::sans_io::{self, Buffer, Config, Core, DatagramLink, Event};
 
 /// Datagrams to and from the broker: a UDP socket, a radio, or frames on a serial line.
@@ -101,7 +101,7 @@ impl<B: Buffer> DatagramClient<B> {
     ) -> Result<(), Error<S::Error>> {
         let has_sent = self.send_all(socket, clock).await?;
         let deadline = if has_sent || self.has_ended() { AT_ONCE } else { self.deadline() };
-        let received = before(deadline, clock, socket.receive(self.buffer.as_mut())).await;
+        let received = with_deadline(deadline, clock, socket.receive(self.buffer.as_mut())).await;
         let received = received.transpose();
         let len = received.as_ref().ok().copied().flatten();
         let handled = self.handle(clock.now(), len, &mut handler);
@@ -119,7 +119,7 @@ impl<B: Buffer> DatagramClient<B> {
         self.link.sleep(&mut self.core, seconds);
     }
 
-    /// Whether the broker expects silence: see [`DatagramLink::may_sleep`].
+    /// Whether the broker has granted the sleep: see [`DatagramLink::may_sleep`].
     pub fn may_sleep(&self) -> bool {
         self.link.may_sleep(&self.core)
     }
@@ -134,7 +134,7 @@ impl<B: Buffer> DatagramClient<B> {
         self.link.save(&mut self.core, memory)
     }
 
-    /// Takes that up again, and wipes it: see [`DatagramLink::restore`].
+    /// Restores the saved state, and zeroes `memory`: see [`DatagramLink::restore`].
     pub fn restore_state(&mut self, now: u64, memory: &mut [u8]) -> Result<(), sans_io::Error> {
         self.link.restore(&mut self.core, now, memory)
     }
@@ -154,7 +154,8 @@ impl<B: Buffer> DatagramClient<B> {
         Ok(has_sent)
     }
 
-    /// The link makes a datagram once, and QoS 0 is in no other. So it stays until it is sent.
+    /// The next datagram to send. It stays in the buffer until the socket accepts it, because the
+    /// link never retransmits QoS 0 frames.
     fn next_datagram(&mut self, now: u64) -> Option<&[u8]> {
         let buffer = self.buffer.as_mut().first_chunk_mut()?;
         if self.unsent == 0 {
@@ -167,7 +168,7 @@ impl<B: Buffer> DatagramClient<B> {
         buffer.get(..self.unsent)
     }
 
-    /// Gives `handler` the events in a datagram of `len` bytes, and then the timers'.
+    /// Gives `handler` the events in a datagram of `len` bytes, and then any timeout.
     fn handle<E>(
         &mut self,
         now: u64,

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-/// Why bytes stopped moving. Nothing unconfirmed is lost.
+/// Why a driver's `poll` or `wait` failed. Unconfirmed requests stay in the outbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -11,7 +11,7 @@ pub enum Error<E> {
     NotConnected,
     /// The stream or socket failed.
     Io(E),
-    /// The broker hung up the stream, as it does after a goodbye.
+    /// The broker closed the stream, as it does after a goodbye.
     EndOfStream,
     /// The stream's connection ended, and its event said why.
     Lost,

@@ -72,7 +72,7 @@ impl Builder {
         self.session()
     }
 
-    /// Leaves a message for the broker to publish if the client vanishes.
+    /// Sets the message that the broker publishes if the connection ends without a goodbye.
     pub fn will(mut self, will: Will) -> Self {
         self.will = Some(will);
         self
@@ -129,7 +129,7 @@ impl Builder {
         self
     }
 
-    /// For a broker's uplink, which also decides for itself when to connect again.
+    /// Makes this a broker's uplink. It does not reconnect by itself: its owner decides when to.
     #[doc(hidden)]
     pub fn uplink(mut self) -> Self {
         self.config.capabilities = capability::LINK;
@@ -174,7 +174,8 @@ impl Builder {
     }
 }
 
-/// A client's last message: QoS 1 and not retained, unless set otherwise.
+/// A message that the broker publishes if the client's connection ends without a goodbye. It is QoS
+/// 1 and not retained, unless set otherwise.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Will {
@@ -202,7 +203,7 @@ impl Will {
         Self { retain: true, ..self }
     }
 
-    /// Holds it back for this long, in case a client of the same name returns.
+    /// Delays it for this long, in case a client with the same name reconnects.
     pub fn delay(self, delay: Duration) -> Self {
         Self { delay: Some(delay), ..self }
     }

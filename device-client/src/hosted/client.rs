@@ -9,8 +9,8 @@ use super::state::{Shared, State};
 use super::{Builder, Error, Publish, Status, Subscribe};
 use crate::sans_io::{self, Core};
 
-/// A connection to a broker that repairs itself: it reconnects, resubscribes, and resends what
-/// was unconfirmed. Clones share it, and it closes when they and their subscriptions are gone.
+/// A connection to a broker. After a failure it reconnects, resubscribes, and resends what was
+/// unconfirmed. Clones share it, and it closes when they and their subscriptions are dropped.
 ///
 /// ```no_run
 /// # async fn hello() -> Result<(), motemq_client::Error> {
@@ -74,8 +74,8 @@ impl Client {
         Subscribe::new(self, filter)
     }
 
-    /// Undoes a subscribe, also one that an earlier run left in the session. A group stays, and
-    /// keeps collecting.
+    /// Unsubscribes, also from a filter that an earlier run left in the session. A group continues
+    /// to exist, and to collect messages.
     pub async fn unsubscribe(&self, filter: &str, group: Option<&str>) -> Result<(), Error> {
         let answer = self.shared().when_room(|state| {
             let number = state.push(|core| core.unsubscribe(filter, group))?;
@@ -85,7 +85,7 @@ impl Client {
         answer.await?.await.map_err(|_| Error::Closed)?.map(drop)
     }
 
-    /// Withdraws the scheduled message whose confirm had this `id`.
+    /// Cancels the scheduled message whose confirm had this `id`.
     pub async fn cancel(&self, id: u64) -> Result<(), Error> {
         self.request(|core| core.cancel(id)).await
     }
@@ -109,8 +109,8 @@ impl Client {
         self.shared().until(flushed).await
     }
 
-    /// Flushes for up to 10 s, and says goodbye: the will is dropped, and unacked messages go back
-    /// without costing an attempt. It closes every clone.
+    /// Flushes for up to 10 s, and says goodbye: the will is dropped, and unacked messages are
+    /// requeued without counting as a failed attempt. It closes every clone.
     pub async fn close(&self) -> Result<(), Error> {
         self.shared().close();
         match self.shared().until(|state| state.ended().cloned()).await {

@@ -10,20 +10,20 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
 
-use super::carrier::{self, Carrier};
+use super::transport::{self, Transport};
 use super::state::{Shared, State};
 use super::{Error, Status, Tls, Url};
 use crate::sans_io::Backoff;
 
-/// For one round of every host's addresses, from the lookup to the welcome.
+/// The time allowed for trying every URL once, from the DNS lookup to the welcome.
 const CONNECT_TIME: Duration = Duration::from_secs(9);
-/// The least that one address gets, however many follow it.
+/// The least time allowed for one address, however many are left to try.
 const ADDRESS_TIME: Duration = Duration::from_secs(2);
 const CLOSE_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
-    /// The one in use is first.
+    /// The brokers' URLs. The one in use is first.
     urls: Vec<Url>,
     tls: Tls,
     reconnects: bool,
@@ -45,9 +45,9 @@ impl Driver {
 
     pub async fn run(mut self) {
         let shared = self.shared.clone();
-        let (reconnecting, giving_up) = (pin!(self.keep_connected()), pin!(give_up(&shared)));
+        let (reconnecting, closing) = (pin!(self.keep_connected()), pin!(close_without_goodbye(&shared)));
         let (Either::Left((reason, _)) | Either::Right((reason, _))) =
-            select(reconnecting, giving_up).await;
+            select(reconnecting, closing).await;
         shared.lock().end(reason);
     }
 
@@ -63,7 +63,7 @@ impl Driver {
                 }
                 state.status.send_replace(Status::Reconnecting(error));
             }
-            self.shared.parting.notify_one();
+            self.shared.disconnecting.notify_one();
             self.shared.progress.notify_waiters();
             sleep(Duration::from_millis(self.backoff.next_ms())).await;
         }
@@ -90,16 +90,16 @@ impl Driver {
         Err(Error::Connect { url: urls.join(" or "), reason: reasons.join(", and ") })
     }
 
-    /// The same, among the addresses of one.
-    async fn try_addresses(&mut self, give_up_at: Instant) -> Result<(), Error> {
+    /// As `try_urls`, for the addresses that the first URL resolves to.
+    async fn try_addresses(&mut self, deadline: Instant) -> Result<(), Error> {
         let lookup = tokio::net::lookup_host((self.urls[0].host(), self.urls[0].port()));
-        let addresses: Vec<_> = match timeout_at(give_up_at, lookup).await {
+        let addresses: Vec<_> = match timeout_at(deadline, lookup).await {
             Ok(found) => found.map_err(|error| self.unreachable(error))?.collect(),
             Err(_) => return Err(self.unreachable("looking up the name timed out")),
         };
         let mut failure = self.unreachable("the name has no address");
         for (index, &address) in addresses.iter().enumerate() {
-            let left = give_up_at.saturating_duration_since(Instant::now());
+            let left = deadline.saturating_duration_since(Instant::now());
             let share = (left / (addresses.len() - index) as u32).max(ADDRESS_TIME).min(left);
             let connections = self.shared.lock().connections;
             let outcome = self.serve(address, Instant::now() + share).await;
@@ -120,18 +120,19 @@ impl Driver {
     }
 
     async fn serve(&self, address: SocketAddr, welcome_by: Instant) -> Result<(), Error> {
-        let socket = timeout_at(welcome_by, carrier::dial(&self.urls[0], &self.tls, address));
+        let socket = timeout_at(welcome_by, transport::dial(&self.urls[0], &self.tls, address));
         let socket = socket.await.map_err(|_| no_answer())??;
-        let mut carrier = socket.open(&mut self.shared.lock().core, self.now())?;
+        let mut transport = socket.open(&mut self.shared.lock().core, self.now())?;
         let mut timer = pin!(sleep_until(welcome_by));
         let outcome = loop {
             let turn = poll_fn(|cx| {
-                let turn = self.poll_turn(cx, &mut *carrier, timer.as_mut(), welcome_by);
+                let turn = self.poll_turn(cx, &mut *transport, timer.as_mut(), welcome_by);
                 self.shared.progress.notify_waiters();
                 turn
             });
             match turn.await {
-                // Subscribers get to run between reads, and their acks leave in one write.
+                // Yield, so that subscribers run between reads and their acks are batched in one
+                // write.
                 Ok(Turn::Again) => tokio::task::yield_now().await,
                 Ok(Turn::Finished) => break Ok(()),
                 Err(error) => break Err(error),
@@ -141,7 +142,7 @@ impl Driver {
         state.core.close();
         state.inbox.handle_disconnect();
         match outcome {
-            // Hanging up is the broker's answer to a goodbye.
+            // The broker answers a goodbye by closing the connection.
             Err(Error::Lost { .. }) if state.core.is_finished() => Ok(()),
             outcome => outcome,
         }
@@ -150,32 +151,32 @@ impl Driver {
     fn poll_turn(
         &self,
         cx: &mut Context<'_>,
-        carrier: &mut dyn Carrier,
+        transport: &mut dyn Transport,
         mut timer: Pin<&mut Sleep>,
         welcome_by: Instant,
     ) -> Poll<Result<Turn, Error>> {
         let (state, now) = (&mut *self.shared.lock(), self.now());
         state.driver = Some(cx.waker().clone());
         state.prepare(now);
-        let sent = carrier.transmit(cx, &mut state.core, now);
-        // Also after a failed write: a broker that hung up may have said why.
-        let received = carrier.receive(cx, state, now)?;
+        let sent = transport.transmit(cx, &mut state.core, now);
+        // Read even after a failed write, since a broker that closed may have sent its reason.
+        let received = transport.receive(cx, state, now)?;
         let sent = if received { sent.unwrap_or(true) } else { sent? };
-        if carrier.is_finished(&state.core) {
+        if transport.is_finished(&state.core) {
             return Poll::Ready(Ok(Turn::Finished));
         }
-        let greeting = (!state.core.is_connected()).then_some(welcome_by);
-        if greeting.is_some_and(|at| at <= Instant::now()) {
+        let welcome_deadline = (!state.core.is_connected()).then_some(welcome_by);
+        if welcome_deadline.is_some_and(|at| at <= Instant::now()) {
             return Poll::Ready(Err(no_answer()));
         }
-        // Sending makes room for acks that had none, or clears the way for the goodbye.
-        if received || (sent && (state.closing || !state.inbox.chores.is_empty())) {
+        // Poll again after sending: the outbox may now have room for waiting acks or the goodbye.
+        if received || (sent && (state.closing || !state.inbox.outgoing.is_empty())) {
             return Poll::Ready(Ok(Turn::Again));
         }
-        let due = carrier.deadline(&state.core).into_iter().chain(state.inbox.deadline());
-        let due = due.map(|at| self.start + Duration::from_millis(at)).chain(greeting).min();
+        let due = transport.deadline(&state.core).into_iter().chain(state.inbox.deadline());
+        let due = due.map(|at| self.start + Duration::from_millis(at)).chain(welcome_deadline).min();
         let Some(due) = due else { return Poll::Pending };
-        // Most deadlines only ever move away, and waking early costs less than moving the timer.
+        // The timer is not reset for a later deadline, since waking early costs less than a reset.
         if due < timer.deadline() || timer.is_elapsed() {
             timer.as_mut().reset(due);
         }
@@ -187,7 +188,7 @@ impl Driver {
     }
 }
 
-/// Also covers a runtime that shuts down under the client.
+/// Ends the client and wakes its callers, also when the runtime shuts down and drops the task.
 impl Drop for Driver {
     fn drop(&mut self) {
         self.shared.lock().end(Error::Closed);
@@ -200,11 +201,11 @@ enum Turn {
     Finished,
 }
 
-/// Returns once a closing client has nothing to reconnect for, or has run out of time.
-async fn give_up(shared: &Shared) -> Error {
+/// Returns once a closing client is disconnected with nothing to flush, or after `CLOSE_TIME`.
+async fn close_without_goodbye(shared: &Shared) -> Error {
     let until = async |check: fn(&State) -> bool| {
         while !check(&shared.lock()) {
-            shared.parting.notified().await;
+            shared.disconnecting.notified().await;
         }
     };
     until(|state| state.closing).await;

@@ -10,7 +10,7 @@ use crate::sans_io::{self, Loss};
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Error {
-    /// The URL is of no use.
+    /// The URL is invalid.
     #[error(transparent)]
     Url(#[from] UrlError),
     /// No connection to `url` could be made.
@@ -25,20 +25,20 @@ pub enum Error {
     /// The broker closed the connection.
     #[error("the broker closed the connection: {reason} ({code})")]
     Dismissed { code: Code, reason: String },
-    /// The broker turned the account down over UDP. Anyone on the path could say that, so a client
-    /// that has been connected keeps trying.
+    /// The broker rejected the account over UDP. Such a datagram could be forged, so a client that
+    /// has connected before keeps trying.
     #[error("the broker denied access: {reason} ({code})")]
     Denied { code: Code, reason: String },
     /// The request or a setting breaks a rule or a limit, and nothing was sent.
     #[error(transparent)]
     Invalid(sans_io::Error),
-    /// The broker turned the request down, or ended the subscription.
+    /// The broker refused the request, or ended the subscription.
     #[error("the broker refused: {reason} ({code})")]
     Refused { code: Code, reason: String },
     /// This client has a subscription with the same filter and group.
     #[error("already subscribed with this filter and group; use or drop that subscription")]
     AlreadySubscribed,
-    /// The client was closed, or the subscription undone.
+    /// The client was closed, or the subscription was unsubscribed.
     #[error("the client or subscription is closed")]
     Closed,
     /// The client closed before the broker had taken everything.
@@ -61,7 +61,7 @@ impl Error {
         Self::Lost { reason: reason.to_string() }
     }
 
-    /// A connection's failure.
+    /// Converts a socket's error, and explains it if it came from TLS or QUIC.
     pub(super) fn of_io(error: std::io::Error) -> Self {
         #[cfg(feature = "quic")]
         let error = super::quic::explain(error);
@@ -72,12 +72,12 @@ impl Error {
             return Self::Tls { reason: error.to_string() };
         }
         match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => Self::hung_up(),
+            std::io::ErrorKind::UnexpectedEof => Self::peer_closed(),
             _ => Self::lost(error),
         }
     }
 
-    pub(super) fn hung_up() -> Self {
+    pub(super) fn peer_closed() -> Self {
         Self::lost("the peer closed the connection")
     }
 
@@ -109,7 +109,7 @@ impl From<sans_io::Error> for Error {
     }
 }
 
-/// A reason ends up in logs and terminals, so it must stay one line of text.
+/// Replaces control characters, since the broker's reason ends up in logs and terminals.
 fn printable(reason: &str) -> String {
     reason.replace(char::is_control, "\u{FFFD}")
 }

@@ -1,4 +1,5 @@
-//! Deliveries on their way to the application: whose they are, and when to pause them.
+//! Buffers deliveries for the application, routes them to subscriptions, and pauses the broker when
+//! too many are waiting.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -10,20 +11,22 @@ use motemq_wire::{Deliver, Qos, topic};
 use super::Error;
 use crate::sans_io::Ticket;
 
-/// How long a session's message waits for its subscription while holding up others.
-const CLAIM_MS: u64 = 10_000;
-/// What may still arrive after a pause, from the broker's and the kernels' buffers.
+/// How long a session's message may wait for a matching subscription while it holds up others.
+const CLAIM_TIMEOUT_MS: u64 = 10_000;
+/// How far the inbox may exceed its limit before it drops QoS 0 messages. Data in the broker's and
+/// the kernels' buffers still arrives after a pause.
 const OVERRUN_BYTES: usize = 64 << 20;
-/// How many of a session's undone filters are remembered, to discard their remaining messages.
-const MAX_UNDONE: usize = 64;
+/// How many of a session's unsubscribed filters are remembered, to discard their remaining
+/// messages.
+const MAX_UNSUBSCRIBED: usize = 64;
 
 /// A filter and a group.
 pub(super) type Key = (String, Option<String>);
 
 pub(super) struct Inbox {
-    /// What must be told to the broker, in order.
-    pub chores: VecDeque<Chore>,
-    /// By the number of their subscribe.
+    /// Acks, nacks and unsubscribes that are not yet in the outbox, in order.
+    pub outgoing: VecDeque<Outgoing>,
+    /// Each subscription's queue, by the request number of its subscribe.
     queues: HashMap<u64, Queue>,
     live: HashMap<Key, u64>,
     /// The live subscriptions without a group, which share the client's own queue at the broker.
@@ -31,12 +34,12 @@ pub(super) struct Inbox {
     session: Option<Session>,
     window: u16,
     paused: bool,
-    held_bytes: usize,
+    buffered_bytes: usize,
     limit_bytes: usize,
     dropped: u64,
 }
 
-pub(super) enum Chore {
+pub(super) enum Outgoing {
     Ack(Ticket),
     Nack(Ticket),
     Unsubscribe(Key),
@@ -52,32 +55,35 @@ struct Queue {
     ended: Option<Error>,
 }
 
-/// A session has subscriptions at the broker that the program has not made yet, or has dropped.
+/// Extra state for a session. The broker may deliver for subscriptions that the program has not
+/// made yet in this run, or has dropped.
 #[derive(Default)]
 struct Session {
-    /// Until the first subscribe, the backlog is safest at the broker.
+    /// Whether the program has subscribed yet. Until then the window is 0, so that the backlog
+    /// stays at the broker.
     started: bool,
     /// Messages that match no subscription, oldest first.
     unclaimed: VecDeque<Arc<Delivery>>,
-    /// QoS 0 messages unclaimed for too long. They no longer pause others, and the oldest go.
-    strays: VecDeque<Arc<Delivery>>,
-    stray_bytes: usize,
+    /// QoS 0 messages that stayed unclaimed past the timeout. They no longer count towards a pause,
+    /// and the oldest are dropped beyond the inbox's limit.
+    overdue: VecDeque<Arc<Delivery>>,
+    overdue_bytes: usize,
     /// Dropped subscriptions, by filter. The core still repeats their subscribe.
-    parked: HashMap<String, (u64, Qos)>,
-    undone: VecDeque<String>,
+    detached: HashMap<String, (u64, Qos)>,
+    unsubscribed: VecDeque<String>,
 }
 
 impl Inbox {
     pub fn new(session: bool, window: u16, limit_bytes: usize) -> Self {
         Self {
-            chores: VecDeque::new(),
+            outgoing: VecDeque::new(),
             queues: HashMap::new(),
             live: HashMap::new(),
             own: Vec::new(),
             session: session.then(Session::default),
             window,
             paused: false,
-            held_bytes: 0,
+            buffered_bytes: 0,
             limit_bytes,
             dropped: 0,
         }
@@ -97,15 +103,15 @@ impl Inbox {
         self.live.contains_key(key)
     }
 
-    /// The number of a subscribe that is still in force and would do for this one.
-    pub fn parked(&self, (filter, group): &Key, qos: Qos) -> Option<u64> {
-        let &(number, parked_qos) = self.session.as_ref()?.parked.get(filter)?;
-        (group.is_none() && parked_qos == qos).then_some(number)
+    /// The number of a detached subscription with this filter and QoS, which can be reused.
+    pub fn detached(&self, (filter, group): &Key, qos: Qos) -> Option<u64> {
+        let &(number, detached_qos) = self.session.as_ref()?.detached.get(filter)?;
+        (group.is_none() && detached_qos == qos).then_some(number)
     }
 
     /// Starts a queue for the subscribe with this `number`.
     pub fn attach(&mut self, number: u64, key: Key, qos: Qos) {
-        let accepted = self.parked(&key, qos).is_some();
+        let accepted = self.detached(&key, qos).is_some();
         let mut deliveries = VecDeque::new();
         if let (filter, None) = &key {
             self.own.push((filter.clone(), number));
@@ -122,19 +128,19 @@ impl Inbox {
     /// Takes the session's waiting messages that match `filter`.
     fn claim(&mut self, filter: &str) -> VecDeque<Arc<Delivery>> {
         let Some(session) = &mut self.session else { return VecDeque::new() };
-        session.parked.remove(filter);
-        session.undone.retain(|undone| undone != filter);
+        session.detached.remove(filter);
+        session.unsubscribed.retain(|unsubscribed| unsubscribed != filter);
         let split = |waiting: &mut VecDeque<Arc<Delivery>>| {
             let (claimed, rest): (VecDeque<_>, _) =
                 waiting.drain(..).partition(|delivery| topic::matches(filter, &delivery.topic));
             *waiting = rest;
             claimed
         };
-        let mut claimed = split(&mut session.strays);
-        let bytes = claimed.iter().map(|delivery| delivery.cost()).sum();
-        session.stray_bytes -= bytes;
+        let mut claimed = split(&mut session.overdue);
+        let bytes = claimed.iter().map(|delivery| delivery.size()).sum();
+        session.overdue_bytes -= bytes;
         claimed.append(&mut split(&mut session.unclaimed));
-        self.hold(bytes);
+        self.add_buffered(bytes);
         claimed
     }
 
@@ -145,7 +151,7 @@ impl Inbox {
     }
 
     pub fn handle_delivery(&mut self, now: u64, deliver: &Deliver, ticket: Ticket) {
-        if deliver.tag == 0 && self.held_bytes > self.limit_bytes.saturating_add(OVERRUN_BYTES) {
+        if deliver.tag == 0 && self.buffered_bytes > self.limit_bytes.saturating_add(OVERRUN_BYTES) {
             self.dropped += 1;
             return;
         }
@@ -161,30 +167,30 @@ impl Inbox {
                 copies += 1;
             }
         }
-        self.hold(copies * delivery.cost());
+        self.add_buffered(copies * delivery.size());
         if copies > 0 {
-            delivery.owed.store(copies, Relaxed);
+            delivery.pending_acks.store(copies, Relaxed);
         } else {
-            self.orphan(delivery);
+            self.handle_unclaimed(delivery);
         }
     }
 
-    /// Deals with a copy that no subscription will take.
-    fn orphan(&mut self, delivery: Arc<Delivery>) {
+    /// Handles a delivery that no subscription will take.
+    fn handle_unclaimed(&mut self, delivery: Arc<Delivery>) {
         if !delivery.own {
-            // Leaving a group returns its unacked messages.
+            // The broker requeues a group's unacked messages when the client leaves the group.
             return;
         }
         let wanted = |session: &&mut Session| {
-            !session.undone.iter().any(|filter| topic::matches(filter, &delivery.topic))
+            !session.unsubscribed.iter().any(|filter| topic::matches(filter, &delivery.topic))
         };
         let Some(session) = self.session.as_mut().filter(wanted) else {
             return self.settle(&delivery, true);
         };
-        let cost = delivery.cost();
-        let place = session.unclaimed.partition_point(|other| other.arrived <= delivery.arrived);
-        session.unclaimed.insert(place, delivery);
-        self.hold(cost);
+        let size = delivery.size();
+        let position = session.unclaimed.partition_point(|other| other.arrived <= delivery.arrived);
+        session.unclaimed.insert(position, delivery);
+        self.add_buffered(size);
     }
 
     /// A subscription's next message, or why there will be none.
@@ -193,7 +199,7 @@ impl Inbox {
             return Poll::Ready(Err(Error::Closed));
         };
         if let Some(delivery) = queue.deliveries.pop_front() {
-            self.release(delivery.cost());
+            self.remove_buffered(delivery.size());
             return Poll::Ready(Ok(delivery));
         }
         if let Some(error) = &queue.ended {
@@ -203,17 +209,18 @@ impl Inbox {
         Poll::Pending
     }
 
-    /// Finishes one copy. The last ack is the broker's ack, and the first nack its nack.
+    /// Acks or nacks one subscription's copy of a delivery. The broker gets an ack once every copy
+    /// is acked, or a nack at the first nack.
     pub fn settle(&mut self, delivery: &Delivery, handled: bool) {
-        let owed = delivery.owed.load(Relaxed);
-        if owed == 0 || delivery.qos == Qos::AtMostOnce {
+        let pending_acks = delivery.pending_acks.load(Relaxed);
+        if pending_acks == 0 || delivery.qos == Qos::AtMostOnce {
             return;
         }
-        delivery.owed.store(if handled { owed - 1 } else { 0 }, Relaxed);
+        delivery.pending_acks.store(if handled { pending_acks - 1 } else { 0 }, Relaxed);
         if !handled {
-            self.chores.push_back(Chore::Nack(delivery.ticket));
-        } else if owed == 1 {
-            self.chores.push_back(Chore::Ack(delivery.ticket));
+            self.outgoing.push_back(Outgoing::Nack(delivery.ticket));
+        } else if pending_acks == 1 {
+            self.outgoing.push_back(Outgoing::Ack(delivery.ticket));
         }
     }
 
@@ -224,7 +231,7 @@ impl Inbox {
             self.leave(number);
         }
         if let Some(queue) = self.queues.remove(&number) {
-            self.release(queue.deliveries.iter().map(|delivery| delivery.cost()).sum());
+            self.remove_buffered(queue.deliveries.iter().map(|delivery| delivery.size()).sum());
         }
     }
 
@@ -232,21 +239,21 @@ impl Inbox {
         let Some(queue) = self.queues.get(&number) else { return };
         match (&mut self.session, &queue.key) {
             (Some(session), (filter, None)) if queue.accepted => {
-                session.parked.insert(filter.clone(), (number, queue.qos));
+                session.detached.insert(filter.clone(), (number, queue.qos));
             }
             (Some(_), (_, None)) => {}
-            _ => self.chores.push_back(Chore::Unsubscribe(queue.key.clone())),
+            _ => self.outgoing.push_back(Outgoing::Unsubscribe(queue.key.clone())),
         }
     }
 
-    /// Ends whatever subscription an unsubscribe undoes.
+    /// Ends the subscription with this filter and group, if there is one.
     pub fn unsubscribe(&mut self, filter: &str, group: Option<&str>) {
         if let (Some(session), None) = (&mut self.session, group) {
-            session.parked.remove(filter);
-            if session.undone.len() == MAX_UNDONE {
-                session.undone.pop_front();
+            session.detached.remove(filter);
+            if session.unsubscribed.len() == MAX_UNSUBSCRIBED {
+                session.unsubscribed.pop_front();
             }
-            session.undone.push_back(filter.into());
+            session.unsubscribed.push_back(filter.into());
         }
         if let Some(&number) = self.live.get(&(filter.into(), group.map(Into::into))) {
             self.end(number, Error::Closed);
@@ -256,7 +263,7 @@ impl Inbox {
     /// Ends the subscription with this `number`, if there is one.
     pub fn end(&mut self, number: u64, error: Error) {
         if let Some(session) = &mut self.session {
-            session.parked.retain(|_, (parked, _)| *parked != number);
+            session.detached.retain(|_, (detached, _)| *detached != number);
         }
         let Some(queue) = self.queues.get_mut(&number).filter(|q| q.ended.is_none()) else {
             return;
@@ -266,8 +273,8 @@ impl Inbox {
         self.live.remove(&queue.key);
         self.own.retain(|&(_, other)| other != number);
         for delivery in std::mem::take(&mut queue.deliveries) {
-            self.release(delivery.cost());
-            self.orphan(delivery);
+            self.remove_buffered(delivery.size());
+            self.handle_unclaimed(delivery);
         }
     }
 
@@ -280,54 +287,56 @@ impl Inbox {
         }
     }
 
-    /// Forgets the messages that the broker will deliver again. A watch's are gone there, so stay.
+    /// Drops the messages that the broker will deliver again. A watch's messages are kept, because
+    /// the broker deletes its queue on disconnect.
     pub fn handle_disconnect(&mut self) {
         let durable = self.session.is_some();
         let queued = self.queues.values_mut().map(|queue| &mut queue.deliveries);
         let mut freed = 0;
         for deliveries in queued.chain(self.session.as_mut().map(|s| &mut s.unclaimed)) {
             deliveries.retain(|delivery| {
-                let returns = delivery.qos != Qos::AtMostOnce && (durable || !delivery.own);
-                freed += if returns { delivery.cost() } else { 0 };
-                !returns
+                let is_redelivered = delivery.qos != Qos::AtMostOnce && (durable || !delivery.own);
+                freed += if is_redelivered { delivery.size() } else { 0 };
+                !is_redelivered
             });
         }
-        self.release(freed);
-        self.chores.retain(|chore| matches!(chore, Chore::Unsubscribe(_)));
+        self.remove_buffered(freed);
+        self.outgoing.retain(|outgoing| matches!(outgoing, Outgoing::Unsubscribe(_)));
     }
 
     pub fn deadline(&self) -> Option<u64> {
-        Some(self.session.as_ref()?.unclaimed.front()?.arrived + CLAIM_MS)
+        Some(self.session.as_ref()?.unclaimed.front()?.arrived + CLAIM_TIMEOUT_MS)
     }
 
-    /// Moves long unclaimed messages out of the way. The broker retries those that it can.
+    /// Handles messages that stayed unclaimed past the timeout. QoS 1 is nacked, so that the broker
+    /// retries it, and QoS 0 moves to `overdue`.
     pub fn handle_timeout(&mut self, now: u64) {
         while let Some(session) = &mut self.session
-            && let Some(delivery) = session.unclaimed.pop_front_if(|d| d.arrived + CLAIM_MS <= now)
+            && let Some(delivery) = session.unclaimed.pop_front_if(|d| d.arrived + CLAIM_TIMEOUT_MS <= now)
         {
             if delivery.qos == Qos::AtMostOnce {
-                session.stray_bytes += delivery.cost();
-                session.strays.push_back(delivery.clone());
-                while session.stray_bytes > self.limit_bytes
-                    && let Some(oldest) = session.strays.pop_front()
+                session.overdue_bytes += delivery.size();
+                session.overdue.push_back(delivery.clone());
+                while session.overdue_bytes > self.limit_bytes
+                    && let Some(oldest) = session.overdue.pop_front()
                 {
-                    session.stray_bytes -= oldest.cost();
+                    session.overdue_bytes -= oldest.size();
                     self.dropped += 1;
                 }
             }
             self.settle(&delivery, false);
-            self.release(delivery.cost());
+            self.remove_buffered(delivery.size());
         }
     }
 
-    fn hold(&mut self, bytes: usize) {
-        self.held_bytes += bytes;
-        self.paused |= self.held_bytes > self.limit_bytes;
+    fn add_buffered(&mut self, bytes: usize) {
+        self.buffered_bytes += bytes;
+        self.paused |= self.buffered_bytes > self.limit_bytes;
     }
 
-    fn release(&mut self, bytes: usize) {
-        self.held_bytes -= bytes;
-        self.paused &= self.held_bytes > self.limit_bytes / 2;
+    fn remove_buffered(&mut self, bytes: usize) {
+        self.buffered_bytes -= bytes;
+        self.paused &= self.buffered_bytes > self.limit_bytes / 2;
     }
 }
 
@@ -339,7 +348,7 @@ impl Queue {
     }
 }
 
-/// What the broker delivered once, however many subscriptions it matches.
+/// One delivery from the broker, shared by all the subscriptions that it matches.
 #[derive(Debug)]
 pub(super) struct Delivery {
     pub id: u64,
@@ -354,7 +363,7 @@ pub(super) struct Delivery {
     arrived: u64,
     ticket: Ticket,
     /// How many copies have yet to be acked. It changes only under the state's lock.
-    owed: AtomicUsize,
+    pending_acks: AtomicUsize,
 }
 
 impl Delivery {
@@ -370,11 +379,11 @@ impl Delivery {
             own: deliver.subscription == 0,
             arrived: now,
             ticket,
-            owed: AtomicUsize::new(1),
+            pending_acks: AtomicUsize::new(1),
         }
     }
 
-    fn cost(&self) -> usize {
+    fn size(&self) -> usize {
         size_of::<Self>() + self.topic.len() + self.options.len() + self.payload.len()
     }
 }

@@ -14,17 +14,17 @@ use super::inbox::Delivery;
 /// A message from a [`Subscription`](super::Subscription).
 pub struct Message {
     delivery: Arc<Delivery>,
-    /// Present if the application acks by hand.
+    /// Present if the subscription has manual acks.
     client: Option<Client>,
 }
 
 impl Message {
-    /// Where it was published.
+    /// The topic that it was published to.
     pub fn topic(&self) -> &str {
         &self.delivery.topic
     }
 
-    /// What it says.
+    /// The payload.
     pub fn payload(&self) -> &[u8] {
         &self.delivery.payload
     }
@@ -47,23 +47,23 @@ impl Message {
         Some(self.options().get(SCHEMA)?.value)
     }
 
-    /// The id that its publisher was told. A redelivery has the same.
+    /// The message's id, as in its publisher's confirm. A redelivery has the same id.
     pub fn id(&self) -> u64 {
         self.delivery.id
     }
 
-    /// If it was first published to another broker, a number for that broker's run. Its
-    /// [`id`](Self::id) is then that broker's, and unique only together with this.
+    /// If it was first published to another broker, a random number that identifies that broker's
+    /// run. Its [`id`](Self::id) is then that broker's, and is unique only together with this.
     pub fn origin(&self) -> Option<u64> {
         Origin::of(self.options()).map(|origin| origin.run)
     }
 
-    /// 1, plus the attempts that failed.
+    /// The delivery attempt: 1, plus the number of attempts that failed.
     pub fn attempt(&self) -> u32 {
         self.delivery.attempt
     }
 
-    /// Whether the broker waits for an ack.
+    /// The QoS of this delivery. At QoS 1 the broker waits for an ack.
     pub fn qos(&self) -> Qos {
         self.delivery.qos
     }
@@ -97,7 +97,8 @@ impl Message {
         self.settle(true);
     }
 
-    /// Has the broker retry the message later. It does nothing where [`ack`](Self::ack) does not.
+    /// Has the broker retry the message later. Like [`ack`](Self::ack), it needs manual acks and
+    /// the same connection.
     pub fn nack(self) {
         self.settle(false);
     }

@@ -1,10 +1,10 @@
 //! The tokio client.
 //!
 //! Handles put requests straight into the core, which `state` keeps behind one lock. One task,
-//! the `driver`, moves its bytes through a `carrier`, and fills the `inbox`.
+//! the `driver`, moves its bytes through a `transport`, and fills the `inbox`.
 
 mod builder;
-mod carrier;
+mod transport;
 mod client;
 mod driver;
 mod error;
@@ -31,7 +31,7 @@ pub use subscribe::{Subscribe, Subscription};
 pub use tls::Tls;
 pub use url::{Login, Scheme, Url, UrlError};
 
-/// Stands in for what was compiled out.
+/// A placeholder for builds without the feature `tls`.
 #[cfg(not(feature = "tls"))]
 #[derive(Clone, Debug, Default)]
 struct Tls {}

@@ -16,7 +16,7 @@ use super::tls::{Tls, diagnose, failure, server_name};
 /// Below the 30 s after which many NATs forget a UDP flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(25);
 const IDLE_TIMEOUT_MS: u32 = 90_000;
-/// What may be under way in each direction.
+/// The flow-control window in each direction, in bytes.
 const WINDOW: u32 = 1 << 20;
 
 /// Opens a connection and its stream. Dropping the stream closes both.
@@ -47,31 +47,31 @@ pub async fn connect(
         SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
     })?;
     let connecting = endpoint.connect_with(config, address, &server_name(host)?.to_str());
-    let connection = connecting.map_err(io::Error::other)?.await.map_err(|error| tell(&error))?;
-    let (send, receive) = connection.open_bi().await.map_err(|error| tell(&error))?;
+    let connection = connecting.map_err(io::Error::other)?.await.map_err(|error| io_error(&error))?;
+    let (send, receive) = connection.open_bi().await.map_err(|error| io_error(&error))?;
     Ok(tokio::io::join(receive, send))
 }
 
-/// Brings out why a connection ended, which an error from its stream does not say.
+/// Replaces a stream's generic error with the reason that its connection ended.
 pub fn explain(error: io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(ReadError::ConnectionLost(cause)) => tell(cause),
+        Some(ReadError::ConnectionLost(cause)) => io_error(cause),
         _ => error,
     }
 }
 
-fn tell(error: &ConnectionError) -> io::Error {
+fn io_error(error: &ConnectionError) -> io::Error {
     // RFC 9001, section 4.8: a TLS alert is 0x100 plus its number.
     let alert = |code: u64| u8::try_from(code.checked_sub(0x100)?).ok();
     let text = || error.to_string().replace(char::is_control, "\u{FFFD}");
     let reason = match error {
-        // All that is left of our own TLS error is its text.
+        // quinn keeps only the text of a local TLS error, so the errors are compared as text.
         ConnectionError::TransportError(ours) if alert(ours.code.into()).is_some() => {
             let untrusted = [CertificateError::UnknownIssuer, CertificateError::BadSignature];
             let mut untrusted = untrusted.into_iter().map(rustls::Error::from);
             let known = untrusted.find(|known| known.to_string() == ours.reason);
-            let cure = "check the broker's certificate, its names and this machine's clock";
-            known.as_ref().and_then(diagnose).or_else(|| Some(format!("{}; {cure}", text())))
+            let advice = "check the broker's certificate, its names and this machine's clock";
+            known.as_ref().and_then(diagnose).or_else(|| Some(format!("{}; {advice}", text())))
         }
         ConnectionError::ConnectionClosed(theirs) => alert(theirs.error_code.into())
             .and_then(|alert| diagnose(&rustls::Error::AlertReceived(alert.into()))),

@@ -7,26 +7,26 @@ use std::task::Waker;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::Error;
-use super::inbox::{Chore, Inbox};
+use super::inbox::{Outgoing, Inbox};
 use crate::sans_io::{self, Core, Event};
 
 /// The state, and a way to wait for it to change.
 pub(super) struct Shared {
     state: Mutex<State>,
-    /// Rung when the outbox may have drained, or the connection has changed.
+    /// Notified when the outbox may have drained, or the connection has changed.
     pub progress: Notify,
-    /// Rung for the driver, which would wake itself for ever if it waited for `progress`: on
-    /// closing, and when a connection ends.
-    pub parting: Notify,
+    /// Notified when the client starts closing, and when a connection ends. The driver waits on
+    /// this, because it notifies `progress` itself and would wake itself for ever.
+    pub disconnecting: Notify,
 }
 
 impl Shared {
     pub fn new(state: State) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(state), progress: Notify::new(), parting: Notify::new() })
+        Arc::new(Self { state: Mutex::new(state), progress: Notify::new(), disconnecting: Notify::new() })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        // None of the application's code runs under the lock.
+        // Poisoning can be ignored, since none of the application's code runs under the lock.
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -64,7 +64,7 @@ impl Shared {
         let mut state = self.lock();
         state.closing = true;
         state.wake_driver();
-        self.parting.notify_one();
+        self.disconnecting.notify_one();
         self.progress.notify_waiters();
     }
 }
@@ -106,7 +106,7 @@ impl State {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.core.is_flushed() && self.inbox.chores.is_empty()
+        self.core.is_flushed() && self.inbox.outgoing.is_empty()
     }
 
     pub fn check_open(&self) -> Result<(), Error> {
@@ -124,7 +124,7 @@ impl State {
     ) -> Result<T, Error> {
         self.check_open()?;
         self.wake_driver();
-        self.do_chores()?;
+        self.push_outgoing()?;
         Ok(push_growing(&mut self.core, self.outbox_limit, request)?)
     }
 
@@ -134,11 +134,11 @@ impl State {
         answer
     }
 
-    /// Runs `action` on the inbox, and has the driver pass on whatever that calls for.
+    /// Runs `action` on the inbox, and wakes the driver if there is now something to send.
     pub fn with_inbox<T>(&mut self, action: impl FnOnce(&mut Inbox) -> T) -> T {
         let window = self.inbox.window();
         let result = action(&mut self.inbox);
-        if !self.inbox.chores.is_empty() || self.inbox.window() != window {
+        if !self.inbox.outgoing.is_empty() || self.inbox.window() != window {
             self.wake_driver();
         }
         result
@@ -150,26 +150,26 @@ impl State {
         self.core.set_window(self.inbox.window());
         if self.closing {
             // The goodbye leaves every group and watch, without a round trip.
-            self.inbox.chores.retain(|chore| !matches!(chore, Chore::Unsubscribe(_)));
+            self.inbox.outgoing.retain(|outgoing| !matches!(outgoing, Outgoing::Unsubscribe(_)));
         }
-        // What finds no room now is tried again on the next turn.
-        if self.do_chores().is_ok() && self.closing && self.core.is_flushed() {
+        // Whatever does not fit in the outbox now is retried at the next poll.
+        if self.push_outgoing().is_ok() && self.closing && self.core.is_flushed() {
             let _ = self.core.goodbye();
         }
     }
 
-    fn do_chores(&mut self) -> Result<(), sans_io::Error> {
-        while let Some(chore) = self.inbox.chores.front() {
-            let done = push_growing(&mut self.core, self.outbox_limit, |core| match chore {
-                Chore::Ack(ticket) => core.ack(*ticket),
-                Chore::Nack(ticket) => core.nack(*ticket),
-                Chore::Unsubscribe((filter, group)) => {
+    fn push_outgoing(&mut self) -> Result<(), sans_io::Error> {
+        while let Some(outgoing) = self.inbox.outgoing.front() {
+            let done = push_growing(&mut self.core, self.outbox_limit, |core| match outgoing {
+                Outgoing::Ack(ticket) => core.ack(*ticket),
+                Outgoing::Nack(ticket) => core.nack(*ticket),
+                Outgoing::Unsubscribe((filter, group)) => {
                     core.unsubscribe(filter, group.as_deref()).map(drop)
                 }
             });
             match done {
                 Err(error) if error.is_transient() => return Err(error),
-                _ => self.inbox.chores.pop_front(),
+                _ => self.inbox.outgoing.pop_front(),
             };
         }
         Ok(())
@@ -203,12 +203,12 @@ impl State {
 
     fn answer(&mut self, number: u64, answer: Result<Confirm, Error>) {
         if let Some(waiter) = self.waiters.remove(&number) {
-            // The caller is free to lose interest.
+            // The caller may have dropped its future.
             let _ = waiter.send(answer);
         }
     }
 
-    /// Stops for good, and tells all who wait. Only the first reason counts.
+    /// Stops the client permanently, and fails every waiting call. Only the first reason is kept.
     pub fn end(&mut self, error: Error) {
         if self.ended.is_some() {
             return;
@@ -245,7 +245,7 @@ fn push_growing<T>(
     }
 }
 
-/// The broker's word that it has a message.
+/// The broker's confirmation that it has accepted a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Confirm {

@@ -24,7 +24,8 @@ pub struct Subscribe<'a> {
 }
 
 impl<'a> Subscribe<'a> {
-    /// Joins a group, whose members share the messages, and which keeps them while it has none.
+    /// Joins a group. Its members share the messages, and it stores them while no member is
+    /// connected.
     pub fn group(self, name: &'a str) -> Self {
         Self { group: Some(name), ..self }
     }
@@ -34,8 +35,8 @@ impl<'a> Subscribe<'a> {
         Self { qos, ..self }
     }
 
-    /// Leaves it to the application to [ack](Message::ack) or [nack](Message::nack). A message
-    /// that gets neither holds its place in the window until the broker's ack timeout.
+    /// Leaves it to the application to [ack](Message::ack) or [nack](Message::nack). A message that
+    /// gets neither occupies a slot in the window until the broker's ack timeout.
     pub fn manual_ack(self) -> Self {
         Self { manual_ack: true, ..self }
     }
@@ -52,7 +53,7 @@ impl<'a> Subscribe<'a> {
             if state.inbox.is_live(&key) {
                 return Err(Error::AlreadySubscribed);
             }
-            let (number, answer) = match state.inbox.parked(&key, qos) {
+            let (number, answer) = match state.inbox.detached(&key, qos) {
                 Some(number) => (number, None),
                 None => {
                     let number = state.push(|core| core.subscribe(filter, group, qos))?;
@@ -63,7 +64,7 @@ impl<'a> Subscribe<'a> {
             Ok((number, answer))
         });
         let (number, answer) = queued.await?;
-        // It exists before the wait, so that dropping this future unsubscribes.
+        // Created before the wait, so that dropping this future unsubscribes.
         let subscription =
             Subscription { client: client.clone(), number, key, manual_ack, finished: false };
         if let Some(answer) = answer {
@@ -104,8 +105,8 @@ impl Subscription {
         poll_fn(|cx| self.poll_message(cx)).await
     }
 
-    /// Gives each message in turn to `handler`, and then acks it. An error or a panic is a nack.
-    /// It returns `Ok` when the client is closed or the subscription undone.
+    /// Gives each message in turn to `handler`, and then acks it. An error or a panic is a nack. It
+    /// returns `Ok` when the client is closed or the subscription is unsubscribed.
     pub async fn handle<E, Handling>(
         self,
         mut handler: impl FnMut(Message) -> Handling,
@@ -124,7 +125,7 @@ impl Subscription {
         }
     }
 
-    /// Undoes the subscribe, in a session too. A group stays, and keeps collecting.
+    /// Unsubscribes, in a session too. A group continues to exist, and to collect messages.
     pub async fn unsubscribe(self) -> Result<(), Error> {
         self.client.unsubscribe(&self.key.0, self.key.1.as_deref()).await
     }
@@ -145,7 +146,8 @@ impl Subscription {
     }
 }
 
-/// It ends after an error, or without one where [`handle`](Subscription::handle) returns `Ok`.
+/// The stream acks as [`recv`](Subscription::recv) does, with the same risk. It ends after yielding
+/// an error, or without one when the client is closed or the subscription is unsubscribed.
 impl Stream for Subscription {
     type Item = Result<Message, Error>;
 

@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Bytes, ClientRequestBuilder, Error, Message};
 
 use super::Url;
-use super::carrier::ByteStream;
+use super::transport::ByteStream;
 
 /// The most that the broker takes in one WebSocket message.
 const MAX_SENT_BYTES: usize = 64 << 10;
@@ -90,7 +90,7 @@ impl AsyncWrite for WebSocket {
     }
 }
 
-/// Keeps an error of the stream below as it was, so that one from TLS is known as such.
+/// Unwraps an error of the underlying stream, so that a TLS error is still recognised as one.
 fn io_error(error: Error) -> io::Error {
     match error {
         Error::Io(error) => error,

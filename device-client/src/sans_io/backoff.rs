@@ -6,8 +6,8 @@ use motemq_wire::datagram::Token;
 const FIRST_MS: u32 = 100;
 const MAX_MS: u32 = 5_000;
 
-/// Waits that grow by half from 0.1 s to 5 s. Each is cut by up to half at random, so that a fleet does
-/// not return to a restarted broker all at once.
+/// Reconnect delays that grow by half each time, from 0.1 s to 5 s. Each is shortened by up to half
+/// at random, so that many devices do not reconnect to a restarted broker at once.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     rng: Rng,
@@ -32,7 +32,7 @@ impl Backoff {
         self.ceiling_ms = FIRST_MS;
     }
 
-    /// A nonce from the jitter's generator, so that a link needs only one.
+    /// A random nonce. It comes from the jitter's generator, so that a link needs no second one.
     pub(super) fn token(&mut self) -> Token {
         self.rng.u64(..).to_le_bytes()
     }

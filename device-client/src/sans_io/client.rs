@@ -9,38 +9,40 @@ use motemq_wire::{
 
 use super::config::HelloOptions;
 use super::outbox::{Kind, Outbox, Slot};
-use super::pulse::{Due, Pulse};
-use super::sleep::Nap;
+use super::keep_alive::{Due, KeepAlive};
+use super::sleep::SleepStatus;
 use super::{Account, Alias, Buffer, Config, Error, Event, Loss, Publication, Ticket};
 
-/// The least that a hello may state as its largest frame.
+/// The smallest `max_frame` that the protocol allows in a hello.
 const MIN_FRAME: u32 = 64;
-/// What a length prefix of four bytes can describe.
+/// The largest length that a four-byte varint prefix can encode.
 const MAX_STREAM_FRAME: usize = 1 << 28;
-/// The longest ack, and a ping, a window and a goodbye together.
+/// The size of the longest ack frame.
 const ACK_BYTES: usize = 12;
+/// The size of a ping, a window and a goodbye frame together.
 const CONTROL_BYTES: usize = 9;
-/// Acks make way for each other as they are sent, so a wide window needs no more room than this.
+/// The most acks that the outbox reserves room for. A sent ack frees its room, so a wider window
+/// needs no more.
 const MAX_RESERVED_ACKS: u16 = 256;
 
 /// A client without its transport.
 ///
-/// Requests may be made at any time, connected or not. They wait in the lent buffer, the outbox,
-/// until the broker has answered, and a new link sends them again along with the subscriptions.
-/// Each returns a number, which its [`Event`] repeats.
+/// Requests may be made at any time, connected or not. They wait in the outbox, a buffer that the
+/// application provides, until the broker has answered. A new connection resends them, along with
+/// the subscriptions. Each request returns a number, which its [`Event`] repeats.
 pub struct Core<B> {
     pub(super) outbox: Outbox<B>,
-    pub(super) pulse: Pulse,
+    pub(super) keep_alive: KeepAlive,
     pub(super) phase: Phase,
-    pub(super) farewell: Farewell,
-    /// Counts connections, to tell whose a [`Ticket`] is.
-    connection: u32,
+    pub(super) goodbye_status: GoodbyeStatus,
+    /// Increments with each connection, so that a [`Ticket`] from an earlier one can be ignored.
+    connection_id: u32,
     pub(super) next_number: u64,
     aliases: u16,
     pub(super) window: Window,
     pub(super) ping: Ping,
-    pub(super) nap: Nap,
-    /// Counts the sleeps that were declared, to tell the answer to the last.
+    pub(super) sleep_status: SleepStatus,
+    /// Increments with each sleep request, so that an answer to an earlier one can be ignored.
     pub(super) round: u8,
     pub(super) has_account: bool,
     max_topic: u16,
@@ -51,13 +53,13 @@ pub struct Core<B> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    Down,
-    Greeting,
-    Up,
+    Disconnected,
+    Connecting,
+    Connected,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Farewell {
+pub(super) enum GoodbyeStatus {
     None,
     Queued,
     Done,
@@ -67,14 +69,14 @@ pub(super) enum Farewell {
 pub(super) enum Ping {
     None,
     /// Due, but not yet in the outbox.
-    Owed,
+    Due,
     Queued,
 }
 
 pub(super) struct Window {
     in_hello: u16,
-    /// The last that this connection's frames state.
-    pub stated: u16,
+    /// The window most recently queued for the broker on this connection.
+    pub advertised: u16,
     wanted: u16,
 }
 
@@ -98,15 +100,15 @@ impl<B: Buffer> Core<B> {
         let reserve = CONTROL_BYTES + ACK_BYTES * usize::from(window.clamp(1, MAX_RESERVED_ACKS));
         Ok(Self {
             outbox: Outbox::new(buffer, &ClientFrame::Hello(config.hello(&mut scratch)), reserve)?,
-            pulse: Pulse::new(config.timeout_ms),
-            phase: Phase::Down,
-            farewell: Farewell::None,
-            connection: 0,
+            keep_alive: KeepAlive::new(config.timeout_ms),
+            phase: Phase::Disconnected,
+            goodbye_status: GoodbyeStatus::None,
+            connection_id: 0,
             next_number: 1,
             aliases: 0,
-            window: Window { in_hello: window, stated: window, wanted: window },
+            window: Window { in_hello: window, advertised: window, wanted: window },
             ping: Ping::None,
-            nap: Nap::Undeclared,
+            sleep_status: SleepStatus::Undeclared,
             round: 0,
             has_account: config.account.is_some(),
             max_topic: config.max_topic,
@@ -149,12 +151,12 @@ impl<B: Buffer> Core<B> {
         self.request(&ClientFrame::Publish(Publish { receipt, ..publish })).map(Some)
     }
 
-    /// Binds one byte to `topic`, for as long as this client lives.
+    /// Creates a one-byte topic alias for `topic`. It lasts as long as this client.
     pub fn alias(&mut self, topic: &str) -> Result<Alias, Error> {
         self.alias_with_schema(topic, &[])
     }
 
-    /// The same, for messages that all have this [`schema`](motemq_wire::schema).
+    /// As [`alias`](Self::alias), for messages that all have this [`schema`](motemq_wire::schema).
     pub fn alias_with_schema(&mut self, topic: &str, schema: &[u8]) -> Result<Alias, Error> {
         if schema.len() > motemq_wire::schema::MAX_LEN {
             return Err(Error::SchemaTooLong);
@@ -166,15 +168,16 @@ impl<B: Buffer> Core<B> {
         Ok(Alias(alias))
     }
 
-    /// Joins `group`, whose deliveries repeat the number; without one, adds `filter` to the
-    /// client's own queue. Call it once: it stays in the outbox until it is undone or refused.
+    /// Subscribes to `filter`. With a `group` the client joins it, and its deliveries carry the
+    /// returned number. Without one, the filter is added to the client's own queue. Call it once:
+    /// the subscribe is resent on every connection until it is unsubscribed or refused.
     pub fn subscribe(&mut self, filter: &str, group: Option<&str>, qos: Qos) -> Result<u64, Error> {
         self.check_subscription(filter, group)?;
         let (number, options) = (self.next_number, Options::NONE);
         self.request(&ClientFrame::Subscribe { number, qos, filter, group, options })
     }
 
-    /// Undoes a subscribe. A group stays, and keeps collecting.
+    /// Unsubscribes. A group continues to exist, and to collect messages.
     pub fn unsubscribe(&mut self, filter: &str, group: Option<&str>) -> Result<u64, Error> {
         self.check_subscription(filter, group)?;
         self.request(&ClientFrame::Unsubscribe { number: self.next_number, filter, group })
@@ -186,7 +189,7 @@ impl<B: Buffer> Core<B> {
         self.request(&ClientFrame::DeleteGroup { number: self.next_number, filter, group })
     }
 
-    /// Withdraws the scheduled message with this `id`.
+    /// Cancels the scheduled message with this `id`.
     pub fn cancel(&mut self, id: u64) -> Result<u64, Error> {
         self.request(&ClientFrame::Cancel { number: self.next_number, id })
     }
@@ -196,12 +199,12 @@ impl<B: Buffer> Core<B> {
         self.request(&ClientFrame::Save { number: self.next_number })
     }
 
-    /// Finishes a delivery. The outbox keeps room for a window of acks, up to 256.
+    /// Acks a delivery. The outbox reserves room for a window of acks, up to 256.
     pub fn ack(&mut self, ticket: Ticket) -> Result<(), Error> {
         self.finish_delivery(ticket, &ClientFrame::Ack { tag: ticket.tag })
     }
 
-    /// Fails a delivery, so that the broker retries it later.
+    /// Nacks a delivery, so that the broker retries it later.
     pub fn nack(&mut self, ticket: Ticket) -> Result<(), Error> {
         self.finish_delivery(ticket, &ClientFrame::Nack { tag: ticket.tag })
     }
@@ -210,23 +213,23 @@ impl<B: Buffer> Core<B> {
     pub fn set_window(&mut self, window: u16) {
         self.window.wanted = window;
         if self.is_open() {
-            self.push_owed();
+            self.push_window_and_ping();
         }
     }
 
-    /// Leaves in good order after what is in the outbox. Answers that are still due may never
-    /// come, so wait for [`is_flushed`](Self::is_flushed) first if they matter.
+    /// Disconnects cleanly once the outbox has been sent. Outstanding answers may never arrive, so
+    /// wait for [`is_flushed`](Self::is_flushed) first if they matter.
     pub fn goodbye(&mut self) -> Result<(), Error> {
-        if self.farewell == Farewell::None {
+        if self.goodbye_status == GoodbyeStatus::None {
             self.push(&ClientFrame::Goodbye)?;
-            self.farewell = Farewell::Queued;
+            self.goodbye_status = GoodbyeStatus::Queued;
         }
         Ok(())
     }
 
     /// Whether the broker has welcomed the current connection.
     pub fn is_connected(&self) -> bool {
-        self.phase == Phase::Up
+        self.phase == Phase::Connected
     }
 
     /// Whether everything has been sent, and every request other than a subscribe answered.
@@ -236,12 +239,12 @@ impl<B: Buffer> Core<B> {
 
     /// Whether the goodbye has been written to a stream, or has arrived over UDP.
     pub fn is_finished(&self) -> bool {
-        self.farewell == Farewell::Done
+        self.goodbye_status == GoodbyeStatus::Done
     }
 
     /// Whether the broker still waits for this delivery's ack.
     pub fn awaits_ack(&self, ticket: Ticket) -> bool {
-        ticket.tag != 0 && ticket.connection == self.connection && self.is_open()
+        ticket.tag != 0 && ticket.connection_id == self.connection_id && self.is_open()
     }
 
     /// How many QoS 1 publishes await their answer.
@@ -281,40 +284,40 @@ impl<B: Buffer> Core<B> {
     }
 
     pub(super) fn push(&mut self, frame: &ClientFrame) -> Result<(), Error> {
-        if self.farewell != Farewell::None {
+        if self.goodbye_status != GoodbyeStatus::None {
             return Err(Error::Closed);
         }
         let size = frame.encoded_len();
         if size > self.max_frame_out {
             return Err(Error::FrameTooLarge { size, limit: self.max_frame_out });
         }
-        self.nap = Nap::Undeclared;
+        self.sleep_status = SleepStatus::Undeclared;
         self.outbox.push(frame, size)
     }
 }
 
-/// What the links call.
+/// The methods that `StreamLink` and `DatagramLink` call.
 impl<B: Buffer> Core<B> {
     pub(crate) fn is_open(&self) -> bool {
-        self.phase != Phase::Down
+        self.phase != Phase::Disconnected
     }
 
     pub(super) fn is_asleep(&self) -> bool {
-        self.nap == Nap::Granted
+        self.sleep_status == SleepStatus::Granted
     }
 
     pub(super) fn open(&mut self, now: u64) {
         self.close();
-        self.pulse.expect_answer(now);
-        self.phase = Phase::Greeting;
-        self.connection = self.connection.wrapping_add(1);
-        self.window.stated = self.window.in_hello;
+        self.keep_alive.expect_answer(now);
+        self.phase = Phase::Connecting;
+        self.connection_id = self.connection_id.wrapping_add(1);
+        self.window.advertised = self.window.in_hello;
         self.ping = Ping::None;
     }
 
     pub(crate) fn close(&mut self) {
-        self.nap = Nap::Undeclared;
-        if core::mem::replace(&mut self.phase, Phase::Down) != Phase::Down {
+        self.sleep_status = SleepStatus::Undeclared;
+        if core::mem::replace(&mut self.phase, Phase::Disconnected) != Phase::Disconnected {
             self.outbox.rewind();
         }
     }
@@ -326,28 +329,28 @@ impl<B: Buffer> Core<B> {
     }
 
     pub(super) fn finish(&mut self) {
-        self.farewell = Farewell::Done;
+        self.goodbye_status = GoodbyeStatus::Done;
     }
 
-    /// Appends the frames that must not be forgotten when the outbox is full.
-    pub(super) fn push_owed(&mut self) {
+    /// Queues a changed window and a due ping. If the outbox is full, a later call queues them.
+    pub(super) fn push_window_and_ping(&mut self) {
         let window = self.window.wanted;
-        if window != self.window.stated && self.push(&ClientFrame::Window { window }).is_ok() {
-            self.window.stated = window;
+        if window != self.window.advertised && self.push(&ClientFrame::Window { window }).is_ok() {
+            self.window.advertised = window;
         }
-        if self.ping == Ping::Owed && self.push(&ClientFrame::Ping).is_ok() {
+        if self.ping == Ping::Due && self.push(&ClientFrame::Ping).is_ok() {
             self.ping = Ping::Queued;
         }
     }
 
-    /// Whether a ping is still behind other frames.
-    pub(super) fn ping_is_held_up(&self) -> bool {
-        self.ping != Ping::None && self.pulse.is_waiting()
+    /// Whether the ping's timeout is running while the ping itself still waits to be sent.
+    pub(super) fn ping_is_unsent(&self) -> bool {
+        self.ping != Ping::None && self.keep_alive.is_waiting()
     }
 
     #[inline]
-    pub(super) fn settle(&mut self, slot: Slot) {
-        self.outbox.settle(slot);
+    pub(super) fn mark_transferred(&mut self, slot: Slot) {
+        self.outbox.mark_transferred(slot);
         match slot.kind {
             Kind::Ping => self.ping = Ping::None,
             Kind::Goodbye => self.finish(),
@@ -355,22 +358,23 @@ impl<B: Buffer> Core<B> {
         }
     }
 
-    /// Until the welcome, nothing else shows that the peer is a broker.
-    pub(super) fn handle_heard(&mut self, now: u64) {
+    /// Notes traffic for the keep-alive. Traffic before the welcome does not count, since the peer
+    /// may not be a broker.
+    pub(super) fn handle_received(&mut self, now: u64) {
         if self.is_connected() {
-            self.pulse.handle_heard(now);
+            self.keep_alive.handle_received(now);
         }
     }
 
     pub(super) fn deadline(&self) -> Option<u64> {
-        self.pulse.deadline().filter(|_| self.is_open() && !self.is_finished())
+        self.keep_alive.deadline().filter(|_| self.is_open() && !self.is_finished())
     }
 
     pub(super) fn handle_timeout(&mut self, now: u64) -> Option<Event<'static>> {
         self.deadline()?;
-        match self.pulse.poll(now)? {
-            Due::GiveUp => return self.lose(Loss::TimedOut),
-            Due::Ping if self.ping == Ping::None => self.ping = Ping::Owed,
+        match self.keep_alive.poll(now)? {
+            Due::Timeout => return self.lose(Loss::TimedOut),
+            Due::Ping if self.ping == Ping::None => self.ping = Ping::Due,
             Due::Ping => {}
         }
         None
@@ -380,19 +384,19 @@ impl<B: Buffer> Core<B> {
     pub(super) fn handle_frame<'a>(&mut self, now: u64, body: &'a [u8]) -> Option<Event<'a>> {
         let Ok(frame) = BrokerFrame::decode(body) else { return self.lose(Loss::Malformed) };
         match frame? {
-            BrokerFrame::Welcome(welcome) if self.phase == Phase::Greeting => {
-                self.phase = Phase::Up;
+            BrokerFrame::Welcome(welcome) if self.phase == Phase::Connecting => {
+                self.phase = Phase::Connected;
                 self.max_message = welcome.max_message;
-                self.pulse.interval_ms = 1000 * u32::from(welcome.keep_alive_s);
-                self.pulse.handle_heard(now);
+                self.keep_alive.interval_ms = 1000 * u32::from(welcome.keep_alive_s);
+                self.keep_alive.handle_received(now);
                 Some(Event::Connected(welcome))
             }
             BrokerFrame::Close { code, reason } => self.lose(Loss::Closed { code, reason }),
             BrokerFrame::Confirm { number, id, matched } => {
                 self.outbox.answer(number, true).then_some(Event::Confirmed { number, id, matched })
             }
-            // These are passed on even if the frame is gone, as a subscribe's is when the answer
-            // to its unsubscribe came first.
+            // `Done` and `Refuse` are reported even if the request has left the outbox. That
+            // happens to a subscribe when its unsubscribe is answered first.
             BrokerFrame::Done { number } => {
                 self.outbox.answer(number, true);
                 Some(Event::Done { number })
@@ -402,13 +406,13 @@ impl<B: Buffer> Core<B> {
                 Some(Event::Refused { number, code, reason })
             }
             BrokerFrame::Deliver(deliver) => {
-                let ticket = Ticket { connection: self.connection, tag: deliver.tag };
+                let ticket = Ticket { connection_id: self.connection_id, tag: deliver.tag };
                 Some(Event::Message(deliver, ticket))
             }
             BrokerFrame::Asleep { round, time_ms }
-                if self.nap == Nap::Declared && round == self.round =>
+                if self.sleep_status == SleepStatus::Declared && round == self.round =>
             {
-                self.nap = Nap::Granted;
+                self.sleep_status = SleepStatus::Granted;
                 Some(Event::Asleep { time_ms })
             }
             _ => None,

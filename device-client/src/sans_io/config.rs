@@ -1,4 +1,4 @@
-//! What a client says about itself.
+//! A client's settings, and the hello frame that is built from them.
 
 use core::fmt;
 
@@ -9,31 +9,33 @@ use motemq_wire::{Hello, Will, capability};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Config<'a> {
-    /// Random, and different for every `Core`: the broker spots resent publishes by it.
+    /// A random number, different for every `Core`. The broker uses it to detect resent publishes.
     pub epoch: u64,
     /// The largest frame that the receive buffer holds, in bytes. At least 64.
     pub max_frame: u32,
     /// How many QoS 1 deliveries may await an ack. 4 by default; 0 pauses all deliveries.
     pub window: u16,
-    /// How long the connection may be quiet before a ping. 30 by default; 0 is never on a stream.
+    /// How long the connection may be quiet before a ping. 30 by default; on a stream, 0 turns
+    /// pings off.
     pub keep_alive_s: u16,
     /// How long the broker may take to answer a hello or a ping. 15 s by default.
     pub timeout_ms: u32,
     /// The broker's limit for a topic or filter, in bytes. 1,024 by default.
     pub max_topic: u16,
-    /// Empty for none. A later client with the same name takes over.
+    /// The client's name, or empty for none. A later client with the same name takes over.
     pub name: &'a str,
     /// Whether the broker keeps this client's own queue, under its name, while it is away.
     pub session: bool,
     /// How long the broker keeps the session offline, if not for its default time.
     pub session_expiry_ms: Option<u64>,
-    /// Published if the client vanishes without a goodbye.
+    /// The message that the broker publishes if the connection ends without a goodbye.
     pub will: Option<Will<'a>>,
-    /// How long the broker holds the will back, in case the name returns.
+    /// How long the broker delays the will, in case a client with the same name reconnects.
     pub will_delay_ms: Option<u64>,
     /// Whether deliveries say when the broker received them.
     pub receive_time: bool,
-    /// Whom to connect as. A stream sends the secret as it is; datagrams are encrypted with it.
+    /// The account to log in with. A stream sends the secret unencrypted; datagrams are encrypted
+    /// with it.
     pub account: Option<Account<'a>>,
     /// Further capability bits to ask for.
     pub(crate) capabilities: u32,
@@ -86,7 +88,7 @@ impl<'a> Config<'a> {
     }
 
     pub(super) fn hello(&self, scratch: &'a mut HelloOptions) -> Hello<'a> {
-        // First, where a datagram link looks for them.
+        // The account goes first, because `encryption::split_hello` expects it there.
         if let Some(Account { key, secret }) = self.account {
             scratch.put_option(options::ACCESS_KEY, key.as_bytes());
             scratch.put_option(options::SECRET, secret.as_bytes());

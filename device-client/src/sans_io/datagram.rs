@@ -3,9 +3,9 @@
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_FRAME, MAX_HEADER, TAG_LEN, Token};
 use motemq_wire::link::Arrival;
 
-use super::flight::Flight;
+use super::connection::Connection;
 use super::outbox::{Kind, START};
-use super::secrecy::{Cipher, Offer, Seed};
+use super::encryption::{Cipher, Offer, Seed};
 use super::{Backoff, Buffer, Core, Error, Event, Loss};
 
 /// A [`Core`] over UDP, or anything else that carries datagrams. Pass the same core to every call.
@@ -23,26 +23,28 @@ pub struct DatagramLink {
 
 #[derive(Debug)]
 pub(super) enum Phase {
-    Knocking {
+    Connecting {
         nonce: Token,
         at: u64,
     },
-    Offering {
+    Handshaking {
         link: Token,
         offer: Offer,
         at: u64,
     },
-    Linked(Flight),
-    /// A close must be acknowledged, or the broker would go on resending it.
-    Parting {
+    Established(Connection),
+    /// The broker has closed the connection. Its close frame must be acknowledged, or it would keep
+    /// resending it.
+    Closing {
         header: Data,
         cipher: Cipher,
-        knocks_again: bool,
+        reconnects: bool,
     },
-    Ended,
+    Closed,
 }
 
-/// What is left of a datagram. Give it to [`DatagramLink::poll_event`] until that has nothing.
+/// The unread part of a datagram. Pass it to [`DatagramLink::poll_event`] until that returns
+/// `None`.
 #[derive(Debug)]
 #[must_use]
 pub struct Incoming<'a>(Content<'a>);
@@ -56,29 +58,30 @@ enum Content<'a> {
 const NOTHING: Content = Content::Loss(None);
 
 impl DatagramLink {
-    /// Starts knocking. If the core has an [account](super::Config::account), the link is
+    /// Starts connecting. If the core has an [account](super::Config::account), the link is
     /// encrypted, and its keys are only as good as `seed`: take that from a true random number
     /// generator, anew for every call.
     ///
-    /// From here on the core takes no frame that a datagram cannot hold, and it is an error if it
-    /// has one already.
+    /// From now on the core rejects frames that are too large for a datagram. This call fails if
+    /// the outbox already holds one.
     pub fn open<B: Buffer>(core: &mut Core<B>, now: u64, seed: [u8; 32]) -> Result<Self, Error> {
         let mut live = core.outbox.slots(START).filter(|slot| slot.kind != Kind::Padding);
         if let Some(slot) = live.find(|slot| slot.len() > MAX_FRAME) {
             return Err(Error::FrameTooLarge { size: slot.len(), limit: MAX_FRAME });
         }
         drop(live);
-        // Nonces and jitter are there for all to see, so they get bytes of their own.
+        // Nonces and jitter are visible on the network, so they must not share seed bytes with the
+        // keys.
         let [a, b, c, d, e, f, g, h, secret @ ..] = seed;
         let mut backoff = Backoff::new(u64::from_le_bytes([a, b, c, d, e, f, g, h]));
         let seed = Seed::new(secret, core.has_account)?;
         core.max_frame_out = MAX_FRAME;
         core.close();
-        let phase = Phase::Knocking { nonce: backoff.token(), at: now };
+        let phase = Phase::Connecting { nonce: backoff.token(), at: now };
         Ok(Self { phase, sleep_s: None, backoff, seed })
     }
 
-    /// Abandons the link, which voids its tickets.
+    /// Closes the link without telling the broker. Its tickets become invalid.
     pub fn close<B: Buffer>(self, core: &mut Core<B>) {
         core.close();
     }
@@ -92,43 +95,43 @@ impl DatagramLink {
     ) -> Option<&'o [u8]> {
         let room = &mut out[MAX_HEADER..MAX_DATAGRAM - TAG_LEN];
         match &mut self.phase {
-            Phase::Knocking { nonce, at } if *at <= now => {
+            Phase::Connecting { nonce, at } if *at <= now => {
                 *at = now + self.backoff.next_ms();
-                wrap(Datagram::Knock { nonce: *nonce }, 0, out)
+                with_header(Datagram::Knock { nonce: *nonce }, 0, out)
             }
-            Phase::Offering { link, offer, at } if *at <= now => {
+            Phase::Handshaking { link, offer, at } if *at <= now => {
                 *at = now + self.backoff.next_ms();
                 let len = offer.write(core, *link, room)?;
-                wrap(Datagram::Offer { link: *link }, len, out)
+                with_header(Datagram::Offer { link: *link }, len, out)
             }
-            Phase::Linked(flight) => match flight.challenge.take() {
-                Some(token) => wrap(Datagram::Response { link: flight.link.id(), token }, 0, out),
+            Phase::Established(connection) => match connection.challenge.take() {
+                Some(token) => with_header(Datagram::Response { link: connection.link.id(), token }, 0, out),
                 None => {
-                    let (header, len) = flight.pack(core, now, self.sleep_s, room)?;
-                    flight.cipher.wrap(header, len, out)
+                    let (header, len) = connection.pack(core, now, self.sleep_s, room)?;
+                    connection.cipher.encode(header, len, out)
                 }
             },
-            Phase::Parting { header, cipher, knocks_again } => {
-                let (datagram, knocks_again) = (cipher.wrap(*header, 0, out), *knocks_again);
-                self.start_over(now, knocks_again);
+            Phase::Closing { header, cipher, reconnects } => {
+                let (datagram, reconnects) = (cipher.encode(*header, 0, out), *reconnects);
+                self.reconnect_or_close(now, reconnects);
                 datagram
             }
             _ => None,
         }
     }
 
-    /// Takes in a datagram, and decrypts it where it lies. One that is stray, damaged, forged or
-    /// a copy yields no event.
+    /// Handles a received datagram, and decrypts it in place. One that is unrelated, damaged,
+    /// forged or a duplicate yields no event.
     pub fn handle_datagram<'a, B: Buffer>(
         &mut self,
         core: &mut Core<B>,
         now: u64,
         datagram: &'a mut [u8],
     ) -> Incoming<'a> {
-        Incoming(self.take_in(core, now, datagram).unwrap_or(NOTHING))
+        Incoming(self.receive(core, now, datagram).unwrap_or(NOTHING))
     }
 
-    /// The next thing that a datagram means.
+    /// The next event in a received datagram.
     #[inline]
     pub fn poll_event<'a, B: Buffer>(
         &mut self,
@@ -140,11 +143,11 @@ impl DatagramLink {
             Content::Loss(loss) => return loss.take().map(Event::Lost),
             Content::Frames(frames, arrival) => (frames, arrival),
         };
-        while let Phase::Linked(flight) = &mut self.phase {
+        while let Phase::Established(connection) = &mut self.phase {
             let body = motemq_wire::split(frames).ok()??;
-            if flight.link.take(arrival) {
+            if connection.link.take(arrival) {
                 let event = core.handle_frame(now, body);
-                self.follow_core(core, now, &event);
+                self.update_phase(core, now, &event);
                 if event.is_some() {
                     return event;
                 }
@@ -156,29 +159,29 @@ impl DatagramLink {
     /// When to call [`handle_timeout`](Self::handle_timeout), and then to transmit.
     pub fn deadline<B: Buffer>(&self, core: &Core<B>) -> Option<u64> {
         match &self.phase {
-            Phase::Knocking { at, .. } | Phase::Offering { at, .. } => Some(*at),
-            Phase::Linked(_) if core.is_asleep() => None,
-            Phase::Linked(flight) => {
-                flight.link.deadline().into_iter().chain(core.deadline()).min()
+            Phase::Connecting { at, .. } | Phase::Handshaking { at, .. } => Some(*at),
+            Phase::Established(_) if core.is_asleep() => None,
+            Phase::Established(connection) => {
+                connection.link.deadline().into_iter().chain(core.deadline()).min()
             }
-            Phase::Parting { .. } => Some(0),
-            Phase::Ended => None,
+            Phase::Closing { .. } => Some(0),
+            Phase::Closed => None,
         }
     }
 
-    /// Pings, or gives the link up, if that is due. Calling it early does no harm.
+    /// Queues a ping, or reports a timeout, if either is due. It is safe to call early.
     pub fn handle_timeout<B: Buffer>(
         &mut self,
         core: &mut Core<B>,
         now: u64,
     ) -> Option<Event<'static>> {
-        let Phase::Linked(flight) = &mut self.phase else { return None };
-        let event = flight.is_awake(core, now).then(|| core.handle_timeout(now)).flatten();
-        self.follow_core(core, now, &event);
+        let Phase::Established(connection) = &mut self.phase else { return None };
+        let event = connection.is_awake(core, now).then(|| core.handle_timeout(now)).flatten();
+        self.update_phase(core, now, &event);
         event
     }
 
-    fn take_in<'a, B: Buffer>(
+    fn receive<'a, B: Buffer>(
         &mut self,
         core: &mut Core<B>,
         now: u64,
@@ -187,49 +190,49 @@ impl DatagramLink {
         let (header, rest) = Datagram::decode(datagram).ok()?;
         let (head, rest) = datagram.split_at_mut_checked(datagram.len() - rest.len())?;
         match (header, &mut self.phase) {
-            (Datagram::Invite { nonce, link }, Phase::Knocking { nonce: ours, .. })
+            (Datagram::Invite { nonce, link }, Phase::Connecting { nonce: ours, .. })
                 if nonce == *ours =>
             {
-                self.phase = match self.seed.draw(core.has_account) {
-                    Some(offer) => Phase::Offering { link, offer, at: now },
-                    None => Phase::Linked(Flight::open(core, now, link, Cipher::NONE)),
+                self.phase = match self.seed.next_offer(core.has_account) {
+                    Some(offer) => Phase::Handshaking { link, offer, at: now },
+                    None => Phase::Established(Connection::open(core, now, link, Cipher::NONE)),
                 };
             }
-            (Datagram::Accept { link }, Phase::Offering { link: ours, offer, .. })
+            (Datagram::Accept { link }, Phase::Handshaking { link: ours, offer, .. })
                 if link == *ours =>
             {
                 let cipher = offer.finish(core, link, rest)?;
-                self.phase = Phase::Linked(Flight::open(core, now, link, cipher));
+                self.phase = Phase::Established(Connection::open(core, now, link, cipher));
             }
-            (Datagram::Deny { link, code }, Phase::Offering { link: ours, .. })
+            (Datagram::Deny { link, code }, Phase::Handshaking { link: ours, .. })
                 if link == *ours =>
             {
-                self.start_over(now, true);
+                self.reconnect_or_close(now, true);
                 let reason = str::from_utf8(rest).unwrap_or_default();
                 return Some(Content::Loss(Some(Loss::Denied { code, reason })));
             }
-            (Datagram::Reset { link }, Phase::Offering { link: ours, .. }) if link == *ours => {
-                self.start_over(now, true);
+            (Datagram::Reset { link }, Phase::Handshaking { link: ours, .. }) if link == *ours => {
+                self.reconnect_or_close(now, true);
             }
-            (Datagram::Reset { link }, Phase::Linked(flight)) if link == flight.link.id() => {
-                if flight.said_goodbye {
+            (Datagram::Reset { link }, Phase::Established(connection)) if link == connection.link.id() => {
+                if connection.goodbye_sent {
                     // The broker forgets a link at its goodbye.
                     core.finish();
                 }
                 let event = core.lose(Loss::Reset);
-                self.follow_core(core, now, &event);
+                self.update_phase(core, now, &event);
                 return Some(Content::Loss(event.map(|_| Loss::Reset)));
             }
-            (Datagram::Challenge { link, token }, Phase::Linked(flight))
-                if link == flight.link.id() =>
+            (Datagram::Challenge { link, token }, Phase::Established(connection))
+                if link == connection.link.id() =>
             {
-                flight.challenge = Some(token);
+                connection.challenge = Some(token);
             }
-            (_, Phase::Linked(flight)) => {
-                let (data, frames) = flight.cipher.unwrap(header, head, rest)?;
-                let arrival = flight.link.handle_header(now, &data)?;
-                core.handle_heard(now);
-                flight.follow_link(core);
+            (_, Phase::Established(connection)) => {
+                let (data, frames) = connection.cipher.decode(header, head, rest)?;
+                let arrival = connection.link.handle_header(now, &data)?;
+                core.handle_received(now);
+                connection.apply_acks(core);
                 return Some(Content::Frames(frames, arrival));
             }
             _ => {}
@@ -237,47 +240,47 @@ impl DatagramLink {
         None
     }
 
-    /// Starts over, or stops, if the core has ended the connection.
+    /// Reconnects or closes, if the core has ended the connection.
     #[inline]
-    fn follow_core<B: Buffer>(&mut self, core: &Core<B>, now: u64, event: &Option<Event>) {
-        let Phase::Linked(flight) = &mut self.phase else { return };
+    fn update_phase<B: Buffer>(&mut self, core: &Core<B>, now: u64, event: &Option<Event>) {
+        let Phase::Established(connection) = &mut self.phase else { return };
         match event {
             Some(Event::Connected(_)) => self.backoff.reset(),
-            Some(Event::Asleep { .. }) => flight.has_slept = true,
+            Some(Event::Asleep { .. }) => connection.has_slept = true,
             _ => {}
         }
         if core.is_open() {
             return;
         }
-        let knocks_again =
+        let reconnects =
             matches!(event, Some(Event::Lost(loss)) if !loss.is_final()) && !core.is_finished();
         if let Some(Event::Lost(Loss::Closed { .. })) = event {
-            let header = flight.link.header(now, 0);
-            let cipher = core::mem::replace(&mut flight.cipher, Cipher::NONE);
-            self.phase = Phase::Parting { header, cipher, knocks_again };
+            let header = connection.link.header(now, 0);
+            let cipher = core::mem::replace(&mut connection.cipher, Cipher::NONE);
+            self.phase = Phase::Closing { header, cipher, reconnects };
         } else {
-            self.start_over(now, knocks_again);
+            self.reconnect_or_close(now, reconnects);
         }
     }
 
-    fn start_over(&mut self, now: u64, knocks_again: bool) {
-        self.phase = match knocks_again {
+    fn reconnect_or_close(&mut self, now: u64, reconnects: bool) {
+        self.phase = match reconnects {
             true => {
-                Phase::Knocking { nonce: self.backoff.token(), at: now + self.backoff.next_ms() }
+                Phase::Connecting { nonce: self.backoff.token(), at: now + self.backoff.next_ms() }
             }
-            false => Phase::Ended,
+            false => Phase::Closed,
         };
     }
 }
 
 /// Puts `header` before the `len` bytes at [`MAX_HEADER`] in `out`, and returns the datagram.
-pub(super) fn wrap(header: Datagram, len: usize, out: &mut [u8; MAX_DATAGRAM]) -> Option<&[u8]> {
+pub(super) fn with_header(header: Datagram, len: usize, out: &mut [u8; MAX_DATAGRAM]) -> Option<&[u8]> {
     let start = put_header(header, out)?;
     out.get(start..MAX_HEADER + len)
 }
 
-/// Writes `header` to end at [`MAX_HEADER`], and returns where it starts. Its length depends on
-/// the frames, so it is put before them afterwards.
+/// Writes `header` so that it ends at [`MAX_HEADER`], and returns where it starts. The frames are
+/// written first, because the header's length depends on them.
 pub(super) fn put_header(header: Datagram, out: &mut [u8; MAX_DATAGRAM]) -> Option<usize> {
     let len = header.encode(&mut out[..MAX_HEADER]).ok()?;
     let start = MAX_HEADER.checked_sub(len)?;

@@ -1,22 +1,22 @@
-//! Why a request was not taken.
+//! Why the core rejected a request.
 
 use core::fmt;
 
 use motemq_wire::topic::NameError;
 
-/// Why a request was not taken. Nothing was sent, and the connection is unharmed.
+/// Why the core rejected a request. Nothing was sent, and the connection is unaffected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
-    /// The outbox has no room now. Move bytes in both directions, and try again.
+    /// The outbox has no room now. Poll the connection, and try again.
     Full,
     /// [`PUBLISH_WINDOW`](motemq_wire::PUBLISH_WINDOW) requests have followed a publish that is
-    /// still unconfirmed. Move bytes in both directions, and try again.
+    /// still unconfirmed. Poll the connection, and try again.
     WindowFull,
     /// A buffer could not hold this even if it were drained.
     BufferTooSmall {
-        /// The size that would do, in bytes.
+        /// The size required, in bytes.
         needed: usize,
     },
     /// The payload and options are over the broker's limit.
@@ -56,11 +56,11 @@ pub enum Error {
     WeakSeed,
     /// The memory holds no saved state, as after power-up or an earlier restore.
     NothingSaved,
-    /// The state was saved by a core that was set up otherwise, or this one has been used.
+    /// The state was saved by a core with another setup, or this core has already been used.
     SetupChanged,
     /// A type's schema has more than 1,024 bytes.
     SchemaTooLong,
-    /// A value has no form in postcard.
+    /// Postcard cannot serialize the value.
     Unserializable,
 }
 

@@ -4,7 +4,7 @@ use core::fmt;
 
 use motemq_wire::{Code, Deliver, Welcome};
 
-/// Something that happened. It borrows from the bytes that were received.
+/// An event on the connection. It borrows from the bytes that were received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
@@ -15,26 +15,26 @@ pub enum Event<'a> {
     /// The QoS 1 publish with this `number` is now message `id`; `matched` is false if it reached
     /// no queue. It comes once, however often the publish was sent.
     Confirmed { number: u64, id: u64, matched: bool },
-    /// Another request succeeded. A subscribe says so again on every connection.
+    /// Another request succeeded. For a subscribe, this repeats on every connection.
     Done { number: u64 },
-    /// A request was turned down, or a subscription ended. It is not sent again.
+    /// A request was refused, or a subscription ended. It is not sent again.
     Refused { number: u64, code: Code, reason: &'a str },
     /// A message arrived. Ack or nack it with the ticket.
     Message(Deliver<'a>, Ticket),
-    /// The broker has no more to say, and expects silence: see
-    /// [`DatagramLink::sleep`](super::DatagramLink::sleep). `time_ms` is milliseconds since 1970
-    /// by its clock, or 0 if that is not set.
+    /// The broker has nothing left to send, and the device may sleep: see
+    /// [`DatagramLink::sleep`](super::DatagramLink::sleep). `time_ms` is milliseconds since 1970 by
+    /// its clock, or 0 if that is not set.
     Asleep { time_ms: u64 },
-    /// The connection is over. Whatever is unanswered goes out again on the next.
+    /// The connection has ended. Unanswered requests are resent on the next one.
     Lost(Loss<'a>),
 }
 
-/// Names a delivery, to ack or nack it. That does nothing for QoS 0, or once the connection that
-/// brought it is gone, since the broker then delivers the message again.
+/// Identifies a delivery, to ack or nack it. Both do nothing for QoS 0. They also do nothing once
+/// the delivery's connection has ended, since the broker then delivers the message again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ticket {
-    pub(super) connection: u32,
+    pub(super) connection_id: u32,
     pub(super) tag: u64,
 }
 
@@ -46,7 +46,8 @@ pub struct Ticket {
 pub enum Loss<'a> {
     /// The broker closed it.
     Closed { code: Code, reason: &'a str },
-    /// The broker turned the account down over UDP. That cannot be verified, so it is never final.
+    /// The broker rejected the account over UDP. Such a datagram could be forged, so this is never
+    /// final.
     Denied { code: Code, reason: &'a str },
     /// The broker did not answer in time.
     TimedOut,

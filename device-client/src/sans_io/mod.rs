@@ -28,14 +28,19 @@ mod config;
 mod datagram;
 mod error;
 mod event;
-mod flight;
+mod connection;
 mod outbox;
 mod publication;
-mod pulse;
-#[cfg_attr(not(feature = "encryption"), path = "no_secrecy.rs")]
-mod secrecy;
+mod keep_alive;
+#[cfg(feature = "encryption")]
+mod encryption;
+#[cfg(not(feature = "encryption"))]
+mod no_encryption;
 mod sleep;
 mod stream;
+
+#[cfg(not(feature = "encryption"))]
+use no_encryption as encryption;
 
 pub use backoff::Backoff;
 pub use client::Core;

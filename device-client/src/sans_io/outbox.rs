@@ -1,18 +1,18 @@
-//! The lent buffer: the magic, then encoded frames in the order in which they were made.
+//! The outbox: a buffer that holds the magic bytes, and then encoded frames in the order queued.
 //!
 //! ```text
 //! | magic | arrived or written | in flight | not sent yet | free |
-//!                          settled      cursor          end
+//!                        transferred    cursor          end
 //! ```
 //!
-//! A frame that is finished becomes padding where it lies, and compaction reclaims the space.
-//! So the live frames, read from the start, are exactly what a new connection must be told.
+//! A finished frame is marked as padding in place, and compaction reclaims the space. The remaining
+//! frames, read from the start, are exactly what a new connection must send.
 
 use motemq_wire::{ClientFrame, Frame, Header, MAGIC};
 
 use super::Error;
 
-/// Memory that the application lends: an array, a `&mut [u8]` or a `Vec<u8>`.
+/// Memory that the application provides: an array, a `&mut [u8]` or a `Vec<u8>`.
 pub trait Buffer: AsRef<[u8]> + AsMut<[u8]> {}
 
 impl<T: AsRef<[u8]> + AsMut<[u8]>> Buffer for T {}
@@ -20,38 +20,40 @@ impl<T: AsRef<[u8]> + AsMut<[u8]>> Buffer for T {}
 /// Where the frames begin.
 pub(super) const START: usize = MAGIC.len();
 
-/// Moving this many bytes costs too little to put off.
+/// An outbox of up to this many bytes is compacted whenever it is full, since that is cheap.
 const CHEAP_BYTES: usize = 4096;
 
 pub(super) struct Outbox<B> {
     buffer: B,
     /// Frames before this need not be sent again on this connection.
-    pub settled: usize,
+    pub transferred: usize,
     /// The next byte to send. On a stream it can be inside a frame.
     pub cursor: usize,
     end: usize,
     padding_bytes: usize,
-    /// The bytes that no answer will free.
-    standing_bytes: usize,
+    /// The size of the magic, the hello, aliases and subscribes, which stay after they are
+    /// answered.
+    setup_bytes: usize,
     /// What requests must leave free, so that acks and pings can always flow.
     reserve_bytes: usize,
-    /// Requests without an answer, subscribes aside, and QoS 0 and acks that have not gone out.
+    /// How many frames a flush waits for: unanswered requests other than subscribes, and unsent QoS
+    /// 0 publishes and control frames.
     pending: usize,
     unconfirmed: usize,
     /// The first unconfirmed publish, if there is any.
-    oldest: Mark,
-    /// Just after the latest answer, where the next is most likely.
-    latest: Mark,
+    oldest: SearchStart,
+    /// The frame after the request that was answered last. The next answer is usually for it.
+    latest: SearchStart,
 }
 
-/// A place to search from: no request before `at` has a number as high as `number`.
+/// Where to start a search by number: every request before `at` has a lower number than `number`.
 #[derive(Clone, Copy)]
-struct Mark {
+struct SearchStart {
     at: usize,
     number: u64,
 }
 
-impl Mark {
+impl SearchStart {
     const FIRST: Self = Self { at: START, number: 0 };
 }
 
@@ -63,16 +65,16 @@ impl<B: Buffer> Outbox<B> {
         room[..START].copy_from_slice(&MAGIC);
         let mut outbox = Self {
             buffer,
-            settled: START,
+            transferred: START,
             cursor: 0,
             end: START,
             padding_bytes: 0,
-            standing_bytes: START,
+            setup_bytes: START,
             reserve_bytes,
             pending: 0,
             unconfirmed: 0,
-            oldest: Mark::FIRST,
-            latest: Mark::FIRST,
+            oldest: SearchStart::FIRST,
+            latest: SearchStart::FIRST,
         };
         outbox.push(hello, len)?;
         Ok(outbox)
@@ -124,25 +126,25 @@ impl<B: Buffer> Outbox<B> {
     /// Appends `frame`, whose encoding takes `len` bytes.
     pub fn push(&mut self, frame: &ClientFrame, len: usize) -> Result<(), Error> {
         use ClientFrame::{Ack, Goodbye, Nack, Ping, Sleep, Window};
-        let urgent = matches!(
+        let is_control = matches!(
             frame,
             Ack { .. } | Nack { .. } | Ping | Window { .. } | Sleep { .. } | Goodbye
         );
-        self.make_room(if urgent { len } else { len + self.reserve_bytes }, urgent)?;
+        self.make_room(if is_control { len } else { len + self.reserve_bytes }, is_control)?;
         let room = &mut self.buffer.as_mut()[self.end..];
         self.end += frame.encode(room).map_err(|_| Error::Full)?;
-        self.count_in(self.end - len);
+        self.count_frame(self.end - len);
         Ok(())
     }
 
-    /// Appends frames that an earlier outbox held.
+    /// Appends frames that were saved before a deep sleep.
     pub fn push_saved(&mut self, frames: &[u8]) -> Result<(), Error> {
         let (mut at, needed) = (self.end, self.end + frames.len());
         let room = self.buffer.as_mut().get_mut(at..needed);
         room.ok_or(Error::BufferTooSmall { needed })?.copy_from_slice(frames);
         self.end = needed;
         while let Some(slot) = self.slot(at) {
-            self.count_in(at);
+            self.count_frame(at);
             at = slot.end;
         }
         Ok(())
@@ -150,19 +152,19 @@ impl<B: Buffer> Outbox<B> {
 
     /// Replaces bytes in the middle of a frame.
     pub fn overwrite(&mut self, at: usize, bytes: [u8; 8]) {
-        let place = self.buffer.as_mut().get_mut(at..).and_then(<[u8]>::first_chunk_mut);
-        place.into_iter().for_each(|place| *place = bytes);
+        let target = self.buffer.as_mut().get_mut(at..).and_then(<[u8]>::first_chunk_mut);
+        target.into_iter().for_each(|target| *target = bytes);
     }
 
     #[inline]
-    fn count_in(&mut self, at: usize) {
+    fn count_frame(&mut self, at: usize) {
         let Some(slot) = self.slot(at) else { return };
         match slot.kind {
-            Kind::Setup | Kind::Subscribe => self.standing_bytes += slot.len(),
-            Kind::Request | Kind::Loose | Kind::Control => self.pending += 1,
+            Kind::Setup | Kind::Subscribe => self.setup_bytes += slot.len(),
+            Kind::Request | Kind::Qos0 | Kind::Control => self.pending += 1,
             Kind::Publish => {
                 if self.unconfirmed == 0 {
-                    self.oldest = Mark { at, number: self.number(slot).unwrap_or(0) };
+                    self.oldest = SearchStart { at, number: self.number(slot).unwrap_or(0) };
                 }
                 self.unconfirmed += 1;
                 self.pending += 1;
@@ -172,29 +174,29 @@ impl<B: Buffer> Outbox<B> {
     }
 
     #[inline]
-    fn make_room(&mut self, room: usize, urgent: bool) -> Result<(), Error> {
+    fn make_room(&mut self, room: usize, is_control: bool) -> Result<(), Error> {
         if self.end + room <= self.capacity() {
             return Ok(());
         }
-        let needed = self.standing_bytes + room;
+        let needed = self.setup_bytes + room;
         if needed > self.capacity() {
             return Err(Error::BufferTooSmall { needed });
         }
         // Waiting until a quarter is padding keeps the cost per frame constant.
-        let pays = self.padding_bytes >= self.end / 4 || self.end <= CHEAP_BYTES;
-        let helps = self.end - self.padding_bytes + room <= self.capacity();
-        if !(helps && (pays || urgent || self.is_flushed())) {
+        let is_worthwhile = self.padding_bytes >= self.end / 4 || self.end <= CHEAP_BYTES;
+        let frees_enough = self.end - self.padding_bytes + room <= self.capacity();
+        if !(frees_enough && (is_worthwhile || is_control || self.is_flushed())) {
             return Err(Error::Full);
         }
         self.compact();
         Ok(())
     }
 
-    /// Passes the frame at `settled`, which need not be sent again on this connection.
+    /// Advances `transferred` past `slot`, which need not be sent again on this connection.
     #[inline]
-    pub fn settle(&mut self, slot: Slot) {
-        self.settled = slot.end;
-        if matches!(slot.kind, Kind::Loose | Kind::Control | Kind::Ping | Kind::Goodbye) {
+    pub fn mark_transferred(&mut self, slot: Slot) {
+        self.transferred = slot.end;
+        if matches!(slot.kind, Kind::Qos0 | Kind::Control | Kind::Ping | Kind::Goodbye) {
             self.cancel(slot);
         }
     }
@@ -202,7 +204,7 @@ impl<B: Buffer> Outbox<B> {
     /// Finishes the request with this `number`, and says whether it was waiting.
     pub fn answer(&mut self, number: u64, accepted: bool) -> bool {
         let Some(slot) = self.find(number) else { return false };
-        self.latest = Mark { at: slot.end, number: number + 1 };
+        self.latest = SearchStart { at: slot.end, number: number + 1 };
         match slot.kind {
             Kind::Subscribe if accepted => return true,
             Kind::Request if accepted => self.cancel_subscribes(slot),
@@ -212,22 +214,22 @@ impl<B: Buffer> Outbox<B> {
         true
     }
 
-    /// Only a settled frame can have been answered, and cancelling any other would shift the
-    /// positions of a datagram link.
+    /// Finds a request among the transferred frames. No other can have been answered, and
+    /// cancelling one would shift a datagram link's frame positions.
     fn find(&self, number: u64) -> Option<Slot> {
-        let usable = |mark: Mark| if mark.number <= number { mark.at } else { START };
+        let usable = |mark: SearchStart| if mark.number <= number { mark.at } else { START };
         self.slots(usable(self.oldest).max(usable(self.latest)))
-            .take_while(|slot| slot.end <= self.settled)
+            .take_while(|slot| slot.end <= self.transferred)
             .find_map(|slot| Some((slot, self.number(slot).filter(|&found| found >= number)?)))
             .and_then(|(slot, found)| (found == number).then_some(slot))
     }
 
-    /// If `request` is an unsubscribe, forgets the subscribes that it undid.
+    /// If `request` is an unsubscribe, removes the earlier subscribes with its filter and group.
     fn cancel_subscribes(&mut self, request: Slot) {
         let mut at = START;
-        while let Some(undone) = self.subscription(request, UNSUBSCRIBE) {
+        while let Some(subscription) = self.subscription(request, UNSUBSCRIBE) {
             let mut earlier = self.slots(at).take_while(|slot| slot.at < request.at);
-            let found = earlier.find(|&slot| self.subscription(slot, SUBSCRIBE) == Some(undone));
+            let found = earlier.find(|&slot| self.subscription(slot, SUBSCRIBE) == Some(subscription));
             drop(earlier);
             let Some(slot) = found else { return };
             self.cancel(slot);
@@ -262,8 +264,8 @@ impl<B: Buffer> Outbox<B> {
         self.buffer.as_mut()[slot.body] = PADDING;
         self.padding_bytes += slot.len();
         match slot.kind {
-            Kind::Subscribe => self.standing_bytes -= slot.len(),
-            Kind::Request | Kind::Loose | Kind::Control => self.pending -= 1,
+            Kind::Subscribe => self.setup_bytes -= slot.len(),
+            Kind::Request | Kind::Qos0 | Kind::Control => self.pending -= 1,
             Kind::Publish => {
                 self.pending -= 1;
                 self.unconfirmed -= 1;
@@ -278,13 +280,13 @@ impl<B: Buffer> Outbox<B> {
     fn advance_oldest(&mut self, from: usize) {
         let next = self.slots(from).find(|slot| slot.kind == Kind::Publish);
         if let Some(slot) = next {
-            self.oldest = Mark { at: slot.at, number: self.number(slot).unwrap_or(0) };
+            self.oldest = SearchStart { at: slot.at, number: self.number(slot).unwrap_or(0) };
         }
     }
 
-    /// Starts over for a new connection, without the frames that belonged to the last.
+    /// Rewinds for a new connection, and drops the control frames of the previous one.
     pub fn rewind(&mut self) {
-        let mut at = self.settled;
+        let mut at = self.transferred;
         while let Some(slot) = self.slot(at) {
             if matches!(slot.kind, Kind::Control | Kind::Ping) {
                 self.cancel(slot);
@@ -292,11 +294,11 @@ impl<B: Buffer> Outbox<B> {
             at = slot.end;
         }
         self.compact();
-        (self.settled, self.cursor) = (START, 0);
+        (self.transferred, self.cursor) = (START, 0);
     }
 
     fn compact(&mut self) {
-        let before = [self.settled, self.cursor, self.oldest.at, self.latest.at];
+        let before = [self.transferred, self.cursor, self.oldest.at, self.latest.at];
         let mut after = before;
         let (mut from, mut to) = (START, START);
         while let Some(slot) = self.slot(from) {
@@ -312,12 +314,12 @@ impl<B: Buffer> Outbox<B> {
             }
             from = slot.end;
         }
-        [self.settled, self.cursor, self.oldest.at, self.latest.at] = after;
+        [self.transferred, self.cursor, self.oldest.at, self.latest.at] = after;
         (self.end, self.padding_bytes) = (to, 0);
     }
 }
 
-/// Where one frame lies.
+/// The offsets of one frame in the outbox.
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
     pub at: usize,
@@ -332,29 +334,29 @@ impl Slot {
     }
 }
 
-/// How long a frame lives.
+/// A class of frames, by how long they stay in the outbox.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Padding,
-    /// The hello or an alias: for good.
+    /// The hello or an alias: always.
     Setup,
-    /// Until it is refused or undone.
+    /// Until it is refused or unsubscribed.
     Subscribe,
     /// QoS 1: until answered.
     Publish,
     /// Any other request: until answered.
     Request,
     /// QoS 0: until sent.
-    Loose,
-    /// An ack, a nack, a window or a sleep: until settled, or the connection ends.
+    Qos0,
+    /// An ack, a nack, a window or a sleep: until transferred, or the connection ends.
     Control,
     /// As `Control`.
     Ping,
-    /// Until settled.
+    /// Until transferred.
     Goodbye,
 }
 
-// Type bytes, which are positions in `ClientFrame`. Peeking at them spares decoding every frame.
+// Type bytes, which are positions in `ClientFrame`. Reading only these avoids decoding every frame.
 const PADDING: u8 = 0;
 const HELLO: u8 = 1;
 const GOODBYE: u8 = 2;
@@ -377,7 +379,7 @@ impl Kind {
             [HELLO | ALIAS, ..] => Self::Setup,
             [SUBSCRIBE, ..] => Self::Subscribe,
             // The byte after a publish's type says whether it has a receipt.
-            [PUBLISH, 0, ..] | [BRIEF, ..] => Self::Loose,
+            [PUBLISH, 0, ..] | [BRIEF, ..] => Self::Qos0,
             [PUBLISH, ..] => Self::Publish,
             [ACK | NACK | WINDOW | SLEEP, ..] => Self::Control,
             [PING, ..] => Self::Ping,

@@ -29,7 +29,7 @@ impl<'a> Publication<'a> {
         Self { topic, payload, qos: Qos::AtLeastOnce, retain: false, options: Options::NONE }
     }
 
-    /// Sets how hard the message is pressed.
+    /// Sets the quality of service.
     pub const fn qos(self, qos: Qos) -> Self {
         Self { qos, ..self }
     }
@@ -46,6 +46,6 @@ impl<'a> Publication<'a> {
     }
 }
 
-/// One byte that stands for a topic, on the [`Core`](super::Core) that made it.
+/// A one-byte topic alias. It is valid only on the [`Core`](super::Core) that made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alias(pub(super) u8);

@@ -10,7 +10,8 @@ use super::{Buffer, Core, Event, Loss};
 /// throw away any unread input, and [`open`](Self::open) another.
 #[derive(Debug)]
 pub struct StreamLink {
-    /// The length of the unfinished frame last seen, so that its growth counts as a sign of life.
+    /// The length of the partial frame last seen. If it grows, the keep-alive counts that as
+    /// traffic.
     partial_len: usize,
 }
 
@@ -21,7 +22,7 @@ impl StreamLink {
         Self { partial_len: 0 }
     }
 
-    /// Ends the connection, which voids its tickets.
+    /// Ends the connection. Its tickets become invalid.
     pub fn close<B: Buffer>(self, core: &mut Core<B>) {
         core.close();
     }
@@ -31,7 +32,7 @@ impl StreamLink {
         if !core.is_open() {
             return &[];
         }
-        core.push_owed();
+        core.push_window_and_ping();
         core.outbox.bytes().get(core.outbox.cursor..).unwrap_or_default()
     }
 
@@ -40,21 +41,22 @@ impl StreamLink {
         if len == 0 || !core.is_open() {
             return;
         }
-        core.pulse.handle_sent(now);
-        if core.ping_is_held_up() {
-            // A long upload on a slow line is not a dead broker.
-            core.pulse.expect_answer(now);
+        core.keep_alive.handle_sent(now);
+        if core.ping_is_unsent() {
+            // Restart the timeout: the ping is queued behind a slow upload, so the broker cannot
+            // have answered.
+            core.keep_alive.expect_answer(now);
         }
         let cursor = core.outbox.cursor.saturating_add(len).min(core.outbox.bytes().len());
         core.outbox.cursor = cursor;
-        while let Some(slot) = core.outbox.slot(core.outbox.settled).filter(|s| s.end <= cursor) {
-            core.settle(slot);
+        while let Some(slot) = core.outbox.slot(core.outbox.transferred).filter(|s| s.end <= cursor) {
+            core.mark_transferred(slot);
         }
     }
 
-    /// Takes frames off `input` until one means something. At `None`, what is left of `input` is
-    /// an unfinished frame, no larger than [`Config::max_frame`](super::Config::max_frame): offer
-    /// it again with the bytes that follow.
+    /// Consumes frames from `input` until one yields an event. At `None`, what is left of `input`
+    /// is an unfinished frame, no larger than [`Config::max_frame`](super::Config::max_frame):
+    /// offer it again with the bytes that follow.
     #[inline]
     pub fn handle_input<'a, B: Buffer>(
         &mut self,
@@ -72,12 +74,12 @@ impl StreamLink {
             };
             let Some((header, (frame, rest))) = frame else {
                 if input.len() > core::mem::replace(&mut self.partial_len, input.len()) {
-                    core.handle_heard(now);
+                    core.handle_received(now);
                 }
                 return None;
             };
             (*input, self.partial_len) = (rest, 0);
-            core.handle_heard(now);
+            core.handle_received(now);
             if let Some(event) = core.handle_frame(now, frame.get(header.prefix_len..)?) {
                 return Some(event);
             }
@@ -91,7 +93,7 @@ impl StreamLink {
         core.deadline()
     }
 
-    /// Pings, or gives the connection up, if that is due. Calling it early does no harm.
+    /// Queues a ping, or reports a timeout, if either is due. It is safe to call early.
     pub fn handle_timeout<B: Buffer>(
         &mut self,
         core: &mut Core<B>,

@@ -1,7 +1,7 @@
 //! A Rust type as a [`schema`](motemq_wire::schema).
 //!
-//! postcard-schema's own encoding spells out every type's name and every element of an array, and
-//! is not ours to keep stable.
+//! postcard-schema's own encoding is not used. It includes every type's name and every element of
+//! an array, and this project cannot keep it stable.
 
 use motemq_wire::schema as tag;
 use postcard_schema::schema::{DataModelType, DataModelVariant, NamedType, NamedValue};

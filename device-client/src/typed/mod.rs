@@ -49,8 +49,8 @@ impl<T: Serialize + Schema + ?Sized> Topic<T> {
     ) -> Result<Self, Error> {
         let mut needed = 0;
         describe(T::SCHEMA, &mut |byte| {
-            if let Some(place) = scratch.get_mut(needed) {
-                *place = byte;
+            if let Some(target) = scratch.get_mut(needed) {
+                *target = byte;
             }
             needed += 1;
         });
@@ -94,7 +94,8 @@ pub fn decode<'a, T: Deserialize<'a> + Schema>(message: &Deliver<'a>) -> Result<
     decode_parts(message.options, message.payload)
 }
 
-/// Postcard has no names or types in it, so without the comparison most wrong types would decode.
+/// Compares the schemas, and then decodes. Postcard encodes no names or types, so most wrong types
+/// would decode without an error.
 pub(crate) fn decode_parts<'a, T: Deserialize<'a> + Schema>(
     options: Options<'_>,
     payload: &'a [u8],
@@ -118,7 +119,7 @@ pub(crate) fn decode_parts<'a, T: Deserialize<'a> + Schema>(
 pub enum DecodeError {
     /// It has no schema.
     Untyped,
-    /// Its schema differs in a member's name, type or place.
+    /// Its schema differs in a member's name, type or position.
     OtherType,
     /// Its payload does not fit its schema, or the type's capacity.
     Misfit,

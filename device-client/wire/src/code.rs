@@ -26,9 +26,9 @@ macro_rules! codes {
 }
 
 codes! {
-    /// The bytes are no frame.
+    /// The bytes are not a valid frame.
     MALFORMED = 1, "malformed";
-    /// A frame came out of turn, or broke a rule.
+    /// A frame was not expected at this point, or broke a rule.
     PROTOCOL = 2, "protocol";
     /// The broker does not offer this version or feature.
     UNSUPPORTED = 3, "unsupported";
@@ -44,7 +44,7 @@ codes! {
     NOT_FOUND = 8, "not-found";
     /// The group was deleted.
     GROUP_DELETED = 9, "group-deleted";
-    /// A queue that rejects is at its quota.
+    /// A queue is at its quota, and its policy is to reject new messages.
     QUEUE_FULL = 10, "queue-full";
     /// The broker's memory budget, or another of its limits, is used up.
     OVERLOADED = 11, "overloaded";

@@ -73,7 +73,8 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
 
 #[inline(always)]
 fn write_head<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
-    // The payload nearly always decides the prefix's length, which spares a pass to measure.
+    // Guess the prefix's length from the payload alone. That is nearly always right, and avoids a
+    // pass to measure the fields.
     let guess = prefix_len(frame.payload().len());
     let fields = write_fields(frame, out.get_mut(guess..)?)?;
     let body = fields + frame.payload().len();
@@ -145,7 +146,8 @@ pub fn split<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
     Ok(frame.get(header.prefix_len..))
 }
 
-/// As `copy_within`. On a microcontroller that would bring in 1.6 kB of `memmove`.
+/// Does what `copy_within` does. A microcontroller gets a plain loop, since `copy_within` would
+/// link in 1.6 kB of `memmove`.
 #[doc(hidden)]
 #[inline]
 pub fn shift(bytes: &mut [u8], from: core::ops::Range<usize>, to: usize) {
@@ -166,7 +168,7 @@ pub enum Error {
     Malformed,
     /// The buffer has no room.
     BufferTooSmall {
-        /// The size that would do, in bytes.
+        /// The size required, in bytes.
         needed: usize,
     },
 }

@@ -1,8 +1,9 @@
 //! What a UDP datagram starts with: the version, then a [`Datagram`] in postcard.
 //!
-//! A client knocks, the broker invites it to a link, and from then on both send [`Data`], whose
-//! frames are those of a stream without the magic. The first is the hello. A client with an account
-//! first makes an offer, which the broker accepts, and then every [`Data`] is sealed.
+//! A client asks for a link with [`Datagram::Knock`], and the broker answers with
+//! [`Datagram::Invite`]. Both then send [`Data`], which carries the same frames as a stream,
+//! without the magic. The first frame is the hello. A client with an account first completes a
+//! handshake ([`Datagram::Offer`], [`Datagram::Accept`]), after which all [`Data`] is encrypted.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,13 +34,13 @@ pub type Token = [u8; 8];
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Datagram {
-    /// The client asks for a link, and repeats that until it is invited.
+    /// The client asks for a link. It repeats this until it gets an `Invite`.
     Knock { nonce: Token },
-    /// The broker answers the knock with that `nonce`, and names the new `link`.
+    /// The broker answers the `Knock` with that `nonce`, and gives the id of the new `link`.
     Invite { nonce: Token, link: Token },
     /// Whole frames follow, or none if it only acknowledges.
     Data(Data),
-    /// The broker knows no such `link`. The client knocks again, and loses nothing unconfirmed.
+    /// The broker knows no such `link`. The client reconnects, and loses nothing unconfirmed.
     Reset { link: Token },
     /// The broker asks a link's new address to prove that it can receive.
     Challenge { link: Token, token: Token },
@@ -49,7 +50,8 @@ pub enum Datagram {
     Offer { link: Token },
     /// The broker's half follows.
     Accept { link: Token },
-    /// The broker turns the offer down, and a reason in UTF-8 follows. Nothing proves who sent it.
+    /// The broker rejects the offer, and a reason in UTF-8 follows. This datagram is not
+    /// authenticated.
     Deny { link: Token, code: Code },
     /// [`Data`] whose frames are encrypted and followed by a tag, which covers the header too.
     Sealed(Data),
@@ -58,16 +60,18 @@ pub enum Datagram {
 /// The header of a datagram that carries frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Data {
-    /// Names the link, whatever address the client has now.
+    /// The link's id. It stays the same if the client's address changes.
     pub link: Token,
-    /// Counts this side's datagrams from 1, resent ones too, so that a copy can be dropped.
+    /// The packet number, from 1. A retransmission gets a new one, so a repeated number is a
+    /// duplicate.
     pub packet: u64,
-    /// How many ordered frames this side has taken from the other.
+    /// How many ordered frames this side has received from the other.
     pub ack: u64,
     /// Whether this side dropped ordered frames because earlier ones are missing.
     pub gap: bool,
-    /// For ordered frames, which are resent until acknowledged, the position of the first, counted
-    /// from 0. `None` for loose frames, which are sent once: QoS 0 publishes and deliveries.
+    /// The position of the first frame, counted from 0, if the frames are ordered: those are resent
+    /// until acknowledged. `None` for unreliable frames, which are sent once: QoS 0 publishes and
+    /// deliveries.
     pub first: Option<u64>,
 }
 

@@ -1,6 +1,6 @@
-//! What the two sides say to each other.
+//! The frames that a client and the broker exchange.
 //!
-//! A variant's position is its type byte, and a field's position is its place on the wire, so
+//! A variant's position is its type byte, and a field's position is its order on the wire, so
 //! variants are only ever appended and fields never change. Anything new travels in `options`.
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,8 @@ pub enum ClientFrame<'a> {
     Padding,
     /// The first frame. More may follow at once, without waiting for the welcome.
     Hello(#[serde(borrow)] Hello<'a>),
-    /// Leaves in good order: the will is dropped, and unacked messages cost no attempt.
+    /// Disconnects cleanly: the will is dropped, and unacked messages do not count as failed
+    /// attempts.
     Goodbye,
     /// Asks for a [`BrokerFrame::Pong`].
     Ping,
@@ -36,7 +37,7 @@ pub enum ClientFrame<'a> {
         payload: &'a [u8],
     },
     /// Binds `alias` to `topic` for this connection. An alias is never bound to a second topic.
-    /// Unless the [`schema`](crate::schema) is empty, every message to the alias bears it.
+    /// Unless the [`schema`](crate::schema) is empty, every message to the alias has that schema.
     Alias {
         alias: u8,
         topic: &'a str,
@@ -52,13 +53,13 @@ pub enum ClientFrame<'a> {
         group: Option<&'a str>,
         options: Options<'a>,
     },
-    /// Undoes a subscribe, if there was one. A group stays, and keeps collecting.
+    /// Unsubscribes, if subscribed. A group continues to exist, and to collect messages.
     Unsubscribe { number: u64, filter: &'a str, group: Option<&'a str> },
     /// Finishes the delivery with this `tag`. An unknown tag is ignored.
     Ack { tag: u64 },
     /// Fails the delivery with this `tag`, so that it is retried later.
     Nack { tag: u64 },
-    /// Withdraws the scheduled message with this `id`.
+    /// Cancels the scheduled message with this `id`.
     Cancel { number: u64, id: u64 },
     /// Deletes a group with its backlog.
     DeleteGroup { number: u64, filter: &'a str, group: &'a str },
@@ -67,7 +68,8 @@ pub enum ClientFrame<'a> {
     /// Replaces [`Hello::window`].
     Window { window: u16 },
     /// Over UDP only: the client will be silent for `seconds`, once it has the
-    /// [`BrokerFrame::Asleep`] that repeats this `round`. Any later ordered frame calls that off.
+    /// [`BrokerFrame::Asleep`] that repeats this `round`. Any later ordered frame cancels the
+    /// sleep.
     Sleep { round: u8, seconds: u32 },
 }
 
@@ -88,22 +90,22 @@ pub enum BrokerFrame<'a> {
     Confirm { number: u64, id: u64, matched: bool },
     /// Accepts any other request.
     Done { number: u64 },
-    /// Turns a request down. With [`Code::GROUP_DELETED`] it ends a subscribe that was accepted.
+    /// Refuses a request. With [`Code::GROUP_DELETED`] it ends a subscribe that was accepted.
     Refuse { number: u64, code: Code, reason: &'a str },
-    /// Hands over a message.
+    /// Delivers a message.
     Deliver(#[serde(borrow)] Deliver<'a>),
     /// Answers the sleep of this `round`, when nothing else is left to send. `time_ms` is as in
     /// [`Welcome::time_ms`].
     Asleep { round: u8, time_ms: u64 },
 }
 
-/// Who a client is, and what it can take.
+/// A client's identity and limits, sent as its first frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello<'a> {
     /// The [`capability`] bits that the client wants.
     pub capabilities: u32,
-    /// Random, and new whenever request numbers start again at 1. The broker uses it to spot a
-    /// resent publish, and to end this client's earlier connection. 0 asks for neither.
+    /// A random number, new whenever request numbers start again at 1. The broker uses it to detect
+    /// a resent publish, and to end this client's earlier connection. 0 turns both off.
     #[serde(with = "postcard::fixint::le")]
     pub epoch: u64,
     /// The largest frame that the client can take, length prefix included. At least 64.
@@ -113,32 +115,32 @@ pub struct Hello<'a> {
     /// The client sends something at least this often, and is dropped after one and a half times
     /// as long. 0 turns that off on a stream, and lets the broker choose over UDP.
     pub keep_alive_s: u16,
-    /// Empty for none. A later client with the same name takes over.
+    /// The client's name, or empty for none. A later client with the same name takes over.
     pub name: &'a str,
     /// Whether the broker keeps the client's own queue, under its name, while it is away.
     pub session: bool,
-    /// Published if the client vanishes without a goodbye.
+    /// The message that the broker publishes if the connection ends without a goodbye.
     pub will: Option<Will<'a>>,
     /// [`SESSION_EXPIRY`](crate::options::SESSION_EXPIRY),
     /// [`WILL_DELAY`](crate::options::WILL_DELAY), and the account.
     pub options: Options<'a>,
 }
 
-/// A client's last message.
+/// A message that the broker publishes if the client's connection ends without a goodbye.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Will<'a> {
     /// Whether subscribers must ack it.
     pub qos: Qos,
     /// Whether it becomes the topic's last value.
     pub retain: bool,
-    /// Where it goes.
+    /// The topic to publish to.
     pub topic: &'a str,
-    /// What it says.
+    /// The payload.
     #[serde(serialize_with = "crate::codec::serialize_bytes")]
     pub payload: &'a [u8],
 }
 
-/// The broker's terms.
+/// The broker's answer to a hello: the limits and settings of this connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Welcome {
@@ -154,17 +156,17 @@ pub struct Welcome {
     pub time_ms: u64,
 }
 
-/// A message on its way in.
+/// A message from a client to the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Publish<'a> {
     /// Present for QoS 1.
     pub receipt: Option<Receipt>,
     /// Whether it becomes the topic's last value. An empty payload clears that value.
     pub retain: bool,
-    /// Where it goes.
+    /// The topic to publish to.
     #[serde(borrow)]
     pub topic: TopicRef<'a>,
-    /// Its schedule and lifetime, and whatever travels with it.
+    /// Its schedule and lifetime, and metadata for subscribers, such as headers.
     pub options: Options<'a>,
     /// The rest of the frame.
     #[serde(skip)]
@@ -190,30 +192,30 @@ pub enum TopicRef<'a> {
     Alias(u8),
 }
 
-/// A message on its way out.
+/// A message from the broker to a subscriber.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Deliver<'a> {
-    /// What to ack or nack, on this connection only. 0 for QoS 0.
+    /// The delivery tag to ack or nack, valid on this connection only. 0 for QoS 0.
     pub tag: u64,
     /// The number of the subscribe that joined the group, or 0 for the client's own queue.
     pub subscription: u64,
     /// The message's id, as its publisher was told.
     pub id: u64,
-    /// 1, plus the attempts that failed.
+    /// The delivery attempt: 1, plus the number of attempts that failed.
     pub attempt: u32,
     /// Whether this is a topic's last value, sent because the subscription is new.
     pub retained: bool,
     /// Where it was published.
     pub topic: &'a str,
-    /// Whatever travels with it.
+    /// Its metadata, such as headers.
     pub options: Options<'a>,
     /// The rest of the frame.
     #[serde(skip)]
     pub payload: &'a [u8],
 }
 
-/// How hard a message is pressed.
+/// The quality of service: a message's delivery guarantee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -228,7 +230,8 @@ pub enum Qos {
 pub mod capability {
     /// Deliveries carry [`RECEIVED_AT`](crate::options::RECEIVED_AT).
     pub const RECEIVE_TIME: u32 = 1;
-    /// The client is another broker's uplink, and messages bear stamps in both directions.
+    /// The client is another broker's uplink, and messages in both directions carry a
+    /// [`STAMP`](crate::options::STAMP).
     pub const LINK: u32 = 16;
 }
 

@@ -4,7 +4,8 @@
 //! [`Frame`] turns them into bytes and [`split`] finds them in a stream. [`datagram`]
 //! carries the same frames over UDP. Nothing here allocates, does I/O or reads a clock.
 //!
-//! What these pages hide is shared by the broker and `motemq-client`, and no promise covers it.
+//! Items hidden from these pages are for the broker and `motemq-client`, and may change in any
+//! release.
 #![no_std]
 
 mod code;

@@ -1,21 +1,21 @@
 //! Order and retransmission for one end of a UDP link.
 //!
-//! It is go-back-N: a receiver takes ordered frames only in turn, so it needs no buffer, and a
-//! sender that suspects a loss starts again from the first unacknowledged frame. [`Link`] keeps
-//! the numbers and the timers. Its owner keeps the frames, and passes in the time, in
-//! milliseconds from any fixed start.
+//! It is go-back-N: a receiver accepts ordered frames only in sequence, so it needs no buffer, and
+//! a sender that suspects a loss starts again from the first unacknowledged frame. [`Link`] keeps
+//! the numbers and the timers. Its owner keeps the frames, and passes in the time, in milliseconds
+//! from any fixed start.
 
 use serde::{Deserialize, Serialize};
 
 use crate::datagram::{Data, MAX_DATAGRAM, Token};
 
-/// How long an acknowledgement waits for a frame to ride with, such as a confirm.
+/// How long an acknowledgement is delayed, so that it can share a datagram with a frame.
 const ACK_DELAY_MS: u32 = 10;
 /// The retransmission timeout before a round trip has been measured.
 const FIRST_TIMEOUT_MS: u32 = 250;
-/// What the timeout allows beyond the round trip, at least.
+/// The least that the retransmission timeout adds to the round-trip time.
 const MIN_MARGIN_MS: u32 = 3 * ACK_DELAY_MS;
-/// Where the backoff stops.
+/// The longest retransmission timeout.
 const MAX_TIMEOUT_MS: u32 = 8_000;
 
 /// A time or position that is not set. An `Option` would cost a device eight more bytes for each.
@@ -39,7 +39,7 @@ pub struct Link {
     packets_sent: u64,
     seen: Seen,
 
-    taken: u64,
+    received: u64,
     gap: bool,
     ack_at: u64,
 
@@ -48,13 +48,14 @@ pub struct Link {
     /// One past the highest frame ever sent.
     sent: u64,
     resend_at: u64,
-    /// The last rewind started here, so more reports of the same gap are old news.
+    /// The position that the last retransmission started from. Further reports of that gap are
+    /// ignored.
     rewound_to: u64,
     window: u32,
     timeout: Timeout,
 }
 
-/// Where a received datagram stands. It yields the position of each of its frames.
+/// A received datagram's position in the sequence. [`Link::take`] advances it for each frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
     position: Option<u64>,
@@ -69,7 +70,7 @@ impl Link {
             id,
             packets_sent: 0,
             seen: Seen { highest: 0, bits: 1 },
-            taken: 0,
+            received: 0,
             gap: false,
             ack_at: NONE,
             acked: 0,
@@ -78,11 +79,11 @@ impl Link {
             resend_at: NONE,
             rewound_to: NONE,
             window: 2 * MIN_WINDOW,
-            timeout: Timeout { estimate: None, probe: None, backoff: 0, patience: 0 },
+            timeout: Timeout { estimate: None, rtt_sample: None, backoff: 0, min_first_ms: 0 },
         }
     }
 
-    /// The link's name.
+    /// The link's id.
     pub fn id(&self) -> Token {
         self.id
     }
@@ -97,7 +98,8 @@ impl Link {
         self.next
     }
 
-    /// Another ordered datagram may go while the frames from `acked` to `next` are fewer bytes.
+    /// The congestion window, in bytes. Another ordered datagram may be sent while the frames from
+    /// `acked` to `next` add up to less.
     pub fn window(&self) -> usize {
         self.window as usize
     }
@@ -112,7 +114,7 @@ impl Link {
         Some(self.ack_at.min(self.resend_at)).filter(|&at| at != NONE)
     }
 
-    /// Takes in a header. `None` means drop the datagram: it is a copy, or makes no sense.
+    /// Handles a received header. `None` means drop the datagram: it is a duplicate, or invalid.
     pub fn handle_header(&mut self, now: u64, data: &Data) -> Option<Arrival> {
         let newest = data.packet > self.seen.highest;
         if data.link != self.id || data.ack > self.sent || !self.seen.insert(data.packet) {
@@ -126,7 +128,7 @@ impl Link {
             self.resend_at =
                 if self.acked < self.next { now + self.timeout.millis() } else { NONE };
         } else if newest && self.timeout.backoff > 1 {
-            // The peer is there, so the silence was loss and not an outage.
+            // The peer is reachable, so the timeouts were packet loss. Shorten the backoff.
             self.timeout.backoff = 1;
             if self.resend_at != NONE {
                 self.resend_at = self.resend_at.min(now + self.timeout.millis());
@@ -137,9 +139,9 @@ impl Link {
             self.rewind(self.window / 2);
         }
         if let Some(first) = data.first {
-            self.gap = first > self.taken;
-            // Only a lone datagram that came in turn can wait for its acknowledgement.
-            let can_wait = first == self.taken && self.ack_at == NONE;
+            self.gap = first > self.received;
+            // Delay the acknowledgement only if this datagram is in order, and no other awaits one.
+            let can_wait = first == self.received && self.ack_at == NONE;
             self.ack_at = if can_wait { now + u64::from(ACK_DELAY_MS) } else { now };
         }
         Some(Arrival { position: data.first, newest })
@@ -149,10 +151,10 @@ impl Link {
     #[inline]
     pub fn take(&mut self, arrival: &mut Arrival) -> bool {
         let Some(position) = &mut arrival.position else { return true };
-        let in_turn = *position == self.taken;
+        let in_order = *position == self.received;
         *position = position.saturating_add(1);
-        self.taken += u64::from(in_turn);
-        in_turn
+        self.received += u64::from(in_order);
+        in_order
     }
 
     /// Goes back to the first unacknowledged frame, if its acknowledgement is overdue.
@@ -166,14 +168,15 @@ impl Link {
         }
     }
 
-    /// The header for a datagram with `ordered` frames from `next` on. 0 makes a loose datagram.
+    /// The header for a datagram with `ordered` frames from `next` on. 0 makes an unreliable
+    /// datagram.
     pub fn header(&mut self, now: u64, ordered: u64) -> Data {
         let first = (ordered > 0).then_some(self.next);
         self.next += ordered;
         if self.next > self.sent {
             // Karn's rule: only a frame that was sent once can time a round trip.
             if first == Some(self.sent) {
-                self.timeout.probe.get_or_insert(Probe {
+                self.timeout.rtt_sample.get_or_insert(RttSample {
                     ack: self.next,
                     began: now,
                     resent: false,
@@ -187,11 +190,11 @@ impl Link {
         self.packets_sent += 1;
         self.ack_at = NONE;
         let gap = core::mem::take(&mut self.gap);
-        Data { link: self.id, packet: self.packets_sent, ack: self.taken, gap, first }
+        Data { link: self.id, packet: self.packets_sent, ack: self.received, gap, first }
     }
 
-    /// Starts the timer, unless it runs. If it runs out with nothing to resend, a bare datagram
-    /// is owed, which prompts a peer that keeps no timer of its own.
+    /// Starts the retransmission timer, unless it is running. If it expires with nothing to resend,
+    /// an empty datagram becomes due, which prompts a peer that has stopped its own timer.
     pub fn expect_reply(&mut self, now: u64) {
         if self.resend_at == NONE {
             self.resend_at = now + self.timeout.millis();
@@ -206,7 +209,7 @@ impl Link {
     }
 }
 
-/// What a sleep calls for: the first three at the broker, and the rest at the client.
+/// Support for sleeping clients. The broker calls the first three methods, and the client the rest.
 impl Link {
     /// Lets an acknowledgement that is not due yet wait for the next datagram, however long.
     pub fn hold_ack(&mut self, now: u64) {
@@ -217,7 +220,7 @@ impl Link {
 
     /// Stops resending and timing, since the peer may not answer for a long time.
     pub fn stop_timer(&mut self) {
-        (self.resend_at, self.timeout.probe) = (NONE, None);
+        (self.resend_at, self.timeout.rtt_sample) = (NONE, None);
     }
 
     /// Goes back to the first unacknowledged frame now.
@@ -234,22 +237,23 @@ impl Link {
             id: self.id,
             packets_sent: self.packets_sent,
             highest_seen: self.seen.highest,
-            taken: self.taken,
+            received: self.received,
             acked: self.acked,
             sent: self.sent,
             timeout_ms: timeout.millis() as u32,
         }
     }
 
-    /// Takes a saved link up again, from its first unacknowledged frame.
+    /// Restores a saved link. It resends from its first unacknowledged frame.
     pub fn restore(saved: &Saved) -> Self {
         let mut link = Self::new(saved.id);
         link.packets_sent = saved.packets_sent;
         link.seen = Seen { highest: saved.highest_seen, bits: u64::MAX };
-        (link.taken, link.acked, link.next) = (saved.taken, saved.acked, saved.acked);
+        (link.received, link.acked, link.next) = (saved.received, saved.acked, saved.acked);
         link.sent = saved.sent;
-        // A slow path is still slow, but a quick answer last time says little about the next.
-        link.timeout.patience = saved.timeout_ms;
+        // The saved timeout is only a lower bound: a slow path is probably still slow, but one fast
+        // answer says little about the next.
+        link.timeout.min_first_ms = saved.timeout_ms;
         link
     }
 }
@@ -260,13 +264,13 @@ pub struct Saved {
     id: Token,
     packets_sent: u64,
     highest_seen: u64,
-    taken: u64,
+    received: u64,
     acked: u64,
     sent: u64,
     timeout_ms: u32,
 }
 
-/// Which of the latest 64 packets have arrived. Anything older counts as a copy.
+/// Which of the latest 64 packets have arrived. Anything older counts as a duplicate.
 #[derive(Clone, Debug)]
 struct Seen {
     highest: u64,
@@ -294,61 +298,62 @@ impl Seen {
 struct Timeout {
     /// The smoothed round trip and its variation.
     estimate: Option<(u32, u32)>,
-    probe: Option<Probe>,
+    rtt_sample: Option<RttSample>,
     backoff: u8,
-    /// The least that a first timeout may be. Without it, a path slower than the timeout would
-    /// have every frame resent, and so would never be measured.
-    patience: u32,
+    /// A lower bound for the timeout before any backoff. Without it, a path slower than the timeout
+    /// would have every frame resent, and so would never be measured.
+    min_first_ms: u32,
 }
 
 /// The round trip being timed.
 #[derive(Clone, Debug)]
-struct Probe {
+struct RttSample {
     /// The ack that ends it.
     ack: u64,
     began: u64,
-    /// If so, the time taken is only an upper bound.
+    /// Whether the frame was resent, which makes the measured time only an upper bound.
     resent: bool,
 }
 
 impl Timeout {
     fn handle_ack(&mut self, now: u64, ack: u64) {
         self.backoff = 0;
-        let Some(probe) = self.probe.take_if(|probe| ack >= probe.ack) else { return };
-        let sample = now.saturating_sub(probe.began).min(MAX_TIMEOUT_MS.into()) as u32;
-        if probe.resent {
-            self.patience = (sample + MIN_MARGIN_MS).min(2 * self.millis() as u32);
+        let Some(rtt_sample) = self.rtt_sample.take_if(|rtt_sample| ack >= rtt_sample.ack) else { return };
+        let sample = now.saturating_sub(rtt_sample.began).min(MAX_TIMEOUT_MS.into()) as u32;
+        if rtt_sample.resent {
+            self.min_first_ms = (sample + MIN_MARGIN_MS).min(2 * self.millis() as u32);
             return;
         }
-        self.patience = 0;
+        self.min_first_ms = 0;
         self.estimate = Some(match self.estimate {
             None => (sample, sample / 2),
-            Some((mean, spread)) => {
-                ((7 * mean + sample) / 8, (3 * spread + mean.abs_diff(sample)) / 4)
+            Some((mean, variation)) => {
+                ((7 * mean + sample) / 8, (3 * variation + mean.abs_diff(sample)) / 4)
             }
         });
     }
 
-    /// The peer reported a loss, so slowness is not the trouble.
+    /// Discards the sample and the lower bound: the peer reported a loss, so the path is not just
+    /// slow.
     fn handle_gap(&mut self) {
-        self.probe = None;
-        self.patience = 0;
+        self.rtt_sample = None;
+        self.min_first_ms = 0;
     }
 
     fn handle_expiry(&mut self) {
         self.backoff = self.backoff.saturating_add(1);
-        if let Some(probe) = &mut self.probe {
-            probe.resent = true;
+        if let Some(rtt_sample) = &mut self.rtt_sample {
+            rtt_sample.resent = true;
         }
     }
 
     fn millis(&self) -> u64 {
         let base = match self.estimate {
-            Some((mean, spread)) => mean + (4 * spread).max(MIN_MARGIN_MS),
+            Some((mean, variation)) => mean + (4 * variation).max(MIN_MARGIN_MS),
             None => FIRST_TIMEOUT_MS,
         };
         let millis = match self.backoff {
-            0 => base.max(self.patience),
+            0 => base.max(self.min_first_ms),
             doublings => base << doublings.min(10),
         };
         millis.min(MAX_TIMEOUT_MS).into()

@@ -20,7 +20,7 @@ pub type Message = [u8; MESSAGE_LEN];
 /// The length of a [`Message`].
 pub const MESSAGE_LEN: usize = 32 + TAG_LEN;
 
-/// What one link's handshake starts from, on either side.
+/// The inputs of one link's handshake, on either side.
 pub struct Handshake {
     psk: [u8; 32],
     link: Token,
@@ -57,7 +57,7 @@ impl Handshake {
 
     /// The client's keys, if `answer` is the broker's to the offer made with `ours`.
     pub fn finish(&self, ours: &Ephemeral, answer: &Message) -> Option<Keys> {
-        // Making the offer again spares a device from holding this state, which is large.
+        // The state is rebuilt by repeating the offer, since it is too large for a device to keep.
         let mut state = self.start(true, Some(ours));
         write(&mut state)?;
         read(&mut state, answer)?;
@@ -105,7 +105,7 @@ impl Ephemeral {
         Self(pair)
     }
 
-    /// The next pair from a secret `seed`, which moves on so that it cannot give this one again.
+    /// Derives a key pair from a secret `seed`, and advances the seed so that no pair repeats.
     pub fn draw(seed: &mut [u8; 24]) -> Self {
         let (next, random) = Sha256::hkdf(seed, &[]);
         seed.copy_from_slice(&next[..24]);
@@ -121,20 +121,20 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Encrypts `frames` where they lie, and returns the tag that goes after them. It covers the
-    /// `header` too. No two calls may have the same `packet`.
+    /// Encrypts `frames` in place, and returns the tag that goes after them. It covers the `header`
+    /// too. No two calls may have the same `packet`.
     pub fn seal(&self, packet: u64, header: &[u8], frames: &mut [u8]) -> [u8; TAG_LEN] {
         seal(&self.send, packet, header, frames)
     }
 
-    /// Decrypts what follows a `header` where it lies, and returns the frames if all is genuine.
+    /// Decrypts what follows a `header` in place, and returns the frames if all is genuine.
     pub fn open<'a>(&self, packet: u64, header: &[u8], sealed: &'a mut [u8]) -> Option<&'a [u8]> {
         let (frames, tag) = sealed.split_last_chunk_mut()?;
         open(&self.receive, packet, header, frames, tag).ok().map(|()| &*frames)
     }
 }
 
-macro_rules! hide {
+macro_rules! redacted_debug {
     ($($secret:ident),+) => {$(
         impl fmt::Debug for $secret {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -144,7 +144,7 @@ macro_rules! hide {
     )+};
 }
 
-hide!(Handshake, Ephemeral, Keys);
+redacted_debug!(Handshake, Ephemeral, Keys);
 
 fn seal(key: &[u8; 32], counter: u64, context: &[u8], text: &mut [u8]) -> [u8; TAG_LEN] {
     let cipher = ChaCha20Poly1305::new(key.into());
@@ -226,7 +226,7 @@ impl Cipher for ChaChaPoly {
 enum X25519 {}
 
 impl DH for X25519 {
-    /// An [`Ephemeral`], whose public key takes a small processor too long to work out twice.
+    /// Both keys of an [`Ephemeral`], since a small processor takes long to compute the public one.
     type Key = [u8; 64];
     type Pubkey = [u8; 32];
     type Output = [u8; 32];

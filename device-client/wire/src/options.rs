@@ -1,6 +1,6 @@
-//! Skippable extras: each is a tag byte, a varint length and a value.
+//! A frame's optional fields. Each is a tag byte, a varint length and a value.
 //!
-//! Tags below [`FIRST_CARRIED`] speak to the other end of the connection, which skips those that it
+//! Tags below [`FIRST_CARRIED`] are for the other end of the connection, which skips those that it
 //! doesn't know. The rest belong to the message, and reach its subscribers unchanged.
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ pub const TTL: u8 = 3;
 pub const RECEIVED_AT: u8 = 4;
 /// Hello: keep the session for this many milliseconds offline; 0 ends it on leaving. A varint.
 pub const SESSION_EXPIRY: u8 = 5;
-/// Hello: hold the will for this many milliseconds, in case the name returns. A varint.
+/// Hello: hold the will for this many milliseconds, in case the client reconnects. A varint.
 pub const WILL_DELAY: u8 = 6;
 /// Hello: the key of the client's account, in UTF-8.
 pub const ACCESS_KEY: u8 = 7;
@@ -41,7 +41,7 @@ pub const SCHEMA: u8 = 37;
 
 /// The publisher's own name for the message, which need not be unique. FolkMQ's `tid`.
 pub const KEY: u8 = 48;
-/// A word that sorts messages, in UTF-8. FolkMQ's tag.
+/// A category for the message, in UTF-8. FolkMQ's tag.
 pub const LABEL: u8 = 49;
 /// Who the publisher says it is, in UTF-8.
 pub const SENDER: u8 = 50;
@@ -61,7 +61,7 @@ impl<'a> Options<'a> {
     /// No options.
     pub const NONE: Self = Self(&[]);
 
-    /// Each option in turn. Damage is the last item.
+    /// Iterates over the options. A malformed one yields an error, and ends the iteration.
     pub fn iter(self) -> impl Iterator<Item = Result<Entry<'a>, Error>> {
         let mut bytes = self.0;
         core::iter::from_fn(move || {
@@ -151,7 +151,7 @@ pub struct OptionsBuf<const N: usize> {
 }
 
 impl<const N: usize> OptionsBuf<N> {
-    /// What was put, or the size that would have held it.
+    /// The options written so far, or an error with the size required if they did not fit.
     pub fn options(&self) -> Result<Options<'_>, Error> {
         if self.needed > N {
             return Err(Error::BufferTooSmall { needed: self.needed });

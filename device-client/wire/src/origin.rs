@@ -7,8 +7,8 @@ use crate::options::{FIRST_CARRIED, ORIGIN, Options};
 /// The value of an [`ORIGIN`] option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin<'a> {
-    /// A random number for the run of the broker that gave the message its id. Two brokers give
-    /// out the same ids, so it takes both numbers to tell messages apart.
+    /// A random number that identifies one run (start to stop) of the broker that gave the message
+    /// its id. Different brokers give out the same ids, so a message is identified by both numbers.
     #[serde(with = "postcard::fixint::le")]
     pub run: u64,
     /// The id that its publisher was told.

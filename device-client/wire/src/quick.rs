@@ -1,6 +1,6 @@
-//! The four frames that carry the traffic, read and written by hand, since serde took a third of
-//! a client's time. The serde types remain the definition: whatever is unusual is left to them,
-//! and so is everything on a microcontroller, where a second codec would cost flash.
+//! A fast path for the four most common frames: publish, ack, deliver and confirm. It avoids serde,
+//! which took a third of a client's time. The serde types remain the definition, and handle every
+//! unusual case. Microcontrollers use only serde, since a second codec would cost flash.
 
 use crate::options::Options;
 use crate::{BrokerFrame, ClientFrame, Deliver, Publish, Receipt, TopicRef};
@@ -13,7 +13,7 @@ const ACK: u8 = 9;
 const CONFIRM: u8 = 4;
 const DELIVER: u8 = 7;
 
-/// Reads a publish. If its topic is the `known` one, that needs no check.
+/// Reads a publish. If its topic equals `known`, the UTF-8 check is skipped.
 #[inline(always)]
 pub fn publish<'a>(body: &'a [u8], known: &'a str) -> Option<Publish<'a>> {
     let mut from = Reader(body.strip_prefix(&[PUBLISH])?);
@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
         self.byte().filter(|&byte| byte < 2).map(|byte| byte == 1)
     }
 
-    /// Only a varint in its shortest form, and below 2^63.
+    /// Reads a varint. Returns `None` unless it is in its shortest form, and below 2^63.
     #[inline(always)]
     fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
         let (mut byte, mut shift) = (self.byte()?, 7);
@@ -97,7 +97,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Writes what fits, and counts all of it. So with no room, it measures.
+/// Writes the bytes that fit, and counts all of them. With an empty buffer it only measures.
 pub struct Writer<'a> {
     out: &'a mut [u8],
     pub(crate) len: usize,
@@ -165,8 +165,8 @@ impl<'a> Writer<'a> {
 
     #[inline(always)]
     fn byte(&mut self, byte: u8) -> &mut Self {
-        if let Some(place) = self.out.get_mut(self.len) {
-            *place = byte;
+        if let Some(target) = self.out.get_mut(self.len) {
+            *target = byte;
         }
         self.len += 1;
         self
@@ -176,8 +176,8 @@ impl<'a> Writer<'a> {
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         let start = self.number(bytes.len() as u64).len;
         self.len += bytes.len();
-        if let Some(place) = self.out.get_mut(start..self.len).filter(|place| !place.is_empty()) {
-            place.copy_from_slice(bytes);
+        if let Some(target) = self.out.get_mut(start..self.len).filter(|target| !target.is_empty()) {
+            target.copy_from_slice(bytes);
         }
         self
     }

@@ -1,11 +1,12 @@
 //! Over an [`embedded_io_async`] stream.
 //!
-//! Nothing lives in the future: what a read or write did is in the client before the next await.
+//! The future holds no state, which makes it cancel-safe: the result of each read or write is
+//! stored in the client before the next await.
 
 use embedded_io_async::{Read, Write};
 
 use super::{Connection, Error, StreamClient};
-use crate::device::clock::{AT_ONCE, Clock, before};
+use crate::device::clock::{AT_ONCE, Clock, with_deadline};
 use crate::sans_io::{Buffer, Core, Event};
 
 impl<S: Read + Write, B: Buffer> StreamClient<S, B> {
@@ -22,34 +23,35 @@ impl<S: Read + Write, B: Buffer> StreamClient<S, B> {
         clock: &mut impl Clock,
         mut handler: impl FnMut(&mut Core<B>, Event),
     ) -> Result<(), Error<S::Error>> {
-        let mut turn = self.turn()?;
-        // Reading comes first, since a broker that hung up may have said why.
-        let Connection { stream, link, filled, unflushed } = turn.connection;
-        let is_idle = !*unflushed && link.poll_transmit(turn.core).is_empty();
-        let deadline = if is_idle { link.deadline(turn.core) } else { AT_ONCE };
-        let read = before(deadline, clock, stream.read(&mut turn.inbox[*filled..])).await;
-        let len = read.map_or(Ok(0), |read| turn.moved(read))?;
-        turn.handle_read(clock.now(), len, &mut handler)?;
+        let mut client = self.connected()?;
+        // Read before writing, since a broker that closed the stream may have sent its reason.
+        let Connection { stream, link, filled, unflushed } = client.connection;
+        let is_idle = !*unflushed && link.poll_transmit(client.core).is_empty();
+        let deadline = if is_idle { link.deadline(client.core) } else { AT_ONCE };
+        let read = with_deadline(deadline, clock, stream.read(&mut client.inbox[*filled..])).await;
+        let len = read.map_or(Ok(0), |read| client.check_len(read))?;
+        client.handle_read(clock.now(), len, &mut handler)?;
 
         loop {
-            let Connection { stream, link, unflushed, .. } = turn.connection;
-            let deadline = link.deadline(turn.core);
-            let bytes = link.poll_transmit(turn.core);
+            let Connection { stream, link, unflushed, .. } = client.connection;
+            let deadline = link.deadline(client.core);
+            let bytes = link.poll_transmit(client.core);
             if !bytes.is_empty() {
-                if let Some(written) = before(deadline, clock, stream.write(bytes)).await {
-                    let len = turn.moved(written)?;
-                    turn.connection.link.handle_sent(turn.core, clock.now(), len);
-                    turn.connection.unflushed = true;
+                if let Some(written) = with_deadline(deadline, clock, stream.write(bytes)).await {
+                    let len = client.check_len(written)?;
+                    client.connection.link.handle_sent(client.core, clock.now(), len);
+                    client.connection.unflushed = true;
                     continue;
                 }
             } else if !*unflushed {
                 return Ok(());
-            } else if let Some(flushed) = before(deadline, clock, stream.flush()).await {
-                turn.connection.unflushed = false;
-                return turn.unless_failed(flushed);
+            } else if let Some(flushed) = with_deadline(deadline, clock, stream.flush()).await {
+                client.connection.unflushed = false;
+                return client.close_on_error(flushed);
             }
-            // A stream that takes nothing is given up like one that says nothing.
-            turn.handle_read(clock.now(), 0, &mut handler)?;
+            // The write reached its deadline. Run the timers, so that a blocked stream times out
+            // too.
+            client.handle_read(clock.now(), 0, &mut handler)?;
         }
     }
 }

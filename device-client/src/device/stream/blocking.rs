@@ -17,25 +17,25 @@ impl<S: Read + ReadReady + Write, B: Buffer> StreamClient<S, B> {
         now: u64,
         mut handler: impl FnMut(&mut Core<B>, Event),
     ) -> Result<(), Error<S::Error>> {
-        let mut turn = self.turn()?;
-        // Reading comes first, since a broker that hung up may have said why.
-        let ready = turn.connection.stream.read_ready();
+        let mut client = self.connected()?;
+        // Read before writing, since a broker that closed the stream may have sent its reason.
+        let ready = client.connection.stream.read_ready();
         let mut len = 0;
-        if turn.unless_failed(ready)? {
-            let read = turn.connection.stream.read(&mut turn.inbox[turn.connection.filled..]);
-            len = turn.moved(read)?;
+        if client.close_on_error(ready)? {
+            let read = client.connection.stream.read(&mut client.inbox[client.connection.filled..]);
+            len = client.check_len(read)?;
         }
-        turn.handle_read(now, len, &mut handler)?;
+        client.handle_read(now, len, &mut handler)?;
 
-        while let bytes @ [_, ..] = turn.connection.link.poll_transmit(turn.core) {
-            let written = turn.connection.stream.write(bytes);
-            let len = turn.moved(written)?;
-            turn.connection.link.handle_sent(turn.core, now, len);
-            turn.connection.unflushed = true;
+        while let bytes @ [_, ..] = client.connection.link.poll_transmit(client.core) {
+            let written = client.connection.stream.write(bytes);
+            let len = client.check_len(written)?;
+            client.connection.link.handle_sent(client.core, now, len);
+            client.connection.unflushed = true;
         }
-        if core::mem::take(&mut turn.connection.unflushed) {
-            let flushed = turn.connection.stream.flush();
-            turn.unless_failed(flushed)?;
+        if core::mem::take(&mut client.connection.unflushed) {
+            let flushed = client.connection.stream.flush();
+            client.close_on_error(flushed)?;
         }
         Ok(())
     }

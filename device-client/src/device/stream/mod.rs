@@ -13,7 +13,7 @@ use crate::sans_io::{self, Buffer, Config, Core, Event, StreamLink};
 /// A client over a byte stream: TCP, TLS, a serial line or a WebSocket.
 ///
 /// Requests outlive the stream. After an error, [`connect`](Self::connect) another, and the
-/// subscriptions and whatever is unanswered follow.
+/// subscriptions and unanswered requests are resent on it.
 pub struct StreamClient<S, B> {
     core: Core<B>,
     connection: Option<Connection<S>>,
@@ -28,8 +28,8 @@ struct Connection<S> {
     unflushed: bool,
 }
 
-/// A client that has a connection.
-struct Turn<'a, S, B> {
+/// The parts of a connected client, borrowed for one `poll` or `wait`.
+struct Connected<'a, S, B> {
     core: &'a mut Core<B>,
     connection: &'a mut Connection<S>,
     inbox: &'a mut [u8],
@@ -63,15 +63,15 @@ impl<S, B: Buffer> StreamClient<S, B> {
         self.connection.as_ref()?.link.deadline(&self.core)
     }
 
-    fn turn<E>(&mut self) -> Result<Turn<'_, S, B>, Error<E>> {
+    fn connected<E>(&mut self) -> Result<Connected<'_, S, B>, Error<E>> {
         let Self { core, connection, inbox } = self;
         let connection = connection.as_mut().filter(|_| core.is_open());
-        Ok(Turn { connection: connection.ok_or(Error::NotConnected)?, core, inbox: inbox.as_mut() })
+        Ok(Connected { connection: connection.ok_or(Error::NotConnected)?, core, inbox: inbox.as_mut() })
     }
 }
 
-impl<S, B: Buffer> Turn<'_, S, B> {
-    /// Gives `handler` the events in `len` new bytes, and then the timers'.
+impl<S, B: Buffer> Connected<'_, S, B> {
+    /// Gives `handler` the events in `len` new bytes, and then any timeout.
     fn handle_read<E>(
         &mut self,
         now: u64,
@@ -95,9 +95,9 @@ impl<S, B: Buffer> Turn<'_, S, B> {
         Ok(())
     }
 
-    /// How many bytes a read or write moved. Anything but some ends the connection.
-    fn moved<E>(&mut self, outcome: Result<usize, E>) -> Result<usize, Error<E>> {
-        match self.unless_failed(outcome)? {
+    /// Returns the length of a read or write. An error or a length of zero closes the connection.
+    fn check_len<E>(&mut self, outcome: Result<usize, E>) -> Result<usize, Error<E>> {
+        match self.close_on_error(outcome)? {
             0 => {
                 self.core.close();
                 Err(Error::EndOfStream)
@@ -106,7 +106,7 @@ impl<S, B: Buffer> Turn<'_, S, B> {
         }
     }
 
-    fn unless_failed<T, E>(&mut self, outcome: Result<T, E>) -> Result<T, Error<E>> {
+    fn close_on_error<T, E>(&mut self, outcome: Result<T, E>) -> Result<T, Error<E>> {
         outcome.map_err(Error::Io).inspect_err(|_| self.core.close())
     }
 }

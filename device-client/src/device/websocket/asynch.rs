@@ -1,6 +1,6 @@
 //! Over an [`embedded_io_async`] stream.
 //!
-//! A read or write moves the caller's bytes as its last step, so one that is dropped moved none.
+//! Reads and writes are cancel-safe: each copies the caller's bytes only as its last step.
 
 use embedded_io_async::{Read, Write};
 

@@ -34,7 +34,7 @@ impl<S: Read + Write, B: Buffer> WebSocket<S, B> {
 }
 
 impl<S: Read + ReadReady + Write, B: Buffer> ReadReady for WebSocket<S, B> {
-    /// Bytes that have arrived may be only overhead, so that is read here.
+    /// Consumes headers and control frames first, since the available bytes may hold no payload.
     fn read_ready(&mut self) -> Result<bool, Self::Error> {
         loop {
             self.flush()?;

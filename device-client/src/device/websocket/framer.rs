@@ -1,7 +1,8 @@
 //! A client's side of RFC 6455, with no I/O.
 //!
-//! Payloads are read straight into the caller's memory. All else is overhead, and is asked for in
-//! exact amounts, so that nothing is ever read ahead.
+//! Payloads are read straight into the caller's memory. The rest (the HTTP response, frame headers
+//! and control frames) is called overhead here. It is read in exact amounts, so that no payload
+//! needs buffering.
 
 use core::ops::Range;
 
@@ -27,7 +28,7 @@ pub struct Framer<B> {
 
 enum Reading {
     Response(Upgrade),
-    /// It has `len` bytes at least.
+    /// A frame header of at least `len` bytes.
     Header {
         len: usize,
     },
@@ -43,9 +44,9 @@ enum Reading {
 
 /// What to read next.
 pub enum Next<'a> {
-    /// Into this, for [`Framer::handle_overhead`].
+    /// Read into this slice, and then call [`Framer::handle_overhead`].
     Overhead(&'a mut [u8]),
-    /// At most this many bytes, for [`Framer::handle_payload`].
+    /// Read at most this many bytes, and then call [`Framer::handle_payload`].
     Payload(usize),
     End,
 }
@@ -61,7 +62,7 @@ impl<B: Buffer> Framer<B> {
     ) -> Result<Self, WebSocketError<E>> {
         let mut masks = Rng::with_seed(random);
         let mut needed = MAX_CONTROL;
-        // The request is longer than any pong, so what holds it holds those too.
+        // The request is longer than any pong, so a buffer that holds it also holds a pong.
         let upgrade = Upgrade::request(host, path, masks.u128(..).to_le_bytes(), |piece| {
             if let Some(room) = buffer.as_mut().get_mut(needed..needed + piece.len()) {
                 room.copy_from_slice(piece);
@@ -159,7 +160,8 @@ impl<B: Buffer> Framer<B> {
         }
     }
 
-    /// The broker's messages, joined, are one stream, so where they end doesn't matter.
+    /// Starts reading a frame. Message boundaries are ignored, since the payloads form one byte
+    /// stream.
     fn begin<E>(&mut self, header: &FrameHeader) -> Result<Reading, WebSocketError<E>> {
         use FrameType::{Binary, Continue, Text};
         match (header.frame_type, header.payload_len) {
@@ -173,7 +175,8 @@ impl<B: Buffer> Framer<B> {
         }
     }
 
-    /// A pong repeats its ping, and a close the status of the other's (sections 5.5.1, 5.5.3).
+    /// Answers a control frame. A pong repeats the ping's payload, and a close repeats the server's
+    /// status code (sections 5.5.1, 5.5.3).
     fn answer(&mut self, kind: FrameType, len: usize) -> Reading {
         let (answer, len, next) = match kind {
             FrameType::Ping => (FrameType::Pong, len, HEADER),

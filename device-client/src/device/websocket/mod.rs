@@ -58,7 +58,7 @@ impl<S: ErrorType, B> ErrorType for WebSocket<S, B> {
     type Error = WebSocketError<S::Error>;
 }
 
-/// Why a [`WebSocket`] is of no use.
+/// Why a [`WebSocket`] failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -67,10 +67,10 @@ pub enum WebSocketError<E> {
     Io(E),
     /// The buffer cannot hold the upgrade request.
     BufferTooSmall {
-        /// The size that would do, in bytes.
+        /// The size required, in bytes.
         needed: usize,
     },
-    /// The host or the path cannot stand in an HTTP request.
+    /// The host or the path is not valid in an HTTP request.
     BadAddress,
     /// The server did not upgrade.
     Refused {

@@ -1,7 +1,7 @@
 //! The HTTP upgrade (RFC 6455, section 4.1).
 //!
-//! The response is taken a line at a time, where an HTTP parser would need room for all of it,
-//! however many headers a proxy adds.
+//! The response is parsed a line at a time. An HTTP parser would need room for all of it, and a
+//! proxy may add any number of headers.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,7 +15,7 @@ const SWITCHING_PROTOCOLS: u16 = 101;
 
 /// An upgrade that awaits the end of its response.
 pub struct Upgrade {
-    /// What the server must say to show that it read the request.
+    /// The `Sec-WebSocket-Accept` value that the response must have.
     accept: [u8; 28],
     has_status: bool,
     is_accepted: bool,

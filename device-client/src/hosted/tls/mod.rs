@@ -1,4 +1,4 @@
-//! Whom a client trusts, and what it shows.
+//! A client's TLS settings: the CAs that it trusts, and its own certificate.
 
 pub mod pem;
 mod verifier;
@@ -19,8 +19,8 @@ use verifier::Verifier;
 
 /// The certificates for `tls://`, `wss://` and `quic://`.
 ///
-/// By default it trusts the system's roots, and shows no certificate. Clones share what they have
-/// loaded, and resume each other's sessions.
+/// By default it trusts the system's roots, and presents no client certificate. Clones share what
+/// they have loaded, and resume each other's sessions.
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), motemq_client::Error> {
@@ -52,7 +52,8 @@ impl Tls {
         Ok(Self { config: Arc::default(), ..self })
     }
 
-    /// Shows a certificate to a broker that asks for one. Both are PEM, and may be one file.
+    /// Presents a client certificate to a broker that asks for one. Both are PEM, and may be one
+    /// file.
     pub fn certificate_files(
         self,
         chain: impl AsRef<Path>,
@@ -62,7 +63,7 @@ impl Tls {
         Ok(Self { identity: Some(Arc::new(identity)), config: Arc::default(), ..self })
     }
 
-    /// Shakes hands with `host` on a connected stream, for a protocol other than ours.
+    /// Performs the TLS handshake with `host` on a connected stream, for any protocol.
     #[doc(hidden)]
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
@@ -73,7 +74,7 @@ impl Tls {
         handshake.await.map_err(explain)
     }
 
-    /// For `motemq bench`, which has an event loop of its own.
+    /// The rustls configuration, for `motemq bench`, which has its own event loop.
     #[doc(hidden)]
     pub fn config(&self) -> io::Result<Arc<ClientConfig>> {
         self.config.get_or_init(|| self.build().map(Arc::new)).clone().map_err(failure)
@@ -88,7 +89,7 @@ impl Tls {
         let provider = provider();
         let Some(verifier) = Verifier::new(roots, self.authorities.clone(), provider.clone())
         else {
-            return Err(format!("this system has no root certificates; {GIVE_CA}"));
+            return Err(format!("this system has no root certificates; {CA_ADVICE}"));
         };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -102,16 +103,16 @@ impl Tls {
     }
 }
 
-const GIVE_CA: &str =
+const CA_ADVICE: &str =
     "name the broker's CA with --ca or Tls::ca_file; its own is tls/ca.pem in its data folder";
 
-/// The cryptography, for the client and the broker.
+/// The rustls crypto provider, for the client and the broker.
 #[allow(deprecated, reason = "ring has no post-quantum exchange, but is small and suits ARMv6")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// A certificate has no use for the zone of an IPv6 address.
+/// The name to check the certificate against: `host` without any IPv6 zone.
 pub fn server_name(host: &str) -> io::Result<ServerName<'static>> {
     let name = host.split('%').next().unwrap_or(host).to_owned();
     name.try_into().map_err(|_| failure("no certificate can be for that host; check its spelling"))
@@ -126,7 +127,7 @@ pub(super) fn failure(reason: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, Failure(reason.into()))
 }
 
-/// Adds the cure to an error that came from rustls.
+/// Adds advice on how to fix it to an error that came from rustls.
 pub fn explain(error: io::Error) -> io::Error {
     let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
     cause.and_then(diagnose).map_or(error, failure)
@@ -138,10 +139,10 @@ pub(super) fn diagnose(error: &rustls::Error) -> Option<String> {
     Some(match error {
         rustls::Error::InvalidCertificate(bad) => match bad {
             Bad::UnknownIssuer | Bad::BadSignature => {
-                format!("the broker's certificate is from an unknown CA; {GIVE_CA}")
+                format!("the broker's certificate is from an unknown CA; {CA_ADVICE}")
             }
             Bad::NotValidForNameContext { .. } => {
-                // The names in it are the peer's text.
+                // The names in this error come from the peer, so control characters are replaced.
                 let bad = bad.to_string().replace(char::is_control, "\u{FFFD}");
                 format!("{bad}; use such a name, or add yours to the certificate (tls.names)")
             }

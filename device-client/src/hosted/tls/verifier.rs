@@ -13,19 +13,19 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 /// `openssl req -x509` marks its certificates as CAs, and webpki lets no CA be a server.
 #[derive(Debug)]
 pub struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    inner: Arc<WebPkiServerVerifier>,
     named: Vec<CertificateDer<'static>>,
 }
 
 impl Verifier {
-    /// There is none without a root.
+    /// Returns `None` if `roots` is empty.
     pub fn new(
         roots: RootCertStore,
         named: Vec<CertificateDer<'static>>,
         provider: Arc<CryptoProvider>,
     ) -> Option<Self> {
-        let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider);
-        Some(Self { usual: usual.build().ok()?, named })
+        let inner = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider);
+        Some(Self { inner: inner.build().ok()?, named })
     }
 }
 
@@ -38,8 +38,8 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(leaf, chain, name, ocsp, now) {
-            // webpki has checked the dates by the time it says this.
+        match self.inner.verify_server_cert(leaf, chain, name, ocsp, now) {
+            // webpki checks the validity dates before it returns this error.
             Err(Error::InvalidCertificate(CertificateError::Other(other)))
                 if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
             {
@@ -49,7 +49,7 @@ impl ServerCertVerifier for Verifier {
                 verify_server_name(&leaf.try_into()?, name)?;
                 Ok(ServerCertVerified::assertion())
             }
-            verdict => verdict,
+            result => result,
         }
     }
 
@@ -59,7 +59,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, leaf, signed)
+        self.inner.verify_tls12_signature(message, leaf, signed)
     }
 
     fn verify_tls13_signature(
@@ -68,10 +68,10 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, leaf, signed)
+        self.inner.verify_tls13_signature(message, leaf, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.inner.supported_verify_schemes()
     }
 }

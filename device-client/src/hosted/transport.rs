@@ -1,4 +1,4 @@
-//! Sockets, and how each kind carries the core's bytes.
+//! The stream and datagram transports, which move bytes between a socket and the core.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -16,22 +16,23 @@ use crate::sans_io::{DatagramLink, StreamLink};
 
 type Core = crate::sans_io::Core<Vec<u8>>;
 
-/// The most that one turn reads, unless a frame is larger.
+/// The most that one poll reads, unless a frame is larger.
 const READ_BYTES: usize = 64 << 10;
 const READ_DATAGRAMS: usize = 64;
 
-/// One connection. A call that leaves work undone has arranged a wake-up.
-pub(super) trait Carrier: Send {
+/// One connection. A call that cannot finish its work registers the task's waker.
+pub(super) trait Transport: Send {
     /// Sends what the socket will take, and says whether that was anything.
     fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error>;
 
-    /// Handles a batch of input or else the timers, and says whether another turn is due.
+    /// Handles a batch of input and any due timers. Returns whether to poll again at once.
     fn receive(&mut self, cx: &mut Context<'_>, state: &mut State, now: u64)
     -> Result<bool, Error>;
 
     fn deadline(&self, core: &Core) -> Option<u64>;
 
-    /// Whether the broker is known to have the goodbye. On a stream it shows that by hanging up.
+    /// Whether the broker has acknowledged the goodbye. On a stream it closes the connection
+    /// instead.
     fn is_finished(&self, _core: &Core) -> bool {
         false
     }
@@ -86,23 +87,23 @@ pub(super) async fn dial(url: &Url, tls: &Tls, address: SocketAddr) -> Result<So
 }
 
 impl Socket {
-    pub fn open(self, core: &mut Core, now: u64) -> Result<Box<dyn Carrier>, Error> {
+    pub fn open(self, core: &mut Core, now: u64) -> Result<Box<dyn Transport>, Error> {
         Ok(match self {
             Self::Stream(stream) => {
                 let link = StreamLink::open(core, now);
-                Box::new(StreamCarrier { stream, link, input: vec![0; READ_BYTES], filled: 0 })
+                Box::new(StreamTransport { stream, link, input: vec![0; READ_BYTES], filled: 0 })
             }
             Self::Datagram(socket) => {
                 let mut seed = [0; 32];
                 getrandom::fill(&mut seed).map_err(Error::lost)?;
                 let link = DatagramLink::open(core, now, seed)?;
-                Box::new(DatagramCarrier { socket, link, unsent: Vec::new() })
+                Box::new(DatagramTransport { socket, link, unsent: Vec::new() })
             }
         })
     }
 }
 
-struct StreamCarrier {
+struct StreamTransport {
     stream: Pin<Box<dyn ByteStream>>,
     link: StreamLink,
     /// Its first `filled` bytes are an unfinished frame.
@@ -110,12 +111,12 @@ struct StreamCarrier {
     filled: usize,
 }
 
-impl Carrier for StreamCarrier {
+impl Transport for StreamTransport {
     fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error> {
         let mut sent = false;
         while let bytes @ [_, ..] = self.link.poll_transmit(core) {
             match self.stream.as_mut().poll_write(cx, bytes).map_err(Error::of_io)? {
-                Poll::Ready(0) => return Err(Error::hung_up()),
+                Poll::Ready(0) => return Err(Error::peer_closed()),
                 Poll::Ready(len) => self.link.handle_sent(core, now, len),
                 Poll::Pending => break,
             }
@@ -136,7 +137,7 @@ impl Carrier for StreamCarrier {
             return self.handle_timeout(state, now);
         }
         let end = match room.filled().len() {
-            0 => return Err(Error::hung_up()),
+            0 => return Err(Error::peer_closed()),
             len => self.filled + len,
         };
         let mut input = &self.input[..end];
@@ -161,7 +162,7 @@ impl Carrier for StreamCarrier {
     }
 }
 
-impl StreamCarrier {
+impl StreamTransport {
     /// Says whether a timer was due.
     fn handle_timeout(&mut self, state: &mut State, now: u64) -> Result<bool, Error> {
         let due = self.link.deadline(&state.core).is_some_and(|at| at <= now);
@@ -170,14 +171,14 @@ impl StreamCarrier {
     }
 }
 
-struct DatagramCarrier {
+struct DatagramTransport {
     socket: UdpSocket,
     link: DatagramLink,
     /// A datagram for which the socket had no room.
     unsent: Vec<u8>,
 }
 
-impl Carrier for DatagramCarrier {
+impl Transport for DatagramTransport {
     fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error> {
         let mut send = |datagram: &[u8]| self.socket.poll_send(cx, datagram).map_err(Error::lost);
         if !self.unsent.is_empty() && send(&self.unsent)?.is_pending() {
@@ -211,7 +212,7 @@ impl Carrier for DatagramCarrier {
             let mut incoming = self.link.handle_datagram(&mut state.core, now, room.filled_mut());
             while let Some(event) = self.link.poll_event(&mut state.core, now, &mut incoming) {
                 if let Err(error) = state.handle_event(now, event) {
-                    // The broker's last frame is acknowledged, if the socket allows.
+                    // Try to acknowledge the broker's close frame before leaving.
                     let _ = self.transmit(cx, &mut state.core, now);
                     return Err(error);
                 }
@@ -222,7 +223,7 @@ impl Carrier for DatagramCarrier {
         event.map_or(Ok(()), |event| state.handle_event(now, event)).map(|()| received || due)
     }
 
-    /// While the socket is full, a due retransmission must not spin the task.
+    /// There is no deadline while the socket is full, or an overdue retransmission would busy-loop.
     fn deadline(&self, core: &Core) -> Option<u64> {
         self.link.deadline(core).filter(|_| self.unsent.is_empty())
     }

@@ -1,9 +1,9 @@
-//! What stands in for `secrecy.rs` without the feature `encryption`: no link can have an account.
+//! Replaces `encryption.rs` when the feature `encryption` is off. Accounts are then rejected.
 
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, Token};
 use serde::{Deserialize, Serialize};
 
-use super::datagram::wrap;
+use super::datagram::with_header;
 use super::{Buffer, Core, Error};
 
 #[derive(Debug)]
@@ -14,7 +14,7 @@ impl Seed {
         if has_account { Err(Error::NeedsEncryption) } else { Ok(Self) }
     }
 
-    pub fn draw(&mut self, _: bool) -> Option<Offer> {
+    pub fn next_offer(&mut self, _: bool) -> Option<Offer> {
         None
     }
 }
@@ -32,23 +32,23 @@ impl Offer {
     }
 }
 
-/// Saved as the real one is when it has no keys.
+/// It serializes like the real `Cipher` without keys, so that the saved state has one format.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Cipher(Option<()>);
 
 impl Cipher {
     pub const NONE: Self = Self(None);
 
-    pub fn wrap<'o>(
+    pub fn encode<'o>(
         &self,
         data: Data,
         len: usize,
         out: &'o mut [u8; MAX_DATAGRAM],
     ) -> Option<&'o [u8]> {
-        wrap(Datagram::Data(data), len, out)
+        with_header(Datagram::Data(data), len, out)
     }
 
-    pub fn unwrap<'a>(
+    pub fn decode<'a>(
         &self,
         header: Datagram,
         _: &[u8],

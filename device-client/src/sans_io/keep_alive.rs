@@ -1,26 +1,26 @@
-//! When to ping, and when to give a connection up.
+//! The keep-alive: when to ping, and when a connection has timed out.
 
 /// The keep-alive timers of one connection.
 #[derive(Clone, Debug)]
-pub(super) struct Pulse {
+pub(super) struct KeepAlive {
     /// 0 for no pings.
     pub interval_ms: u32,
     timeout_ms: u32,
     sent_at: u64,
-    heard_at: u64,
-    /// Set while a hello or a ping awaits any sign of life.
+    received_at: u64,
+    /// The deadline for any traffic from the broker. It is set after a hello or a ping.
     answer_by: Option<u64>,
 }
 
-/// What a timer asks for.
+/// The action that an expired timer requires.
 pub(super) enum Due {
     Ping,
-    GiveUp,
+    Timeout,
 }
 
-impl Pulse {
+impl KeepAlive {
     pub const fn new(timeout_ms: u32) -> Self {
-        Self { interval_ms: 0, timeout_ms, sent_at: 0, heard_at: 0, answer_by: None }
+        Self { interval_ms: 0, timeout_ms, sent_at: 0, received_at: 0, answer_by: None }
     }
 
     /// Starts the wait for an answer, or starts it over.
@@ -33,8 +33,8 @@ impl Pulse {
         self.sent_at = now;
     }
 
-    pub fn handle_heard(&mut self, now: u64) {
-        self.heard_at = now;
+    pub fn handle_received(&mut self, now: u64) {
+        self.received_at = now;
         self.answer_by = None;
     }
 
@@ -42,10 +42,11 @@ impl Pulse {
         self.answer_by.is_some()
     }
 
-    /// Quiet in either direction calls for a ping: the broker must hear from a client that only
-    /// listens, and a client that only sends QoS 0 must hear from the broker.
+    /// When a ping or a timeout is next due. Silence in either direction causes a ping: the broker
+    /// must hear from a client that only listens, and a client that only sends QoS 0 must hear from
+    /// the broker.
     pub fn deadline(&self) -> Option<u64> {
-        let ping_at = self.sent_at.min(self.heard_at) + u64::from(self.interval_ms);
+        let ping_at = self.sent_at.min(self.received_at) + u64::from(self.interval_ms);
         self.answer_by.or((self.interval_ms > 0).then_some(ping_at))
     }
 
@@ -54,7 +55,7 @@ impl Pulse {
             return None;
         }
         if self.is_waiting() {
-            return Some(Due::GiveUp);
+            return Some(Due::Timeout);
         }
         self.expect_answer(now);
         Some(Due::Ping)

@@ -1,7 +1,7 @@
-//! The client's side of an encrypted link. `no_secrecy.rs` stands in without the feature.
+//! The client's side of an encrypted link. `no_encryption.rs` replaces it without the feature.
 //!
-//! The account lies in the outbox's hello, which is how a stream sends it. A link reads it there,
-//! so it takes no memory of its own, and sends the hello without it.
+//! The account is stored only in the outbox's hello, where a stream needs it. This module reads it
+//! from there to save memory, and sends the hello without it.
 
 use core::fmt;
 
@@ -11,21 +11,22 @@ use motemq_wire::options::{Entry, Options};
 use motemq_wire::{ClientFrame, Frame, Hello};
 use serde::{Deserialize, Serialize};
 
-use super::datagram::{put_header, wrap};
+use super::datagram::{put_header, with_header};
 use super::outbox::START;
 use super::{Buffer, Core, Error};
 
-/// Where every handshake's key pair comes from.
+/// The secret from which each handshake's key pair is derived.
 pub(super) struct Seed([u8; 24]);
 
 impl Seed {
-    /// Catches a placeholder, and a small random number that was padded out.
+    /// Rejects a seed that is plainly not random, such as a constant or a small number with
+    /// padding.
     pub fn new(bytes: [u8; 24], has_account: bool) -> Result<Self, Error> {
         let is_weak = has_account && bytes[8..].iter().all(|&byte| byte == bytes[8]);
         if is_weak { Err(Error::WeakSeed) } else { Ok(Self(bytes)) }
     }
 
-    pub fn draw(&mut self, has_account: bool) -> Option<Offer> {
+    pub fn next_offer(&mut self, has_account: bool) -> Option<Offer> {
         has_account.then(|| Offer(Ephemeral::draw(&mut self.0)))
     }
 }
@@ -66,13 +67,13 @@ impl Cipher {
     pub const NONE: Self = Self(None);
 
     /// Makes a datagram of the `len` bytes of frames at [`MAX_HEADER`] in `out`.
-    pub fn wrap<'o>(
+    pub fn encode<'o>(
         &self,
         data: Data,
         len: usize,
         out: &'o mut [u8; MAX_DATAGRAM],
     ) -> Option<&'o [u8]> {
-        let Some(keys) = &self.0 else { return wrap(Datagram::Data(data), len, out) };
+        let Some(keys) = &self.0 else { return with_header(Datagram::Data(data), len, out) };
         let start = put_header(Datagram::Sealed(data), out)?;
         let datagram = out.get_mut(start..MAX_HEADER + len + TAG_LEN)?;
         let (header, rest) = datagram.split_at_mut_checked(MAX_HEADER - start)?;
@@ -81,8 +82,9 @@ impl Cipher {
         Some(datagram)
     }
 
-    /// The frames of a datagram whose `head` decodes as `header`, if it is this link's kind.
-    pub fn unwrap<'a>(
+    /// Returns a datagram's frames, decrypted if the link has keys. `head` is the encoded `header`.
+    /// `None` if decryption fails, or if only one of the datagram and the link is encrypted.
+    pub fn decode<'a>(
         &self,
         header: Datagram,
         head: &[u8],
