@@ -99,8 +99,28 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// The next message, which is acked at once unless acks are manual. An error is the end: the
-    /// client has closed, or the group was deleted. Dropping the call loses nothing.
+    /// Waits for the next message, and acks it before returning it, unless acks are manual.
+    ///
+    /// **A worker that is killed after `recv` returns loses that job**: the broker takes the ack to
+    /// mean that the work is done, and does not deliver the message again. To ack after the work,
+    /// use [`handle`](Self::handle), or subscribe with [`manual_ack`](Subscribe::manual_ack):
+    ///
+    /// ```no_run
+    /// # async fn resize(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn work(client: motemq_client::Client) -> Result<(), motemq_client::Error> {
+    /// let mut jobs = client.subscribe("jobs/resize").group("workers").manual_ack().await?;
+    /// loop {
+    ///     let job = jobs.recv().await?;
+    ///     match resize(job.payload()).await {
+    ///         Ok(()) => job.ack(),
+    ///         Err(_) => job.nack(),
+    ///     }
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// An error means that no more messages will come: the client has closed, or the group was
+    /// deleted. Dropping the future before it is ready loses nothing.
     pub async fn recv(&mut self) -> Result<Message, Error> {
         poll_fn(|cx| self.poll_message(cx)).await
     }
