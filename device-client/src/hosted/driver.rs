@@ -10,8 +10,8 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
 
-use super::transport::{self, Transport};
 use super::state::{Shared, State};
+use super::transport::{self, Transport};
 use super::{Error, Status, Tls, Url};
 use crate::sans_io::Backoff;
 
@@ -45,7 +45,8 @@ impl Driver {
 
     pub async fn run(mut self) {
         let shared = self.shared.clone();
-        let (reconnecting, closing) = (pin!(self.keep_connected()), pin!(close_without_goodbye(&shared)));
+        let (reconnecting, closing) =
+            (pin!(self.keep_connected()), pin!(close_without_goodbye(&shared)));
         let (Either::Left((reason, _)) | Either::Right((reason, _))) =
             select(reconnecting, closing).await;
         shared.lock().end(reason);
@@ -174,7 +175,8 @@ impl Driver {
             return Poll::Ready(Ok(Turn::Again));
         }
         let due = transport.deadline(&state.core).into_iter().chain(state.inbox.deadline());
-        let due = due.map(|at| self.start + Duration::from_millis(at)).chain(welcome_deadline).min();
+        let due =
+            due.map(|at| self.start + Duration::from_millis(at)).chain(welcome_deadline).min();
         let Some(due) = due else { return Poll::Pending };
         // The timer is not reset for a later deadline, since waking early costs less than a reset.
         if due < timer.deadline() || timer.is_elapsed() {

@@ -151,7 +151,8 @@ impl Inbox {
     }
 
     pub fn handle_delivery(&mut self, now: u64, deliver: &Deliver, ticket: Ticket) {
-        if deliver.tag == 0 && self.buffered_bytes > self.limit_bytes.saturating_add(OVERRUN_BYTES) {
+        if deliver.tag == 0 && self.buffered_bytes > self.limit_bytes.saturating_add(OVERRUN_BYTES)
+        {
             self.dropped += 1;
             return;
         }
@@ -312,7 +313,8 @@ impl Inbox {
     /// retries it, and QoS 0 moves to `overdue`.
     pub fn handle_timeout(&mut self, now: u64) {
         while let Some(session) = &mut self.session
-            && let Some(delivery) = session.unclaimed.pop_front_if(|d| d.arrived + CLAIM_TIMEOUT_MS <= now)
+            && let Some(delivery) =
+                session.unclaimed.pop_front_if(|d| d.arrived + CLAIM_TIMEOUT_MS <= now)
         {
             if delivery.qos == Qos::AtMostOnce {
                 session.overdue_bytes += delivery.size();

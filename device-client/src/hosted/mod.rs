@@ -4,7 +4,6 @@
 //! the `driver`, moves its bytes through a `transport`, and fills the `inbox`.
 
 mod builder;
-mod transport;
 mod client;
 mod driver;
 mod error;
@@ -17,6 +16,7 @@ mod state;
 mod subscribe;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
+mod transport;
 mod url;
 mod websocket;
 

@@ -47,7 +47,8 @@ pub async fn connect(
         SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
     })?;
     let connecting = endpoint.connect_with(config, address, &server_name(host)?.to_str());
-    let connection = connecting.map_err(io::Error::other)?.await.map_err(|error| io_error(&error))?;
+    let connection =
+        connecting.map_err(io::Error::other)?.await.map_err(|error| io_error(&error))?;
     let (send, receive) = connection.open_bi().await.map_err(|error| io_error(&error))?;
     Ok(tokio::io::join(receive, send))
 }

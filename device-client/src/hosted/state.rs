@@ -7,7 +7,7 @@ use std::task::Waker;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::Error;
-use super::inbox::{Outgoing, Inbox};
+use super::inbox::{Inbox, Outgoing};
 use crate::sans_io::{self, Core, Event};
 
 /// The state, and a way to wait for it to change.
@@ -22,7 +22,11 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn new(state: State) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(state), progress: Notify::new(), disconnecting: Notify::new() })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            progress: Notify::new(),
+            disconnecting: Notify::new(),
+        })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {

@@ -8,8 +8,8 @@ use motemq_wire::{
 };
 
 use super::config::HelloOptions;
-use super::outbox::{Kind, Outbox, Slot};
 use super::keep_alive::{Due, KeepAlive};
+use super::outbox::{Kind, Outbox, Slot};
 use super::sleep::SleepStatus;
 use super::{Account, Alias, Buffer, Config, Error, Event, Loss, Publication, Ticket};
 

@@ -4,8 +4,8 @@ use motemq_wire::ClientFrame;
 use motemq_wire::datagram::{Data, Token};
 use motemq_wire::link::Link;
 
-use super::outbox::{Kind, START};
 use super::encryption::{self, Cipher};
+use super::outbox::{Kind, START};
 use super::sleep::SleepStatus;
 use super::{Buffer, Core};
 

@@ -4,8 +4,8 @@ use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_FRAME, MAX_HEADER,
 use motemq_wire::link::Arrival;
 
 use super::connection::Connection;
-use super::outbox::{Kind, START};
 use super::encryption::{Cipher, Offer, Seed};
+use super::outbox::{Kind, START};
 use super::{Backoff, Buffer, Core, Error, Event, Loss};
 
 /// A [`Core`] over UDP, or anything else that carries datagrams. Pass the same core to every call.
@@ -105,7 +105,9 @@ impl DatagramLink {
                 with_header(Datagram::Offer { link: *link }, len, out)
             }
             Phase::Established(connection) => match connection.challenge.take() {
-                Some(token) => with_header(Datagram::Response { link: connection.link.id(), token }, 0, out),
+                Some(token) => {
+                    with_header(Datagram::Response { link: connection.link.id(), token }, 0, out)
+                }
                 None => {
                     let (header, len) = connection.pack(core, now, self.sleep_s, room)?;
                     connection.cipher.encode(header, len, out)
@@ -214,7 +216,9 @@ impl DatagramLink {
             (Datagram::Reset { link }, Phase::Handshaking { link: ours, .. }) if link == *ours => {
                 self.reconnect_or_close(now, true);
             }
-            (Datagram::Reset { link }, Phase::Established(connection)) if link == connection.link.id() => {
+            (Datagram::Reset { link }, Phase::Established(connection))
+                if link == connection.link.id() =>
+            {
                 if connection.goodbye_sent {
                     // The broker forgets a link at its goodbye.
                     core.finish();
@@ -274,7 +278,11 @@ impl DatagramLink {
 }
 
 /// Puts `header` before the `len` bytes at [`MAX_HEADER`] in `out`, and returns the datagram.
-pub(super) fn with_header(header: Datagram, len: usize, out: &mut [u8; MAX_DATAGRAM]) -> Option<&[u8]> {
+pub(super) fn with_header(
+    header: Datagram,
+    len: usize,
+    out: &mut [u8; MAX_DATAGRAM],
+) -> Option<&[u8]> {
     let start = put_header(header, out)?;
     out.get(start..MAX_HEADER + len)
 }

@@ -25,17 +25,17 @@
 mod backoff;
 mod client;
 mod config;
-mod datagram;
-mod error;
-mod event;
 mod connection;
-mod outbox;
-mod publication;
-mod keep_alive;
+mod datagram;
 #[cfg(feature = "encryption")]
 mod encryption;
+mod error;
+mod event;
+mod keep_alive;
 #[cfg(not(feature = "encryption"))]
 mod no_encryption;
+mod outbox;
+mod publication;
 mod sleep;
 mod stream;
 

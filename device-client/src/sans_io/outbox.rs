@@ -229,7 +229,8 @@ impl<B: Buffer> Outbox<B> {
         let mut at = START;
         while let Some(subscription) = self.subscription(request, UNSUBSCRIBE) {
             let mut earlier = self.slots(at).take_while(|slot| slot.at < request.at);
-            let found = earlier.find(|&slot| self.subscription(slot, SUBSCRIBE) == Some(subscription));
+            let found =
+                earlier.find(|&slot| self.subscription(slot, SUBSCRIBE) == Some(subscription));
             drop(earlier);
             let Some(slot) = found else { return };
             self.cancel(slot);

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroize;
 
 use super::client::{self, GoodbyeStatus, Ping};
-use super::datagram::Phase;
 use super::connection::Connection;
-use super::outbox::{Kind, START, Slot};
+use super::datagram::Phase;
 use super::encryption::Cipher;
+use super::outbox::{Kind, START, Slot};
 use super::{Buffer, Core, DatagramLink, Error};
 
 /// A size for the memory given to [`DatagramLink::save`]. It holds any link with its keys, and the

@@ -49,7 +49,8 @@ impl StreamLink {
         }
         let cursor = core.outbox.cursor.saturating_add(len).min(core.outbox.bytes().len());
         core.outbox.cursor = cursor;
-        while let Some(slot) = core.outbox.slot(core.outbox.transferred).filter(|s| s.end <= cursor) {
+        while let Some(slot) = core.outbox.slot(core.outbox.transferred).filter(|s| s.end <= cursor)
+        {
             core.mark_transferred(slot);
         }
     }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::peer::{WELCOME, confirm, deliver, describe_frame, encode};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Broker {
     listener: TcpListener,
@@ -29,12 +29,12 @@ impl Broker {
     }
 
     async fn accept(listener: TcpListener) -> Self {
-        let (mut stream, _) = timeout(PATIENCE, listener.accept()).await.unwrap().unwrap();
+        let (mut stream, _) = timeout(TIMEOUT, listener.accept()).await.unwrap().unwrap();
         stream.set_nodelay(true).unwrap();
         assert_eq!(stream.read_u32().await.unwrap().to_be_bytes(), MAGIC);
         let mut broker = Self { listener, stream, input: Vec::new() };
         broker.expect(&["hello"]).await;
-        broker.say(&[WELCOME]).await;
+        broker.send(&[WELCOME]).await;
         broker
     }
 
@@ -43,7 +43,7 @@ impl Broker {
         Self::accept(self.listener).await
     }
 
-    async fn say(&mut self, frames: &[BrokerFrame<'_>]) {
+    async fn send(&mut self, frames: &[BrokerFrame<'_>]) {
         self.stream.write_all(&encode(frames)).await.unwrap();
     }
 
@@ -54,7 +54,7 @@ impl Broker {
                 self.input = input.to_vec();
                 return frame;
             }
-            let read = timeout(PATIENCE, self.stream.read_buf(&mut self.input)).await;
+            let read = timeout(TIMEOUT, self.stream.read_buf(&mut self.input)).await;
             assert!(read.unwrap().unwrap() > 0, "the client hung up");
         }
     }
@@ -69,7 +69,7 @@ impl Broker {
         let granting = async {
             let frame = self.next().await;
             let number = frame.strip_prefix("subscribe ").unwrap().split(' ').next().unwrap();
-            self.say(&[BrokerFrame::Done { number: number.parse().unwrap() }]).await;
+            self.send(&[BrokerFrame::Done { number: number.parse().unwrap() }]).await;
         };
         join!(subscribe.into_future(), granting).0.unwrap()
     }
@@ -79,7 +79,7 @@ impl Broker {
         let answering = async {
             let frame = self.next().await;
             let number = frame.strip_prefix("save ").expect(&frame).parse().unwrap();
-            self.say(&[BrokerFrame::Done { number }]).await;
+            self.send(&[BrokerFrame::Done { number }]).await;
         };
         join!(client.save(), answering).0.unwrap();
     }
@@ -89,7 +89,7 @@ impl Broker {
 async fn a_reconnect_resubscribes_resends_and_voids_old_deliveries() {
     let (client, mut broker) = Broker::with(Client::builder()).await;
     let mut jobs = broker.grant(client.subscribe("jobs").group("g").manual_ack()).await;
-    broker.say(&[deliver(1, 1, "jobs", "taken"), deliver(2, 1, "jobs", "waiting")]).await;
+    broker.send(&[deliver(1, 1, "jobs", "taken"), deliver(2, 1, "jobs", "waiting")]).await;
     let taken = jobs.recv().await.unwrap();
     let pending = client.publish("t", "x").pipeline().await.unwrap();
     broker.expect(&["publish 2-0 t"]).await;
@@ -99,7 +99,7 @@ async fn a_reconnect_resubscribes_resends_and_voids_old_deliveries() {
     let (mut broker, was_away) = join!(broker.restart(), away.map(|seen| seen.is_ok()));
     assert!(was_away);
     broker.expect(&["subscribe 1 jobs", "publish 2-0 t"]).await;
-    broker.say(&[confirm(2), deliver(1, 1, "jobs", "again")]).await;
+    broker.send(&[confirm(2), deliver(1, 1, "jobs", "again")]).await;
     assert_eq!(pending.await.unwrap().id, 102);
     taken.ack();
     let again = jobs.recv().await.unwrap();
@@ -114,7 +114,7 @@ async fn overlapping_filters_share_one_ack() {
     let mut all = broker.grant(client.subscribe("#")).await;
     let mut some = broker.grant(client.subscribe("a/+")).await;
     assert_eq!(client.subscribe("#").await.unwrap_err(), Error::AlreadySubscribed);
-    broker.say(&[deliver(1, 0, "a/b", "both"), deliver(2, 0, "c", "one")]).await;
+    broker.send(&[deliver(1, 0, "a/b", "both"), deliver(2, 0, "c", "one")]).await;
     assert_eq!(all.recv().await.unwrap().text(), "both");
     assert_eq!(all.recv().await.unwrap().text(), "one");
     broker.expect(&["ack 2"]).await;
@@ -132,7 +132,7 @@ async fn a_handler_acks_and_its_error_or_panic_nacks() {
         message.text().parse::<u8>().map(drop)
     }));
     let jobs = [(1, "7"), (2, "seven"), (3, "panic")];
-    broker.say(&jobs.map(|(tag, text)| deliver(tag, 1, "jobs", text))).await;
+    broker.send(&jobs.map(|(tag, text)| deliver(tag, 1, "jobs", text))).await;
     broker.expect(&["ack 1", "nack 2", "nack 3", "unsubscribe 2 jobs"]).await;
 }
 
@@ -142,7 +142,7 @@ async fn a_sessions_backlog_waits_for_its_subscription() {
     broker.sync(&client).await;
     let first = broker.grant(client.subscribe("a")).await;
     broker.expect(&["window 16"]).await;
-    broker.say(&[deliver(1, 0, "b", "early"), deliver(2, 0, "a", "unread")]).await;
+    broker.send(&[deliver(1, 0, "b", "early"), deliver(2, 0, "a", "unread")]).await;
     broker.sync(&client).await;
     drop(first);
     broker.sync(&client).await;
@@ -154,11 +154,11 @@ async fn a_sessions_backlog_waits_for_its_subscription() {
 }
 
 #[tokio::test]
-async fn a_backlog_that_nobody_claims_makes_way_and_is_not_lost() {
+async fn an_unclaimed_backlog_times_out_and_is_not_lost() {
     let (client, mut broker) = Broker::with(Client::builder().name("n").session()).await;
     let _first = broker.grant(client.subscribe("a")).await;
     broker.expect(&["window 16"]).await;
-    broker.say(&[deliver(1, 0, "b", "returned"), deliver(0, 0, "b", "kept")]).await;
+    broker.send(&[deliver(1, 0, "b", "returned"), deliver(0, 0, "b", "kept")]).await;
     broker.sync(&client).await;
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(11)).await;
@@ -173,7 +173,7 @@ async fn falling_behind_pauses_deliveries_but_not_confirms() {
     let (client, mut broker) = Broker::with(Client::builder().inbox_limit(100_000)).await;
     let mut flood = broker.grant(client.subscribe("t")).await;
     let large = "x".repeat(150_000);
-    broker.say(&[deliver(0, 0, "t", &large)]).await;
+    broker.send(&[deliver(0, 0, "t", &large)]).await;
     broker.expect(&["window 0"]).await;
     broker.sync(&client).await;
     assert_eq!(flood.recv().await.unwrap().text(), large);
@@ -188,7 +188,7 @@ async fn a_full_outbox_holds_publishers_until_a_confirm() {
     broker.expect(&["publish 1-0 t"]).await;
     assert!(client.publish("t", &payload).pipeline().now_or_never().is_none());
     let script = [confirm(1)];
-    join!(client.publish("t", &payload).pipeline(), broker.say(&script)).0.unwrap();
+    join!(client.publish("t", &payload).pipeline(), broker.send(&script)).0.unwrap();
     assert!(first.await.is_ok());
     broker.expect(&["publish 2-0 t"]).await;
     let error = client.publish("t", &vec![0; 100_000]).await.unwrap_err();
@@ -201,9 +201,9 @@ async fn close_flushes_before_its_goodbye() {
     client.publish("t", "x").pipeline().await.unwrap();
     client.publish("t", "x").at_most_once().await.unwrap();
     let script = async move {
-        broker.expect(&["publish 1-0 t", "loose t"]).await;
+        broker.expect(&["publish 1-0 t", "qos0 t"]).await;
         assert!(broker.next().now_or_never().is_none());
-        broker.say(&[confirm(1)]).await;
+        broker.send(&[confirm(1)]).await;
         broker.expect(&["goodbye"]).await;
     };
     assert_eq!(join!(client.close(), script).0, Ok(()));
@@ -233,12 +233,12 @@ async fn a_deleted_group_or_a_final_close_ends_what_waits() {
     let (client, mut broker) = Broker::with(Client::builder()).await;
     let mut jobs = broker.grant(client.subscribe("jobs").group("g")).await;
     let mut watch = broker.grant(client.subscribe("t")).await;
-    broker.say(&[BrokerFrame::Refuse { number: 1, code: Code::GROUP_DELETED, reason: "" }]).await;
+    broker.send(&[BrokerFrame::Refuse { number: 1, code: Code::GROUP_DELETED, reason: "" }]).await;
     assert_eq!(jobs.next().await.unwrap().unwrap_err().code(), Some(Code::GROUP_DELETED));
     assert!(jobs.next().await.is_none());
 
     let pending = client.publish("t", "x").pipeline().await.unwrap();
-    broker.say(&[BrokerFrame::Close { code: Code::TAKEN_OVER, reason: "a\nb" }]).await;
+    broker.send(&[BrokerFrame::Close { code: Code::TAKEN_OVER, reason: "a\nb" }]).await;
     let error = pending.await.unwrap_err();
     assert_eq!(error.to_string(), "the broker closed the connection: a\u{FFFD}b (taken-over)");
     assert_eq!(watch.recv().await.unwrap_err(), error);
@@ -269,18 +269,18 @@ async fn several_urls_fail_over_with_subscriptions_and_unconfirmed_publishes() {
     let client = client.unwrap();
     let accept = async {
         broker.expect(&["subscribe 1 t"]).await;
-        broker.say(&[BrokerFrame::Done { number: 1 }]).await;
+        broker.send(&[BrokerFrame::Done { number: 1 }]).await;
     };
     let (_subscription, ()) = join!(client.subscribe("t").into_future(), accept);
     let pending = client.publish("t", "x").pipeline().await.unwrap();
     broker.expect(&["publish 2-0 t"]).await;
-    // While it can be reached, it is kept.
+    // The client stays with a broker for as long as it can be reached.
     let mut broker = broker.restart().await;
     broker.expect(&["subscribe 1 t", "publish 2-0 t"]).await;
     drop(broker);
     let mut broker = Broker::accept(second).await;
     broker.expect(&["subscribe 1 t", "publish 2-0 t"]).await;
-    broker.say(&[confirm(2)]).await;
+    broker.send(&[confirm(2)]).await;
     assert_eq!(pending.await.unwrap().id, 102);
 }
 

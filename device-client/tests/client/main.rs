@@ -1,9 +1,10 @@
-//! The client against scripted peers: the core on a pretend clock, tokio on loopback sockets.
+//! The client against scripted peers: the core on a simulated clock, tokio on loopback sockets.
 
-mod carriers;
 mod datagram;
+mod device;
 mod hosted;
 mod peer;
 mod properties;
 mod stream;
+mod transports;
 mod url;

@@ -1,4 +1,4 @@
-//! The broker's side of a script.
+//! Helpers for playing the broker's side in a test.
 
 use motemq_client::sans_io::{Config, Core, DatagramLink, Event, StreamLink};
 use motemq_client::wire::datagram::{Datagram, MAX_DATAGRAM};
@@ -9,14 +9,14 @@ use motemq_client::wire::{
 
 pub type TestCore = Core<Vec<u8>>;
 
-pub const TERMS: Welcome = Welcome {
+pub const LIMITS: Welcome = Welcome {
     capabilities: 0,
     max_message: 1 << 20,
     keep_alive_s: 30,
     session_present: false,
     time_ms: 0,
 };
-pub const WELCOME: BrokerFrame = BrokerFrame::Welcome(TERMS);
+pub const WELCOME: BrokerFrame = BrokerFrame::Welcome(LIMITS);
 pub const SEED: [u8; 32] = *b"random enough for a test, anyhow";
 
 pub fn core(capacity: usize) -> TestCore {
@@ -48,7 +48,7 @@ pub fn deliver<'a>(tag: u64, subscription: u64, topic: &'a str, text: &'a str) -
     })
 }
 
-/// Each whole frame of a client's, in a few words.
+/// A short description of each complete frame that a client sent.
 pub fn describe(bytes: &[u8]) -> Vec<String> {
     let mut bytes = bytes.strip_prefix(&MAGIC).unwrap_or(bytes);
     std::iter::from_fn(|| split(&mut bytes).unwrap()).map(describe_frame).collect()
@@ -64,7 +64,7 @@ pub fn describe_frame(body: &[u8]) -> String {
             };
             match publish.receipt {
                 Some(receipt) => format!("publish {}-{} {topic}", receipt.number, receipt.behind),
-                None => format!("loose {topic}"),
+                None => format!("qos0 {topic}"),
             }
         }
         ClientFrame::Brief { alias, .. } => format!("brief @{alias}"),
@@ -81,8 +81,8 @@ pub fn describe_frame(body: &[u8]) -> String {
     }
 }
 
-/// Events borrow their input, and a test's may as well live for ever.
-fn keep(bytes: Vec<u8>) -> &'static mut [u8] {
+/// Leaks the bytes, so that the events that borrow them can be returned.
+fn leak(bytes: Vec<u8>) -> &'static mut [u8] {
     bytes.leak()
 }
 
@@ -95,10 +95,10 @@ pub struct OnStream {
 
 impl OnStream {
     /// Connected, with the hello sent and answered.
-    pub fn welcomed(mut core: TestCore) -> Self {
+    pub fn connected(mut core: TestCore) -> Self {
         let mut this = Self { link: StreamLink::open(&mut core, 0), core, now: 0 };
         assert_eq!(this.sent(), ["hello"]);
-        assert_eq!(this.hear(&[WELCOME]), [Event::Connected(TERMS)]);
+        assert_eq!(this.receive(&[WELCOME]), [Event::Connected(LIMITS)]);
         this
     }
 
@@ -112,8 +112,8 @@ impl OnStream {
         describe(&bytes)
     }
 
-    pub fn hear(&mut self, frames: &[BrokerFrame]) -> Vec<Event<'static>> {
-        let mut input = &*keep(encode(frames));
+    pub fn receive(&mut self, frames: &[BrokerFrame]) -> Vec<Event<'static>> {
+        let mut input = &*leak(encode(frames));
         std::iter::from_fn(|| self.link.handle_input(&mut self.core, self.now, &mut input))
             .collect()
     }
@@ -143,8 +143,8 @@ impl OnDatagrams {
         std::iter::from_fn(next).collect()
     }
 
-    pub fn hear(&mut self, datagram: Vec<u8>) -> Vec<Event<'static>> {
-        let mut incoming = self.link.handle_datagram(&mut self.core, self.now, keep(datagram));
+    pub fn receive(&mut self, datagram: Vec<u8>) -> Vec<Event<'static>> {
+        let mut incoming = self.link.handle_datagram(&mut self.core, self.now, leak(datagram));
         std::iter::from_fn(|| self.link.poll_event(&mut self.core, self.now, &mut incoming))
             .collect()
     }

@@ -13,26 +13,26 @@ use crate::peer::{
     OnDatagrams, OnStream, TestCore, WELCOME, confirm, core, datagram, deliver, encode,
 };
 
-/// Both ends' accounts of one run.
+/// Records what the client published and what the broker received, and checks that they agree.
 #[derive(Default)]
-struct Ledger {
+struct Checker {
     unconfirmed: BTreeSet<u64>,
     published: Vec<u64>,
-    /// As the broker first saw them.
+    /// Publish numbers, in the order in which the broker first received them.
     arrived: Vec<u64>,
-    loose_made: u64,
-    loose_arrived: BTreeSet<Vec<u8>>,
+    qos0_published: u64,
+    qos0_arrived: BTreeSet<Vec<u8>>,
     /// What the broker has yet to confirm on this connection.
-    owed: Vec<u64>,
+    to_confirm: Vec<u64>,
 }
 
 fn payload(number: u64) -> Vec<u8> {
     vec![number as u8; (number * 37 % 150) as usize]
 }
 
-impl Ledger {
+impl Checker {
     fn publish(&mut self, core: &mut TestCore, rng: &mut Rng) {
-        let (number, serial) = (self.published.len() as u64 + 1, self.loose_made.to_le_bytes());
+        let (number, serial) = (self.published.len() as u64 + 1, self.qos0_published.to_le_bytes());
         let outcome = match rng.u8(..4) {
             0 => core.publish(&Publication::new("t", &serial).qos(Qos::AtMostOnce)),
             _ => core.publish(&Publication::new("t", &payload(number))),
@@ -42,7 +42,7 @@ impl Ledger {
                 self.published.push(given);
                 self.unconfirmed.insert(given);
             }
-            Ok(None) => self.loose_made += 1,
+            Ok(None) => self.qos0_published += 1,
             Err(error) => assert!(error.is_transient(), "{error}"),
         }
     }
@@ -52,7 +52,7 @@ impl Ledger {
         assert_ne!(frame, ClientFrame::Padding);
         let ClientFrame::Publish(publish) = frame else { return };
         let Some(receipt) = publish.receipt else {
-            return assert!(self.loose_arrived.insert(publish.payload.into()), "QoS 0 came twice");
+            return assert!(self.qos0_arrived.insert(publish.payload.into()), "QoS 0 came twice");
         };
         assert_eq!(publish.payload, payload(receipt.number));
         assert!(self.unconfirmed.contains(&receipt.number), "a confirmed publish came again");
@@ -60,13 +60,13 @@ impl Ledger {
         if self.arrived.last() < Some(&receipt.number) {
             self.arrived.push(receipt.number);
         }
-        self.owed.push(receipt.number);
+        self.to_confirm.push(receipt.number);
     }
 
-    /// Mostly in order, but not always.
+    /// Confirms one publish: usually the oldest, and sometimes a random one.
     fn answer(&mut self, rng: &mut Rng) -> Option<BrokerFrame<'static>> {
-        let last = self.owed.len().checked_sub(1)?;
-        Some(confirm(self.owed.remove(if rng.bool() { 0 } else { rng.usize(..=last) })))
+        let last = self.to_confirm.len().checked_sub(1)?;
+        Some(confirm(self.to_confirm.remove(if rng.bool() { 0 } else { rng.usize(..=last) })))
     }
 
     fn handle_events(&mut self, events: Vec<Event>) {
@@ -88,19 +88,20 @@ impl Ledger {
 fn a_stream_loses_nothing_over_partial_writes_reconnects_and_compaction() {
     for seed in 0..100 {
         println!("seed {seed}");
-        let (mut rng, mut ledger) = (Rng::with_seed(seed), Ledger::default());
-        let mut client = OnStream::welcomed(core(rng.usize(256..10_000)));
+        let (mut rng, mut checker) = (Rng::with_seed(seed), Checker::default());
+        let mut client = OnStream::connected(core(rng.usize(256..10_000)));
         let (mut written, mut magic_len) = (Vec::new(), 0);
         for step in 0..4000 {
-            let is_calm = step >= 2000;
+            let is_draining = step >= 2000;
             match rng.u8(..100) {
-                0 if !is_calm => {
+                0 if !is_draining => {
                     client.reconnect();
-                    client.hear(&[WELCOME]);
-                    (written, magic_len, ledger.owed) = (Vec::new(), MAGIC.len(), Vec::new());
+                    client.receive(&[WELCOME]);
+                    (written, magic_len, checker.to_confirm) =
+                        (Vec::new(), MAGIC.len(), Vec::new());
                 }
                 1 => drop(client.core.replace_buffer(vec![0; rng.usize(256..10_000)])),
-                2..45 if !is_calm => ledger.publish(&mut client.core, &mut rng),
+                2..45 if !is_draining => checker.publish(&mut client.core, &mut rng),
                 45..70 => {
                     let bytes = client.link.poll_transmit(&mut client.core);
                     let len = bytes.len().min(rng.usize(..600));
@@ -108,18 +109,18 @@ fn a_stream_loses_nothing_over_partial_writes_reconnects_and_compaction() {
                     client.link.handle_sent(&mut client.core, 0, len);
                     let Some(mut input) = written.get(magic_len..) else { continue };
                     while let Some(body) = split(&mut input).unwrap() {
-                        ledger.handle_frame(body);
+                        checker.handle_frame(body);
                     }
                     (written, magic_len) = (input.to_vec(), 0);
                 }
                 _ => {
-                    let events = client.hear(ledger.answer(&mut rng).as_slice());
-                    ledger.handle_events(events);
+                    let events = client.receive(checker.answer(&mut rng).as_slice());
+                    checker.handle_events(events);
                 }
             }
         }
-        ledger.check(&client.core);
-        assert_eq!(ledger.loose_arrived.len() as u64, ledger.loose_made);
+        checker.check(&client.core);
+        assert_eq!(checker.qos0_arrived.len() as u64, checker.qos0_published);
     }
 }
 
@@ -133,7 +134,7 @@ struct Peer {
 impl Peer {
     fn handle(
         peer: &mut Option<Self>,
-        ledger: &mut Ledger,
+        checker: &mut Checker,
         now: u64,
         bytes: &[u8],
     ) -> Option<Datagram> {
@@ -159,7 +160,7 @@ impl Peer {
                         ClientFrame::Ping => this.frames.push(BrokerFrame::Pong),
                         _ => assert!(!this.frames.is_empty(), "a frame overtook the hello"),
                     }
-                    ledger.handle_frame(body);
+                    checker.handle_frame(body);
                 }
                 None
             }
@@ -192,7 +193,7 @@ impl Path {
 fn datagrams_lose_nothing_over_a_bad_network_and_broker_restarts() {
     for seed in 0..60 {
         println!("seed {seed}");
-        let (mut rng, mut ledger) = (Rng::with_seed(seed), Ledger::default());
+        let (mut rng, mut checker) = (Rng::with_seed(seed), Checker::default());
         let mut client = OnDatagrams::new(core(rng.usize(256..20_000)));
         let (mut peer, mut up, mut down) = (None::<Peer>, Path::default(), Path::default());
         while client.now < 20_000 || !client.core.is_flushed() {
@@ -200,32 +201,32 @@ fn datagrams_lose_nothing_over_a_bad_network_and_broker_restarts() {
             client.now += 10;
             let now = client.now;
             if now < 20_000 {
-                ledger.publish(&mut client.core, &mut rng);
+                checker.publish(&mut client.core, &mut rng);
             }
             let timed_out = client.link.handle_timeout(&mut client.core, now).is_some();
             if timed_out || (now < 20_000 && rng.u16(..500) == 0) {
-                (peer, ledger.owed) = (None, Vec::new());
+                (peer, checker.to_confirm) = (None, Vec::new());
             }
             client.datagrams().into_iter().for_each(|bytes| up.send(&mut rng, bytes));
             for bytes in up.0.drain(..up.0.len().div_ceil(2)) {
-                if let Some(reply) = Peer::handle(&mut peer, &mut ledger, now, &bytes) {
+                if let Some(reply) = Peer::handle(&mut peer, &mut checker, now, &bytes) {
                     down.send(&mut rng, datagram(reply, &[]));
                 }
             }
             if let Some(peer) = &mut peer {
-                peer.frames.extend((0..2).filter_map(|_| ledger.answer(&mut rng)));
+                peer.frames.extend((0..2).filter_map(|_| checker.answer(&mut rng)));
                 peer.transmit(now).into_iter().for_each(|bytes| down.send(&mut rng, bytes));
             }
             for bytes in down.0.drain(..down.0.len().div_ceil(2)) {
-                ledger.handle_events(client.hear(bytes));
+                checker.handle_events(client.receive(bytes));
             }
         }
-        ledger.check(&client.core);
+        checker.check(&client.core);
     }
 }
 
 /// Plausible frames, often out of turn, with some bytes changed.
-fn noise(rng: &mut Rng) -> Vec<u8> {
+fn random_frames(rng: &mut Rng) -> Vec<u8> {
     let frame = |_| match (rng.u8(..6), rng.u64(..40)) {
         (0, _) => WELCOME,
         (1, number) => BrokerFrame::Done { number },
@@ -257,9 +258,9 @@ fn any_request(core: &mut TestCore, rng: &mut Rng, event: Option<&Event>) {
 fn no_input_panics_a_stream_or_damages_the_outbox() {
     for seed in 0..300 {
         println!("seed {seed}");
-        let (mut rng, mut client) = (Rng::with_seed(seed), OnStream::welcomed(core(300)));
+        let (mut rng, mut client) = (Rng::with_seed(seed), OnStream::connected(core(300)));
         for _ in 0..60 {
-            let (bytes, OnStream { core, link, .. }) = (noise(&mut rng), &mut client);
+            let (bytes, OnStream { core, link, .. }) = (random_frames(&mut rng), &mut client);
             any_request(core, &mut rng, None);
             link.poll_transmit(core);
             link.handle_sent(core, 0, rng.usize(..30));
@@ -289,14 +290,14 @@ fn no_input_panics_datagrams_or_damages_the_outbox() {
             client.link.handle_timeout(&mut client.core, client.now);
             for bytes in client.datagrams() {
                 if let (Datagram::Knock { nonce }, _) = Datagram::decode(&bytes).unwrap() {
-                    client.hear(datagram(Datagram::Invite { nonce, link }, &[]));
+                    client.receive(datagram(Datagram::Invite { nonce, link }, &[]));
                 }
             }
             let first = [None, Some(rng.u64(..8)), Some(u64::MAX)][rng.usize(..3)];
             let data = Data { link, packet, ack: rng.u64(..packet), gap: rng.bool(), first };
             let header =
                 if rng.u8(..10) == 0 { vec![1] } else { datagram(Datagram::Data(data), &[]) };
-            let events = client.hear([header, noise(&mut rng)].concat());
+            let events = client.receive([header, random_frames(&mut rng)].concat());
             any_request(&mut client.core, &mut rng, events.first());
         }
         let mut core = client.core;

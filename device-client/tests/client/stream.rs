@@ -11,15 +11,15 @@ use crate::peer::{OnStream, WELCOME, confirm, core, deliver, encode};
 const READING: Publication = Publication::new("t", b"21.5");
 
 fn ticket(client: &mut OnStream, tag: u64) -> Ticket {
-    match client.hear(&[deliver(tag, 0, "t", "x")])[..] {
+    match client.receive(&[deliver(tag, 0, "t", "x")])[..] {
         [Event::Message(_, ticket)] => ticket,
         ref other => panic!("{other:?}"),
     }
 }
 
 #[test]
-fn a_reconnect_repeats_what_stands_and_what_is_unanswered() {
-    let mut client = OnStream::welcomed(core(512));
+fn a_reconnect_resends_aliases_subscribes_and_unanswered_requests() {
+    let mut client = OnStream::connected(core(512));
     let alias = client.core.alias("long/topic").unwrap();
     client.core.subscribe("a/#", Some("g"), Qos::AtLeastOnce).unwrap();
     client.core.publish(&READING).unwrap();
@@ -29,7 +29,7 @@ fn a_reconnect_repeats_what_stands_and_what_is_unanswered() {
     client.core.save().unwrap();
     client.core.delete_group("b", "old").unwrap();
     assert_eq!(client.sent().len(), 8);
-    client.hear(&[BrokerFrame::Done { number: 5 }, confirm(2), BrokerFrame::Done { number: 1 }]);
+    client.receive(&[BrokerFrame::Done { number: 5 }, confirm(2), BrokerFrame::Done { number: 1 }]);
     let ticket = ticket(&mut client, 1);
     client.core.ack(ticket).unwrap();
     client.core.publish(&Publication::aliased(alias, b"2").qos(Qos::AtMostOnce)).unwrap();
@@ -49,62 +49,62 @@ fn a_reconnect_repeats_what_stands_and_what_is_unanswered() {
 
 #[test]
 fn a_confirm_is_reported_once_and_behind_follows_the_oldest() {
-    let mut client = OnStream::welcomed(core(512));
+    let mut client = OnStream::connected(core(512));
     (0..3).for_each(|_| assert!(client.core.publish(&READING).is_ok()));
     assert_eq!(client.sent(), ["publish 1-0 t", "publish 2-1 t", "publish 3-2 t"]);
-    let events = client.hear(&[confirm(2), confirm(2), confirm(77)]);
+    let events = client.receive(&[confirm(2), confirm(2), confirm(77)]);
     assert_eq!(events, [Event::Confirmed { number: 2, id: 102, matched: true }]);
-    client.hear(&[confirm(1)]);
+    client.receive(&[confirm(1)]);
     client.core.publish(&READING).unwrap();
     assert_eq!(client.sent(), ["publish 4-1 t"]);
-    client.hear(&[confirm(4), confirm(3)]);
+    client.receive(&[confirm(4), confirm(3)]);
     assert!(client.core.is_flushed());
 }
 
 #[test]
 fn one_unconfirmed_publish_holds_the_window() {
-    let mut client = OnStream::welcomed(core(256));
+    let mut client = OnStream::connected(core(256));
     for number in 1..=u64::from(PUBLISH_WINDOW) {
         assert_eq!(client.core.publish(&READING), Ok(Some(number)));
         client.sent();
-        client.hear(&[confirm(number.max(2))]);
+        client.receive(&[confirm(number.max(2))]);
     }
     assert_eq!(client.core.publish(&READING), Err(Error::WindowFull));
-    client.hear(&[confirm(1)]);
+    client.receive(&[confirm(1)]);
     assert!(client.core.publish(&READING).is_ok());
 }
 
 #[test]
 fn an_undone_or_refused_subscribe_is_not_repeated() {
-    let mut client = OnStream::welcomed(core(512));
+    let mut client = OnStream::connected(core(512));
     for (filter, group) in [("a", None), ("a", Some("g")), ("b", Some("g"))] {
         client.core.subscribe(filter, group, Qos::AtLeastOnce).unwrap();
     }
     client.core.unsubscribe("a", None).unwrap();
     client.core.subscribe("a", None, Qos::AtMostOnce).unwrap();
     client.sent();
-    client.hear(&[1, 2, 3, 5, 4].map(|number| BrokerFrame::Done { number }));
-    client.hear(&[BrokerFrame::Refuse { number: 3, code: Code::GROUP_DELETED, reason: "" }]);
+    client.receive(&[1, 2, 3, 5, 4].map(|number| BrokerFrame::Done { number }));
+    client.receive(&[BrokerFrame::Refuse { number: 3, code: Code::GROUP_DELETED, reason: "" }]);
     client.reconnect();
     assert_eq!(client.sent(), ["hello", "subscribe 2 a", "subscribe 5 a"]);
 }
 
 #[test]
-fn a_ticket_dies_with_its_connection() {
-    let mut client = OnStream::welcomed(core(256));
+fn a_ticket_is_invalid_after_a_reconnect() {
+    let mut client = OnStream::connected(core(256));
     let old = ticket(&mut client, 1);
     client.reconnect();
-    client.hear(&[WELCOME]);
-    let (new, loose) = (ticket(&mut client, 1), ticket(&mut client, 0));
+    client.receive(&[WELCOME]);
+    let (new, qos0) = (ticket(&mut client, 1), ticket(&mut client, 0));
     client.core.ack(old).unwrap();
-    client.core.ack(loose).unwrap();
+    client.core.ack(qos0).unwrap();
     client.core.nack(new).unwrap();
     assert_eq!(client.sent(), ["hello", "nack 1"]);
 }
 
 #[test]
 fn a_full_outbox_still_takes_a_window_of_acks() {
-    let mut client = OnStream::welcomed(core(256));
+    let mut client = OnStream::connected(core(256));
     while client.core.publish(&READING).is_ok() {}
     assert_eq!(client.core.publish(&READING), Err(Error::Full));
     for round in 0..50 {
@@ -132,7 +132,7 @@ fn the_size_that_an_error_asks_for_is_exactly_enough() {
 
 #[test]
 fn what_would_close_the_connection_is_refused_locally() {
-    let mut client = OnStream::welcomed(core(4096));
+    let mut client = OnStream::connected(core(4096));
     let mut publish = |p: Publication| client.core.publish(&p.qos(Qos::AtMostOnce)).unwrap_err();
     assert_eq!(publish(Publication::new("a/#", b"")), Error::Name(NameError::WildcardInTopic));
     assert_eq!(
@@ -151,7 +151,7 @@ fn what_would_close_the_connection_is_refused_locally() {
 
 #[test]
 fn a_changed_window_is_restated_after_a_reconnect() {
-    let mut client = OnStream::welcomed(core(256));
+    let mut client = OnStream::connected(core(256));
     client.core.set_window(0);
     client.core.set_window(0);
     assert_eq!(client.sent(), ["window 0"]);
@@ -161,10 +161,10 @@ fn a_changed_window_is_restated_after_a_reconnect() {
 
 #[test]
 fn a_quiet_connection_is_pinged_and_then_given_up() {
-    let mut client = OnStream::welcomed(core(256));
+    let mut client = OnStream::connected(core(256));
     assert_eq!((client.wait_for_deadline(), client.now), (None, 30_000));
     assert_eq!(client.sent(), ["ping"]);
-    client.hear(&[BrokerFrame::Pong]);
+    client.receive(&[BrokerFrame::Pong]);
     assert_eq!((client.wait_for_deadline(), client.now), (None, 60_000));
     assert_eq!(client.sent(), ["ping"]);
     assert_eq!(client.wait_for_deadline(), Some(Event::Lost(Loss::TimedOut)));
@@ -173,7 +173,7 @@ fn a_quiet_connection_is_pinged_and_then_given_up() {
 
 #[test]
 fn sending_only_qos_0_does_not_hide_a_dead_link() {
-    let mut client = OnStream::welcomed(core(256));
+    let mut client = OnStream::connected(core(256));
     let lost_at = (1..100).find(|second| {
         client.now = 1000 * second;
         client.core.publish(&READING.qos(Qos::AtMostOnce)).unwrap();
@@ -186,7 +186,7 @@ fn sending_only_qos_0_does_not_hide_a_dead_link() {
 
 #[test]
 fn a_slow_transfer_in_either_direction_is_not_a_dead_link() {
-    let mut client = OnStream::welcomed(core(512));
+    let mut client = OnStream::connected(core(512));
     client.core.publish(&Publication::new("t", &[0; 200])).unwrap();
     let OnStream { core, link, .. } = &mut client;
     for now in (1..200).map(|second| 1000 * second) {
@@ -212,17 +212,17 @@ fn an_oversized_frame_ends_the_connection_at_its_prefix() {
 
 #[test]
 fn goodbye_comes_last_and_ends_requests() {
-    let mut client = OnStream::welcomed(core(256));
+    let mut client = OnStream::connected(core(256));
     client.core.publish(&READING.qos(Qos::AtMostOnce)).unwrap();
     client.core.goodbye().unwrap();
     assert_eq!(client.core.publish(&READING), Err(Error::Closed));
     assert!(!client.core.is_finished());
-    assert_eq!(client.sent(), ["loose t", "goodbye"]);
+    assert_eq!(client.sent(), ["qos0 t", "goodbye"]);
     assert!(client.core.is_finished());
 }
 
 #[test]
 fn the_core_is_small() {
-    type Lent = Core<&'static mut [u8]>;
-    assert!(size_of::<Lent>() + size_of::<motemq_client::sans_io::DatagramLink>() <= 512);
+    type Borrowing = Core<&'static mut [u8]>;
+    assert!(size_of::<Borrowing>() + size_of::<motemq_client::sans_io::DatagramLink>() <= 512);
 }

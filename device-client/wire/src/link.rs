@@ -318,7 +318,9 @@ struct RttSample {
 impl Timeout {
     fn handle_ack(&mut self, now: u64, ack: u64) {
         self.backoff = 0;
-        let Some(rtt_sample) = self.rtt_sample.take_if(|rtt_sample| ack >= rtt_sample.ack) else { return };
+        let Some(rtt_sample) = self.rtt_sample.take_if(|rtt_sample| ack >= rtt_sample.ack) else {
+            return;
+        };
         let sample = now.saturating_sub(rtt_sample.began).min(MAX_TIMEOUT_MS.into()) as u32;
         if rtt_sample.resent {
             self.min_first_ms = (sample + MIN_MARGIN_MS).min(2 * self.millis() as u32);

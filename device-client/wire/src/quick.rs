@@ -176,7 +176,8 @@ impl<'a> Writer<'a> {
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         let start = self.number(bytes.len() as u64).len;
         self.len += bytes.len();
-        if let Some(target) = self.out.get_mut(start..self.len).filter(|target| !target.is_empty()) {
+        if let Some(target) = self.out.get_mut(start..self.len).filter(|target| !target.is_empty())
+        {
             target.copy_from_slice(bytes);
         }
         self

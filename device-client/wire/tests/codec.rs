@@ -120,7 +120,7 @@ fn number() -> impl Strategy<Value = u64> {
 }
 
 /// Mostly small bytes, which get further into a decoder than uniform ones.
-fn noise() -> impl Strategy<Value = Vec<u8>> {
+fn random_bytes() -> impl Strategy<Value = Vec<u8>> {
     vec(prop_oneof![4 => 0..3_u8, 2 => 0..16_u8, 1 => any::<u8>()], 0..64)
 }
 
@@ -208,7 +208,7 @@ proptest! {
     }
 
     #[test]
-    fn noise_panics_nothing(bytes in noise()) {
+    fn noise_panics_nothing(bytes in random_bytes()) {
         for start in 0..bytes.len() {
             let bytes = &bytes[start..];
             check_decoders(bytes);

@@ -1,4 +1,4 @@
-//! Two links over a pretend network and clock.
+//! Two links over a simulated network and clock.
 
 mod common;
 
@@ -17,7 +17,7 @@ const ID: Token = *b"the link";
 struct Faults {
     seed: u64,
     loss_percent: u8,
-    copy_percent: u8,
+    duplicate_percent: u8,
     delay_ms: u64,
     /// A random extra delay, which reorders.
     jitter_ms: u64,
@@ -30,7 +30,7 @@ struct Faults {
 struct Planned {
     pause_ms: u64,
     len: usize,
-    loose: bool,
+    unreliable: bool,
 }
 
 /// A header, and the serial numbers of the frames behind it.
@@ -43,10 +43,10 @@ struct End {
     plan: Vec<(u64, Planned)>,
     /// The length of each ordered frame so far.
     ordered: Vec<usize>,
-    loose_sent: u64,
+    unreliable_sent: u64,
     ordered_sent: u64,
-    taken: u64,
-    loose_taken: BTreeSet<u64>,
+    received: u64,
+    unreliable_received: BTreeSet<u64>,
 }
 
 impl End {
@@ -62,10 +62,10 @@ impl End {
             link: Link::new(ID),
             plan,
             ordered: Vec::new(),
-            loose_sent: 0,
+            unreliable_sent: 0,
             ordered_sent: 0,
-            taken: 0,
-            loose_taken: BTreeSet::new(),
+            received: 0,
+            unreliable_received: BTreeSet::new(),
         }
     }
 
@@ -73,10 +73,13 @@ impl End {
         let Some(mut arrival) = self.link.handle_header(now, &data) else { return };
         for frame in frames.filter(|_| self.link.take(&mut arrival)) {
             if data.first.is_some() {
-                assert_eq!(frame, self.taken, "ordered frames come once and in order");
-                self.taken += 1;
+                assert_eq!(frame, self.received, "ordered frames come once and in order");
+                self.received += 1;
             } else {
-                assert!(self.loose_taken.insert(frame), "loose frames come at most once");
+                assert!(
+                    self.unreliable_received.insert(frame),
+                    "unreliable frames come at most once"
+                );
             }
         }
     }
@@ -85,9 +88,12 @@ impl End {
         let mut packets = Vec::new();
         self.link.handle_timeout(now);
         while let Some((_, frame)) = self.plan.pop_if(|(due, _)| *due <= now) {
-            if frame.loose {
-                packets.push((self.link.header(now, 0), self.loose_sent..self.loose_sent + 1));
-                self.loose_sent += 1;
+            if frame.unreliable {
+                packets.push((
+                    self.link.header(now, 0),
+                    self.unreliable_sent..self.unreliable_sent + 1,
+                ));
+                self.unreliable_sent += 1;
             } else {
                 self.ordered.push(frame.len);
             }
@@ -130,7 +136,7 @@ fn run(faults: &Faults, plans: [&[Planned]; 2]) -> ([End; 2], u64) {
         }
         for (from, end) in ends.iter_mut().enumerate() {
             for packet in end.send(now) {
-                let copies = 1 + u8::from(random.u8(..100) < faults.copy_percent);
+                let copies = 1 + u8::from(random.u8(..100) < faults.duplicate_percent);
                 for _ in 0..copies {
                     if random.u8(..100) >= faults.loss_percent && !faults.outage_ms.contains(&now) {
                         let at = now + faults.delay_ms + random.u64(..=faults.jitter_ms);
@@ -147,34 +153,34 @@ fn run(faults: &Faults, plans: [&[Planned]; 2]) -> ([End; 2], u64) {
         }
     }
     for (end, peer) in [(&ends[0], &ends[1]), (&ends[1], &ends[0])] {
-        assert_eq!(peer.taken, end.ordered.len() as u64, "stalled with frames to deliver");
-        assert_eq!(end.link.acked(), peer.taken, "stalled with frames to acknowledge");
+        assert_eq!(peer.received, end.ordered.len() as u64, "stalled with frames to deliver");
+        assert_eq!(end.link.acked(), peer.received, "stalled with frames to acknowledge");
     }
     (ends, now)
 }
 
 fn steady(count: usize, pause_ms: u64, len: usize) -> Vec<Planned> {
-    vec![Planned { pause_ms, len, loose: false }; count]
+    vec![Planned { pause_ms, len, unreliable: false }; count]
 }
 
 fn plan() -> impl Strategy<Value = Vec<Planned>> {
     let pause_ms = prop_oneof![8 => Just(0), 2 => 0..50_u64, 1 => 0..3000_u64];
     let len = prop_oneof![2..80_usize, 2..=MAX_FRAME];
     let frame = (pause_ms, len, prop::bool::weighted(0.2));
-    vec(frame.prop_map(|(pause_ms, len, loose)| Planned { pause_ms, len, loose }), 0..120)
+    vec(frame.prop_map(|(pause_ms, len, unreliable)| Planned { pause_ms, len, unreliable }), 0..120)
 }
 
 prop_compose! {
     fn faults()(
         seed in any::<u64>(),
         loss_percent in 0..60_u8,
-        copy_percent in 0..40_u8,
+        duplicate_percent in 0..40_u8,
         delay_ms in prop_oneof![0..5_u64, 0..1500_u64],
         jitter_ms in prop_oneof![0..5_u64, 0..1000_u64],
         outage in (0..5000_u64, prop_oneof![Just(0), 0..60_000_u64]),
     ) -> Faults {
         let outage_ms = outage.0..outage.0 + outage.1;
-        Faults { seed, loss_percent, copy_percent, delay_ms, jitter_ms, outage_ms }
+        Faults { seed, loss_percent, duplicate_percent, delay_ms, jitter_ms, outage_ms }
     }
 }
 
@@ -190,8 +196,8 @@ proptest! {
     fn a_clean_network_sees_nothing_twice(delay_ms in 0..5_u64, there in plan(), back in plan()) {
         let ([a, b], _) = run(&Faults { delay_ms, ..Faults::default() }, [&there, &back]);
         for (end, peer) in [(&a, &b), (&b, &a)] {
-            assert_eq!(end.ordered_sent, peer.taken);
-            assert_eq!(end.loose_sent, peer.loose_taken.len() as u64);
+            assert_eq!(end.ordered_sent, peer.received);
+            assert_eq!(end.unreliable_sent, peer.unreliable_received.len() as u64);
         }
     }
 
@@ -255,7 +261,7 @@ fn silence_backs_off_from_250_ms_to_8_s() {
 }
 
 #[test]
-fn copies_strangers_and_impossible_acks_are_dropped() {
+fn duplicates_other_links_and_impossible_acks_are_dropped() {
     let mut link = Link::new(ID);
     let data = Data { link: ID, packet: 100, ack: 0, gap: false, first: None };
     let mut newest = |data| link.handle_header(0, &data).map(|arrival| arrival.newest);

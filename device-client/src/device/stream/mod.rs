@@ -66,7 +66,11 @@ impl<S, B: Buffer> StreamClient<S, B> {
     fn connected<E>(&mut self) -> Result<Connected<'_, S, B>, Error<E>> {
         let Self { core, connection, inbox } = self;
         let connection = connection.as_mut().filter(|_| core.is_open());
-        Ok(Connected { connection: connection.ok_or(Error::NotConnected)?, core, inbox: inbox.as_mut() })
+        Ok(Connected {
+            connection: connection.ok_or(Error::NotConnected)?,
+            core,
+            inbox: inbox.as_mut(),
+        })
     }
 }
 

@@ -30,7 +30,7 @@ const ITS_SCHEMA: &[u8] =
 
 #[test]
 fn the_schema_goes_out_once_on_each_connection() {
-    let mut device = OnStream::welcomed(core(256));
+    let mut device = OnStream::connected(core(256));
     let mut scratch = [0; 40];
     let topic = Topic::announce(&mut device.core, "t", &mut scratch).unwrap();
     let publication = topic.publication(&READING, &mut scratch).unwrap().qos(Qos::AtMostOnce);

@@ -20,24 +20,24 @@ use crate::peer::{WELCOME, confirm, datagram, deliver, describe_frame, encode};
 /// A stream moves this many bytes at a time.
 const PIECE: usize = 3;
 
-/// Everything outside the client.
+/// The broker, the network and the clock.
 #[derive(Clone, Default)]
-pub struct World(pub Rc<RefCell<State>>);
+pub struct Mock(pub Rc<RefCell<State>>);
 
 #[derive(Default)]
 pub struct State {
     pub now: u64,
     /// When the client wants to be woken.
-    pub alarm: Option<u64>,
-    /// Whether a call has just been kept waiting for no reason.
-    pub hesitated: bool,
+    pub wake_at: Option<u64>,
+    /// Whether a call has just returned `Pending` only to create an await point.
+    pub yielded: bool,
     /// Each frame that the broker took, and each pong, in order.
-    pub heard: Vec<String>,
+    pub received: Vec<String>,
     /// Whether writes wait for ever.
-    pub clogged: bool,
+    pub blocked: bool,
     pub speaks_websocket: bool,
     /// The calls that will go through at their next try.
-    admitted: Vec<&'static str>,
+    ready: Vec<&'static str>,
     unflushed: Vec<u8>,
     upgraded: bool,
     /// WebSocket frames, and then native frames, that are not yet whole.
@@ -48,18 +48,18 @@ pub struct State {
     datagrams: VecDeque<Vec<u8>>,
 }
 
-impl World {
+impl Mock {
     /// Waits once, and then until `act` has a result. It is cancel-safe.
     async fn call<T>(&self, name: &'static str, mut act: impl FnMut(&mut State) -> Option<T>) -> T {
         poll_fn(|_| {
             let state = &mut *self.0.borrow_mut();
-            if !state.admitted.contains(&name) {
-                state.admitted.push(name);
-                state.hesitated = true;
+            if !state.ready.contains(&name) {
+                state.ready.push(name);
+                state.yielded = true;
                 return Poll::Pending;
             }
             let Some(result) = act(state) else { return Poll::Pending };
-            state.admitted.retain(|&admitted| admitted != name);
+            state.ready.retain(|&ready| ready != name);
             Poll::Ready(result)
         })
         .await
@@ -69,7 +69,7 @@ impl World {
 impl State {
     /// Welcomes, confirms and pongs, and answers a subscribe with three messages.
     fn answer(&mut self, body: &[u8]) -> Vec<BrokerFrame<'static>> {
-        self.heard.push(describe_frame(body));
+        self.received.push(describe_frame(body));
         match ClientFrame::decode(body).unwrap().unwrap() {
             ClientFrame::Hello(_) => vec![WELCOME],
             ClientFrame::Ping => vec![BrokerFrame::Pong],
@@ -79,7 +79,7 @@ impl State {
             ClientFrame::Subscribe { number, .. } => vec![
                 BrokerFrame::Done { number },
                 deliver(1, 0, "cmd", "good"),
-                deliver(0, 0, "cmd", "fleeting"),
+                deliver(0, 0, "cmd", "ephemeral"),
                 deliver(2, 0, "cmd", "bad"),
             ],
             _ => vec![],
@@ -111,7 +111,7 @@ impl State {
             assert!(header.mask_key.is_some());
             header.mask(&mut payload, 0);
             if header.frame_type == FrameType::Pong {
-                self.heard.push(format!("pong {}", String::from_utf8(payload).unwrap()));
+                self.received.push(format!("pong {}", String::from_utf8(payload).unwrap()));
                 continue;
             }
             assert_eq!(header.frame_type, FrameType::Binary(false));
@@ -161,25 +161,25 @@ pub fn server_frame(frame_type: FrameType, payload: &[u8]) -> Vec<u8> {
     [&bytes, payload].concat()
 }
 
-impl Clock for World {
+impl Clock for Mock {
     fn now(&self) -> u64 {
         self.0.borrow().now
     }
 
     async fn sleep_until(&mut self, at: u64) {
-        let ring = poll_fn(|_| {
-            self.0.borrow_mut().alarm = Some(at);
+        let timer = poll_fn(|_| {
+            self.0.borrow_mut().wake_at = Some(at);
             if self.now() < at { Poll::Pending } else { Poll::Ready(()) }
         });
-        ring.await;
+        timer.await;
     }
 }
 
-impl embedded_io::ErrorType for World {
+impl embedded_io::ErrorType for Mock {
     type Error = Infallible;
 }
 
-impl embedded_io_async::Read for World {
+impl embedded_io_async::Read for Mock {
     async fn read(&mut self, room: &mut [u8]) -> Result<usize, Infallible> {
         let read = self.call("read", |state| {
             let len = room.len().min(state.to_client.len()).min(PIECE);
@@ -190,10 +190,10 @@ impl embedded_io_async::Read for World {
     }
 }
 
-impl embedded_io_async::Write for World {
+impl embedded_io_async::Write for Mock {
     async fn write(&mut self, bytes: &[u8]) -> Result<usize, Infallible> {
         let piece = &bytes[..bytes.len().min(PIECE)];
-        self.call("write", |state| (!state.clogged).then(|| state.unflushed.extend(piece))).await;
+        self.call("write", |state| (!state.blocked).then(|| state.unflushed.extend(piece))).await;
         Ok(piece.len())
     }
 
@@ -214,11 +214,11 @@ impl embedded_io_async::Write for World {
     }
 }
 
-impl AsyncSocket for World {
+impl AsyncSocket for Mock {
     type Error = Infallible;
 
     async fn send(&mut self, datagram: &[u8]) -> Result<(), Infallible> {
-        self.call("send", |state| (!state.clogged).then(|| state.handle_datagram(datagram))).await;
+        self.call("send", |state| (!state.blocked).then(|| state.handle_datagram(datagram))).await;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The WebSocket layer, against a server that says anything.
+//! The WebSocket layer, against a server that sends arbitrary bytes.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -8,38 +8,38 @@ use edge_ws::{FrameHeader, FrameType};
 use embedded_io::{ErrorType, Read, ReadReady, Write};
 use motemq_client::device::{WebSocket, WebSocketError};
 
-use crate::pretend::{server_frame, upgrade_response};
+use super::mock::{server_frame, upgrade_response};
 
 type Error = WebSocketError<Infallible>;
 type Client<'a> = WebSocket<&'a Server, Vec<u8>>;
 
 #[derive(Default)]
 struct Server {
-    says: RefCell<VecDeque<u8>>,
-    heard: RefCell<Vec<u8>>,
+    to_client: RefCell<VecDeque<u8>>,
+    received: RefCell<Vec<u8>>,
 }
 
 impl Server {
     /// A client that has sent its request, and the response that would accept it.
-    fn asked(&self) -> (Client<'_>, String) {
+    fn requested(&self) -> (Client<'_>, String) {
         let mut client = WebSocket::new(self, vec![0; 320], "pi:18602", "/", 5).unwrap();
         assert_eq!(client.poll_upgrade(), Ok(false));
-        (client, upgrade_response(str::from_utf8(&self.heard.take()).unwrap()))
+        (client, upgrade_response(str::from_utf8(&self.received.take()).unwrap()))
     }
 
     fn upgraded(&self) -> Client<'_> {
-        let (mut client, response) = self.asked();
-        self.say(response.as_bytes());
+        let (mut client, response) = self.requested();
+        self.send(response.as_bytes());
         assert_eq!(client.poll_upgrade(), Ok(true));
         client
     }
 
-    fn say(&self, bytes: &[u8]) {
-        self.says.borrow_mut().extend(bytes);
+    fn send(&self, bytes: &[u8]) {
+        self.to_client.borrow_mut().extend(bytes);
     }
 
     fn frames(&self) -> Vec<(FrameType, Vec<u8>)> {
-        let mut bytes = self.heard.take();
+        let mut bytes = self.received.take();
         std::iter::from_fn(|| {
             let (header, start) = FrameHeader::deserialize(&bytes).ok()?;
             let end = start + header.payload_len as usize;
@@ -57,20 +57,20 @@ impl ErrorType for &Server {
 
 impl ReadReady for &Server {
     fn read_ready(&mut self) -> Result<bool, Infallible> {
-        Ok(!self.says.borrow().is_empty())
+        Ok(!self.to_client.borrow().is_empty())
     }
 }
 
 impl Read for &Server {
     fn read(&mut self, room: &mut [u8]) -> Result<usize, Infallible> {
         assert!(self.read_ready()?, "this would block");
-        Ok(std::io::Read::read(&mut *self.says.borrow_mut(), room).unwrap())
+        Ok(std::io::Read::read(&mut *self.to_client.borrow_mut(), room).unwrap())
     }
 }
 
 impl Write for &Server {
     fn write(&mut self, bytes: &[u8]) -> Result<usize, Infallible> {
-        self.heard.borrow_mut().extend(bytes);
+        self.received.borrow_mut().extend(bytes);
         Ok(bytes.len())
     }
 
@@ -105,7 +105,7 @@ fn messages_of_any_size_and_shape_are_one_stream() {
         (FrameType::Binary(false), &long),
         (FrameType::Ping, b""),
     ] {
-        server.say(&server_frame(kind, payload));
+        server.send(&server_frame(kind, payload));
     }
     assert_eq!(read_all(&mut client).unwrap(), [&b"a"[..], &long[..300], &long].concat());
     assert_eq!(server.frames(), [(FrameType::Pong, vec![9; 125]), (FrameType::Pong, vec![])]);
@@ -117,7 +117,7 @@ fn messages_of_any_size_and_shape_are_one_stream() {
         [7; 1000]
     );
 
-    server.say(&server_frame(FrameType::Close, b"\x03\xE9bye"));
+    server.send(&server_frame(FrameType::Close, b"\x03\xE9bye"));
     assert_eq!(read_all(&mut client), Err(Error::Closed));
     assert_eq!(server.frames(), [(FrameType::Close, vec![3, 0xE9])]);
     assert_eq!(client.write(b"late"), Err(Error::Closed));
@@ -134,8 +134,8 @@ fn the_response_must_accept_this_request() {
         ("HTTP/1.1", "SSH-2.0", Err(Error::Malformed)),
     ] {
         let server = Server::default();
-        let (mut client, response) = server.asked();
-        server.say(response.replacen(old, new, 1).as_bytes());
+        let (mut client, response) = server.requested();
+        server.send(response.replacen(old, new, 1).as_bytes());
         assert_eq!(client.poll_upgrade(), outcome, "{new}");
     }
 }
@@ -146,7 +146,7 @@ fn frames_that_a_broker_never_sends_are_malformed() {
     for bytes in [&b"\x81\x01a"[..], b"\x82\x81mask.", b"\xC2\x00", b"\x83\x00", &long_ping] {
         let server = Server::default();
         let mut client = server.upgraded();
-        server.say(bytes);
+        server.send(bytes);
         assert_eq!(read_all(&mut client), Err(Error::Malformed), "{bytes:?}");
     }
 }
@@ -156,10 +156,10 @@ fn no_bytes_cause_a_panic_or_a_blocking_read() {
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let server = Server::default();
-        let mut client = if seed % 4 == 0 { server.asked().0 } else { server.upgraded() };
+        let mut client = if seed % 4 == 0 { server.requested().0 } else { server.upgraded() };
         let likely = [0, 1, 2, 10, 125, 126, 127, 0x80, 0x82, 0x88, 0x89, 0x8A, 0xFF];
         for _ in 0..rng.usize(..300) {
-            server.say(&[if rng.u8(..8) == 0 { rng.u8(..) } else { rng.choice(likely).unwrap() }]);
+            server.send(&[if rng.u8(..8) == 0 { rng.u8(..) } else { rng.choice(likely).unwrap() }]);
             let _ = read_all(&mut client);
         }
     }

@@ -1,0 +1,7 @@
+//! The drivers for microcontrollers, against a mock broker on a simulated clock.
+
+mod blocking;
+mod cancel;
+mod mock;
+mod typed;
+mod websocket;
