@@ -38,8 +38,8 @@ export interface Options {
   /** QoS 1 deliveries that may await an ack. The default is 16. */
   window?: number;
   /**
-   * Milliseconds of quiet that bring a ping, and then a reconnect. The broker gives up on this
-   * client after six times as long. The default is 15,000.
+   * Milliseconds of silence before a ping, and as long again before a reconnect. The broker drops
+   * this client after six times as long. The default is 15,000.
    */
   keepAlive?: number;
   /** Called at each change of state, and at each failure to connect. */
@@ -52,11 +52,11 @@ export interface Will {
   /** The default is 1. */
   qos?: 0 | 1;
   retain?: boolean;
-  /** Milliseconds to wait, in case the name returns. */
+  /** Milliseconds to wait, in case a client with the same name reconnects. */
   delay?: number;
 }
 
-/** `closed` is for good: it follows `close`, or a refusal that trying again would not cure. */
+/** `closed` is permanent: it follows `close`, or a refusal that a retry would not fix. */
 export type State = "connecting" | "connected" | "reconnecting" | "closed";
 
 export interface Client {
@@ -77,7 +77,7 @@ export interface Client {
    */
   subscribe(filter: string, handler: Handler, options?: Subscribe): Promise<Subscription>;
 
-  /** Withdraws a scheduled message, by the id in its confirm. */
+  /** Cancels a scheduled message, by the id in its confirm. */
   cancel(id: string): Promise<void>;
 
   /** Deletes a group, with its backlog. */
@@ -133,7 +133,7 @@ export interface Message {
   /** The payload, or undefined if it is not UTF-8. */
   readonly text: string | undefined;
   readonly bytes: Uint8Array;
-  /** The payload as JSON. Throws if it is none. */
+  /** The payload as JSON. Throws if it is not JSON. */
   json(): any;
   /** The same on each delivery of this message, and never another's. */
   readonly id: string;

@@ -6,7 +6,7 @@
 /** @typedef {Api.Subscribe & {frame: Frame, handler: Api.Handler}} Subscriber */
 
 const FINAL = ["unsupported", "not-allowed", "taken-over", "invalid-name"];
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 const MAX_OUTBOX = 16 << 20;
 const MAX_UNCONFIRMED = 4096;
 const MAX_UNCLAIMED = 4096;
@@ -38,9 +38,9 @@ class Client {
   /** @type {number | undefined} */ #timer;
   /** @type {(() => void) | undefined} */ #onDrained;
   /** @type {Promise<void> | undefined} */ #closing;
-  #turn = 0;
+  #urlIndex = 0;
   #failures = 0;
-  #heard = false;
+  #received = false;
   #number = 0;
   #maxMessage = 0;
   #outboxSize = 0;
@@ -54,21 +54,21 @@ class Client {
     if (!urls.length) throw new TypeError("give at least one URL");
     this.#urls = urls;
     this.#options = options;
-    this.#keepAlive = whole(options.keepAlive) || 15_000;
+    this.#keepAlive = wholeMs(options.keepAlive) || 15_000;
     this.#open();
     for (const type of WAKE_EVENTS) globalThis.addEventListener?.(type, this.#wake);
   }
 
   /** @param {string} topic @param {unknown} payload @param {Api.Publish} options */
   async publish(topic, payload = "", { qos = 1, retain, delay, at, ttl, ...rest } = {}) {
-    // At QoS 0, the broker could only answer this by closing.
+    // Checked here, since at QoS 0 the broker can only refuse by closing the connection.
     if (!/^[^+#\0]+$/.test(topic)) {
       throw new MoteError("invalid-name", "a topic must not be empty, or hold +, # or NUL");
     }
     const bytes = toBytes(payload);
     const frame = {
       ...{ type: "publish", topic, qos, retain, payload_base64: toBase64(bytes) },
-      ...{ delay_ms: whole(delay), at_ms: whole(at), ttl_ms: whole(ttl) },
+      ...{ delay_ms: wholeMs(delay), at_ms: wholeMs(at), ttl_ms: wholeMs(ttl) },
       ...{ content_type: rest.contentType, headers: rest.headers },
     };
     return this.#request(frame, bytes.length);
@@ -114,47 +114,47 @@ class Client {
         this.#stop();
         resolve();
       };
-      const timer = setTimeout(finish, PATIENCE_MS);
+      const timer = setTimeout(finish, TIMEOUT_MS);
       this.#onDrained = finish;
       this.#flush();
     }));
   }
 
   #open() {
-    const url = this.#urls[this.#turn % this.#urls.length];
+    const url = this.#urls[this.#urlIndex % this.#urls.length];
     const socket = (this.#socket = new WebSocket(url, "motemq.json"));
     const { name, session, sessionExpiry, will, window = 16 } = this.#options;
-    const { delay, ...lastWords } = will ?? {};
+    const { delay, ...willMessage } = will ?? {};
     const hello = {
       ...{ type: "hello", epoch: this.#epoch, name, session, window },
       keep_alive_s: Math.min(Math.ceil((4 * this.#keepAlive) / 1000), 65535),
-      session_expiry_ms: whole(sessionExpiry),
-      will: will && { ...lastWords, delay_ms: whole(delay) },
+      session_expiry_ms: wholeMs(sessionExpiry),
+      will: will && { ...willMessage, delay_ms: wholeMs(delay) },
     };
     this.url = url.split("?")[0];
     const lost = () => this.#retry(new MoteError("disconnected", `cannot reach ${this.url}`));
     socket.onopen = () => socket.send(JSON.stringify(hello));
     socket.onmessage = (event) => this.#receive(JSON.parse(event.data));
     socket.onclose = lost;
-    this.#after(PATIENCE_MS, lost);
+    this.#after(TIMEOUT_MS, lost);
   }
 
-  // A hidden tab's timers run late, so this counts turns and never compares times. The broker's
-  // own pings, which the browser answers, keep such a tab connected.
-  #watch(pinged = false) {
-    this.#heard = false;
+  // This counts timer runs and never compares times, since a hidden tab's timers run late. The
+  // broker's own pings, which the browser answers, keep such a tab connected.
+  #startKeepAlive(pinged = false) {
+    this.#received = false;
     this.#after(this.#keepAlive, () => {
-      if (this.#heard) return this.#watch();
+      if (this.#received) return this.#startKeepAlive();
       if (pinged) return this.#retry(new MoteError("timed-out", `${this.url} stopped answering`));
       this.#send({ type: "ping" });
-      this.#watch(true);
+      this.#startKeepAlive(true);
     });
   }
 
   /** @param {MoteError} error */
   #retry(error) {
-    this.#hangUp();
-    this.#turn++;
+    this.#closeSocket();
+    this.#urlIndex++;
     const rounds = Math.floor(this.#failures++ / this.#urls.length);
     this.#after(Math.min(5000, 100 * 2 ** rounds) * (1 - Math.random() / 2), () => this.#open());
     this.#report(this.state === "connecting" ? "connecting" : "reconnecting", error);
@@ -166,7 +166,7 @@ class Client {
   #stop(error) {
     if (this.#end) return;
     this.#end = error ?? new MoteError("closed", "the client is closed");
-    this.#hangUp();
+    this.#closeSocket();
     for (const type of WAKE_EVENTS) globalThis.removeEventListener?.(type, this.#wake);
     for (const request of [...this.#unanswered.values(), ...this.#unsent]) {
       this.#settle(request, this.#end);
@@ -175,7 +175,7 @@ class Client {
     this.#onDrained?.();
   }
 
-  #hangUp() {
+  #closeSocket() {
     const socket = this.#socket;
     if (socket) socket.onopen = socket.onmessage = socket.onclose = null;
     socket?.close();
@@ -186,17 +186,17 @@ class Client {
 
   /** @param {Frame} frame */
   #receive(frame) {
-    this.#heard = true;
+    this.#received = true;
     if (frame.type === "deliver") return this.#deliver(frame);
     if (frame.type === "welcome") return this.#resume(frame);
     const error = frame.code && new MoteError(frame.code, frame.reason);
     if (frame.type === "close") {
-      const unfit = ["malformed", "too-large"].includes(frame.code);
-      if (FINAL.includes(frame.code) || (unfit && this.state !== "connected")) {
+      const badFrame = ["malformed", "too-large"].includes(frame.code);
+      if (FINAL.includes(frame.code) || (badFrame && this.state !== "connected")) {
         return this.#stop(error);
       }
-      // One of these is to blame, and sending it again would end every connection.
-      if (unfit) this.#unanswered.forEach((request) => this.#settle(request, error));
+      // One of the unanswered requests caused this, and resending it would end every connection.
+      if (badFrame) this.#unanswered.forEach((request) => this.#settle(request, error));
       return this.#retry(error);
     }
     const request = this.#unanswered.get(frame.number);
@@ -222,7 +222,7 @@ class Client {
     }
     this.#unsent = new Set([...this.#unanswered.values(), ...this.#unsent]);
     this.#unanswered.clear();
-    this.#watch();
+    this.#startKeepAlive();
     this.#flush();
     if (!this.#end) this.#report("connected");
   }
@@ -257,7 +257,7 @@ class Client {
         this.#unsent.delete(request);
         this.#unanswered.set(frame.number, request);
         this.#send(frame);
-        if (frame.type === "subscribe") queueMicrotask(() => this.#reoffer());
+        if (frame.type === "subscribe") queueMicrotask(() => this.#deliverUnclaimed());
       }
     }
     if (!this.#outboxSize) this.#onDrained?.();
@@ -272,7 +272,7 @@ class Client {
     else request.resolve(confirm);
   }
 
-  #reoffer() {
+  #deliverUnclaimed() {
     const frames = this.#unclaimed;
     this.#unclaimed = new Set();
     frames.forEach((frame) => this.#deliver(frame));
@@ -282,28 +282,28 @@ class Client {
   #deliver(frame) {
     const { tag, subscription, topic } = frame;
     const socket = this.#socket;
-    const takers = [...this.#subscribers].filter((s) =>
+    const matching = [...this.#subscribers].filter((s) =>
       subscription ? s.frame.number === subscription : !s.group && matches(s.frame.filter, topic),
     );
-    let owed = takers.length;
+    let pendingAcks = matching.length;
     /** @param {string} type */
     const answer = (type) => {
-      owed = -1;
+      pendingAcks = -1;
       if (tag && socket === this.#socket) this.#send({ type, tag });
     };
-    // A group takes back what a leaving member holds.
-    if (!owed && !subscription) {
+    // A group's message needs no answer here: the broker requeues it when its member leaves.
+    if (!pendingAcks && !subscription) {
       if (!this.#options.session) return answer("ack");
       // A session's backlog can come before the program has subscribed again.
       const unclaimed = this.#unclaimed.add(frame);
       if (unclaimed.size > MAX_UNCLAIMED) unclaimed.delete(unclaimed.keys().next().value ?? frame);
-      if (tag) setTimeout(() => this.#unclaimed.delete(frame) && answer("nack"), PATIENCE_MS);
+      if (tag) setTimeout(() => this.#unclaimed.delete(frame) && answer("nack"), TIMEOUT_MS);
     }
-    takers.forEach(async ({ handler, manualAck, onError = console.error }) => {
+    matching.forEach(async ({ handler, manualAck, onError = console.error }) => {
       let open = true;
       /** @param {string} type */
       const once = (type) => () => {
-        if (open && owed > 0 && (type === "nack" || !--owed)) answer(type);
+        if (open && pendingAcks > 0 && (type === "nack" || !--pendingAcks)) answer(type);
         open = false;
       };
       const message = toMessage(frame, once("ack"), once("nack"));
@@ -379,7 +379,7 @@ function toBytes(value) {
 const toBase64 = (bytes) => btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 
 /** @param {number | Date} [ms] */
-function whole(ms) {
+function wholeMs(ms) {
   if (ms === undefined) return;
   if (!(+ms >= 0 && +ms < 2 ** 53)) throw new TypeError(`${ms} is no time in milliseconds`);
   return Math.round(+ms);

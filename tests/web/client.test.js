@@ -180,7 +180,7 @@ test("a silent link is noticed, and publishes whose confirms it lost are queued 
     window.client = connect(url, { keepAlive: 1000, onState });
     await client.publish("b");
   }, link.url);
-  link.deafen();
+  link.dropReplies();
   // More than may be unconfirmed at once.
   const ids = await page.evaluate(async () => {
     const confirms = await Promise.all(Array.from({ length: 5000 }, () => client.publish("a")));

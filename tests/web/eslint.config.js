@@ -17,7 +17,7 @@ export default [
         "error",
         ...parsesMarkup.map((property) => ({
           property,
-          message: "Strangers' text must stay text.",
+          message: "Untrusted text must stay text.",
         })),
       ],
     },

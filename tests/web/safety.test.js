@@ -1,4 +1,4 @@
-// Every page, with strangers' text in it: that stays text, fits a phone, and passes axe.
+// Every page, with untrusted text in it: the text is never markup, fits a phone, and passes axe.
 
 /* global axe */
 

@@ -41,7 +41,7 @@ test("screenshots", async (t) => {
 
   await tour("empty");
   await startSensors(t, broker);
-  const { id } = await makeTrouble(t, broker);
+  const { id } = await causeFailures(t, broker);
   await sleep(WARM_UP_MS);
   await shoot("live-full");
   await tour("busy");
@@ -84,7 +84,7 @@ async function startSensors(t, broker) {
   }
 }
 
-async function makeTrouble(t, broker) {
+async function causeFailures(t, broker) {
   await broker.makeGroup("greenhouse/#", "archive");
   broker.spawn(t, "sub", broker.url("udp"), "pumphouse/#", "--group", "alarms");
   await broker.makeGroup("valves/north", "irrigation");

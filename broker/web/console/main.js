@@ -83,11 +83,11 @@ function view() {
   const offline = problem instanceof ApiError && problem.status === 0;
   const warning = Boolean(problem) && notice("bad", explain(problem), " Trying again…");
   if (!status) return h("main.login", {}, warning);
-  const trouble =
+  const storageError =
     status.trouble && notice("bad", "Nothing can be stored. ", explain(status.trouble));
   const content =
     current?.loaded && h("div.page", { key: current.path }, current.page.view(status));
-  return shell({ status, offline, logOut }, warning, trouble, content);
+  return shell({ status, offline, logOut }, warning, storageError, content);
 }
 
 function logOut() {

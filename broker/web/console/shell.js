@@ -1,4 +1,4 @@
-// What surrounds every page: the navigation, the broker's pulse and the theme.
+// What surrounds every page: the navigation, the broker's health and the theme.
 
 import { h } from "./core/dom.js";
 import { duration } from "./core/format.js";
@@ -46,8 +46,8 @@ export function shell({ status, offline, logOut }, ...content) {
       dead && h("span.dot.bad", { role: "img", "aria-label": "with dead letters" }),
     );
   });
-  const pulse = h(
-    "div.pulse",
+  const health = h(
+    "div.health",
     {},
     h("span.dot", { class: offline || status.trouble ? "bad" : "good" }),
     h(
@@ -67,7 +67,7 @@ export function shell({ status, offline, logOut }, ...content) {
     h(
       "div.sidebar-end",
       {},
-      pulse,
+      health,
       iconButton("theme", "Switch between light and dark", switchTheme),
       iconButton("leave", "Log out", logOut),
     ),

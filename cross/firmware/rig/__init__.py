@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 # Generous, since only a failing run waits this long.
-PATIENCE_S = 90
+TIMEOUT_S = 90
 
 
 def spawn(

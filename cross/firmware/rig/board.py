@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import PATIENCE_S, spawn
+from rig import TIMEOUT_S, spawn
 
 # As in memory.x and src/board/mod.rs.
 RAM, RAM_BYTES = 0x2000_0000, 32 * 1024
@@ -28,7 +28,7 @@ class Board:
     def __init__(self, elf: Path, folder: Path, cleanup: ExitStack) -> None:
         self.elf, self.folder = elf, folder
         listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-        listener.settimeout(PATIENCE_S)
+        listener.settimeout(TIMEOUT_S)
         serial = f"tcp:127.0.0.1:{listener.getsockname()[1]},nodelay=on"
         options = "-M mps2-an385 -display none -nic none -monitor stdio"
         options += f" -semihosting-config enable=on,target=native -serial {serial}"
@@ -39,7 +39,7 @@ class Board:
     def stop(self) -> None:
         """Saves its memory, and switches it off."""
         saves = f'pmemsave {RAM} {RAM_BYTES} "ram"\npmemsave {NOTE} 4 "note"\n'
-        self.qemu.communicate(f"stop\n{saves}quit\n", timeout=PATIENCE_S)
+        self.qemu.communicate(f"stop\n{saves}quit\n", timeout=TIMEOUT_S)
 
     def usage(self) -> Usage:
         text, data, bss = sections(self.elf)

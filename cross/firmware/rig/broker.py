@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from rig import PATIENCE_S, spawn
+from rig import TIMEOUT_S, spawn
 
 # As in src/lib.rs.
 KEY, SECRET = "board", "Tq4mZ8xw1KcV7nHs0bRj5LdYe2GuP9fA"
@@ -22,7 +22,7 @@ class Reader:
 
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self.lines: queue.Queue[str | None] = queue.Queue()
-        self.deadline = time.monotonic() + PATIENCE_S
+        self.deadline = time.monotonic() + TIMEOUT_S
         threading.Thread(target=self.collect, args=[process], daemon=True).start()
 
     def collect(self, process: subprocess.Popen[str]) -> None:
@@ -34,7 +34,7 @@ class Reader:
         try:
             line = self.lines.get(timeout=max(0, self.deadline - time.monotonic()))
         except queue.Empty:
-            raise TimeoutError(f"what was expected did not come in {PATIENCE_S} s") from None
+            raise TimeoutError(f"what was expected did not come in {TIMEOUT_S} s") from None
         if line is None:
             raise EOFError("a command ended early")
         return line
@@ -90,7 +90,7 @@ class Broker:
         return Reader(spawn(command, self.cleanup, self.folder, subprocess.DEVNULL))
 
     def run(self, *arguments: str) -> None:
-        ended = subprocess.run(self.command(*arguments), capture_output=True, timeout=PATIENCE_S)
+        ended = subprocess.run(self.command(*arguments), capture_output=True, timeout=TIMEOUT_S)
         if ended.returncode != 0:
             raise RuntimeError(f"{arguments} failed: {ended.stderr.decode()}")
 

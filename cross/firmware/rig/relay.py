@@ -20,7 +20,7 @@ class Relay(threading.Thread):
     def run(self) -> None:
         while self.serial.fileno() >= 0:
             ready = select.select([self.serial, *filter(None, [self.socket])], [], [])[0]
-            # Whatever meets a broker that is down is lost, as on a real line.
+            # Data sent while the broker is down is lost, as on a real line.
             with suppress(OSError):
                 if self.serial not in ready:
                     self.from_broker(ready[0])

@@ -10,7 +10,8 @@ pub const KEEP_ALIVE_S: u16 = 2;
 /// The time between readings.
 pub const PERIOD_MS: u64 = 100;
 
-/// A serial line cannot hang up. So to start afresh, a client stays silent until the broker has.
+/// How long a client stays silent before it reconnects. A serial line cannot be closed, so the
+/// client waits for the broker's keep-alive to end the old connection.
 pub const SILENCE_MS: u64 = 1500 * KEEP_ALIVE_S as u64 + 500;
 
 /// The account that `run.py` gives the broker. A real device has a secret of its own.

@@ -59,7 +59,7 @@ impl Sensor {
         Ok(())
     }
 
-    /// An error is a command that it doesn't know.
+    /// Applies a valve command, or fails if the command is unknown.
     pub fn handle(&mut self, event: Event) -> Result<(), UnknownCommand> {
         if let Event::Message(command, _) = event {
             self.latest.valve_open = match command.payload {

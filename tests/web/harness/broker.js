@@ -12,7 +12,7 @@ export const PASSWORD = "correct horse battery staple";
 
 const BINARY = process.env.BROKER_BINARY ?? join(ROOT, "target/debug/motemq");
 
-// Below those that the system hands out, since a client could take one of those during a restart.
+// These ports are below the ephemeral range, where a client could take one during a restart.
 let nextPort = 21_000 + (process.pid % 100) * 100;
 
 export class Broker {

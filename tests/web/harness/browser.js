@@ -11,7 +11,7 @@ import { chromium } from "playwright-core";
 import { ROOT } from "./broker.js";
 
 /** Long, since only a failing test waits it out. */
-export const PATIENCE_MS = 60_000;
+export const TIMEOUT_MS = 60_000;
 
 export function launch() {
   const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
@@ -30,7 +30,7 @@ export function launch() {
 
 export async function newPage(t, browser, options) {
   const context = await browser.newContext({ locale: "en-US", ...options });
-  context.setDefaultTimeout(PATIENCE_MS);
+  context.setDefaultTimeout(TIMEOUT_MS);
   // For trying a change to the pages without building the broker again.
   if (process.env.PAGES_FROM_DISK) {
     await context.route(/\.(js|css|svg)$/, (route) => {
@@ -69,7 +69,7 @@ export async function eventually(read, expected) {
     try {
       return assert.deepEqual(actual, expected);
     } catch (error) {
-      if (Date.now() - start > PATIENCE_MS) throw error;
+      if (Date.now() - start > TIMEOUT_MS) throw error;
     }
   }
 }

@@ -2,7 +2,7 @@
 
 import { connect } from "node:net";
 
-/** Resolves to the socket once the broker has answered, with a yes or a no. */
+/** Resolves to the socket once the broker has answered, whether it accepts or refuses. */
 export function mqttClient(broker, name, { session = false } = {}) {
   const socket = connect(broker.port("tcp"), "127.0.0.1");
   socket.write(packet(0x10, text("MQTT"), Buffer.from([4, session ? 0 : 2, 0, 0]), text(name)));

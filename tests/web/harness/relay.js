@@ -1,4 +1,4 @@
-// A link to the broker that a test can break.
+// A TCP proxy to the broker, whose connections a test can break.
 
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
@@ -20,8 +20,8 @@ export async function relay(t, broker) {
   });
   return {
     url: `ws://127.0.0.1:${server.address().port}`,
-    /** Loses all that the broker says on the connections that are open now. */
-    deafen: () => links.forEach(({ near, far }) => far.unpipe(near).resume()),
+    /** Discards all that the broker sends on the connections that are open now. */
+    dropReplies: () => links.forEach(({ near, far }) => far.unpipe(near).resume()),
     cut: () => links.forEach(end),
   };
 }

@@ -2,7 +2,7 @@
 
 /** @typedef {Record<string, string | number | boolean | undefined>} Query */
 
-/** A read that takes longer has met a dead link. A write may be waiting for a slow disk. */
+/** A slower read means a dead connection. Writes have no timeout, since a disk may be slow. */
 const READ_TIMEOUT_MS = 15_000;
 
 export class ApiError extends Error {
@@ -45,7 +45,7 @@ export async function call(method, path, query, body) {
   } catch {
     throw new ApiError(0, "the broker does not answer");
   }
-  // A proxy's error page is no JSON.
+  // A proxy's error page is not JSON.
   const isJson = response.headers.get("content-type")?.startsWith("application/json");
   const answer = isJson ? JSON.parse(text) : undefined;
   if (response.ok) return answer;

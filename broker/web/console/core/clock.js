@@ -1,4 +1,5 @@
-// A Pi has no battery clock, so the broker's times may be far from the browser's.
+// Converts between the broker's clock and the browser's. They may differ widely, since a Raspberry
+// Pi has no battery-backed clock.
 
 /** A smaller difference is the network's delay, and following it would make charts jitter. */
 const TOLERANCE_MS = 2000;

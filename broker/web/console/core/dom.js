@@ -6,8 +6,8 @@
 /** @typedef {{tag: string, props: Props, children: View[]}} Tag */
 /** @typedef {Tag | string | number | false | null | undefined | Views} View */
 /** @typedef {Array<View>} Views */
-/** @typedef {{node: Element | Text, props: Props, children: Drawn}} Kept */
-/** @typedef {Map<string, Kept>} Drawn */
+/** @typedef {{node: Element | Text, props: Props, children: RenderedMap}} Rendered */
+/** @typedef {Map<string, Rendered>} RenderedMap */
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -37,7 +37,7 @@ export function h(tag, props = {}, ...children) {
  * @returns {() => void} Ends the redrawing.
  */
 export function mount(parent, view) {
-  /** @type {Drawn} */
+  /** @type {RenderedMap} */
   let drawn = new Map();
   const draw = () => void (drawn = patch(parent, drawn, [view()]));
   roots.add(draw);
@@ -57,12 +57,12 @@ export function redrawNow() {
   roots.forEach((draw) => draw());
 }
 
-/** @param {Element} parent @param {Drawn} before @param {View[]} views */
+/** @param {Element} parent @param {RenderedMap} before @param {View[]} views */
 function patch(parent, before, views) {
   const wanted = flatten(views, "", new Map());
   for (const [key, { node }] of before) if (!wanted.has(key)) node.remove();
 
-  /** @type {Drawn} */
+  /** @type {RenderedMap} */
   const after = new Map();
   let cursor = parent.firstChild;
   for (const [key, view] of wanted) {
@@ -83,7 +83,8 @@ function patch(parent, before, views) {
 }
 
 /**
- * Names each view by its key, or else by its place, which holds when a sibling comes or goes.
+ * Keys each view by its `key`, or else by its index. Empty views keep their index, so a key stays
+ * the same when a sibling appears or disappears.
  *
  * @param {View[]} views @param {string} path @param {Map<string, Tag | string>} out
  */

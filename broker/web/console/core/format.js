@@ -1,4 +1,4 @@
-// Numbers, times and strangers' text, for people to read.
+// Formats numbers, times and untrusted text for display.
 
 const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
 const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 });
@@ -59,7 +59,7 @@ export const timeOfDay = (ms) => seconds.format(ms);
 /** A publisher may schedule for a time beyond any `Date`. @param {number} ms */
 export const dateAndTime = (ms) => (Math.abs(ms) <= 8.64e15 ? dated.format(ms) : "never");
 
-/** The broker writes its reasons to follow a colon. @param {string} text */
+/** Turns one of the broker's lowercase reasons into a sentence. @param {string} text */
 export const sentence = (text) => text.replace(/^\w/, (c) => c.toUpperCase()).replace(/\.?$/, ".");
 
 /**

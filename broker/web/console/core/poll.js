@@ -1,8 +1,8 @@
 // Runs the console's one recurring job, never twice at once, and not while the tab is hidden.
 
-const LEAST_PAUSE_MS = 1000;
-const MOST_PAUSE_MS = 8000;
-/** Pausing this many times as long as a round took keeps a busy broker's time for its messages. */
+const MIN_PAUSE_MS = 1000;
+const MAX_PAUSE_MS = 8000;
+/** The pause is this many times as long as the last poll took, to limit a busy broker's load. */
 const PAUSE_FACTOR = 40;
 
 /** @type {() => Promise<void>} */
@@ -36,7 +36,7 @@ async function round() {
   await job().catch(reportError);
   running = undefined;
   const pause = (performance.now() - start) * PAUSE_FACTOR;
-  timer = setTimeout(refreshIfVisible, Math.min(Math.max(pause, LEAST_PAUSE_MS), MOST_PAUSE_MS));
+  timer = setTimeout(refreshIfVisible, Math.min(Math.max(pause, MIN_PAUSE_MS), MAX_PAUSE_MS));
 }
 
 function refreshIfVisible() {

@@ -11,16 +11,16 @@ import { MAX_TOPICS, Readings } from "./readings.js";
 /** @import { Message, Subscription } from "../../motemq.js" */
 /** @import { Paged, Topic } from "../core/types.js" */
 
-/** The most to subscribe to, in messages a second. A kilobyte weighs as much as a message. */
+/** The most to subscribe to, in messages a second. Each kilobyte counts as one more message. */
 const MAX_LOAD = 200;
-/** Five times that is a burst, which the broker's own rates have yet to show. */
+/** Above this load the feed unsubscribes at once, since the broker's rates lag behind a burst. */
 const BURST_LOAD = 5 * MAX_LOAD;
 const BURST_PAUSE_MS = 15_000;
 const IN_TRANSIT_MS = 3000;
 /** A longer payload is not searched for numbers. */
 const MAX_TEXT = 64 * 1024;
 
-/** It outlives the page, so that a look at another page loses no history. */
+/** The readings outlive the page, so that visiting another page loses no history. */
 export const readings = new Readings();
 
 export class Feed {
@@ -55,7 +55,8 @@ export class Feed {
     /** @type {Paged<Topic>[]} */
     const pages = await Promise.all(filters.map((filter) => get("topics", { filter, limit })));
     if (this.#closed) return;
-    // The broker ends the socket with its login, and this call has just proved a new one.
+    // The broker closes the socket when its login ends. The calls above succeeded, so there is a
+    // valid login to reconnect with.
     if (this.#client.state === "closed") {
       this.#subscriptions.clear();
       this.#client = this.#connect();

@@ -9,7 +9,7 @@ import { icon } from "../parts/icons.js";
 
 /** @import { Paged, Topic } from "../core/types.js" */
 
-/** Each costs a request in every round. */
+/** Limited, since each filter costs one API request in every poll. */
 const MAX_FILTERS = 16;
 
 /** @type {string[]} */

@@ -1,6 +1,6 @@
 // What the Live page has seen: each topic's last message, and the numbers in its messages.
 
-import { thin } from "../parts/chart.js";
+import { downsample } from "../parts/chart.js";
 
 /** @import { Payload } from "../core/types.js" */
 /** @import { Point } from "../parts/chart.js" */
@@ -13,7 +13,7 @@ import { thin } from "../parts/chart.js";
  */
 /** @typedef {{last: Reading, fields: Map<string, Point[]>}} Watched A bare number's field is "". */
 
-/** With these ceilings, a screen that is left on for months takes a few megabytes. */
+/** With these limits, a screen that is left on for months takes a few megabytes. */
 export const MAX_TOPICS = 48;
 const MAX_FIELDS = 16;
 const MAX_DEPTH = 4;
@@ -94,6 +94,6 @@ function* numbersIn(value, path) {
 
 /** Leaves under 2,500 points: the older they are, the fewer. @param {Point[]} points @param {number} now */
 function compact(points, now) {
-  const young = points.filter(([time]) => now - time <= MAX_AGE_MS);
-  return thin(young, (time) => time + Math.max((now - time) / 120, 100));
+  const recent = points.filter(([time]) => now - time <= MAX_AGE_MS);
+  return downsample(recent, (time) => time + Math.max((now - time) / 120, 100));
 }

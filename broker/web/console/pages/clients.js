@@ -1,4 +1,4 @@
-// Clients: who is here, and why the others are not.
+// Clients: those that are connected, and why the others were disconnected or refused.
 
 import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
@@ -56,7 +56,7 @@ export function clientsPage() {
               { title: "Client", kind: "lead", cell: identity },
               { title: "State", cell: (client) => badge(client.state, TONES[client.state]) },
               { title: "Protocol", cell: protocol },
-              { title: "What happened", kind: "wide", cell: story },
+              { title: "What happened", kind: "wide", cell: activity },
               { title: "Queue", kind: "number", cell: queue },
               { title: "Actions", kind: "buttons", cell: disconnectButton },
             ]),
@@ -78,13 +78,13 @@ function identity({ name: given, account, address }) {
 
 /** @param {Client} client */
 function protocol({ protocol, transport }) {
-  const carrier = transport?.toUpperCase().replace(/^WS$/, "WebSocket");
-  const parts = [protocol && (PROTOCOLS[protocol] ?? protocol), carrier].filter(Boolean);
+  const transportName = transport?.toUpperCase().replace(/^WS$/, "WebSocket");
+  const parts = [protocol && (PROTOCOLS[protocol] ?? protocol), transportName].filter(Boolean);
   return parts.length > 0 && h("span.nowrap", {}, parts.join(" over "));
 }
 
 /** @param {Client} client */
-function story({ state, connected_at_ms, heard_at_ms, left_at_ms, reason, code, times }) {
+function activity({ state, connected_at_ms, heard_at_ms, left_at_ms, reason, code, times }) {
   if (state === "online") {
     return [
       connected_at_ms && ["Connected ", when(connected_at_ms)],

@@ -21,8 +21,8 @@ import { explain } from "../parts/toast.js";
 
 const SPANS_MS = { "1m": 60_000, "5m": 300_000, "1h": 3_600_000, "24h": 86_400_000 };
 const SPAN_LABELS = { "1m": "1 min", "5m": "5 min", "1h": "1 h", "24h": "24 h" };
-/** A young chart covers less than its span, so that the first readings fill it. */
-const LEAST_SPAN_MS = 20_000;
+/** A new chart covers less than its span, so that the first readings fill it. */
+const MIN_SPAN_MS = 20_000;
 const MAX_CARDS = 60;
 const REDRAW_MS = 500;
 const COLORS = 6;
@@ -56,7 +56,7 @@ export function livePage() {
             subtitle,
             segments("Time span", "span", SPAN_LABELS, span),
             button(paused ? [icon("play"), "Resume"] : [icon("pause"), "Pause"], pause),
-            h("a.button.roomy", { href: hrefWith({ wall: "1" }) }, icon("wall"), "Wall screen"),
+            h("a.button.wide-only", { href: hrefWith({ wall: "1" }) }, icon("wall"), "Wall screen"),
           ),
           picker(),
         ];
@@ -98,7 +98,7 @@ function content(status, feed) {
   const among = feed.matching > topics ? ` of ${count(feed.matching)}` : "";
 
   const to = Date.now();
-  const first = Math.min(...shown.map(({ points }) => points?.[0][0] ?? to), to - LEAST_SPAN_MS);
+  const first = Math.min(...shown.map(({ points }) => points?.[0][0] ?? to), to - MIN_SPAN_MS);
   const from = Math.max(first, to - SPANS_MS[choice("span", SPANS_MS, "5m")]);
   const unhide = () => setParams({ hide: undefined });
   return [

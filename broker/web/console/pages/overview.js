@@ -6,9 +6,9 @@ import { h } from "../core/dom.js";
 import { bytes, count, counted, rate, sentence, visible } from "../core/format.js";
 import { choice, href } from "../core/route.js";
 import { badge, button, heading, meter, segments, when } from "../parts/basics.js";
-import { clusterCard, uplinksCard } from "../parts/beyond.js";
 import { chart, legend } from "../parts/chart.js";
 import { motemq } from "../parts/empty.js";
+import { clusterCard, uplinksCard } from "../parts/federation.js";
 import { icon } from "../parts/icons.js";
 import { table } from "../parts/table.js";
 import { attempt } from "../parts/toast.js";
@@ -199,7 +199,7 @@ function losses(status, history) {
     ]),
   ];
   const fine = h(
-    "p.inset.all-well",
+    "p.inset.no-losses",
     {},
     icon("check"),
     "Nothing was dropped or refused since the start.",

@@ -4,7 +4,7 @@ import { ApiError, apiUrl, call, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bytes, count, counted } from "../core/format.js";
 import { choice, href, hrefWith } from "../core/route.js";
-import { button, facts, heading, meter, notice, tally, when } from "../parts/basics.js";
+import { button, counter, facts, heading, meter, notice, when } from "../parts/basics.js";
 import { confirm } from "../parts/dialog.js";
 import { empty, motemq } from "../parts/empty.js";
 import { icon } from "../parts/icons.js";
@@ -40,7 +40,7 @@ export function queuePage(id) {
   let queue;
   /** @type {Listing<Message>} */
   const messages = new Listing();
-  /** Of the messages on show, which the URL can be ahead of. @type {MessageState} */
+  /** The state of the messages shown. It lags the URL during a load. @type {MessageState} */
   let state = "waiting";
 
   async function load() {
@@ -136,7 +136,7 @@ function tabs(queue, current) {
       "a",
       { href: hrefWith({ state }), "aria-current": state === current },
       STATES[state].label,
-      h("b", {}, tally(queue[state], STATES[state].tone)),
+      h("b", {}, counter(queue[state], STATES[state].tone)),
     ),
   );
   return h("nav.tabs", { "aria-label": "Messages by state" }, links);
@@ -147,7 +147,7 @@ function columns(queue, state) {
   /** @type {Column<Message>[]} */
   const all = messageColumns(({ position }) => apiUrl(`queues/${queue.id}/messages/${position}`));
   if (state !== "waiting") {
-    all.push({ title: "Failures", kind: "number", cell: ({ failures }) => tally(failures) });
+    all.push({ title: "Failures", kind: "number", cell: ({ failures }) => counter(failures) });
   }
   if (state === "retrying") {
     all.push({ title: "Next try", kind: "number", cell: (m) => m.due_at_ms && when(m.due_at_ms) });

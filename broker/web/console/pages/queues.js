@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 import { bytes, count, counted, duration } from "../core/format.js";
 import { choice, href, param } from "../core/route.js";
-import { badge, heading, meter, name, searchBox, segments, tally } from "../parts/basics.js";
+import { badge, counter, heading, meter, name, searchBox, segments } from "../parts/basics.js";
 import { empty, motemq } from "../parts/empty.js";
 import { icon } from "../parts/icons.js";
 import { Listing, table } from "../parts/table.js";
@@ -100,7 +100,7 @@ function queuesTable(queues) {
   ];
   /** @param {Queue} queue */
   const members = ({ members, waiting, kind }) =>
-    !members && waiting && kind === "group" ? badge("none", "warn") : tally(members);
+    !members && waiting && kind === "group" ? badge("none", "warn") : counter(members);
   /** @param {Queue} queue */
   const size = (queue) => [
     bytes(queue.bytes),
@@ -109,16 +109,16 @@ function queuesTable(queues) {
   return table("Queues", queues, (queue) => queue.id, [
     { title: "Queue", kind: "lead", cell: title },
     { title: "Members", kind: "number", cell: members },
-    { title: "Waiting", kind: "number", cell: (queue) => tally(queue.waiting) },
-    { title: "In flight", kind: "number", cell: (queue) => tally(queue.in_flight) },
-    { title: "Retrying", kind: "number", cell: (queue) => tally(queue.retrying, "warn") },
-    { title: "Dead letters", kind: "number", cell: (queue) => tally(queue.dead, "bad") },
+    { title: "Waiting", kind: "number", cell: (queue) => counter(queue.waiting) },
+    { title: "In flight", kind: "number", cell: (queue) => counter(queue.in_flight) },
+    { title: "Retrying", kind: "number", cell: (queue) => counter(queue.retrying, "warn") },
+    { title: "Dead letters", kind: "number", cell: (queue) => counter(queue.dead, "bad") },
     { title: "Oldest", kind: "number", cell: oldest },
     { title: "Size", kind: "number", cell: size },
   ]);
 }
 
-/** A queue opens on what most needs a look. @param {Queue} queue */
+/** The tab that a queue opens on: the state that most needs attention. @param {Queue} queue */
 function firstState({ dead, retrying, waiting }) {
   if (dead) return "dead";
   return retrying && !waiting ? "retrying" : undefined;

@@ -77,7 +77,7 @@ export function topicsPage() {
       };
       const lead = has_children
         ? indent(
-            h("button.twisty", { "aria-expanded": open, onclick }, icon("next"), label),
+            h("button.expander", { "aria-expanded": open, onclick }, icon("next"), label),
             h("span.muted", { title: "Topics here and below" }, count(branch.topics)),
           )
         : indent(h("span.leaf", {}, label));

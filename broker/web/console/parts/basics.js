@@ -20,7 +20,7 @@ export function heading(title, subtitle, ...actions) {
   );
 }
 
-/** A topic, filter or name, which a stranger may have chosen. @param {string} text */
+/** A topic, filter or name, which is untrusted text. @param {string} text */
 export const name = (text) => h("bdi.name", {}, visible(text));
 
 /** @param {View} label @param {Tone} [tone] @param {string} [title] */
@@ -43,7 +43,7 @@ export function iconButton(picture, label, onclick) {
 }
 
 /** A count that fades at zero. @param {number} n @param {Tone} [tone] Applies above zero. */
-export const tally = (n, tone) =>
+export const counter = (n, tone) =>
   h("span", { class: n ? tone && `tone ${tone}` : "muted" }, count(n));
 
 /** How long ago, or how soon. @param {number} brokerMs */
@@ -104,5 +104,5 @@ export function searchBox(label) {
   return h("div.search", {}, icon("search"), h("input", { ...props, ...VERBATIM, oninput }));
 }
 
-/** For an input that takes names, which a phone should not improve. */
+/** For an input that takes names, which a phone must not autocorrect. */
 export const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };

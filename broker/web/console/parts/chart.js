@@ -28,25 +28,25 @@ export function chart(spec) {
   const { label, from, to, format, scale, hold } = spec;
   const lines = spec.lines.map((line) => ({
     ...line,
-    points: thin(since(line.points, from), (time) => time + (to - from) / (WIDTH / 2)),
+    points: downsample(since(line.points, from), (time) => time + (to - from) / (WIDTH / 2)),
   }));
   const values = lines.flatMap(({ points }) => points.map(([, value]) => value));
   const [low, high] = bounds(values, scale);
   const x = (/** @type {number} */ time) => Math.min((time - from) / (to - from), 1) * WIDTH;
   const y = (/** @type {number} */ value) => ((high - value) / (high - low)) * HEIGHT;
-  const place = (/** @type {Point} */ [time, value]) =>
+  const coordinates = (/** @type {Point} */ [time, value]) =>
     `${x(time).toFixed(1)},${y(value).toFixed(1)}`;
 
   const shapes = lines.map(({ color, points }) => {
     const last = points.at(-1);
     if (!last) return;
-    const path = `M${points.map(place).join("L")}`;
+    const path = `M${points.map(coordinates).join("L")}`;
     return h(
       `g.color-${color}`,
       {},
       h("path.area", { d: `${path}V${HEIGHT}H${x(points[0][0]).toFixed(1)}z` }),
       h("path.line", { d: path }),
-      hold && h("path.held", { d: `M${place(last)}H${WIDTH}` }),
+      hold && h("path.held", { d: `M${coordinates(last)}H${WIDTH}` }),
     );
   });
 
@@ -114,7 +114,7 @@ export function legend({ label, color }, value) {
  * @param {Point[]} points
  * @param {(start: number) => number} endOf Where a stretch that starts at this time ends.
  */
-export function thin(points, endOf) {
+export function downsample(points, endOf) {
   /** @type {Point[]} */
   const kept = [];
   for (let i = 0; i < points.length;) {
@@ -130,7 +130,7 @@ export function thin(points, endOf) {
   return kept;
 }
 
-/** With the point before, whose line enters from the left. @param {Point[]} points @param {number} from */
+/** The points from `from` on, and one before so that the line reaches the edge. @param {Point[]} points @param {number} from */
 function since(points, from) {
   const before = points.findLastIndex(([time]) => time < from);
   return points.slice(Math.max(before, 0));
@@ -146,7 +146,7 @@ function nearest(points, time) {
 }
 
 /**
- * Round ends that hold all the values, with a round middle.
+ * The y axis's bounds: round numbers that cover all the values, and have a round midpoint.
  *
  * @param {number[]} values @param {Chart["scale"]} scale
  */

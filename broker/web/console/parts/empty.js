@@ -15,7 +15,7 @@ export function empty(picture, title, text, ...more) {
   return h(
     "div.empty",
     {},
-    h("div.emblem", {}, icon(picture)),
+    h("div.empty-icon", {}, icon(picture)),
     h("h2", {}, title),
     h("p.muted", {}, text),
     more,
@@ -49,7 +49,7 @@ export function motemq(status, verb, ...words) {
     ? bound.replace(/\/\/.*:/, `//${location.hostname}:`)
     : location.origin.replace(/^http/, "ws");
   const target = status.accounts ? `${url}?ak=KEY&sk=SECRET` : url;
-  // The first word is a topic, which must pass neither for a flag nor for a terminal's keys.
+  // The first word is a topic. Keep it from being read as a flag, or as terminal control codes.
   const rest = [...(words[0].startsWith("-") ? ["--"] : []), ...words.map(visible)];
   return command(["motemq", verb, target, ...rest].map(quote).join(" "));
 }

@@ -28,7 +28,7 @@ const PAGE_SIZE = 50;
  */
 export function table(label, rows, key, columns) {
   const titles = columns.map(({ title, kind }) =>
-    h("th", { class: kind }, kind === "buttons" ? h("span.unseen", {}, title) : title),
+    h("th", { class: kind }, kind === "buttons" ? h("span.visually-hidden", {}, title) : title),
   );
   /** @param {Row} row */
   const cells = (row) =>
@@ -60,19 +60,20 @@ export class Listing {
   /** @type {string | undefined} */
   #next;
   /** Where each page up to this one starts. @type {{after?: string, skipped: number}[]} */
-  #trail = [{ skipped: 0 }];
+  #cursors = [{ skipped: 0 }];
   #source = "";
 
   /** Another path or query starts again at the first page. @param {string} path @param {Query} query */
   async load(path, query = {}) {
     const source = JSON.stringify([path, query]);
-    if (source !== this.#source) this.#trail.length = 1;
+    if (source !== this.#source) this.#cursors.length = 1;
     const { after } = this.#here;
     /** @type {Paged<Item>} */
     const page = await get(path, { ...query, after, limit: PAGE_SIZE });
     ({ items: this.items, next: this.#next, total: this.total } = page);
     this.#source = source;
-    if (after !== undefined && !page.items.length && page.next === undefined) this.#turn(false);
+    if (after !== undefined && !page.items.length && page.next === undefined)
+      this.#changePage(false);
   }
 
   get isEmpty() {
@@ -80,7 +81,7 @@ export class Listing {
   }
 
   get hasPages() {
-    return this.#trail.length > 1 || this.#next !== undefined;
+    return this.#cursors.length > 1 || this.#next !== undefined;
   }
 
   /** @param {number} [total] */
@@ -91,7 +92,7 @@ export class Listing {
     /** @param {"previous" | "next"} way @param {string} label @param {boolean} possible */
     const step = (way, label, possible) => {
       // Not `disabled`, which would drop the keyboard's focus at the last page.
-      const onclick = () => possible && this.#turn(way === "next");
+      const onclick = () => possible && this.#changePage(way === "next");
       const props = { "aria-label": label, "aria-disabled": !possible, onclick };
       return h("button.icon-button", props, icon(way));
     };
@@ -99,21 +100,21 @@ export class Listing {
       "div.pager",
       {},
       h("span.muted", {}, range, total !== undefined && ` of ${count(total)}`),
-      step("previous", "Previous page", this.#trail.length > 1),
+      step("previous", "Previous page", this.#cursors.length > 1),
       step("next", "Next page", this.#next !== undefined),
     );
   }
 
   get #here() {
-    return this.#trail[this.#trail.length - 1];
+    return this.#cursors[this.#cursors.length - 1];
   }
 
   /** @param {boolean} forward */
-  #turn(forward) {
+  #changePage(forward) {
     const { after, skipped } = this.#here;
-    if (!forward) this.#trail.length = Math.max(this.#trail.length - 1, 1);
+    if (!forward) this.#cursors.length = Math.max(this.#cursors.length - 1, 1);
     else if (this.#next !== after) {
-      this.#trail.push({ after: this.#next, skipped: skipped + this.items.length });
+      this.#cursors.push({ after: this.#next, skipped: skipped + this.items.length });
     }
     refresh();
   }

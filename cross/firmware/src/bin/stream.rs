@@ -25,7 +25,8 @@ async fn run() -> ! {
         sensor.tick(&mut client, now()).unwrap();
         let next_reading = timer.sleep_until(sensor.due);
         let traffic = client.wait(clock, acking(|_, event| sensor.handle(event)));
-        // Even a rejection is tried again: a restarted broker hears the middle of a stream.
+        // Reconnect even after a rejection: a restarted broker may have started reading in
+        // mid-stream.
         if let Either::First(Err(_)) = select(traffic, next_reading).await {
             let mut uart = client.disconnect().unwrap();
             uart.be_silent_until(now() + SILENCE_MS);

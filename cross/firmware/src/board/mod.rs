@@ -12,9 +12,9 @@ use cortex_m_semihosting::{nr, syscall};
 pub use time::{Uptime, now};
 pub use uart::Uart;
 
-/// A word of the board's spare RAM, which `run.py` reads.
+/// An address in the board's spare RAM, from which `run.py` reads the client's size.
 const NOTE: *mut usize = 0x2100_0000 as _;
-/// More of it.
+/// Spare RAM that survives a reset, as a chip's RTC memory does.
 const RTC_MEMORY: *mut u8 = 0x2100_0100 as _;
 
 /// Starts the clock and the serial line.
@@ -61,7 +61,7 @@ pub unsafe fn rtc_memory<const N: usize>() -> &'static mut [u8; N] {
     unsafe { &mut *RTC_MEMORY.cast() }
 }
 
-/// Ends as a deep sleep does: with a reset, from which the program starts over.
+/// Simulates a deep sleep: waits, and then resets the board, so that the program starts over.
 pub fn deep_sleep(uart: &mut Uart, millis: u64) -> ! {
     uart.be_silent_until(now() + millis);
     cortex_m::peripheral::SCB::sys_reset()

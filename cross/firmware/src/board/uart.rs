@@ -55,7 +55,7 @@ impl Uart {
     }
 }
 
-/// The interrupt only ends a sleep.
+/// The interrupt only wakes the processor, so the handler just clears it.
 #[exception]
 unsafe fn DefaultHandler(_: i16) {
     INTERRUPT_CLEAR.write(RX);

@@ -1,9 +1,9 @@
-// What reaches beyond this broker: its uplinks, and the other nodes of its cluster.
+// The cards for this broker's uplinks, and for the nodes of its cluster.
 
 import { h } from "../core/dom.js";
 import { bytes, count, counted, sentence, visible } from "../core/format.js";
 import { href } from "../core/route.js";
-import { badge, name, notice, tally, when } from "./basics.js";
+import { badge, counter, name, notice, when } from "./basics.js";
 import { table } from "./table.js";
 
 /** @import { Cluster, Uplink } from "../core/types.js" */
@@ -24,9 +24,9 @@ export function uplinksCard(uplinks) {
         title: "State",
         cell: (row) => (row.connected ? badge("connected", "good") : badge("down", "bad")),
       },
-      { title: "Backlog", kind: "number", cell: (row) => tally(row.backlog) },
-      { title: "Dead", kind: "number", cell: (row) => tally(row.dead, "bad") },
-      { title: "Dropped", kind: "number", cell: (row) => tally(row.dropped, "bad") },
+      { title: "Backlog", kind: "number", cell: (row) => counter(row.backlog) },
+      { title: "Dead", kind: "number", cell: (row) => counter(row.dead, "bad") },
+      { title: "Dropped", kind: "number", cell: (row) => counter(row.dropped, "bad") },
       { title: "Sent", kind: "number", cell: (row) => count(row.forwarded) },
       { title: "Received", kind: "number", cell: (row) => count(row.received) },
       {
@@ -57,7 +57,7 @@ export function clusterCard({ nodes, trouble, replicas, used_bytes, quota_bytes 
       { title: "Node", kind: "lead", cell: (row) => [name(row.name), row.this && " (this one)"] },
       { title: "State", cell: (row) => (row.up ? badge("up", "good") : badge("down", "bad")) },
       { title: "Clients", kind: "number", cell: (row) => count(row.clients) },
-      { title: "Not yet in JetStream", kind: "number", cell: (row) => tally(row.unsent, "warn") },
+      { title: "Not yet in JetStream", kind: "number", cell: (row) => counter(row.unsent, "warn") },
     ]),
   );
 }
