@@ -6,6 +6,22 @@
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
 //!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`.
 //!
+//! A worker on tokio acks each job after the work. If it is killed midway, the broker gives the job
+//! to another member of the group, or to this one when it returns:
+//!
+//! ```no_run
+//! # async fn resize(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+//! # #[cfg(feature = "tokio")]
+//! # async fn work() -> Result<(), motemq_client::Error> {
+//! let client = motemq_client::Client::connect("tcp://localhost").await?;
+//! let jobs = client.subscribe("jobs/resize").group("workers").await?;
+//! // `Ok` acks the job. An error nacks it, and the broker retries it later.
+//! jobs.handle(|job| async move { resize(job.payload()).await }).await
+//! # }
+//! ```
+//!
+//! On a microcontroller, [`device::acking`] does the same.
+//!
 //! Items hidden from these pages are for the broker, and may change in any release.
 #![cfg_attr(not(feature = "tokio"), no_std)]
 

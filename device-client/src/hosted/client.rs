@@ -15,9 +15,11 @@ use crate::sans_io::{self, Core};
 /// ```no_run
 /// # async fn hello() -> Result<(), motemq_client::Error> {
 /// let client = motemq_client::Client::connect("tcp://localhost").await?;
-/// let mut greetings = client.subscribe("greetings/#").await?;
+/// let mut greetings = client.subscribe("greetings/#").group("readers").manual_ack().await?;
 /// client.publish("greetings/en", "hello").await?;
-/// println!("{}", greetings.recv().await?.text());
+/// let greeting = greetings.recv().await?;
+/// println!("{}", greeting.text());
+/// greeting.ack(); // After the work, so that the group keeps the message if this crashes.
 /// client.close().await
 /// # }
 /// ```

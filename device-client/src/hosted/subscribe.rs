@@ -83,8 +83,10 @@ impl<'a> IntoFuture for Subscribe<'a> {
     }
 }
 
-/// The messages of one filter, from [`recv`](Self::recv), as a [`Stream`], or through
-/// [`handle`](Self::handle). It lasts through reconnects.
+/// The messages of one filter. It lasts through reconnects.
+///
+/// [`handle`](Self::handle) acks each message after the work is done. [`recv`](Self::recv) and the
+/// [`Stream`] ack it before, unless acks are [manual](Subscribe::manual_ack).
 ///
 /// Dropping it unsubscribes, except that a session keeps its subscriptions.
 #[derive(Debug)]
@@ -125,8 +127,9 @@ impl Subscription {
         poll_fn(|cx| self.poll_message(cx)).await
     }
 
-    /// Gives each message in turn to `handler`, and then acks it. An error or a panic is a nack. It
-    /// returns `Ok` when the client is closed or the subscription is unsubscribed.
+    /// Gives each message in turn to `handler`, and acks it after `handler` succeeds. An error or a
+    /// panic is a nack. If the worker is killed first, a group or session delivers the message
+    /// again. It returns `Ok` when the client is closed or the subscription is unsubscribed.
     pub async fn handle<E, Handling>(
         self,
         mut handler: impl FnMut(Message) -> Handling,
