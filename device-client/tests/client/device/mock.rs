@@ -149,7 +149,7 @@ impl State {
 pub fn upgrade_response(request: &str) -> String {
     assert!(request.ends_with("\r\n\r\n"), "{request:?}");
     let key = request.lines().find_map(|line| line.strip_prefix("Sec-WebSocket-Key: ")).unwrap();
-    assert_eq!(BASE64_STANDARD.decode(key).unwrap().len(), 16);
+    assert_eq!(BASE64_STANDARD.decode_slice(key, &mut [0; 32]).unwrap(), 16);
     let accept = derive_accept_key(key.as_bytes());
     format!("HTTP/1.1 101 Switching Protocols\r\nSec-WebSocket-Accept: {accept}\r\n\r\n")
 }
