@@ -131,7 +131,7 @@ fn broker_frames() {
         session_present: false,
         time_ms: TIME_MS,
     };
-    let loose = Deliver {
+    let untagged = Deliver {
         tag: 0,
         subscription: 0,
         id: 1000,
@@ -142,7 +142,8 @@ fn broker_frames() {
         payload: b"hi",
     };
     let options = Options(b"\x20\x03x/y");
-    let tagged = Deliver { tag: 7, subscription: 3, attempt: 2, retained: false, options, ..loose };
+    let tagged =
+        Deliver { tag: 7, subscription: 3, attempt: 2, retained: false, options, ..untagged };
     check_frames(
         "From the broker",
         &[
@@ -171,7 +172,7 @@ fn broker_frames() {
             ),
             (
                 "Deliver at QoS 0",
-                BrokerFrame::Deliver(loose),
+                BrokerFrame::Deliver(untagged),
                 b"\x0e\x07\0\0\xe8\x07\x01\x01\x03a/b\0hi",
             ),
             (

@@ -130,7 +130,11 @@ export function downsample(points, endOf) {
   return kept;
 }
 
-/** The points from `from` on, and one before so that the line reaches the edge. @param {Point[]} points @param {number} from */
+/**
+ * The points from `from` on, and one before so that the line reaches the left edge.
+ *
+ * @param {Point[]} points @param {number} from
+ */
 function since(points, from) {
   const before = points.findLastIndex(([time]) => time < from);
   return points.slice(Math.max(before, 0));
