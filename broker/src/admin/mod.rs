@@ -28,7 +28,7 @@ use futures_util::future::LocalBoxFuture;
 use hyper::Request;
 use hyper::body::Incoming;
 
-use crate::access::Secret;
+use crate::config::AdminSettings;
 use crate::engine::record::QueueId;
 use crate::history::{History, Reading};
 use crate::hub::Hub;
@@ -36,14 +36,6 @@ use crate::transport::http::{Guard, Reply, Site, Visitor};
 pub use health::HealthOnly;
 use login::Logins;
 use password::Password;
-
-/// The settings under `admin`.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub password: Option<Secret>,
-    /// `None` leaves it to the memory budget.
-    pub topic_memory: Option<usize>,
-}
 
 /// What all requests share.
 pub struct Admin {
@@ -62,7 +54,7 @@ impl Admin {
     /// Also has the engine keep what only the API shows.
     pub fn new(
         hub: &Rc<Hub>,
-        settings: Settings,
+        settings: AdminSettings,
         folder: &Path,
         urls: Vec<String>,
         first_snapshot_at: Option<u64>,

@@ -8,10 +8,9 @@ use toml::de::{DeTable, DeValue};
 
 use super::settings::{RULE_SETTINGS, SETTINGS, Setting};
 use super::value::Value;
-use super::{Config, Stored, accounts, unknown, uplink};
+use super::{Config, Stored, UplinkSettings, accounts, unknown, uplink};
 use crate::access::Rules;
 use crate::engine::{QueueRule, Quoted};
-use crate::uplink::Settings;
 
 const RULES: &str = "queue.rule";
 const UPLINKS: &str = "uplink";
@@ -164,7 +163,10 @@ fn rule(item: &Spanned<DeValue<'_>>) -> Result<QueueRule, Problem> {
     Ok(rule)
 }
 
-fn uplink(item: &Spanned<DeValue<'_>>, earlier: &[Settings]) -> Result<Settings, Problem> {
+fn uplink(
+    item: &Spanned<DeValue<'_>>,
+    earlier: &[UplinkSettings],
+) -> Result<UplinkSettings, Problem> {
     let (at, mut table) =
         (item.span().start, item.get_ref().as_table().cloned().unwrap_or_default());
     let Some(url) = table.remove("url") else {

@@ -1,6 +1,7 @@
 //! Settings: from a file, the environment and single values, all through one table.
 
 mod accounts;
+mod admin;
 mod cluster;
 mod file;
 mod listen;
@@ -13,16 +14,18 @@ mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use admin::AdminSettings;
 pub use cluster::ClusterSettings;
 pub use listen::{Address, Listen, Scheme};
 pub use sources::Stored;
 pub use store::Draft;
 pub use tls::TlsSettings;
+pub use uplink::{UplinkSettings, Upstream};
 
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};
 use crate::error::{Error, ErrorKind};
-use crate::{access, admin, scheduler};
+use crate::{access, scheduler};
 use settings::SETTINGS;
 use sources::Source;
 use value::Value;
@@ -49,10 +52,10 @@ pub struct Config {
     listen: Option<Vec<Listen>>,
     pub(crate) tls: TlsSettings,
     pub(crate) access: access::Rules,
-    pub(crate) admin: admin::Settings,
+    pub(crate) admin: AdminSettings,
     pub(crate) limits: Limits,
     pub(crate) policy: scheduler::Policy,
-    pub(crate) uplinks: Vec<crate::uplink::Settings>,
+    pub(crate) uplinks: Vec<UplinkSettings>,
     pub(crate) cluster: ClusterSettings,
     sources: Vec<Source>,
     /// Whether a config file was one that cannot be read twice.
@@ -69,7 +72,7 @@ impl Default for Config {
             listen: None,
             tls: TlsSettings::default(),
             access: access::Rules::default(),
-            admin: admin::Settings::default(),
+            admin: AdminSettings::default(),
             limits: Limits::default(),
             policy: scheduler::Policy::default(),
             uplinks: Vec::new(),

@@ -7,7 +7,6 @@ mod member;
 #[cfg(feature = "mqtt")]
 mod mqtt;
 mod native;
-mod settings;
 
 use std::fmt::Display;
 use std::rc::Rc;
@@ -15,8 +14,7 @@ use std::time::Duration;
 
 use motemq_client::sans_io::Backoff;
 
-pub use settings::{Settings, Upstream};
-
+use crate::config::{UplinkSettings, Upstream};
 use crate::engine::{Engine, Filter, Throttle};
 use crate::error::{Error, ErrorKind};
 use crate::hub::Hub;
@@ -29,7 +27,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(20);
 /// What outlasts a connection.
 struct Uplink {
     index: usize,
-    settings: Settings,
+    settings: UplinkSettings,
     client_id: String,
     backoff: Backoff,
     bucket: Bucket,
@@ -46,7 +44,7 @@ struct Failure {
 }
 
 /// Opens the queues of all uplinks, and starts a task for each.
-pub fn start(hub: &Rc<Hub>, uplinks: Vec<Settings>, seed: u64) -> Result<(), Error> {
+pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(), Error> {
     // Without the feature the settings refuse any. Saying so here lets the linker drop the rest.
     for settings in uplinks {
         if cfg!(not(feature = "uplink")) {

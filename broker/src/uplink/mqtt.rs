@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::member::{Arrival, Member, Verdict};
-use super::{CONNECT_TIME, Failure, Uplink, Upstream};
+use super::{CONNECT_TIME, Failure, Uplink};
+use crate::config::Upstream;
 use crate::engine::{Charge, Engine, NEVER, Quoted, Refusal};
 use crate::hub::{Core, Hub, READ_BYTES};
 use crate::protocol::Connection;

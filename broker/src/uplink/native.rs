@@ -11,7 +11,8 @@ use futures_util::StreamExt;
 use motemq_client::{Client, Error, Message, Pending, Qos, Status, Subscription};
 
 use super::member::{Arrival, FLYING_BYTES, Member, Verdict};
-use super::{Failure, Uplink, Upstream};
+use super::{Failure, Uplink};
+use crate::config::Upstream;
 use crate::engine::{Delivery, Engine, NEVER, Quoted, Stamp};
 use crate::hub::Hub;
 use crate::protocol::Connection;

@@ -1,21 +1,24 @@
 //! The settings of uplinks: a URL alone, or an `[[uplink]]` table.
 
+mod settings;
+
 use motemq_client::Url;
 use motemq_client::internals::Login;
 use motemq_wire::topic::{check_filter, check_topic};
+
+pub use self::settings::{UplinkSettings, Upstream};
 
 use super::Config;
 use super::settings::{ANY, Setting, WHEN_FULL, settings};
 use super::value::Value;
 use crate::access::Secret;
 use crate::engine::{OUTBOX, QueueRule, Quoted, UPLINK, WhenFull};
-use crate::uplink::{Settings, Upstream};
 
 /// What an uplink is called unless it is given a name.
 const MAIN: &str = "main";
 
 /// The keys of a table, but for `url`.
-pub const UPLINK_SETTINGS: &[Setting<Settings>] = settings! {
+pub const UPLINK_SETTINGS: &[Setting<UplinkSettings>] = settings! {
     "name" => |v| name = name(v.text()?)?;
     "out" => |v| outward = v.list(filter)?;
     "in" => |v| inward = v.list(filter)?;
@@ -36,7 +39,7 @@ pub const UPLINK_SETTINGS: &[Setting<Settings>] = settings! {
 };
 
 /// Uplinks with nothing but their URLs, named `main`, `main-2` and so on.
-pub fn from_urls(value: &Value) -> Result<Vec<Settings>, String> {
+pub fn from_urls(value: &Value) -> Result<Vec<UplinkSettings>, String> {
     let mut uplinks = value.list(|url| from_url(url.text()?))?;
     for (index, uplink) in uplinks.iter_mut().enumerate().skip(1) {
         uplink.name = format!("{MAIN}-{}", index + 1);
@@ -45,7 +48,7 @@ pub fn from_urls(value: &Value) -> Result<Vec<Settings>, String> {
 }
 
 /// No error repeats the URL, which may hold a password.
-pub fn from_url(url: &str) -> Result<Settings, String> {
+pub fn from_url(url: &str) -> Result<UplinkSettings, String> {
     if cfg!(not(feature = "uplink")) {
         return Err("uplinks were compiled out; build with the feature uplink".into());
     }
@@ -57,7 +60,7 @@ pub fn from_url(url: &str) -> Result<Settings, String> {
             let login = Login::parse(url.split_once('?').map_or("", |(_, query)| query));
             let url = url.parse::<Url>().map_err(|error| error.to_string())?;
             let Login { key, secret } = login.unwrap_or_default();
-            let mut settings = Settings::new(MAIN.into(), Upstream::Native(url.to_string()));
+            let mut settings = UplinkSettings::new(MAIN.into(), Upstream::Native(url.to_string()));
             settings.username = key;
             settings.password = secret.as_deref().map(Secret::new);
             return Ok(settings);
@@ -72,7 +75,7 @@ pub fn from_url(url: &str) -> Result<Settings, String> {
 }
 
 #[cfg(feature = "mqtt")]
-fn from_mqtt_url(rest: &str, secure: bool) -> Result<Settings, String> {
+fn from_mqtt_url(rest: &str, secure: bool) -> Result<UplinkSettings, String> {
     if secure && cfg!(not(feature = "tls")) {
         return Err("mqtts:// was compiled out; build with the feature tls".into());
     }
@@ -87,19 +90,19 @@ fn from_mqtt_url(rest: &str, secure: bool) -> Result<Settings, String> {
         Ok::<_, String>((!text.is_empty()).then_some(short(&decoded, 65_535)?.to_owned()))
     };
     let (username, password) = login.split_once(':').unwrap_or((login, ""));
-    let mut settings = Settings::new(MAIN.into(), Upstream::Mqtt { host, port, secure });
+    let mut settings = UplinkSettings::new(MAIN.into(), Upstream::Mqtt { host, port, secure });
     settings.username = decode(username)?;
     settings.password = decode(password)?.as_deref().map(Secret::new);
     Ok(settings)
 }
 
 #[cfg(not(feature = "mqtt"))]
-fn from_mqtt_url(_: &str, _: bool) -> Result<Settings, String> {
+fn from_mqtt_url(_: &str, _: bool) -> Result<UplinkSettings, String> {
     Err("MQTT was compiled out; build with the feature mqtt".into())
 }
 
 /// Checks one uplink's settings against each other, and against those before it.
-pub fn check(uplink: &Settings, earlier: &[Settings]) -> Result<(), String> {
+pub fn check(uplink: &UplinkSettings, earlier: &[UplinkSettings]) -> Result<(), String> {
     let native = matches!(uplink.upstream, Upstream::Native(_));
     let problem = if earlier.iter().any(|other| other.name == uplink.name) {
         "another uplink has the same name; give each its own, as in name = \"cloud\""

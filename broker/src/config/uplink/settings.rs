@@ -11,7 +11,7 @@ use crate::engine::WhenFull;
 
 /// `docs/settings.md` gives the reason for each default.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct UplinkSettings {
     pub name: String,
     pub upstream: Upstream,
     /// Filters, to which each end adds its prefix.
@@ -50,7 +50,7 @@ pub enum Upstream {
     Native(String),
 }
 
-impl Settings {
+impl UplinkSettings {
     pub fn new(name: String, upstream: Upstream) -> Self {
         Self {
             name,
