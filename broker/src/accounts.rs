@@ -7,7 +7,7 @@ use std::io;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::access::{Secret, check_key};
-use crate::config::{Config, Draft};
+use crate::config::{AccountsFile, Config};
 use crate::engine::Quoted;
 use crate::error::{Error, ErrorKind};
 
@@ -31,16 +31,17 @@ pub struct Summary {
 pub fn add(config: &Config, key: &str, rules: &[(&str, &[String])]) -> Result<String, Error> {
     check_key(key).map_err(invalid)?;
     rules.iter().try_for_each(|(name, items)| Config::check_rule(key, name, items))?;
-    let mut draft = Draft::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
+    let mut file =
+        AccountsFile::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
     let has_secret = config.access.accounts.get(key).is_some_and(|known| known.secret.is_some());
-    if has_secret || config.parse_stored(draft.text())?.contains_key(key) {
-        let cure = "choose another key, or remove it first to give it a new secret";
-        return Err(invalid(format_args!("account {} exists already; {cure}", Quoted(key))));
+    if has_secret || config.parse_stored(file.text())?.contains_key(key) {
+        let hint = "choose another key, or remove it first to give it a new secret";
+        return Err(invalid(format_args!("account {} exists already; {hint}", Quoted(key))));
     }
     let secret = Secret::generate().map_err(|error| Error::new(ErrorKind::System, error))?;
-    draft.add(key, &secret, rules);
-    config.parse_stored(draft.text())?;
-    draft.save().map_err(|error| unwritable(config, &error))?;
+    file.add(key, &secret, rules);
+    config.parse_stored(file.text())?;
+    file.save().map_err(|error| unwritable(config, &error))?;
     Ok(format!("{}?ak={}&sk={}", config.url(), utf8_percent_encode(key, ESCAPED), secret.expose()))
 }
 
@@ -80,17 +81,18 @@ pub fn remove(config: &Config, key: &str) -> Result<(), Error> {
             ),
         }));
     }
-    let mut draft = Draft::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
-    let mut expected = config.parse_stored(draft.text())?;
+    let mut file =
+        AccountsFile::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
+    let mut expected = config.parse_stored(file.text())?;
     expected.remove(key);
-    draft.remove(key);
-    if config.parse_stored(draft.text()).ok() != Some(expected) {
+    file.remove(key);
+    if config.parse_stored(file.text()).ok() != Some(expected) {
         return Err(invalid(format_args!(
             "account {quoted} does not stand in a table of its own in {}; remove it with an editor",
             config.accounts_file().display()
         )));
     }
-    draft.save().map_err(|error| unwritable(config, &error))
+    file.save().map_err(|error| unwritable(config, &error))
 }
 
 fn invalid(why: impl std::fmt::Display) -> Error {
@@ -99,6 +101,6 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 
 fn unwritable(config: &Config, error: &io::Error) -> Error {
     let path = config.accounts_file();
-    let cure = "run this as the broker's user, or name its folder with --data-dir";
-    Error::new(ErrorKind::Data, format_args!("cannot change {}: {error}; {cure}", path.display()))
+    let hint = "run this as the broker's user, or name its folder with --data-dir";
+    Error::new(ErrorKind::Data, format_args!("cannot change {}: {error}; {hint}", path.display()))
 }

@@ -35,14 +35,14 @@ pub struct Report {
 ///
 /// `progress` is told the bytes done, and the bytes in all.
 pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
-    let (held, layout) = hold(folder)?;
+    let (opened, layout) = open_files(folder)?;
     let mut restore = Restore::new(Limits::default());
-    let (bytes, mut done) = (held.bytes(), 0);
+    let (bytes, mut done) = (opened.bytes(), 0);
     let next_seq = layout.next_seq();
     let mut read = || -> io::Result<_> {
-        let mut findings = held.replay(&layout, &mut |record| restore.apply(record))?;
+        let mut findings = opened.replay(&layout, &mut |record| restore.apply(record))?;
         // A start reads only the segments since the snapshot. The rest hold backlogs.
-        for (name, file, len) in held.files() {
+        for (name, file, len) in opened.files() {
             if !name.is_snapshot && name.number < layout.replay_from() {
                 findings.damage.extend(replay::read_file(file, name, len, next_seq, &mut |_| {}));
             }
@@ -54,7 +54,7 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
     let findings = read().map_err(|error| unusable(folder, &error.into()))?;
     Ok(Report {
         format: FORMAT,
-        files: held.files().count(),
+        files: opened.files().count(),
         bytes,
         contents: restore.start(u64::MAX / 2, wall_clock()).status(),
         damage: findings.damage.iter().map(ToString::to_string).collect(),
@@ -68,7 +68,7 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
 /// The copy holds all that a crash at that moment would have left. To restore it, use it as the
 /// data folder. `progress` is told the bytes done, and the bytes in all.
 pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> Result<u64, Error> {
-    let (held, _) = hold(folder)?;
+    let (opened, _) = open_files(folder)?;
     let failed = |why: &dyn std::fmt::Display| {
         Error::new(ErrorKind::Data, format_args!("cannot back up to {}: {why}", to.display()))
     };
@@ -80,9 +80,9 @@ pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> R
     }
     let destination = Folder::claim(to).map_err(cannot_write)?;
     let mut done = 0;
-    let copied = held.copy_to(&destination, &mut |bytes| {
+    let copied = opened.copy_to(&destination, &mut |bytes| {
         done += bytes;
-        progress(done, held.bytes());
+        progress(done, opened.bytes());
     });
     copied.and_then(|()| copy_credentials(folder, to)).map(|()| done).map_err(cannot_write)
 }
@@ -103,7 +103,7 @@ fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
 
 /// Replaces the generated admin password, which ends every login, and returns the new one.
 pub fn reset_admin_password(folder: &Path) -> Result<String, Error> {
-    hold(folder)?;
+    open_files(folder)?;
     let password = password::reset(folder).map_err(|error| unusable(folder, &error.into()))?;
     Ok(password.expose().into())
 }
@@ -116,11 +116,11 @@ pub(crate) fn snapshot_time(folder: &Path) -> Option<u64> {
     Some(latest.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis() as u64)
 }
 
-fn hold(folder: &Path) -> Result<(Backup<fs::File>, Layout), Error> {
-    let held =
-        Folder::inspect(folder).map_err(OpenError::from).and_then(|disk| Backup::hold(&disk));
-    match held {
-        Ok((held, layout)) if layout.files().next().is_some() => Ok((held, layout)),
+fn open_files(folder: &Path) -> Result<(Backup<fs::File>, Layout), Error> {
+    let opened =
+        Folder::inspect(folder).map_err(OpenError::from).and_then(|disk| Backup::open(&disk));
+    match opened {
+        Ok((opened, layout)) if layout.files().next().is_some() => Ok((opened, layout)),
         Err(OpenError::Io(error)) if error.kind() != io::ErrorKind::NotFound => {
             Err(unusable(folder, &error.into()))
         }

@@ -21,7 +21,7 @@ pub struct History {
     /// The second of the latest turn, counted from the start.
     second: u64,
     /// For each span, oldest first: a number of steps, and the reading after that many.
-    readings: [VecDeque<(u64, Reading)>; 3],
+    samples: [VecDeque<(u64, Sample)>; 3],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ pub enum Span {
 
 /// The first six only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+pub struct Sample {
     pub published: u64,
     pub delivered: u64,
     pub unmatched: u64,
@@ -54,30 +54,30 @@ pub struct Series {
     /// By the steady clock.
     pub end: u64,
     /// One before the first step, and one after each.
-    pub readings: Vec<Reading>,
+    pub samples: Vec<Sample>,
 }
 
 impl History {
     /// One that takes no readings.
     pub fn off() -> Self {
-        Self { due: NEVER, started_at: 0, second: 0, readings: Default::default() }
+        Self { due: NEVER, started_at: 0, second: 0, samples: Default::default() }
     }
 
-    pub fn start(now: u64, first: Reading) -> Self {
-        let readings = [(); 3].map(|()| VecDeque::from([(0, first)]));
-        Self { due: now + SECOND, started_at: now, second: 0, readings }
+    pub fn start(now: u64, first: Sample) -> Self {
+        let samples = [(); 3].map(|()| VecDeque::from([(0, first)]));
+        Self { due: now + SECOND, started_at: now, second: 0, samples }
     }
 
     /// Call this before a turn that is at or past [`due`](Self::due).
-    pub fn record(&mut self, now: u64, reading: Reading) {
+    pub fn record(&mut self, now: u64, sample: Sample) {
         let second = (now - self.started_at) / SECOND;
-        for (readings, (step, steps)) in self.readings.iter_mut().zip(SPANS) {
+        for (samples, (step, steps)) in self.samples.iter_mut().zip(SPANS) {
             if second / step > self.second / step {
-                readings.push_back((self.second / step + 1, reading));
+                samples.push_back((self.second / step + 1, sample));
             }
             // The last one from before the span says how that begins.
-            while readings.get(1).is_some_and(|&(after, _)| after + steps <= second / step) {
-                readings.pop_front();
+            while samples.get(1).is_some_and(|&(after, _)| after + steps <= second / step) {
+                samples.pop_front();
             }
         }
         (self.second, self.due) = (second, self.started_at + (second + 1) * SECOND);
@@ -85,28 +85,28 @@ impl History {
 
     /// Call this in a turn.
     pub fn series(&self, span: Span) -> Series {
-        let ((step, steps), readings) = (SPANS[span as usize], &self.readings[span as usize]);
+        let ((step, steps), samples) = (SPANS[span as usize], &self.samples[span as usize]);
         let whole = self.second / step;
         let after = |steps| {
-            let later = readings.partition_point(|&(after, _)| after <= steps);
-            readings.get(later.saturating_sub(1)).map(|&(_, reading)| reading).unwrap_or_default()
+            let later = samples.partition_point(|&(after, _)| after <= steps);
+            samples.get(later.saturating_sub(1)).map(|&(_, sample)| sample).unwrap_or_default()
         };
-        let readings = (whole.saturating_sub(steps)..=whole).map(after).collect();
-        Series { step: step * SECOND, end: self.started_at + whole * step * SECOND, readings }
+        let samples = (whole.saturating_sub(steps)..=whole).map(after).collect();
+        Series { step: step * SECOND, end: self.started_at + whole * step * SECOND, samples }
     }
 }
 
-impl Reading {
+impl Sample {
     pub fn of(engine: &Engine, scheduler: &Scheduler) -> Self {
         let (stats, totals, usage) = (engine.stats(), engine.totals(), scheduler.usage());
-        let [dropped, refused, turned_away] =
+        let [dropped, refused, rejected] =
             stats.causes().map(|causes| causes.iter().map(|cause| cause.count).sum::<u64>());
         Self {
             published: stats.published,
             delivered: stats.delivered,
             unmatched: stats.unmatched,
             dropped,
-            refused: refused + turned_away,
+            refused: refused + rejected,
             written_bytes: usage.written,
             clients: totals.online as u64,
             backlog: totals.depth.live(),
@@ -122,17 +122,17 @@ mod tests {
 
     /// Takes a turn at each of these times, which publishes one message.
     fn after_turns(times: impl IntoIterator<Item = u64>) -> History {
-        let mut history = History::start(500, Reading::default());
+        let mut history = History::start(500, Sample::default());
         for (published, now) in (0..).zip(times) {
             if now + 500 >= history.due {
-                history.record(now + 500, Reading { published, ..Reading::default() });
+                history.record(now + 500, Sample { published, ..Sample::default() });
             }
         }
         history
     }
 
     fn published(history: &History, span: Span) -> Vec<u64> {
-        history.series(span).readings.iter().map(|reading| reading.published).collect()
+        history.series(span).samples.iter().map(|sample| sample.published).collect()
     }
 
     #[test]
@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn a_span_keeps_only_its_steps() {
         let history = after_turns((0..=2 * 86_400).map(|second| second * SECOND));
-        assert_eq!(history.readings.each_ref().map(VecDeque::len), [301, 361, 289]);
+        assert_eq!(history.samples.each_ref().map(VecDeque::len), [301, 361, 289]);
         let day = published(&history, Span::Day);
         assert_eq!((day.len(), day[0], day[288]), (289, 86_400, 2 * 86_400));
         let idle = after_turns([0, 1, 3 * 86_400 * SECOND]);

@@ -21,7 +21,7 @@ use crate::engine::{
     Bell, ClientId, ClusterView, Contact, Engine, Glimpse, NEVER, Now, Peek, Refusal, Throttle,
     Treatment,
 };
-use crate::history::{History, Reading};
+use crate::history::{History, Sample};
 use crate::scheduler::{Event, Scheduler};
 use crate::store::Job;
 use crate::store::replay::Damage;
@@ -29,7 +29,7 @@ use crate::store::replay::Damage;
 /// How much one read takes, which bounds a connection's turn.
 pub const READ_BYTES: usize = 64 * 1024;
 /// The same while its frames are large, and so few.
-const BULKY_READ_BYTES: usize = 256 * 1024;
+const LARGE_READ_BYTES: usize = 256 * 1024;
 
 pub struct Hub {
     core: RefCell<Core>,
@@ -38,7 +38,7 @@ pub struct Hub {
     origin: (Instant, u64),
     /// The deadline that the housekeeping task sleeps until, and how to cut that short.
     sleeping_until: Cell<u64>,
-    pub alarm: Notify,
+    pub deadline_changed: Notify,
     /// Open TCP connections.
     pub connections: Cell<usize>,
 }
@@ -57,31 +57,31 @@ pub struct Core {
     peer_log: Throttle,
     /// Who waits for the scheduler, in the order of asking.
     saves: VecDeque<Callback<()>>,
-    peeks: VecDeque<Callback<Glimpse>>,
+    browses: VecDeque<Callback<Glimpse>>,
     /// Present on a node of a cluster.
-    pub cluster: Option<Box<ClusterDesk>>,
+    pub cluster: Option<Box<ClusterState>>,
 }
 
 /// Where the cluster's tasks are reached.
 #[derive(Default)]
-pub struct ClusterDesk {
+pub struct ClusterState {
     pub view: ClusterView,
     /// Each has an operator waiting, which bounds them.
-    pub errands: Vec<Errand>,
-    pub bells: BTreeMap<Bell, Rc<Notify>>,
+    pub jobs: Vec<ClusterJob>,
+    pub notifiers: BTreeMap<Bell, Rc<Notify>>,
 }
 
 /// What an operator wants of messages that the cluster has. A change answers with its count.
 #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-pub enum Errand {
-    Peek(Peek, Callback<Glimpse>),
+pub enum ClusterJob {
+    Browse(Peek, Callback<Glimpse>),
     Change(Change, Callback<u64>),
 }
 
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub enum Change {
-    Treat { queue: QueueId, treatment: Treatment, position: Option<u64> },
+    Apply { queue: QueueId, treatment: Treatment, position: Option<u64> },
     Purge(QueueId),
     Delete(QueueId),
     Cancel(u64),
@@ -92,12 +92,12 @@ pub type Callback<T> = Box<dyn FnOnce(Result<T, Refusal>)>;
 /// How to tell a client's transport that it has output.
 pub enum Wake {
     Task(Waker),
-    Shared(Rc<Mailbox>),
+    Shared(Rc<WakeQueue>),
 }
 
 /// The wake-ups for a task that serves many clients.
 #[derive(Default)]
-pub struct Mailbox {
+pub struct WakeQueue {
     pub woken: RefCell<Vec<ClientId>>,
     pub waker: RefCell<Option<Waker>>,
 }
@@ -110,8 +110,8 @@ impl Hub {
         access: Rc<Access>,
     ) -> Rc<Self> {
         let origin = (Instant::now(), engine.now().steady);
-        let (read_buffer, write_buffer) = (vec![0; BULKY_READ_BYTES], Vec::new());
-        let (wakers, peer_log, saves, peeks) = Default::default();
+        let (read_buffer, write_buffer) = (vec![0; LARGE_READ_BYTES], Vec::new());
+        let (wakers, peer_log, saves, browses) = Default::default();
         Rc::new(Self {
             core: RefCell::new(Core {
                 engine,
@@ -122,14 +122,14 @@ impl Hub {
                 wakers,
                 peer_log,
                 saves,
-                peeks,
+                browses,
                 history: History::off(),
                 cluster: None,
             }),
             access,
             origin,
             sleeping_until: Cell::new(0),
-            alarm: Notify::new(),
+            deadline_changed: Notify::new(),
             connections: Cell::new(0),
         })
     }
@@ -139,7 +139,7 @@ impl Hub {
         let core = &mut *self.core.borrow_mut();
         let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
         if steady >= core.history.due {
-            core.history.record(steady, Reading::of(&core.engine, &core.scheduler));
+            core.history.record(steady, Sample::of(&core.engine, &core.scheduler));
         }
         core.engine.handle_time(Now { steady, wall: wall_clock() });
         let result = work(core);
@@ -147,16 +147,16 @@ impl Hub {
             // The disk thread outlives the hub, unless it panicked, which the server notices.
             let _ = core.jobs.send(job);
         }
-        core.pass_on_events();
+        core.dispatch_events();
         core.wake_clients();
         if core.deadline() < self.sleeping_until.get() {
             self.sleeping_until.set(0);
-            self.alarm.notify_one();
+            self.deadline_changed.notify_one();
         }
         result
     }
 
-    /// When the next turn is due, if ever. [`alarm`](Self::alarm) rings if that gets earlier.
+    /// When the next turn is due, if ever. [`deadline_changed`](Self::deadline_changed) rings if that gets earlier.
     pub fn plan_sleep(&self) -> Option<Instant> {
         self.sleeping_until.set(self.core.borrow().deadline());
         self.instant(self.sleeping_until.get())
@@ -189,29 +189,32 @@ impl Core {
         self.scheduler.stop();
     }
 
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.saves.is_empty() && self.scheduler.is_idle()
     }
 
-    pub fn peek(&mut self, peek: Peek, then: Callback<Glimpse>) {
-        if self.engine.is_shared(peek.place) {
-            return self.ask_cluster(Errand::Peek(peek, then));
+    pub fn browse(&mut self, request: Peek, then: Callback<Glimpse>) {
+        if self.engine.is_shared(request.place) {
+            return self.submit_cluster_job(ClusterJob::Browse(request, then));
         }
-        self.peeks.push_back(then);
-        self.scheduler.browse(peek);
+        self.browses.push_back(then);
+        self.scheduler.browse(request);
     }
 
-    pub fn ask_cluster(&mut self, errand: Errand) {
-        self.cluster.as_mut().expect("only a node has errands").errands.push(errand);
-        self.ring(Bell::Requests);
+    pub fn submit_cluster_job(&mut self, job: ClusterJob) {
+        self.cluster.as_mut().expect("only a node has cluster jobs").jobs.push(job);
+        self.notify(Bell::Requests);
     }
 
-    fn ring(&self, bell: Bell) {
-        self.cluster.iter().filter_map(|desk| desk.bells.get(&bell)).for_each(|it| it.notify_one());
+    fn notify(&self, wake_up: Bell) {
+        self.cluster
+            .iter()
+            .filter_map(|cluster| cluster.notifiers.get(&wake_up))
+            .for_each(|it| it.notify_one());
     }
 
     /// Counts and logs a peer that never became a client.
-    pub fn turn_away(&mut self, peer: Contact, refusal: &Refusal) {
+    pub fn reject(&mut self, peer: Contact, refusal: &Refusal) {
         self.engine.note_turned_away(peer, refusal);
         self.log_refusal(peer.address, refusal);
     }
@@ -220,11 +223,11 @@ impl Core {
     pub fn log_refusal(&mut self, peer: SocketAddr, refusal: &Refusal) {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         if refusal.code != Code::SHUTTING_DOWN {
-            self.log_trouble(format_args!("closed {peer}: {refusal}"));
+            self.log_warning(format_args!("closed {peer}: {refusal}"));
         }
     }
 
-    pub fn log_trouble(&mut self, line: std::fmt::Arguments<'_>) {
+    pub fn log_warning(&mut self, line: std::fmt::Arguments<'_>) {
         match self.peer_log.pass(self.engine.now().steady) {
             Some(0) => tracing::warn!("{line}"),
             Some(skipped) => tracing::warn!("{line} ({skipped} such lines were left out)"),
@@ -236,26 +239,26 @@ impl Core {
         self.engine.deadline().min(self.scheduler.deadline(&self.engine))
     }
 
-    fn pass_on_events(&mut self) {
+    fn dispatch_events(&mut self) {
         while let Some(event) = self.scheduler.poll_event() {
             match event {
                 Event::Saved(result) => drop(self.saves.pop_front().map(|then| then(result))),
-                Event::Browsed(page) => drop(self.peeks.pop_front().map(|then| then(page))),
+                Event::Browsed(page) => drop(self.browses.pop_front().map(|then| then(page))),
                 Event::Damage(damage) => log_damage(&damage),
             }
         }
     }
 
     fn wake_clients(&mut self) {
-        while let Some(bell) = self.engine.poll_bell() {
-            self.ring(bell);
+        while let Some(wake_up) = self.engine.poll_bell() {
+            self.notify(wake_up);
         }
         while let Some(client) = self.engine.poll_woken() {
             match self.wakers.get(client.slot()) {
                 Some(Some(Wake::Task(waker))) => waker.wake_by_ref(),
-                Some(Some(Wake::Shared(mailbox))) => {
-                    mailbox.woken.borrow_mut().push(client);
-                    mailbox.waker.borrow().iter().for_each(Waker::wake_by_ref);
+                Some(Some(Wake::Shared(wake_queue))) => {
+                    wake_queue.woken.borrow_mut().push(client);
+                    wake_queue.waker.borrow().iter().for_each(Waker::wake_by_ref);
                 }
                 _ => {}
             }

@@ -70,6 +70,6 @@ pub mod internals {
         pub use crate::typed::*;
     }
     pub mod transport {
-        pub use crate::transport::links;
+        pub use crate::transport::udp_connections;
     }
 }

@@ -9,7 +9,7 @@ use motemq::internals::access::{self, Access, Anonymous, Rules, Secret};
 use motemq::internals::engine::{Limits, NEVER};
 use motemq::internals::protocol::Connection;
 use motemq::internals::scheduler::Policy;
-use motemq::internals::transport::links::{Links, Path};
+use motemq::internals::transport::udp_connections::{Path, UdpConnections};
 use motemq_client::sans_io::{
     Account, Alias, Config, Core, DatagramLink, Error, Event, Publication, SLEEP_STATE_BYTES,
     StreamLink,
@@ -25,7 +25,7 @@ pub const ACCOUNT: Option<Account> = Some(Account::new(KEY, SECRET));
 
 pub struct Radio {
     pub node: Node,
-    links: Links,
+    links: UdpConnections,
     worker: Worker,
     /// `None` while it is in deep sleep.
     pub device: Option<Device>,
@@ -249,7 +249,7 @@ impl Radio {
     }
 }
 
-fn start_broker(folder: Folder, wall: u64, seed: u64) -> (Node, Links, Worker) {
+fn start_broker(folder: Folder, wall: u64, seed: u64) -> (Node, UdpConnections, Worker) {
     let mut node = Node::start(folder, Limits::default(), Policy::default(), wall);
     let account = access::Account { secret: Some(Secret::new(SECRET)), ..Default::default() };
     let (anonymous, accounts) = (Some(Anonymous::Local), [(KEY.into(), account)].into());
@@ -264,7 +264,7 @@ fn start_broker(folder: Folder, wall: u64, seed: u64) -> (Node, Links, Worker) {
     let connection = Connection::new(access.gate(Ipv4Addr::LOCALHOST.into()), &node.engine);
     let worker = Worker { link: StreamLink::open(&mut core, 0), core, connection };
     let mut rng = fastrand::Rng::with_seed(!seed);
-    (node, Links::new(access, Box::new(move || rng.u64(..).to_le_bytes())), worker)
+    (node, UdpConnections::new(access, Box::new(move || rng.u64(..).to_le_bytes())), worker)
 }
 
 impl Worker {

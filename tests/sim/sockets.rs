@@ -8,7 +8,7 @@ use fastrand::Rng;
 use motemq::internals::access::Access;
 use motemq::internals::engine::Engine;
 use motemq::internals::protocol::Connection;
-use motemq::internals::transport::links::{Links, Path};
+use motemq::internals::transport::udp_connections::{Path, UdpConnections};
 
 use crate::device::Scene;
 use crate::net::{Body, Packet, Socket};
@@ -20,7 +20,7 @@ pub struct Sockets {
     ended: BTreeSet<Socket>,
     /// The streams that may have output.
     ready: BTreeSet<Socket>,
-    links: Links,
+    links: UdpConnections,
     /// The devices that were sent a datagram, since this was last cleared.
     pub sent_to: BTreeSet<usize>,
 }
@@ -28,7 +28,8 @@ pub struct Sockets {
 impl Sockets {
     pub fn new(mut rng: Rng) -> Self {
         let access = Rc::new(Access::default());
-        let links = Links::new(access.clone(), Box::new(move || rng.u64(..).to_le_bytes()));
+        let links =
+            UdpConnections::new(access.clone(), Box::new(move || rng.u64(..).to_le_bytes()));
         let (streams, ended, ready, sent_to) = Default::default();
         Self { access, streams, ended, ready, links, sent_to }
     }

@@ -20,7 +20,7 @@ pub struct Failures {
 #[derive(Debug, Default)]
 struct Pair {
     /// When its allowance is whole again.
-    rested_at: u64,
+    refilled_at: u64,
     /// The hashes of its latest wrong secrets. Repeating one is no guess.
     tried: [u64; 4],
 }
@@ -29,21 +29,21 @@ impl Failures {
     /// How long the pair must wait for its next try, if it has used up those of a minute.
     pub fn wait(&self, now: u64, source: IpAddr, key: &str, per_minute: u32) -> Option<u64> {
         let pair = self.pairs.get(&self.hasher.hash_one((source, key)))?;
-        let next_at = (pair.rested_at + interval(per_minute)).saturating_sub(MINUTE);
+        let next_at = (pair.refilled_at + interval(per_minute)).saturating_sub(MINUTE);
         (next_at > now).then(|| next_at - now)
     }
 
     pub fn note(&mut self, now: u64, source: IpAddr, key: &str, tried: &[u8], per_minute: u32) {
         let (id, tried) = (self.hasher.hash_one((source, key)), self.hasher.hash_one(tried));
         if self.pairs.len() == MAX_PAIRS && !self.pairs.contains_key(&id) {
-            let least = self.pairs.iter().min_by_key(|(_, pair)| pair.rested_at);
+            let least = self.pairs.iter().min_by_key(|(_, pair)| pair.refilled_at);
             least.map(|(&id, _)| id).and_then(|id| self.pairs.remove(&id));
         }
         let pair = self.pairs.entry(id).or_default();
         if !pair.tried.contains(&tried) {
             pair.tried.rotate_right(1);
             pair.tried[0] = tried;
-            pair.rested_at = pair.rested_at.max(now) + interval(per_minute);
+            pair.refilled_at = pair.refilled_at.max(now) + interval(per_minute);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use motemq_wire::Code;
 
-use super::census::{Excess, Place};
+use super::connection_counts::{CountedAs, ExceededLimit};
 use super::local::{is_local, is_local_origin, source};
 use super::{Access, Anonymous, Secret};
 use crate::engine::{Name, Quoted, Refusal};
@@ -15,19 +15,19 @@ use crate::engine::{Name, Quoted, Refusal};
 /// The transport tells it what it learns of the peer, and the protocol asks it at the hello.
 /// Clones are the same gate. The connection counts against the limits until the last is dropped.
 #[derive(Clone, Debug)]
-pub struct Gate(Rc<Standing>);
+pub struct Gate(Rc<GateState>);
 
 #[derive(Debug)]
-struct Standing {
+struct GateState {
     access: Rc<Access>,
     address: IpAddr,
-    place: Cell<Place>,
-    known: RefCell<Option<Box<Known>>>,
+    counted_as: Cell<CountedAs>,
+    peer_info: RefCell<Option<Box<PeerInfo>>>,
 }
 
 /// What the transport has learnt.
 #[derive(Debug, Default)]
-struct Known {
+struct PeerInfo {
     identity: Option<Identity>,
     proxied: bool,
     /// The page that opened the connection, if that is neither local nor listed.
@@ -51,58 +51,64 @@ pub struct Login<'a> {
 }
 
 /// Counts an HTTP connection for as long as it lives.
-pub struct HttpPlace(Rc<Access>);
+pub struct HttpPermit(Rc<Access>);
 
 impl Gate {
     pub(super) fn new(access: Rc<Access>, address: IpAddr) -> Self {
-        let place = access.census.borrow_mut().enter(source(address), &access.rules().limits);
-        Self(Rc::new(Standing { access, address, place: place.into(), known: RefCell::default() }))
+        let counted_as =
+            access.connection_counts.borrow_mut().enter(source(address), &access.rules().limits);
+        Self(Rc::new(GateState {
+            access,
+            address,
+            counted_as: counted_as.into(),
+            peer_info: RefCell::default(),
+        }))
     }
 
     /// Refuses a connection that came past a limit, or that the broker is too late for.
     pub fn check(&self) -> Result<(), Refusal> {
         let access = &self.0.access;
-        match self.0.place.get() {
+        match self.0.counted_as.get() {
             _ if access.stopping.get() => {
                 Err(Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping"))
             }
-            Place::Handshake | Place::Greeted => Ok(()),
-            Place::TurnedAway(excess) | Place::Uncounted(excess) => {
-                Err(excess.refusal(&access.rules().limits))
+            CountedAs::Handshake | CountedAs::Established => Ok(()),
+            CountedAs::Rejected(exceeded) | CountedAs::Uncounted(exceeded) => {
+                Err(exceeded.refusal(&access.rules().limits))
             }
         }
     }
 
     /// Whether there is no room even to tell it why, so that it must be closed at once.
-    pub fn is_hopeless(&self) -> bool {
-        matches!(self.0.place.get(), Place::Uncounted(_))
+    pub fn must_close_at_once(&self) -> bool {
+        matches!(self.0.counted_as.get(), CountedAs::Uncounted(_))
     }
 
     /// Counts it as speaking HTTP, which takes buffers. Past that limit it is turned away.
-    pub fn enter_http(&self) -> Option<HttpPlace> {
-        let Standing { access, address, place, .. } = &*self.0;
+    pub fn enter_http(&self) -> Option<HttpPermit> {
+        let GateState { access, address, counted_as, .. } = &*self.0;
         if access.http_connections.get() < access.rules().limits.http_connections {
             access.http_connections.update(|count| count + 1);
-            return Some(HttpPlace(access.clone()));
+            return Some(HttpPermit(access.clone()));
         }
-        let mut census = access.census.borrow_mut();
-        census.leave(source(*address), place.get());
-        place.set(census.turn_away(Excess::Http));
+        let mut connection_counts = access.connection_counts.borrow_mut();
+        connection_counts.leave(source(*address), counted_as.get());
+        counted_as.set(connection_counts.reject(ExceededLimit::Http));
         None
     }
 
     /// Notes that the transport has proved the peer to be this account.
-    pub fn vouch(&self, key: &str) -> Result<(), Refusal> {
+    pub fn authenticate_as(&self, key: &str) -> Result<(), Refusal> {
         let rules = self.0.access.rules();
         let account = rules.accounts.get(key).ok_or_else(|| no_account(key))?;
         let proved = Identity::Proved(key.into(), account.secret.clone());
-        self.learn(|known| known.identity = Some(proved));
+        self.update_peer_info(|peer_info| peer_info.identity = Some(proved));
         Ok(())
     }
 
     /// Notes that the peer has proved to be the admin, who has every right.
-    pub fn trust(&self) {
-        self.learn(|known| known.identity = Some(Identity::Operator));
+    pub fn authenticate_as_admin(&self) {
+        self.update_peer_info(|peer_info| peer_info.identity = Some(Identity::Operator));
     }
 
     /// Takes `ak` and `sk` from a URL's query, for a hello that has none of its own.
@@ -114,7 +120,9 @@ impl Gate {
         };
         if let Some(key) = value("ak=").map(Cow::into_owned) {
             let claimed = Identity::Claimed(key, Secret::new(&value("sk=").unwrap_or_default()));
-            self.learn(|known| known.identity = known.identity.take().or(Some(claimed)));
+            self.update_peer_info(|peer_info| {
+                peer_info.identity = peer_info.identity.take().or(Some(claimed))
+            });
         }
     }
 
@@ -124,15 +132,15 @@ impl Gate {
         let rules = self.0.access.rules();
         let listed = |origin: &str| rules.origins.iter().any(|o| o.eq_ignore_ascii_case(origin));
         let foreign = origin.filter(|origin| !is_local_origin(origin) && !listed(origin));
-        self.learn(|known| {
-            (known.proxied, known.foreign_origin) = (proxied, foreign.map(Into::into));
+        self.update_peer_info(|peer_info| {
+            (peer_info.proxied, peer_info.foreign_origin) = (proxied, foreign.map(Into::into));
         });
         self.check()?;
-        match self.0.known.borrow().as_deref() {
-            Some(known @ Known { identity: None | Some(Identity::Claimed(..)), .. })
+        match self.0.peer_info.borrow().as_deref() {
+            Some(peer_info @ PeerInfo { identity: None | Some(Identity::Claimed(..)), .. })
                 if !rules.has_accounts() =>
             {
-                self.admit_anonymous(known)
+                self.admit_anonymous(peer_info)
             }
             _ => Ok(()),
         }
@@ -141,12 +149,12 @@ impl Gate {
     /// Decides on a hello, and returns its account unless it is anonymous.
     pub fn admit(&self, now: u64, login: Option<Login<'_>>) -> Result<Option<Name>, Refusal> {
         self.check()?;
-        let account = match self.0.known.borrow().as_deref() {
-            Some(known) => self.identify(now, login, known),
-            None => self.identify(now, login, &Known::default()),
+        let account = match self.0.peer_info.borrow().as_deref() {
+            Some(peer_info) => self.identify(now, login, peer_info),
+            None => self.identify(now, login, &PeerInfo::default()),
         }?;
-        if self.0.place.replace(Place::Greeted) == Place::Handshake {
-            self.0.access.census.borrow_mut().greet(source(self.0.address));
+        if self.0.counted_as.replace(CountedAs::Established) == CountedAs::Handshake {
+            self.0.access.connection_counts.borrow_mut().finish_handshake(source(self.0.address));
         }
         Ok(account)
     }
@@ -155,14 +163,14 @@ impl Gate {
         &self,
         now: u64,
         login: Option<Login<'_>>,
-        known: &Known,
+        peer_info: &PeerInfo,
     ) -> Result<Option<Name>, Refusal> {
         let rules = self.0.access.rules();
-        let in_url = match &known.identity {
+        let in_url = match &peer_info.identity {
             Some(Identity::Operator) => return Ok(Some(Name::operator())),
             Some(Identity::Proved(key, secret)) => {
                 // A browser offers its certificate whichever page asks.
-                check_origin(known)?;
+                check_origin(peer_info)?;
                 let current = rules.accounts.get(key).filter(|account| account.secret == *secret);
                 return current.map(|_| Some(Name::stored(key))).ok_or_else(|| no_account(key));
             }
@@ -175,14 +183,14 @@ impl Gate {
         let given = |login: &Login<'_>| !login.key.is_empty() && rules.has_accounts();
         match login.filter(given).or(in_url.filter(given)) {
             Some(login) => self.0.access.log_in(now, self.0.address, login).map(Some),
-            None => self.admit_anonymous(known).map(|()| None),
+            None => self.admit_anonymous(peer_info).map(|()| None),
         }
     }
 
-    fn admit_anonymous(&self, known: &Known) -> Result<(), Refusal> {
+    fn admit_anonymous(&self, peer_info: &PeerInfo) -> Result<(), Refusal> {
         let refuse = |why: std::fmt::Arguments<'_>| {
-            let cure = "use an account, or set access.anonymous = \"everyone\" to let anyone in";
-            Err(Refusal::new(Code::NOT_ALLOWED, format_args!("{why}; {cure}")))
+            let hint = "use an account, or set access.anonymous = \"everyone\" to let anyone in";
+            Err(Refusal::new(Code::NOT_ALLOWED, format_args!("{why}; {hint}")))
         };
         let address = self.0.address.to_canonical();
         match self.0.access.rules().anonymous() {
@@ -191,36 +199,39 @@ impl Gate {
                 "this broker needs an account; give its key and secret, as ?ak=KEY&sk=SECRET or \
                  as MQTT's user name and password",
             )),
-            Anonymous::Local if known.proxied => {
+            Anonymous::Local if peer_info.proxied => {
                 refuse(format_args!("a request through a proxy may come from anywhere"))
             }
             Anonymous::Local if !is_local(address) => {
                 refuse(format_args!("{address} is not on a private network"))
             }
-            _ => check_origin(known),
+            _ => check_origin(peer_info),
         }
     }
 
-    fn learn(&self, change: impl FnOnce(&mut Known)) {
-        change(self.0.known.borrow_mut().get_or_insert_default());
+    fn update_peer_info(&self, change: impl FnOnce(&mut PeerInfo)) {
+        change(self.0.peer_info.borrow_mut().get_or_insert_default());
     }
 }
 
-impl Drop for Standing {
+impl Drop for GateState {
     fn drop(&mut self) {
-        self.access.census.borrow_mut().leave(source(self.address), self.place.get());
+        self.access
+            .connection_counts
+            .borrow_mut()
+            .leave(source(self.address), self.counted_as.get());
     }
 }
 
-impl Drop for HttpPlace {
+impl Drop for HttpPermit {
     fn drop(&mut self) {
         self.0.http_connections.update(|count| count - 1);
     }
 }
 
 /// Any site that a person on the network visits can have their browser connect.
-fn check_origin(known: &Known) -> Result<(), Refusal> {
-    let Some(origin) = known.foreign_origin.as_deref().map(Quoted) else { return Ok(()) };
+fn check_origin(peer_info: &PeerInfo) -> Result<(), Refusal> {
+    let Some(origin) = peer_info.foreign_origin.as_deref().map(Quoted) else { return Ok(()) };
     let why = format_args!("pages from {origin} may not connect; add that to access.origins");
     Err(Refusal::new(Code::NOT_ALLOWED, why))
 }

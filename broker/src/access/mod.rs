@@ -1,6 +1,6 @@
 //! Who may connect, and as which account. Every protocol and transport asks a [`Gate`].
 
-mod census;
+mod connection_counts;
 mod failures;
 mod gate;
 mod local;
@@ -18,7 +18,7 @@ pub use gate::{Gate, Login};
 pub use secret::Secret;
 
 use crate::engine::{Allowance, Grant, Grants, Name, Quoted, Refusal};
-use census::Census;
+use connection_counts::ConnectionCounts;
 use failures::Failures;
 use local::source;
 
@@ -31,7 +31,7 @@ pub struct Rules {
     pub origins: Vec<String>,
     pub accounts: BTreeMap<String, Account>,
     /// Whether there are accounts, or have been.
-    pub guarded: bool,
+    pub has_had_accounts: bool,
     pub anonymous_grant: Grant,
     pub limits: Limits,
 }
@@ -70,14 +70,14 @@ pub struct Limits {
 pub struct Access {
     rules: RefCell<Rules>,
     stopping: Cell<bool>,
-    census: RefCell<Census>,
+    connection_counts: RefCell<ConnectionCounts>,
     http_connections: Cell<u32>,
     failures: RefCell<Failures>,
 }
 
 impl Rules {
     pub fn has_accounts(&self) -> bool {
-        self.guarded || !self.accounts.is_empty()
+        self.has_had_accounts || !self.accounts.is_empty()
     }
 
     pub fn secret(&self, key: &str) -> Option<&Secret> {
@@ -116,7 +116,7 @@ impl Rules {
 
 impl Account {
     /// Takes from `other` what it does not say itself.
-    pub fn complete(&mut self, other: &Self) {
+    pub fn merge_from(&mut self, other: &Self) {
         let (own, Grant { publish, subscribe, deny_publish, deny_subscribe, groups, allowance }) =
             (&mut self.grant, other.grant.clone());
         self.secret = self.secret.take().or(other.secret.clone());

@@ -13,22 +13,22 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::Admin;
-use super::reply::Fault;
+use super::reply::ApiError;
 use crate::engine::{Charge, Name, Quoted, Refusal, Topic};
-use crate::hub::{Change, Core, Errand};
-use crate::transport::http::Visitor;
+use crate::hub::{Change, ClusterJob, Core};
+use crate::transport::http::Requester;
 
 /// The most that a body of JSON may take.
 const MAX_JSON: usize = 4096;
 /// How long a body may take to come, and a change to be stored.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const STORE_POLL: Duration = Duration::from_millis(2);
 
 pub type Params = Vec<(&'static str, String)>;
 
 pub struct Call {
     pub admin: Rc<Admin>,
-    pub visitor: Visitor,
+    pub requester: Requester,
     /// `None` on a route that is open.
     pub account: Option<Name>,
     pub headers: HeaderMap,
@@ -46,29 +46,33 @@ impl Call {
         self.params.iter().find(|param| param.0 == name).map(|(_, value)| &**value)
     }
 
-    pub fn required(&self, name: &str) -> Result<&str, Fault> {
-        self.text(name).ok_or_else(|| Fault::bad(name, "it is missing; give it"))
+    pub fn required(&self, name: &str) -> Result<&str, ApiError> {
+        self.text(name).ok_or_else(|| ApiError::bad(name, "it is missing; give it"))
     }
 
-    pub fn number(&self, name: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, Fault> {
+    pub fn number(&self, name: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, ApiError> {
         let Some(text) = self.text(name) else { return Ok(None) };
         text.parse().ok().filter(|number| range.contains(number)).map(Some).ok_or_else(|| {
             let (text, least, most) = (Quoted(text), range.start(), range.end());
-            Fault::bad(name, format_args!("{text} is not a whole number from {least} to {most}"))
+            ApiError::bad(name, format_args!("{text} is not a whole number from {least} to {most}"))
         })
     }
 
     /// An id in the path.
-    pub fn id(&self, name: &str) -> Result<u64, Fault> {
+    pub fn id(&self, name: &str) -> Result<u64, ApiError> {
         Ok(self.number(name, 0..=u64::MAX)?.unwrap_or(0))
     }
 
-    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Fault> {
+    pub fn choice<T: Copy>(
+        &self,
+        name: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, ApiError> {
         let Some(text) = self.text(name) else { return Ok(None) };
         let chosen = choices.iter().find(|choice| choice.0 == text);
         chosen.map(|&(_, value)| Some(value)).ok_or_else(|| {
             let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(" or ");
-            Fault::bad(name, format_args!("{} is not a choice; use {names}", Quoted(text)))
+            ApiError::bad(name, format_args!("{} is not a choice; use {names}", Quoted(text)))
         })
     }
 
@@ -76,13 +80,13 @@ impl Call {
         self.turn(|core| core.engine.limits().max_topic)
     }
 
-    pub fn topic(&self) -> Result<Topic, Fault> {
+    pub fn topic(&self) -> Result<Topic, ApiError> {
         Topic::parse(self.required("topic")?, self.max_topic())
-            .map_err(|refusal| Fault::from(refusal).in_field("topic"))
+            .map_err(|refusal| ApiError::from(refusal).in_field("topic"))
     }
 
     /// Whether any of `names` holds the `search` parameter.
-    pub fn finds<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
+    pub fn matches_search<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
         let Some(wanted) = self.text("search").filter(|text| !text.is_empty()) else { return true };
         let is_wanted = |part: &[u8]| part.eq_ignore_ascii_case(wanted.as_bytes());
         names.into_iter().any(|name| name.as_bytes().windows(wanted.len()).any(is_wanted))
@@ -92,7 +96,7 @@ impl Call {
     pub async fn read_body(
         &mut self,
         check: fn(&Core, usize) -> Result<(), Refusal>,
-    ) -> Result<(Vec<u8>, Charge), Fault> {
+    ) -> Result<(Vec<u8>, Charge), ApiError> {
         let hub = &self.admin.hub;
         let announced = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
         let read = async {
@@ -115,12 +119,12 @@ impl Call {
         };
         let late =
             |_| Err(Refusal::new(Code::TIMED_OUT, "the body took over 30 s; send it sooner"));
-        let read = timeout(PATIENCE, read).await.unwrap_or_else(late);
-        read.map_err(|refusal| Fault::from(refusal).in_field("body"))
+        let read = timeout(TIMEOUT, read).await.unwrap_or_else(late);
+        read.map_err(|refusal| ApiError::from(refusal).in_field("body"))
     }
 
     /// Adds the fields of a body of JSON to the parameters. A null counts as left out.
-    pub async fn read_json(&mut self, known: &[&'static str]) -> Result<(), Fault> {
+    pub async fn read_json(&mut self, known: &[&'static str]) -> Result<(), ApiError> {
         let small = |_: &Core, len| match len {
             ..=MAX_JSON => Ok(()),
             _ => Err(Refusal::new(Code::TOO_LARGE, format_args!("send at most {MAX_JSON} bytes"))),
@@ -128,7 +132,7 @@ impl Call {
         let (body, _) = self.read_body(small).await?;
         let Ok(Value::Object(fields)) = serde_json::from_slice(&body) else {
             let why = format_args!("send a JSON object, with {}", known.join(", "));
-            return Err(Fault::bad("body", why));
+            return Err(ApiError::bad("body", why));
         };
         fields.into_iter().try_for_each(|(name, value)| match value {
             Value::Null => Ok(()),
@@ -138,8 +142,8 @@ impl Call {
     }
 
     /// Logs what the operator did, and waits until it is as safe as a confirmed message.
-    pub async fn commit(&self, deed: std::fmt::Arguments<'_>) -> Result<(), Fault> {
-        tracing::info!("the admin at {} {deed}", self.visitor.peer.address.ip().to_canonical());
+    pub async fn commit(&self, action: std::fmt::Arguments<'_>) -> Result<(), ApiError> {
+        tracing::info!("the admin at {} {action}", self.requester.peer.address.ip().to_canonical());
         let mut mark = None;
         let mut is_safe = |core: &mut Core| {
             mark = mark.or_else(|| core.engine.secure());
@@ -151,36 +155,40 @@ impl Call {
             }
         };
         let why = "it is done, but could not be stored, so a crash would undo it; check the disk";
-        timeout(PATIENCE, wait).await.map_err(|_| Refusal::new(Code::STORAGE, why).into())
+        timeout(TIMEOUT, wait).await.map_err(|_| Refusal::new(Code::STORAGE, why).into())
     }
 
     /// Has the cluster make a change, and returns how many messages that was to.
     pub async fn change_cluster(&self, change: Change) -> Result<u64, Refusal> {
         let (answer, answered) = tokio::sync::oneshot::channel();
         let then = Box::new(|count| drop(answer.send(count)));
-        self.turn(|core| core.ask_cluster(Errand::Change(change, then)));
+        self.turn(|core| core.submit_cluster_job(ClusterJob::Change(change, then)));
         answered.await.map_err(super::status::stopping)?
     }
 }
 
-pub fn read_query(query: &str, known: &[&'static str], params: &mut Params) -> Result<(), Fault> {
+pub fn read_query(
+    query: &str,
+    known: &[&'static str],
+    params: &mut Params,
+) -> Result<(), ApiError> {
     query.split('&').filter(|pair| !pair.is_empty()).try_for_each(|pair| {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         match percent_decode_str(&value.replace('+', " ")).decode_utf8() {
             Ok(value) => add(name, value.into(), known, params),
-            Err(_) => Err(Fault::bad(name, "it is not UTF-8; encode it as that")),
+            Err(_) => Err(ApiError::bad(name, "it is not UTF-8; encode it as that")),
         }
     })
 }
 
-fn add(name: &str, value: String, known: &[&'static str], to: &mut Params) -> Result<(), Fault> {
+fn add(name: &str, value: String, known: &[&'static str], to: &mut Params) -> Result<(), ApiError> {
     let Some(&name) = known.iter().find(|known| **known == name) else {
-        let cure = if known.is_empty() { "none".into() } else { known.join(", ") };
-        let why = format_args!("{} is not a parameter here; this takes {cure}", Quoted(name));
-        return Err(Fault::bad("request", why).in_field(name));
+        let hint = if known.is_empty() { "none".into() } else { known.join(", ") };
+        let why = format_args!("{} is not a parameter here; this takes {hint}", Quoted(name));
+        return Err(ApiError::bad("request", why).in_field(name));
     };
     if to.iter().any(|param| param.0 == name) {
-        return Err(Fault::bad(name, "it is given twice; give it once"));
+        return Err(ApiError::bad(name, "it is given twice; give it once"));
     }
     to.push((name, value));
     Ok(())

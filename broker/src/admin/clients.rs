@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::call::Call;
 use super::page::{self, Page, Rank, SLICE};
-use super::reply::{self, Answer, Fault, json, merge, object, word};
+use super::reply::{self, Answer, ApiError, json, merge, object, word};
 use crate::engine::{ClientView, Now, Presence};
 
 const STATES: [(&str, Presence); 4] = [
@@ -21,25 +21,25 @@ const TIME_BITS: u32 = 56;
 pub async fn list(call: Call) -> Answer {
     let state = call.choice("state", &STATES)?;
     let mut page = Page::new(&call)?;
-    let visit = &mut |seat, client: ClientView<'_>| {
+    let visit = &mut |slot, client: ClientView<'_>| {
         // An address is spelt out only if the names do not settle it.
         let found = || {
-            call.finds(client.name.into_iter().chain(client.account.as_deref()))
-                || call.finds(address(&client).as_deref())
+            call.matches_search(client.name.into_iter().chain(client.account.as_deref()))
+                || call.matches_search(address(&client).as_deref())
         };
         if state.is_none_or(|state| state == client.presence) && found() {
             let order =
                 ((client.presence as u64 + 1) << TIME_BITS).saturating_sub(client.since + 1);
-            page.offer(&Rank(order, u64::MAX - client.id), || (client.id, seat));
+            page.offer(&Rank(order, u64::MAX - client.id), || (client.id, slot));
         }
     };
     page::walk(&call, 0, |core, from| core.engine.walk_roll(from, SLICE, visit)).await;
     let (clients, paging) = page.finish();
     let mut items = Vec::new();
-    for (id, seat) in clients.into_values() {
+    for (id, slot) in clients.into_values() {
         tokio::task::coop::consume_budget().await;
         items.extend(call.turn(|core| {
-            let client = core.engine.client_view(seat).filter(|client| client.id == id)?;
+            let client = core.engine.client_view(slot).filter(|client| client.id == id)?;
             Some(describe(&client, core.engine.now()))
         }));
     }
@@ -51,7 +51,7 @@ pub async fn disconnect(call: Call) -> Answer {
     let why = "an operator disconnected this client";
     if !call.turn(|core| core.engine.dismiss(|other, _| other == id, why)) {
         let why = format_args!("client {id} is not online; list them again");
-        return Err(Fault::not_found(why).in_field("id"));
+        return Err(ApiError::not_found(why).in_field("id"));
     }
     reply::done()
 }
@@ -70,8 +70,8 @@ fn describe(client: &ClientView<'_>, now: Now) -> Value {
         "connected_at_ms": client.connected_at.map(wall),
         "heard_at_ms": client.heard_at.map(wall),
         "left_at_ms": client.parting.map(|it| it.at).or(has_left.then_some(client.since)).map(wall),
-        "code": client.parting.map(|parting| parting.code),
-        "reason": client.parting.map(|parting| &*parting.reason),
+        "code": client.parting.map(|it| it.code),
+        "reason": client.parting.map(|it| &*it.reason),
         "times": client.times,
         "queue": client.queue.map(|(id, _)| id.to_string()),
         "waiting": client.queue.map(|(_, waiting)| waiting),

@@ -7,7 +7,7 @@ use hyper::{HeaderMap, StatusCode, header};
 
 use super::call::Call;
 use super::login::header;
-use super::reply::{self, Answer, Fault, set_header};
+use super::reply::{self, Answer, ApiError, set_header};
 use crate::transport::http::Reply;
 
 struct File {
@@ -28,7 +28,7 @@ pub async fn description(call: Call) -> Answer {
 pub fn serve(path: &str, headers: &HeaderMap) -> Answer {
     let path = if path == "/" { "/index.html" } else { path };
     let Some(file) = CONSOLE.iter().find(|file| file.path == path) else {
-        return Err(Fault::not_found(match cfg!(feature = "console") {
+        return Err(ApiError::not_found(match cfg!(feature = "console") {
             true => "there is no such file; the console is at /",
             false => {
                 "the console was compiled out; use /api/v1, /metrics or /healthz, or build with \

@@ -10,7 +10,7 @@ use hyper::{Request, StatusCode};
 use super::call::Call;
 use super::reply::Answer;
 use crate::hub::Hub;
-use crate::transport::http::{Reply, Site, Visitor, text};
+use crate::transport::http::{Reply, Requester, Site, text};
 
 pub struct HealthOnly(pub Rc<Hub>);
 
@@ -21,14 +21,14 @@ pub async fn health(call: Call) -> Answer {
 fn check(hub: &Hub) -> Reply {
     hub.turn(|core| match core.scheduler.storage_error().or(core.engine.replication_trouble()) {
         None => text(StatusCode::OK, "ok"),
-        Some(trouble) => text(StatusCode::SERVICE_UNAVAILABLE, &trouble.reason),
+        Some(error) => text(StatusCode::SERVICE_UNAVAILABLE, &error.reason),
     })
 }
 
 impl Site for HealthOnly {
     fn respond(
         self: Rc<Self>,
-        _: Visitor,
+        _: Requester,
         request: Request<Incoming>,
     ) -> LocalBoxFuture<'static, Reply> {
         let missing = "the API was compiled out; use /healthz, or build with the feature api";

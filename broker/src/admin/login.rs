@@ -15,13 +15,13 @@ use motemq_wire::Code;
 use tokio::sync::Mutex;
 
 use super::call::Call;
-use super::reply::{self, Answer, Fault};
-use super::routes::Who;
+use super::reply::{self, Answer, ApiError};
+use super::routes::Permission;
 use super::{Admin, password};
 use crate::access::{Login, Secret};
 use crate::engine::{Name, Quoted, Refusal, Transport};
 use crate::hub::wall_clock;
-use crate::transport::http::{Visitor, is_proxied};
+use crate::transport::http::{Requester, is_proxied};
 
 const FILE: &str = "admin-logins";
 /// The user name that goes with the password, and the key under which its failures count.
@@ -72,11 +72,13 @@ impl Logins {
 /// Checks a request's credentials, and returns their account. The admin's is the operator's.
 pub fn identify(
     admin: &Admin,
-    visitor: &Visitor,
+    requester: &Requester,
     headers: &HeaderMap,
-    who: Who,
-) -> Result<Option<Name>, Fault> {
-    if who == Who::Anyone || (who == Who::Local && is_local(visitor, headers)) {
+    permission: Permission,
+) -> Result<Option<Name>, ApiError> {
+    if permission == Permission::Anyone
+        || (permission == Permission::Local && is_local(requester, headers))
+    {
         return Ok(None);
     }
     let (scheme, credentials) =
@@ -86,19 +88,21 @@ pub fn identify(
     let basic = pair.next().zip(pair.next()).filter(|_| scheme.eq_ignore_ascii_case("basic"));
     match basic {
         _ if scheme.eq_ignore_ascii_case("bearer") => {
-            check_password(admin, visitor, credentials.trim().as_bytes())?;
+            check_password(admin, requester, credentials.trim().as_bytes())?;
         }
-        Some((USER, password)) => check_password(admin, visitor, password)?,
+        Some((USER, password)) => check_password(admin, requester, password)?,
         // A proxy in front may ask for credentials of its own.
         _ if login_of(admin, headers).is_some() => {}
-        _ if who == Who::Account => return identify_account(admin, visitor, basic).map(Some),
+        _ if permission == Permission::Account => {
+            return identify_account(admin, requester, basic).map(Some);
+        }
         _ => return Err(unauthorized("this needs the admin password; give it as user `admin`")),
     }
     Ok(Some(Name::operator()))
 }
 
 /// Refuses what a page of another origin has a browser send. Programs send neither header.
-pub fn check_origin(headers: &HeaderMap) -> Result<(), Fault> {
+pub fn check_origin(headers: &HeaderMap) -> Result<(), ApiError> {
     let origin = header(headers, header::ORIGIN);
     let own = match header(headers, "sec-fetch-site") {
         // A browser sends that only over HTTPS and to localhost.
@@ -114,13 +118,13 @@ pub fn check_origin(headers: &HeaderMap) -> Result<(), Fault> {
     if own {
         Ok(())
     } else {
-        Err(Fault::from(Refusal::new(Code::NOT_ALLOWED, why)).in_field("Origin"))
+        Err(ApiError::from(Refusal::new(Code::NOT_ALLOWED, why)).in_field("Origin"))
     }
 }
 
 pub async fn log_in(mut call: Call) -> Answer {
     call.read_json(&["password"]).await?;
-    check_password(&call.admin, &call.visitor, call.required("password")?.trim().as_bytes())?;
+    check_password(&call.admin, &call.requester, call.required("password")?.trim().as_bytes())?;
     let token = Secret::generate().map_err(|error| Refusal::new(Code::OVERLOADED, error))?;
     let earlier = login_of(&call.admin, &call.headers);
     let password = call.admin.password.digest().unwrap_or_default();
@@ -149,19 +153,19 @@ pub async fn check(_: Call) -> Answer {
 }
 
 pub async fn ask_for_upgrade(_: Call) -> Answer {
-    Err(Fault::bad("Upgrade", "open this as a WebSocket"))
+    Err(ApiError::bad("Upgrade", "open this as a WebSocket"))
 }
 
 /// Checks that a WebSocket is the admin's. What it returns closes that once the login has ended.
 pub fn admit_socket(
     admin: Rc<Admin>,
-    visitor: &Visitor,
+    requester: &Requester,
     headers: &HeaderMap,
-) -> Result<LocalBoxFuture<'static, ()>, Fault> {
+) -> Result<LocalBoxFuture<'static, ()>, ApiError> {
     check_origin(headers)?;
-    identify(&admin, visitor, headers, Who::Admin)?;
+    identify(&admin, requester, headers, Permission::Admin)?;
     let (login, password, peer) =
-        (login_of(&admin, headers), admin.password.digest(), visitor.peer.address);
+        (login_of(&admin, headers), admin.password.digest(), requester.peer.address);
     Ok(Box::pin(async move {
         loop {
             tokio::time::sleep(SOCKET_CHECK).await;
@@ -174,8 +178,8 @@ pub fn admit_socket(
     }))
 }
 
-fn check_password(admin: &Admin, visitor: &Visitor, tried: &[u8]) -> Result<(), Fault> {
-    let (access, address) = (&admin.hub.access, visitor.peer.address.ip());
+fn check_password(admin: &Admin, requester: &Requester, tried: &[u8]) -> Result<(), ApiError> {
+    let (access, address) = (&admin.hub.access, requester.peer.address.ip());
     let now = admin.hub.turn(|core| core.engine.now().steady);
     access.check_login(now, address, FAILURES_KEY).map_err(too_many)?;
     if admin.password.matches(tried) {
@@ -183,7 +187,7 @@ fn check_password(admin: &Admin, visitor: &Visitor, tried: &[u8]) -> Result<(), 
     }
     access.fail_login(now, address, FAILURES_KEY, tried);
     let line = format_args!("a wrong admin password came from {}", address.to_canonical());
-    admin.hub.turn(|core| core.log_trouble(line));
+    admin.hub.turn(|core| core.log_warning(line));
     let why = match admin.password {
         password::Password::Set(_) => "the password is wrong; it is the setting admin.password",
         _ => {
@@ -195,17 +199,17 @@ fn check_password(admin: &Admin, visitor: &Visitor, tried: &[u8]) -> Result<(), 
 
 fn identify_account(
     admin: &Admin,
-    visitor: &Visitor,
+    requester: &Requester,
     basic: Option<(&[u8], &[u8])>,
-) -> Result<Name, Fault> {
+) -> Result<Name, ApiError> {
     let key = basic.map(|(key, _)| String::from_utf8_lossy(key)).unwrap_or_default();
     let login = basic.map(|(_, secret)| Login { key: &key, secret });
     let why = "this needs an account's key and secret, or `admin` and the admin password";
-    admin.hub.turn(|core| match visitor.gate.admit(core.engine.now().steady, login) {
+    admin.hub.turn(|core| match requester.gate.admit(core.engine.now().steady, login) {
         Ok(Some(account)) => Ok(account),
         Err(refusal) if refusal.code != Code::NOT_ALLOWED => Err(too_many(refusal)),
         Err(refusal) if login.is_some() => {
-            core.turn_away(visitor.peer, &refusal);
+            core.reject(requester.peer, &refusal);
             Err(unauthorized(&refusal.reason))
         }
         _ => Err(unauthorized(why)),
@@ -214,11 +218,13 @@ fn identify_account(
 
 /// Whether a program on this machine is asking. A page can have its own name resolve to loopback,
 /// but then its requests bear that name.
-fn is_local(visitor: &Visitor, headers: &HeaderMap) -> bool {
+fn is_local(requester: &Requester, headers: &HeaderMap) -> bool {
     let authority = header(headers, header::HOST).parse::<Authority>();
     let host = authority.as_ref().map_or("", |it| it.host().trim_matches(['[', ']']));
     let named_locally = !host.contains('.') || host.parse::<IpAddr>().is_ok();
-    visitor.peer.address.ip().to_canonical().is_loopback() && named_locally && !is_proxied(headers)
+    requester.peer.address.ip().to_canonical().is_loopback()
+        && named_locally
+        && !is_proxied(headers)
 }
 
 /// The digest of the login that a request's cookies prove.
@@ -245,7 +251,7 @@ fn cookie_name(headers: &HeaderMap) -> String {
 
 fn set_cookie(call: &Call, token: &str, seconds: u64) -> Answer {
     let name = cookie_name(&call.headers);
-    let https = call.visitor.peer.transport == Transport::Tls
+    let https = call.requester.peer.transport == Transport::Tls
         || header(&call.headers, header::ORIGIN).starts_with("https:");
     let secure = if https { "; Secure" } else { "" };
     let cookie = format!(
@@ -262,12 +268,12 @@ pub fn header(headers: &HeaderMap, name: impl AsHeaderName) -> &str {
 }
 
 /// A Basic challenge would have a browser ask, and then send the password unasked.
-fn unauthorized(why: &str) -> Fault {
-    Fault::new(StatusCode::UNAUTHORIZED, "unauthorized", why)
+fn unauthorized(why: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why)
         .with_header(header::WWW_AUTHENTICATE, "Bearer realm=\"MoteMQ\"")
 }
 
-fn too_many(refusal: Refusal) -> Fault {
-    Fault::new(StatusCode::TOO_MANY_REQUESTS, "too-many-attempts", refusal.reason)
+fn too_many(refusal: Refusal) -> ApiError {
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too-many-attempts", refusal.reason)
         .with_header(header::RETRY_AFTER, 60)
 }

@@ -7,13 +7,13 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::call::Call;
-use super::reply::{self, Answer, Fault, json, merge, object};
+use super::reply::{self, Answer, ApiError, json, merge, object};
 use super::{page, queues, status};
 use crate::engine::{Browsed, Glimpse, Peek, Place, Refusal, Standing};
 use crate::hub::Change;
 use crate::typed;
 
-const STANDINGS: [(&str, Standing); 4] = [
+const STATES: [(&str, Standing); 4] = [
     ("waiting", Standing::Waiting),
     ("in_flight", Standing::InFlight),
     ("retrying", Standing::Retrying),
@@ -22,18 +22,18 @@ const STANDINGS: [(&str, Standing); 4] = [
 /// How much of a payload a list shows.
 const SHOWN: usize = 1024;
 /// How many looks may find nothing before a page is given up as empty.
-const MAX_LOOKS: usize = 64;
+const MAX_READS: usize = 64;
 
 pub async fn list(call: Call) -> Answer {
-    let standing = call.choice("state", &STANDINGS)?.unwrap_or(Standing::Waiting);
-    json(page(&call, Place::Queue(queues::find(&call)?.id, standing)).await?)
+    let state = call.choice("state", &STATES)?.unwrap_or(Standing::Waiting);
+    json(page(&call, Place::Queue(queues::find(&call)?.id, state)).await?)
 }
 
 pub async fn payload(call: Call) -> Answer {
     let (queue, position) = (queues::find(&call)?.id, call.id("position")?);
-    for (_, standing) in STANDINGS {
-        let peek = Peek { place: Place::Queue(queue, standing), from: position, limit: 1 };
-        let found = look(&call, peek).await?.messages.pop();
+    for (_, state) in STATES {
+        let request = Peek { place: Place::Queue(queue, state), from: position, limit: 1 };
+        let found = browse(&call, request).await?.messages.pop();
         if let Some(Browsed { message, .. }) = found.filter(|it| it.message.seq == position) {
             let mut reply = reply::content("application/octet-stream", message.payload().to_vec());
             let name = format!("attachment; filename=\"message-{}\"", message.shown_id());
@@ -42,7 +42,7 @@ pub async fn payload(call: Call) -> Answer {
         }
     }
     let why = format_args!("the queue has no message at position {position}; list them again");
-    Err(Fault::not_found(why).in_field("position"))
+    Err(ApiError::not_found(why).in_field("position"))
 }
 
 pub async fn schedules(call: Call) -> Answer {
@@ -56,24 +56,24 @@ pub async fn cancel(call: Call) -> Answer {
         call.turn(|core| (core.engine.unschedule(id), core.engine.is_node()));
     if !(cancelled || is_node && call.change_cluster(Change::Cancel(id)).await? > 0) {
         let why = format_args!("message {id} is not waiting: it was routed or cancelled");
-        return Err(Fault::not_found(why).in_field("id"));
+        return Err(ApiError::not_found(why).in_field("id"));
     }
     call.commit(format_args!("cancelled the scheduled message {id}")).await?;
     reply::done()
 }
 
 /// A page with a message on it, if there is any to be found in reasonable time.
-pub async fn look(call: &Call, mut peek: Peek) -> Result<Glimpse, Refusal> {
-    for _ in 0..MAX_LOOKS {
+pub async fn browse(call: &Call, mut request: Peek) -> Result<Glimpse, Refusal> {
+    for _ in 0..MAX_READS {
         let (answer, answered) = oneshot::channel();
-        call.turn(|core| core.peek(peek, Box::new(|page| drop(answer.send(page)))));
+        call.turn(|core| core.browse(request, Box::new(|page| drop(answer.send(page)))));
         match answered.await.map_err(status::stopping)?? {
-            Glimpse { messages, next: Some(next) } if messages.is_empty() => peek.from = next,
-            glimpse => return Ok(glimpse),
+            Glimpse { messages, next: Some(next) } if messages.is_empty() => request.from = next,
+            page => return Ok(page),
         }
         tokio::task::yield_now().await;
     }
-    Ok(Glimpse { messages: Vec::new(), next: Some(peek.from) })
+    Ok(Glimpse { messages: Vec::new(), next: Some(request.from) })
 }
 
 /// The fields for a payload of `size` bytes, of which `start` is at hand.
@@ -97,15 +97,15 @@ pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
     }
 }
 
-async fn page(call: &Call, place: Place) -> Result<Value, Fault> {
+async fn page(call: &Call, source: Place) -> Result<Value, ApiError> {
     let from = page::after::<u64>(call)?.map_or(0, |after| after.saturating_add(1));
-    let glimpse = look(call, Peek { place, from, limit: page::limit(call)? }).await?;
+    let page = browse(call, Peek { place: source, from, limit: page::limit(call)? }).await?;
     let mut items = Vec::new();
-    for peeked in &glimpse.messages {
+    for preview in &page.messages {
         tokio::task::coop::consume_budget().await;
-        items.push(describe(peeked));
+        items.push(describe(preview));
     }
-    let next = glimpse.next.map(|next| next.saturating_sub(1).to_string());
+    let next = page.next.map(|next| next.saturating_sub(1).to_string());
     Ok(object! { "items": items, "next": next })
 }
 

@@ -25,7 +25,7 @@ pub async fn metrics(call: Call) -> Answer {
         traffic(core, &mut out);
         resources(&call, core, &mut out);
         uplinks(&core.engine.uplink_statuses(), &mut out);
-        core.cluster.iter().for_each(|desk| cluster(&desk.view, core, &mut out));
+        core.cluster.iter().for_each(|state| cluster(&state.view, core, &mut out));
         let groups: Vec<_> = core.engine.group_views().take(MAX_GROUPS).collect();
         self::groups(&groups, &mut out);
         let own = |group: &QueueView<'_>| labels(group).map(|(name, text)| (name, text.to_owned()));
@@ -124,10 +124,10 @@ fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
 }
 
 fn cluster(view: &ClusterView, core: &Core, out: &mut Metrics) {
-    let is_sound = core.engine.cluster_trouble().is_none() && view.last_error.is_none();
+    let is_healthy = core.engine.cluster_trouble().is_none() && view.last_error.is_none();
     let up = view.nodes.iter().filter(|node| node.is_up).count() as u64;
     for (name, value, help) in [
-        ("cluster_connected", is_sound.into(), "1 while JetStream answers and takes messages."),
+        ("cluster_connected", is_healthy.into(), "1 while JetStream answers and takes messages."),
         ("cluster_nodes", up, "Nodes that are up."),
         (
             "cluster_unsent_messages",

@@ -30,9 +30,9 @@ use hyper::body::Incoming;
 
 use crate::config::AdminSettings;
 use crate::engine::record::QueueId;
-use crate::history::{History, Reading};
+use crate::history::{History, Sample};
 use crate::hub::Hub;
-use crate::transport::http::{Guard, Reply, Site, Visitor};
+use crate::transport::http::{Guard, Reply, Requester, Site};
 pub use health::HealthOnly;
 use login::Logins;
 use password::Password;
@@ -63,7 +63,7 @@ impl Admin {
             let quarter = core.engine.limits().memory_budget / 4;
             core.engine.track_topics(settings.topic_memory.unwrap_or(quarter));
             core.engine.keep_roll();
-            let first = Reading::of(&core.engine, &core.scheduler);
+            let first = Sample::of(&core.engine, &core.scheduler);
             core.history = History::start(core.engine.now().steady, first);
         });
         Rc::new(Self {
@@ -80,19 +80,20 @@ impl Admin {
 impl Site for Admin {
     fn respond(
         self: Rc<Self>,
-        visitor: Visitor,
+        requester: Requester,
         request: Request<Incoming>,
     ) -> LocalBoxFuture<'static, Reply> {
-        Box::pin(async { reply::finish(routes::dispatch(self, visitor, request).await) })
+        Box::pin(async { reply::finish(routes::dispatch(self, requester, request).await) })
     }
 
-    fn vet_socket(
+    fn authorize_socket(
         self: Rc<Self>,
-        visitor: &Visitor,
+        requester: &Requester,
         request: &Request<Incoming>,
     ) -> Option<Result<Guard, Reply>> {
         (request.uri().path() == routes::SOCKET).then(|| {
-            login::admit_socket(self, visitor, request.headers()).map_err(|f| reply::finish(Err(f)))
+            login::admit_socket(self, requester, request.headers())
+                .map_err(|f| reply::finish(Err(f)))
         })
     }
 }

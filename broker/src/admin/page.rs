@@ -9,7 +9,7 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::call::Call;
-use super::reply::{Fault, object};
+use super::reply::{ApiError, object};
 use crate::hub::Core;
 
 /// How many entries a turn looks at, which takes well under a millisecond.
@@ -30,7 +30,7 @@ pub struct Page<K, V> {
 pub struct Rank(pub u64, pub u64);
 
 impl<K: Ord + FromStr + fmt::Display, V> Page<K, V> {
-    pub fn new(call: &Call) -> Result<Self, Fault> {
+    pub fn new(call: &Call) -> Result<Self, ApiError> {
         Ok(Self { after: after(call)?, limit: limit(call)?, entries: BTreeMap::new(), total: 0 })
     }
 
@@ -65,13 +65,13 @@ impl<K: Ord + FromStr + fmt::Display, V> Page<K, V> {
     }
 }
 
-pub fn limit(call: &Call) -> Result<usize, Fault> {
+pub fn limit(call: &Call) -> Result<usize, ApiError> {
     Ok(call.number("limit", 1..=500)?.unwrap_or(100) as usize)
 }
 
-pub fn after<K: FromStr>(call: &Call) -> Result<Option<K>, Fault> {
+pub fn after<K: FromStr>(call: &Call) -> Result<Option<K>, ApiError> {
     let after = call.text("after").map(str::parse).transpose();
-    after.map_err(|_| Fault::bad("after", "give the `next` of the page before"))
+    after.map_err(|_| ApiError::bad("after", "give the `next` of the page before"))
 }
 
 /// Takes steps from `cursor` on until there is none left, and lets others have turns between them.

@@ -9,7 +9,7 @@ use motemq_wire::options::{self, PutOption};
 
 use super::call::Call;
 use super::login::header;
-use super::reply::{Answer, Fault, json, object};
+use super::reply::{Answer, ApiError, json, object};
 use crate::engine::{ClientId, Connect, Due, Output, Publish, Refusal, Terms};
 use crate::hub::{Hub, Wake};
 
@@ -17,7 +17,7 @@ use crate::hub::{Hub, Wake};
 const CURLS_DEFAULT: &str = "application/x-www-form-urlencoded";
 /// The latest time that JavaScript can hold.
 const MAX_TIME: u64 = 8_640_000_000_000_000;
-const TERMS: Terms =
+const CLIENT_SETTINGS: Terms =
     Terms { epoch: 0, window: 0, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
 
 pub async fn publish(mut call: Call) -> Answer {
@@ -27,7 +27,7 @@ pub async fn publish(mut call: Call) -> Answer {
     let time = |name| call.number(name, 0..=MAX_TIME);
     let (delay, at, ttl) = (time("delay_ms")?, time("at_ms")?, time("ttl_ms")?);
     if delay.is_some() && at.is_some() {
-        return Err(Fault::bad("at_ms", "delay_ms is given too; give one"));
+        return Err(ApiError::bad("at_ms", "delay_ms is given too; give one"));
     }
     let mut options = Vec::new();
     match header(&call.headers, header::CONTENT_TYPE) {
@@ -37,9 +37,9 @@ pub async fn publish(mut call: Call) -> Answer {
     let (payload, _charge) = call.read_body(|core, len| core.engine.check_size(len)).await?;
 
     let account = call.account.clone();
-    let hello = Connect { account, name: None, session: None, will: None, terms: TERMS };
+    let hello = Connect { account, name: None, session: None, will: None, terms: CLIENT_SETTINGS };
     let id = call.turn(|core| core.engine.connect(hello))?.id;
-    let guest = Guest { hub: &call.admin.hub, id };
+    let client = TemporaryClient { hub: &call.admin.hub, id };
     call.turn(|core| {
         core.engine.check_size(options.len() + payload.len())?;
         let delay = delay.map(|delay| Due::Steady(core.engine.now().steady + delay));
@@ -51,7 +51,7 @@ pub async fn publish(mut call: Call) -> Answer {
         (!confirmed).then(|| core.engine.ping(id));
         Ok::<_, Refusal>(())
     })?;
-    match guest.output().await {
+    match client.output().await {
         Output::Confirm { id, matched, .. } => {
             json(object! { "id": id.to_string(), "matched": matched })
         }
@@ -61,12 +61,12 @@ pub async fn publish(mut call: Call) -> Answer {
 }
 
 /// A client that leaves when it is dropped, as it is if the peer hangs up.
-struct Guest<'a> {
+struct TemporaryClient<'a> {
     hub: &'a Hub,
     id: ClientId,
 }
 
-impl Guest<'_> {
+impl TemporaryClient<'_> {
     async fn output(&self) -> Output {
         poll_fn(|cx| {
             self.hub.turn(|core| {
@@ -78,7 +78,7 @@ impl Guest<'_> {
     }
 }
 
-impl Drop for Guest<'_> {
+impl Drop for TemporaryClient<'_> {
     fn drop(&mut self) {
         self.hub.turn(|core| {
             core.set_waker(self.id, None);

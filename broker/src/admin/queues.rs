@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::call::Call;
 use super::messages;
 use super::page::{self, Page, Rank, SLICE};
-use super::reply::{self, Answer, Fault, json, merge, object, word};
+use super::reply::{self, Answer, ApiError, json, merge, object, word};
 use crate::engine::record::QueueId;
 use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, Treatment, WhenFull};
 use crate::hub::Change;
@@ -25,9 +25,9 @@ pub async fn list(call: Call) -> Answer {
     let mut page = Page::new(&call)?;
     let visit = &mut |queue: QueueView<'_>| {
         let names = queue.filters().take(MAX_FILTERS).chain([queue.name]);
-        if kind.is_none_or(|kind| kind == queue.kind) && call.finds(names) {
-            let shallowness = u64::MAX - queue.depth.live() - queue.depth.dead;
-            let rank = Rank(if by_depth { shallowness } else { queue.kind as u64 }, queue.id);
+        if kind.is_none_or(|kind| kind == queue.kind) && call.matches_search(names) {
+            let inverse_depth = u64::MAX - queue.depth.live() - queue.depth.dead;
+            let rank = Rank(if by_depth { inverse_depth } else { queue.kind as u64 }, queue.id);
             page.offer(&rank, || queue.key);
         }
     };
@@ -48,13 +48,13 @@ pub async fn show(call: Call) -> Answer {
 pub async fn delete(call: Call) -> Answer {
     let Found { id, title, is_shared, is_uplink, .. } = find_durable(&call)?;
     if is_uplink {
-        return Err(Fault::bad("queue", "the settings ask for it; purge it, or change them"));
+        return Err(ApiError::bad("queue", "the settings ask for it; purge it, or change them"));
     }
     if is_shared {
         call.change_cluster(Change::Delete(id)).await?;
     }
     // In slices first, since deleting frees all that is left in one turn.
-    treat(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
+    apply(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
     call.turn(|core| core.engine.delete_durable(id));
     call.commit(format_args!("deleted {title}")).await?;
     reply::done()
@@ -64,7 +64,7 @@ pub async fn set_policy(mut call: Call) -> Answer {
     let Found { id, title, is_shared, .. } = find_durable(&call)?;
     if is_shared {
         let why = "a cluster's group has no policy of its own; give every node a [[queue.rule]]";
-        return Err(Fault::bad("queue", why));
+        return Err(ApiError::bad("queue", why));
     }
     call.read_json(&["quota_bytes", "when_full", "max_attempts"]).await?;
     let when_full = [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
@@ -84,21 +84,21 @@ pub async fn purge(call: Call) -> Answer {
         true => call.change_cluster(Change::Purge(id)).await?,
         false => call.turn(|core| core.engine.purge_backlog(id)),
     };
-    let count = waiting + treat(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
+    let count = waiting + apply(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
     call.commit(format_args!("purged {count} messages from {title}")).await?;
     json(object! { "count": count })
 }
 
 pub async fn retry(call: Call) -> Answer {
-    treat_some(call, Treatment::RetryNow, "hurried", "retries").await
+    apply_to_selection(call, Treatment::RetryNow, "brought forward", "retries").await
 }
 
 pub async fn replay(call: Call) -> Answer {
-    treat_some(call, Treatment::Replay, "replayed", "dead letters").await
+    apply_to_selection(call, Treatment::Replay, "replayed", "dead letters").await
 }
 
 pub async fn delete_dead_letters(call: Call) -> Answer {
-    treat_some(call, Treatment::DeleteDead, "deleted", "dead letters").await
+    apply_to_selection(call, Treatment::DeleteDead, "deleted", "dead letters").await
 }
 
 /// The queue that a request's path names.
@@ -113,7 +113,7 @@ pub struct Found {
     title: String,
 }
 
-pub fn find(call: &Call) -> Result<Found, Fault> {
+pub fn find(call: &Call) -> Result<Found, ApiError> {
     let id = call.id("queue")?;
     let found = call.turn(|core| {
         let QueueView { key, kind, name, is_uplink, .. } =
@@ -142,17 +142,17 @@ pub async fn oldest_age(call: &Call, id: QueueId) -> Option<u64> {
 
 async fn age_at(call: &Call, id: QueueId, key: usize) -> Option<u64> {
     tokio::task::coop::consume_budget().await;
-    let peek = call.turn(|core| {
+    let request = call.turn(|core| {
         core.engine.queue_view(key).filter(|queue| queue.id == id)?;
         core.engine.oldest(key)
     })?;
     let remembered = call.admin.oldest.borrow().get(&id).copied();
     let received_at = match remembered {
-        Some((position, received_at)) if position == peek.from => received_at,
-        _ => messages::look(call, peek).await.ok()?.messages.first()?.message.received_at,
+        Some((position, received_at)) if position == request.from => received_at,
+        _ => messages::browse(call, request).await.ok()?.messages.first()?.message.received_at,
     };
     let mut oldest = call.admin.oldest.borrow_mut();
-    if oldest.insert(id, (peek.from, received_at)).is_none() && oldest.len() > MAX_REMEMBERED {
+    if oldest.insert(id, (request.from, received_at)).is_none() && oldest.len() > MAX_REMEMBERED {
         oldest.clear();
     }
     Some(crate::hub::wall_clock().saturating_sub(received_at))
@@ -189,24 +189,24 @@ fn describe_policy(policy: QueuePolicy) -> Value {
 }
 
 /// Treats the message at the request's position, or all.
-async fn treat_some(call: Call, treatment: Treatment, verb: &str, what: &str) -> Answer {
+async fn apply_to_selection(call: Call, treatment: Treatment, verb: &str, what: &str) -> Answer {
     let Found { id, title, is_shared, .. } = find(&call)?;
     let position = call.number("position", 0..=u64::MAX)?;
     let positions = position.unwrap_or(0)..=position.unwrap_or(u64::MAX);
     let count = match is_shared {
-        true => call.change_cluster(Change::Treat { queue: id, treatment, position }).await?,
-        false => treat(&call, id, treatment, positions).await,
+        true => call.change_cluster(Change::Apply { queue: id, treatment, position }).await?,
+        false => apply(&call, id, treatment, positions).await,
     };
     if let (Some(position), 0) = (position, count) {
         let why = format_args!("none of the {what} is at position {position}; list them again");
-        return Err(Fault::not_found(why).in_field("position"));
+        return Err(ApiError::not_found(why).in_field("position"));
     }
     call.commit(format_args!("{verb} {count} {what} of {title}")).await?;
     json(object! { "count": count })
 }
 
 /// Leaves out the messages that come meanwhile, so that it ends.
-async fn treat(call: &Call, id: QueueId, treatment: Treatment, at: RangeInclusive<u64>) -> u64 {
+async fn apply(call: &Call, id: QueueId, treatment: Treatment, at: RangeInclusive<u64>) -> u64 {
     let last = call.turn(|core| core.engine.last_seq()).min(*at.end());
     let mut total = 0;
     if *at.start() <= last {
@@ -220,12 +220,12 @@ async fn treat(call: &Call, id: QueueId, treatment: Treatment, at: RangeInclusiv
     total
 }
 
-fn find_durable(call: &Call) -> Result<Found, Fault> {
+fn find_durable(call: &Call) -> Result<Found, ApiError> {
     let found = find(call)?;
     let why = "it is a watch, which ends with its connection; disconnect its client instead";
-    if found.kind == QueueKind::Watch { Err(Fault::bad("queue", why)) } else { Ok(found) }
+    if found.kind == QueueKind::Watch { Err(ApiError::bad("queue", why)) } else { Ok(found) }
 }
 
-fn no_queue(id: QueueId) -> Fault {
-    Fault::not_found(format_args!("there is no queue {id}; list them again")).in_field("queue")
+fn no_queue(id: QueueId) -> ApiError {
+    ApiError::not_found(format_args!("there is no queue {id}; list them again")).in_field("queue")
 }

@@ -17,11 +17,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       connect-src 'self'; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'";
 
-pub type Answer = Result<Reply, Fault>;
+pub type Answer = Result<Reply, ApiError>;
 
 /// Why a request failed.
 #[derive(Debug)]
-pub struct Fault {
+pub struct ApiError {
     status: StatusCode,
     code: &'static str,
     reason: Box<str>,
@@ -85,7 +85,7 @@ pub fn set_header(reply: &mut Reply, name: HeaderName, value: &str) {
 }
 
 pub fn finish(answer: Answer) -> Reply {
-    let mut reply = answer.unwrap_or_else(|Fault { status, code, reason, field, header }| {
+    let mut reply = answer.unwrap_or_else(|ApiError { status, code, reason, field, header }| {
         let error = object! { "code": code, "reason": &*reason, "field": field.as_deref() };
         let mut reply = content("application/json", format!("{error}\n"));
         *reply.status_mut() = status;
@@ -103,7 +103,7 @@ pub fn finish(answer: Answer) -> Reply {
     reply
 }
 
-impl Fault {
+impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, reason: impl Display) -> Self {
         Self { status, code, reason: reason.to_string().into(), field: None, header: None }
     }
@@ -126,7 +126,7 @@ impl Fault {
     }
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for ApiError {
     fn from(Refusal { code, reason }: Refusal) -> Self {
         let status = match code {
             Code::NOT_ALLOWED => StatusCode::FORBIDDEN,

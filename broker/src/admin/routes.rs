@@ -7,17 +7,17 @@ use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
 
 use super::call::Call;
-use super::reply::{Answer, Fault};
+use super::reply::{Answer, ApiError};
 use super::{
     Admin, clients, files, health, login, messages, metrics, publish, queues, status, topics,
 };
 use crate::engine::Quoted;
-use crate::transport::http::Visitor;
+use crate::transport::http::Requester;
 
 pub const SOCKET: &str = "/api/v1/socket";
 
 struct Route {
-    who: Who,
+    permission: Permission,
     method: Method,
     /// A level in braces is a parameter.
     path: &'static str,
@@ -26,7 +26,7 @@ struct Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Who {
+pub enum Permission {
     Anyone,
     /// A program on this machine, or the admin.
     Local,
@@ -36,9 +36,9 @@ pub enum Who {
 }
 
 macro_rules! routes {
-    ($($who:ident $method:ident $path:literal $($name:ident)* => $handle:path;)+) => {
+    ($($permission:ident $method:ident $path:literal $($name:ident)* => $handle:path;)+) => {
         &[$(Route {
-            who: Who::$who,
+            permission: Permission::$permission,
             method: Method::$method,
             path: $path,
             query: &[$(stringify!($name)),*],
@@ -78,7 +78,11 @@ static ROUTES: &[Route] = routes! {
     Admin DELETE "/api/v1/clients/{id}" => clients::disconnect;
 };
 
-pub async fn dispatch(admin: Rc<Admin>, visitor: Visitor, request: Request<Incoming>) -> Answer {
+pub async fn dispatch(
+    admin: Rc<Admin>,
+    requester: Requester,
+    request: Request<Incoming>,
+) -> Answer {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     // The body of an answer to HEAD is left out further on.
@@ -91,8 +95,8 @@ pub async fn dispatch(admin: Rc<Admin>, visitor: Visitor, request: Request<Incom
     if method != Method::GET {
         login::check_origin(&head.headers)?;
     }
-    let who = route.map_or(Who::Admin, |route| route.who);
-    let account = login::identify(&admin, &visitor, &head.headers, who)?;
+    let permission = route.map_or(Permission::Admin, |route| route.permission);
+    let account = login::identify(&admin, &requester, &head.headers, permission)?;
     let Some(route) = route else {
         let allowed: Vec<_> = on_path().map(|route| route.method.as_str()).collect();
         return Err(unrouted(path, &allowed.join(", ")));
@@ -102,10 +106,10 @@ pub async fn dispatch(admin: Rc<Admin>, visitor: Visitor, request: Request<Incom
     });
     let mut params = in_path.collect();
     // A monitor may add what it likes to a health check.
-    if who != Who::Anyone {
+    if permission != Permission::Anyone {
         super::call::read_query(head.uri.query().unwrap_or(""), route.query, &mut params)?;
     }
-    (route.handle)(Call { admin, visitor, account, headers: head.headers, body, params }).await
+    (route.handle)(Call { admin, requester, account, headers: head.headers, body, params }).await
 }
 
 impl Route {
@@ -116,13 +120,13 @@ impl Route {
     }
 }
 
-fn unrouted(path: &str, allowed: &str) -> Fault {
+fn unrouted(path: &str, allowed: &str) -> ApiError {
     let path = Quoted(path);
     if allowed.is_empty() {
-        return Fault::not_found(format_args!("there is no {path}; see /api/v1/openapi.json"));
+        return ApiError::not_found(format_args!("there is no {path}; see /api/v1/openapi.json"));
     }
     let why = format_args!("{path} does not take this method; use {allowed}");
-    Fault::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", why)
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", why)
         .with_header(header::ALLOW, allowed)
 }
 
@@ -159,7 +163,12 @@ mod tests {
         let routed = BTreeSet::from_iter(ROUTES.iter().map(|route| {
             let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|n| ("path", n));
             let params = in_path.chain(route.query.iter().map(|&name| ("query", name)));
-            (route.method.to_string(), route.path, params.collect(), route.who == Who::Anyone)
+            (
+                route.method.to_string(),
+                route.path,
+                params.collect(),
+                route.permission == Permission::Anyone,
+            )
         }));
         assert_eq!(Vec::from_iter(described.symmetric_difference(&routed)), [] as [&_; 0]);
     }

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::call::Call;
 use super::reply::{self, Answer, json, object, rounded};
 use crate::engine::{Cause, ClusterView, Durability, Engine, NodeView, Refusal, UplinkStatus};
-use crate::history::{Reading, Series, Span};
+use crate::history::{Sample, Series, Span};
 use crate::hub::Core;
 
 /// The rates of the status are over this many steps of a second.
@@ -20,10 +20,10 @@ pub async fn status(call: Call) -> Answer {
     json(call.turn(|core| {
         let Core { engine, scheduler, history, .. } = &*core;
         let (stats, totals, usage) = (engine.stats(), engine.totals(), scheduler.usage());
-        let [dropped, refused, turned_away] = stats.causes().map(causes);
-        let recent = history.series(Span::Minutes).readings;
+        let [dropped, refused, rejected] = stats.causes().map(causes);
+        let recent = history.series(Span::Minutes).samples;
         let recent = &recent[recent.len().saturating_sub(RATE_STEPS + 1)..];
-        let rate = |count: fn(&Reading) -> u64| match recent {
+        let rate = |count: fn(&Sample) -> u64| match recent {
             [first, .., last] => (count(last) - count(first)) as f64 / (recent.len() - 1) as f64,
             _ => 0.0,
         };
@@ -38,10 +38,10 @@ pub async fn status(call: Call) -> Answer {
             },
             "urls": &call.admin.urls[..],
             "accounts": accounts,
-            "trouble": scheduler.storage_error().map(|trouble| &*trouble.reason),
+            "trouble": scheduler.storage_error().map(|error| &*error.reason),
             "rates": object! {
-                "published": rounded(rate(|reading| reading.published)),
-                "delivered": rounded(rate(|reading| reading.delivered)),
+                "published": rounded(rate(|sample| sample.published)),
+                "delivered": rounded(rate(|sample| sample.delivered)),
             },
             "totals": object! {
                 "published": stats.published,
@@ -53,7 +53,7 @@ pub async fn status(call: Call) -> Answer {
             },
             "dropped": dropped,
             "refused": refused,
-            "turned_away": turned_away,
+            "turned_away": rejected,
             "clients": object! { "online": totals.online, "asleep": totals.asleep },
             "queues": reply::merge(super::queues::depth(totals.depth), object! {
                 "groups": totals.groups,
@@ -67,7 +67,7 @@ pub async fn status(call: Call) -> Answer {
             },
             "scheduled": object! { "messages": scheduled(core), "bytes": totals.scheduled_bytes },
             "uplinks": Value::from_iter(engine.uplink_statuses().iter().map(uplink)),
-            "cluster": core.cluster.as_ref().map(|desk| cluster(&desk.view, engine)),
+            "cluster": core.cluster.as_ref().map(|state| cluster(&state.view, engine)),
             "memory": object! {
                 "used_bytes": engine.memory_used(),
                 "budget_bytes": engine.limits().memory_budget,
@@ -86,28 +86,28 @@ pub async fn status(call: Call) -> Answer {
 pub async fn history(call: Call) -> Answer {
     let spans = [("5m", Span::Minutes), ("1h", Span::Hour), ("24h", Span::Day)];
     let span = call.choice("span", &spans)?.unwrap_or(Span::Minutes);
-    let (Series { step, end, readings }, now) =
+    let (Series { step, end, samples }, now) =
         call.turn(|core| (core.history.series(span), core.engine.now()));
-    let steps = |value: &dyn Fn(&Reading, &Reading) -> Value| {
-        Value::from_iter(readings.windows(2).map(|pair| value(&pair[0], &pair[1])))
+    let steps = |value: &dyn Fn(&Sample, &Sample) -> Value| {
+        Value::from_iter(samples.windows(2).map(|pair| value(&pair[0], &pair[1])))
     };
-    let rates = |count: fn(&Reading) -> u64| {
+    let rates = |count: fn(&Sample) -> u64| {
         steps(&|before, after| rounded((count(after) - count(before)) as f64 * 1e3 / step as f64))
     };
-    let levels = |level: fn(&Reading) -> u64| steps(&|_, after| level(after).into());
+    let levels = |level: fn(&Sample) -> u64| steps(&|_, after| level(after).into());
     json(object! {
         "end_ms": now.wall_at(end),
         "step_ms": step,
-        "published": rates(|reading| reading.published),
-        "delivered": rates(|reading| reading.delivered),
-        "unmatched": rates(|reading| reading.unmatched),
-        "dropped": rates(|reading| reading.dropped),
-        "refused": rates(|reading| reading.refused),
-        "written_bytes": rates(|reading| reading.written_bytes),
-        "clients": levels(|reading| reading.clients),
-        "backlog": levels(|reading| reading.backlog),
-        "memory_bytes": levels(|reading| reading.memory_bytes),
-        "disk_bytes": levels(|reading| reading.disk_bytes),
+        "published": rates(|sample| sample.published),
+        "delivered": rates(|sample| sample.delivered),
+        "unmatched": rates(|sample| sample.unmatched),
+        "dropped": rates(|sample| sample.dropped),
+        "refused": rates(|sample| sample.refused),
+        "written_bytes": rates(|sample| sample.written_bytes),
+        "clients": levels(|sample| sample.clients),
+        "backlog": levels(|sample| sample.backlog),
+        "memory_bytes": levels(|sample| sample.memory_bytes),
+        "disk_bytes": levels(|sample| sample.disk_bytes),
     })
 }
 
@@ -130,9 +130,9 @@ pub fn stopping(_: oneshot::error::RecvError) -> Refusal {
 }
 
 fn written_per_day(core: &Core) -> u64 {
-    let Series { step, end, readings } = core.history.series(Span::Day);
-    let written = core.scheduler.usage().written - readings[0].written_bytes;
-    let elapsed = core.engine.now().steady - end + (readings.len() as u64 - 1) * step;
+    let Series { step, end, samples } = core.history.series(Span::Day);
+    let written = core.scheduler.usage().written - samples[0].written_bytes;
+    let elapsed = core.engine.now().steady - end + (samples.len() as u64 - 1) * step;
     // A young broker's first seconds say little of its day.
     (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64
 }
@@ -140,7 +140,7 @@ fn written_per_day(core: &Core) -> u64 {
 /// How many messages wait for their time, on all nodes.
 pub fn scheduled(core: &Core) -> u64 {
     core.engine.totals().scheduled as u64
-        + core.cluster.as_ref().map_or(0, |desk| desk.view.scheduled)
+        + core.cluster.as_ref().map_or(0, |state| state.view.scheduled)
 }
 
 fn cluster(view: &ClusterView, engine: &Engine) -> Value {

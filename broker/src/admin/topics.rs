@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::call::Call;
 use super::messages::describe_payload;
 use super::page::{self, Page, SLICE};
-use super::reply::{self, Answer, Fault, json, merge, object, rounded};
+use super::reply::{self, Answer, ApiError, json, merge, object, rounded};
 use crate::engine::{Filter, Topic, TopicCursor};
 
 /// What is known of one level's name.
@@ -20,10 +20,12 @@ struct Branch {
 
 pub async fn list(call: Call) -> Answer {
     let filter = call.text("filter").map(|text| Filter::parse(text, call.max_topic())).transpose();
-    let filter = filter.map_err(|refusal| Fault::from(refusal).in_field("filter"))?;
+    let filter = filter.map_err(|refusal| ApiError::from(refusal).in_field("filter"))?;
     let mut page = Page::<String, Topic>::new(&call)?;
     each_topic(&call, &mut |topic, _| {
-        if filter.as_ref().is_none_or(|filter| matches(filter, topic)) && call.finds([&**topic]) {
+        if filter.as_ref().is_none_or(|filter| matches(filter, topic))
+            && call.matches_search([&**topic])
+        {
             page.offer(&**topic, || topic.clone());
         }
     })
@@ -73,7 +75,7 @@ pub async fn clear_retained(call: Call) -> Answer {
     let topic = call.topic()?;
     if !call.turn(|core| core.engine.clear_retained(&topic)) {
         return Err(
-            Fault::not_found(format_args!("{topic} has no retained value")).in_field("topic")
+            ApiError::not_found(format_args!("{topic} has no retained value")).in_field("topic")
         );
     }
     call.commit(format_args!("cleared the retained value of {topic}")).await?;

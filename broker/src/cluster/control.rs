@@ -8,9 +8,9 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
 
 use super::jetstream::Failure;
-use super::subjects::{self, LASTING, Stream};
-use super::survey::Survey;
-use super::{Node, errands, feed, group, join, retained};
+use super::reconciler::Reconciler;
+use super::subjects::{self, DURABLE, Stream};
+use super::{Node, feed, group, jobs, join, retained};
 use crate::engine::record::QueueId;
 use crate::engine::{Bell, Engine, GroupName, Request, Wish};
 
@@ -28,21 +28,21 @@ pub async fn run(node: Rc<Node>, is_new: bool) {
     let mut control = Control { node: node.clone(), known: BTreeSet::new() };
     let groups = node.engine(|engine| engine.shared_groups());
     groups.iter().filter(|_| !is_new).for_each(|group| control.serve(group));
-    let (bell, mut survey) = (node.listen(Bell::Requests), Survey::new(&node).await);
+    let (notifier, mut reconciler) = (node.notifier(Bell::Requests), Reconciler::new(&node).await);
     loop {
         let began = Instant::now();
-        let result = survey.take(&mut control).await;
+        let result = reconciler.reconcile(&mut control).await;
         let next = Instant::now() + INTERVAL.max(began.elapsed() * 10).min(5 * INTERVAL);
-        node.desk(|desk| desk.view.last_error = result.err().map(|failure| failure.to_string()));
+        node.state(|state| state.view.last_error = result.err().map(|failure| failure.to_string()));
         loop {
-            control.grant(node.engine(Engine::take_requests)).await;
-            for errand in node.desk(|desk| std::mem::take(&mut desk.errands)) {
-                spawn_local(errands::run(node.clone(), errand));
+            control.handle_requests(node.engine(Engine::take_requests)).await;
+            for job in node.state(|state| std::mem::take(&mut state.jobs)) {
+                spawn_local(jobs::run(node.clone(), job));
             }
             tokio::select! {
                 biased;
                 () = sleep_until(next) => break,
-                () = bell.notified() => {}
+                () = notifier.notified() => {}
             }
         }
         if node.engine(|engine| engine.is_stopping()) {
@@ -61,14 +61,14 @@ impl Control {
     pub fn serve(&mut self, group: &GroupName) {
         if self.known.insert(group.queue) {
             let consumer = subjects::group(&group.name, &group.filter);
-            self.node.spawn_borrower(group::run(self.node.clone(), group.queue, consumer));
+            self.node.spawn_fetcher(group::run(self.node.clone(), group.queue, consumer));
         }
     }
 
     /// Serves all requests together, so that ten thousand subscribes cost a few round trips.
-    async fn grant(&mut self, requests: Vec<Request>) {
+    async fn handle_requests(&mut self, requests: Vec<Request>) {
         let node = self.node.clone();
-        let is_down = node.desk(|desk| desk.view.last_error.is_some());
+        let is_down = node.state(|state| state.view.last_error.is_some());
         let patterns = Vec::from_iter(requests.iter().filter_map(|request| match &request.wish {
             Wish::Feed { filter, .. } => Some(node.subjects.of(Stream::Log, filter)),
             _ => None,
@@ -83,7 +83,7 @@ impl Control {
             .await
             {
                 node.warn(format_args!("new subscriptions may miss messages: {failure}"));
-                node.desk(|desk| desk.view.last_error = Some(failure.to_string()));
+                node.state(|state| state.view.last_error = Some(failure.to_string()));
             }
         }
         let mut made = BTreeMap::new();
@@ -97,9 +97,9 @@ impl Control {
                         made.entry(queue).or_insert(result).clone()
                     }
                 },
-                Wish::Delete(queue) => errands::delete(&node, queue).await.map(drop),
+                Wish::Delete(queue) => jobs::delete(&node, queue).await.map(drop),
                 Wish::Cancel { id, owner } => {
-                    spawn_local(errands::cancel_for(node.clone(), request, id, owner));
+                    spawn_local(jobs::cancel_for(node.clone(), request, id, owner));
                     continue;
                 }
             };
@@ -128,7 +128,7 @@ pub async fn make_group(node: &Node, group: &GroupName) -> Result<(), Failure> {
     let Node { js, subjects, .. } = node;
     let name = subjects::group(&group.name, &group.filter);
     let claim =
-        if group.lasts { subjects.claim(&name, LASTING) } else { subjects.claim(&name, node.id) };
+        if group.lasts { subjects.claim(&name, DURABLE) } else { subjects.claim(&name, node.id) };
     js.store(claim, None, "".into()).await?;
     let mut fresh = join::consumer(&subjects.of(Stream::Log, &group.filter));
     fresh["deliver_policy"] = "new".into();

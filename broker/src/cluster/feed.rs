@@ -14,7 +14,7 @@ use super::envelope::Envelope;
 use super::jetstream::{Ack, Failure, oldest, unacked};
 use super::puller::{Pulled, Puller};
 use super::subjects::{self, Stream};
-use super::{Node, PAUSE, join};
+use super::{Node, RETRY_DELAY, join};
 use crate::engine::Bell;
 
 /// How many messages may be coming, or waiting for this node's disk.
@@ -61,7 +61,7 @@ pub async fn widen(node: &Node, patterns: impl Iterator<Item = String>) -> Resul
     node.feeds_made.update(|count| count.wrapping_add(1));
     let made = node.js.put_consumer(&node.subjects.stream(Stream::Log), &name, config).await?;
     feeds.push_back(Feed::of(&made));
-    node.listen(Bell::Feed).notify_one();
+    node.notifier(Bell::Feed).notify_one();
     Ok(())
 }
 
@@ -70,7 +70,7 @@ pub async fn run(node: Rc<Node>) {
         let first = node.feeds.lock().await.front().map(|feed| feed.name.clone());
         match first {
             Some(name) => read(&node, &name).await,
-            None => node.listen(Bell::Feed).notified().await,
+            None => node.notifier(Bell::Feed).notified().await,
         }
     }
 }
@@ -78,8 +78,8 @@ pub async fn run(node: Rc<Node>) {
 /// Reads a consumer for as long as it is the first.
 async fn read(node: &Node, name: &str) {
     let mut puller = Puller::new(node, Stream::Log, name).await;
-    let (bell, mut poll_at) = (node.listen(Bell::Feed), Instant::now());
-    let (mut pulled, mut unkept, mut acks) = (Vec::<Pulled>::new(), VecDeque::new(), Vec::new());
+    let (notifier, mut poll_at) = (node.notifier(Bell::Feed), Instant::now());
+    let (mut pulled, mut unstored, mut acks) = (Vec::<Pulled>::new(), VecDeque::new(), Vec::new());
     loop {
         let end = match &*node.feeds.lock().await {
             feeds if feeds.front().is_none_or(|first| first.name != name) => return,
@@ -92,12 +92,14 @@ async fn read(node: &Node, name: &str) {
                     None => acks.push((pulled.reply, Ack::Done)),
                     Some(_) if engine.is_stopping() => acks.push((pulled.reply, Ack::Again(0))),
                     Some(it) => match engine.feed_in(it.id, &it.open(engine.now())) {
-                        Ok(seq) => unkept.push_back((seq, pulled.reply)),
-                        Err(_) => acks.push((pulled.reply, Ack::Again(PAUSE.as_millis() as u64))),
+                        Ok(seq) => unstored.push_back((seq, pulled.reply)),
+                        Err(_) => {
+                            acks.push((pulled.reply, Ack::Again(RETRY_DELAY.as_millis() as u64)))
+                        }
                     },
                 }
             }
-            while let Some((_, reply)) = unkept.pop_front_if(|(seq, _)| engine.has_kept(*seq)) {
+            while let Some((_, reply)) = unstored.pop_front_if(|(seq, _)| engine.has_kept(*seq)) {
                 acks.push((reply, Ack::Done));
             }
             engine.is_stopping()
@@ -106,8 +108,8 @@ async fn read(node: &Node, name: &str) {
             node.js.ack(reply, ack).await;
         }
         if !is_stopping {
-            puller.pull(WINDOW.saturating_sub(unkept.len()) as u64).await;
-        } else if puller.is_idle() && unkept.is_empty() {
+            puller.pull(WINDOW.saturating_sub(unstored.len()) as u64).await;
+        } else if puller.is_idle() && unstored.is_empty() {
             return;
         }
         if let Some(end) = end.filter(|_| poll_at <= Instant::now()) {
@@ -116,7 +118,7 @@ async fn read(node: &Node, name: &str) {
         }
         tokio::select! {
             more = puller.next() => pulled = more,
-            () = bell.notified() => {}
+            () = notifier.notified() => {}
             () = sleep_until(poll_at), if end.is_some() => {}
         }
     }
@@ -129,7 +131,7 @@ async fn hand_over(node: &Node, name: &str, end: u64) -> Result<(), Failure> {
     {
         node.js.delete_consumer(&log, name).await?;
         node.feeds.lock().await.retain(|feed| feed.name != name);
-        node.listen(Bell::Feed).notify_one();
+        node.notifier(Bell::Feed).notify_one();
     }
     Ok(())
 }

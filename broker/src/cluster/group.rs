@@ -13,7 +13,7 @@ use super::envelope::Envelope;
 use super::jetstream::Ack;
 use super::puller::{Pulled, Puller};
 use super::subjects::Stream;
-use super::{ACK_WAIT, Node, PAUSE};
+use super::{ACK_WAIT, Node, RETRY_DELAY};
 use crate::engine::record::QueueId;
 use crate::engine::{Bell, Demand, Outcome};
 
@@ -25,15 +25,15 @@ struct Group<'a> {
     queue: QueueId,
     consumer: &'a str,
     /// By the numbers that the engine has given them.
-    borrowed: BTreeMap<u64, Pulled>,
+    fetched: BTreeMap<u64, Pulled>,
 }
 
 /// Runs until the group ends on this node.
 pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
     let mut fresh = Puller::new(&node, Stream::Log, &consumer).await;
     let mut retries = Puller::new(&node, Stream::Held, &consumer).await;
-    let mut group = Group { node: &node, queue, consumer: &consumer, borrowed: BTreeMap::new() };
-    let (bell, mut remind_at) = (node.listen(Bell::Group(queue)), Instant::now());
+    let mut group = Group { node: &node, queue, consumer: &consumer, fetched: BTreeMap::new() };
+    let (notifier, mut extend_at) = (node.notifier(Bell::Group(queue)), Instant::now());
     loop {
         let is_idle = fresh.is_idle() && retries.is_idle();
         let ((outcomes, demand), is_stopping) =
@@ -46,26 +46,26 @@ pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
             }
             _ if !is_idle => {}
             Demand::Ended => break,
-            Demand::Nobody if is_stopping && group.borrowed.is_empty() => break,
+            Demand::Nobody if is_stopping && group.fetched.is_empty() => break,
             // Not sooner: what is given back would come again, and lose its order.
             Demand::Nobody => node.engine(|engine| engine.end_loan(queue)),
         }
         tokio::select! {
-            pulled = fresh.next() => group.borrow(pulled).await,
-            pulled = retries.next() => group.borrow(pulled).await,
-            () = bell.notified() => {}
-            () = sleep_until(remind_at), if !group.borrowed.is_empty() => {
-                remind_at = Instant::now() + ACK_WAIT / 3;
-                group.tell_all(Ack::Working).await;
+            pulled = fresh.next() => group.enqueue(pulled).await,
+            pulled = retries.next() => group.enqueue(pulled).await,
+            () = notifier.notified() => {}
+            () = sleep_until(extend_at), if !group.fetched.is_empty() => {
+                extend_at = Instant::now() + ACK_WAIT / 3;
+                group.ack_all(Ack::InProgress).await;
             }
         }
     }
-    group.tell_all(Ack::Again(0)).await;
-    node.desk(|desk| desk.bells.remove(&Bell::Group(queue)));
+    group.ack_all(Ack::Again(0)).await;
+    node.state(|state| state.notifiers.remove(&Bell::Group(queue)));
 }
 
 impl Group<'_> {
-    async fn borrow(&mut self, pulled: Vec<Pulled>) {
+    async fn enqueue(&mut self, pulled: Vec<Pulled>) {
         let mut acks = Vec::new();
         self.node.engine(|engine| {
             for pulled in pulled {
@@ -74,9 +74,9 @@ impl Group<'_> {
                     continue;
                 };
                 let (content, wait) = (envelope.open(engine.now()), envelope.wait(engine.now()));
-                let lend = || engine.lend(self.queue, envelope.id, &content, envelope.failures);
-                match wait.is_none().then(lend).flatten() {
-                    Some(seq) => drop(self.borrowed.insert(seq, pulled)),
+                let enqueue = || engine.lend(self.queue, envelope.id, &content, envelope.failures);
+                match wait.is_none().then(enqueue).flatten() {
+                    Some(seq) => drop(self.fetched.insert(seq, pulled)),
                     None => acks.push((pulled.reply, Ack::Again(wait.unwrap_or(0)))),
                 }
             }
@@ -89,7 +89,7 @@ impl Group<'_> {
     async fn settle(&mut self, outcomes: Vec<(u64, Outcome)>) {
         let mut failed = Vec::new();
         for (seq, outcome) in outcomes {
-            let Some(pulled) = self.borrowed.remove(&seq) else { continue };
+            let Some(pulled) = self.fetched.remove(&seq) else { continue };
             match outcome {
                 Outcome::Finished => self.node.js.ack(pulled.reply, Ack::Done).await,
                 Outcome::Returned => self.node.js.ack(pulled.reply, Ack::Again(0)).await,
@@ -99,12 +99,12 @@ impl Group<'_> {
         join_all(
             failed
                 .into_iter()
-                .map(|(pulled, failures, due_at)| self.hold(pulled, failures, due_at)),
+                .map(|(pulled, failures, due_at)| self.store_failed(pulled, failures, due_at)),
         )
         .await;
     }
 
-    async fn hold(&self, pulled: Pulled, failures: u32, due_at: Option<u64>) {
+    async fn store_failed(&self, pulled: Pulled, failures: u32, due_at: Option<u64>) {
         let Some(mut envelope) = Envelope::decode(&pulled.body) else { return };
         let Node { js, subjects, .. } = self.node;
         let key =
@@ -118,14 +118,14 @@ impl Group<'_> {
             Ok(_) => Ack::Done,
             Err(failure) => {
                 self.node.warn(format_args!("a failed attempt goes uncounted: {failure}"));
-                Ack::Again(10 * PAUSE.as_millis() as u64)
+                Ack::Again(10 * RETRY_DELAY.as_millis() as u64)
             }
         };
         js.ack(pulled.reply, ack).await;
     }
 
-    async fn tell_all(&self, ack: Ack) {
-        for pulled in self.borrowed.values() {
+    async fn ack_all(&self, ack: Ack) {
+        for pulled in self.fetched.values() {
             self.node.js.ack(pulled.reply.clone(), ack).await;
         }
     }

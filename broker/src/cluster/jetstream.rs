@@ -14,7 +14,7 @@ use motemq_wire::Code;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::PAUSE;
+use super::RETRY_DELAY;
 use super::envelope::OVERHEAD;
 use crate::engine::Refusal;
 
@@ -54,7 +54,7 @@ pub enum Ack {
     Done,
     /// Deliver it again after this many milliseconds.
     Again(u64),
-    Working,
+    InProgress,
 }
 
 impl JetStream {
@@ -89,7 +89,9 @@ impl JetStream {
         if key.is_some() && self.takes_keys() {
             for _ in 0..KEY_TRIES {
                 match self.request(subject.clone(), keyed(key.clone()), body.clone()).await {
-                    Err(failure) if failure.code == code::KEY_IN_PROCESS => sleep(PAUSE).await,
+                    Err(failure) if failure.code == code::KEY_IN_PROCESS => {
+                        sleep(RETRY_DELAY).await
+                    }
                     answer => return answer,
                 }
             }
@@ -109,7 +111,7 @@ impl JetStream {
         match self.0.request_with_headers(subject, headers, body).await {
             Ok(reply) => read_reply(&reply.payload),
             Err(error) => Err(match error.kind() {
-                RequestErrorKind::NoResponders | RequestErrorKind::TimedOut => Failure::silence(),
+                RequestErrorKind::NoResponders | RequestErrorKind::TimedOut => Failure::no_answer(),
                 _ => Failure::new(error),
             }),
         }
@@ -185,7 +187,7 @@ impl JetStream {
             Ack::Again(delay) => {
                 format!("-NAK {{\"delay\":{}000000}}", delay.min(MAX_DELAY)).into()
             }
-            Ack::Working => Bytes::from_static(b"+WPI"),
+            Ack::InProgress => Bytes::from_static(b"+WPI"),
         };
         let _ = self.0.publish(reply, body).await;
     }
@@ -206,7 +208,7 @@ pub fn keyed(key: Option<String>) -> HeaderMap {
 }
 
 pub fn read_reply(payload: &[u8]) -> Result<Value, Failure> {
-    let reply: Value = serde_json::from_slice(payload).map_err(|_| Failure::silence())?;
+    let reply: Value = serde_json::from_slice(payload).map_err(|_| Failure::no_answer())?;
     match reply.get("error") {
         None => Ok(reply),
         Some(error) => Err(Failure {
@@ -244,7 +246,7 @@ impl Failure {
         Self { code: 0, why: why.to_string() }
     }
 
-    pub fn silence() -> Self {
+    pub fn no_answer() -> Self {
         Self::new("JetStream does not answer; a majority of its servers must be up")
     }
 

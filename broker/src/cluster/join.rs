@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::jetstream::{Failure, JetStream, code, has_safe_keys, number, unless};
 use super::subjects::{SCHEDULER, Stream, Subjects};
-use super::{ACK_WAIT, Contact, PAUSE};
+use super::{ACK_WAIT, NatsConnection, RETRY_DELAY};
 use crate::config::ClusterSettings;
 use crate::engine::NODE_BITS;
 use crate::error::{Error, ErrorKind};
@@ -20,33 +20,36 @@ use crate::store::disk::Folder;
 use crate::store::layout::Layout;
 
 /// How long a first start waits for JetStream, whose servers may still be electing a leader.
-const PATIENCE: Duration = Duration::from_secs(45);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(45);
 /// Ids stay below what a record may hold.
 const MAX_NODES: u64 = 1000;
 
 /// Connects, if the settings have a cluster. Only a node's first start needs NATS to be up.
-pub async fn contact(settings: &ClusterSettings, disk: &Folder) -> Result<Option<Contact>, Error> {
+pub async fn connect(
+    settings: &ClusterSettings,
+    disk: &Folder,
+) -> Result<Option<NatsConnection>, Error> {
     if settings.urls.is_empty() {
         return Ok(None);
     }
     let layout = Layout::read(disk).unwrap_or_default();
     let has_joined = layout.files().any(|file| file.first_seq >> NODE_BITS > 0);
     let connected = match options(settings)?.connect(&settings.urls[..]).await {
-        Err(error) if has_joined && is_passing(&error) => {
+        Err(error) if has_joined && is_transient(&error) => {
             tracing::warn!("cluster: cannot reach NATS: {error}; going on without it for now");
             options(settings)?.retry_on_initial_connect().connect(&settings.urls[..]).await
         }
         connected => connected,
     };
     let jetstream = JetStream(connected.map_err(|error| {
-        let cure = match error.kind() {
-            _ if is_passing(&error) => "a node's first start needs it up; check cluster.urls",
+        let hint = match error.kind() {
+            _ if is_transient(&error) => "a node's first start needs it up; check cluster.urls",
             ConnectErrorKind::Tls | ConnectErrorKind::Io => {
                 "check cluster.ca, cluster.certificate and cluster.key"
             }
             _ => "check cluster.user and cluster.password, or cluster.credentials",
         };
-        refused(format_args!("cannot connect to NATS: {error}; {cure}"))
+        refused(format_args!("cannot connect to NATS: {error}; {hint}"))
     })?);
     // A server without JetStream may still pass requests on to others that have it.
     if jetstream.0.try_server_info().is_some_and(|info| info.max_payload > 0 && !info.jetstream)
@@ -62,7 +65,7 @@ pub async fn contact(settings: &ClusterSettings, disk: &Folder) -> Result<Option
             old.version
         );
     }
-    let (mut first_seq, deadline) = (1, Instant::now() + PATIENCE);
+    let (mut first_seq, deadline) = (1, Instant::now() + JOIN_TIMEOUT);
     while !has_joined && first_seq == 1 {
         match join(&jetstream, settings).await {
             Ok(number) => first_seq = number << NODE_BITS,
@@ -70,13 +73,13 @@ pub async fn contact(settings: &ClusterSettings, disk: &Folder) -> Result<Option
                 if Instant::now() > deadline
                     || failure.to_string().contains("insufficient storage") =>
             {
-                let cure = "check that JetStream is up, and has room for three times cluster.quota";
-                return Err(refused(format_args!("cannot join the cluster: {failure}; {cure}")));
+                let hint = "check that JetStream is up, and has room for three times cluster.quota";
+                return Err(refused(format_args!("cannot join the cluster: {failure}; {hint}")));
             }
-            Err(_) => sleep(PAUSE).await,
+            Err(_) => sleep(RETRY_DELAY).await,
         }
     }
-    Ok(Some(Contact { settings: settings.clone(), jetstream, first_seq }))
+    Ok(Some(NatsConnection { settings: settings.clone(), jetstream, first_seq }))
 }
 
 /// Makes the streams that are missing, and gives them the quota.
@@ -183,7 +186,7 @@ fn with_credentials(options: ConnectOptions, path: &Path) -> Result<ConnectOptio
 }
 
 /// A failed TLS handshake comes as an I/O error too.
-fn is_passing(error: &ConnectError) -> bool {
+fn is_transient(error: &ConnectError) -> bool {
     matches!(
         error.kind(),
         ConnectErrorKind::Dns | ConnectErrorKind::TimedOut | ConnectErrorKind::Io

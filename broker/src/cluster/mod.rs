@@ -2,21 +2,21 @@
 //!
 //! Each task moves messages one way: `outbox` to JetStream, `feed` and `retained` from it, `group`
 //! for one group's members, and `schedules` from one stream to another. `control` makes and ends
-//! what they read, for clients and by its `survey`, and `errands` serves operators.
+//! what they read, for clients and by its `reconciler`, and `jobs` serves operators.
 
 mod control;
 mod envelope;
-mod errands;
 mod feed;
 mod group;
 mod jetstream;
+mod jobs;
 mod join;
 mod outbox;
 mod puller;
+mod reconciler;
 mod retained;
 mod schedules;
 mod subjects;
-mod survey;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -27,12 +27,12 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-pub use join::contact;
+pub use join::connect;
 
 use crate::config::ClusterSettings;
 use crate::engine::{Bell, ClusterView, Engine};
 use crate::error::{Error, ErrorKind};
-use crate::hub::{ClusterDesk, Hub};
+use crate::hub::{ClusterState, Hub};
 use feed::Feed;
 use jetstream::JetStream;
 use subjects::Subjects;
@@ -40,12 +40,12 @@ use subjects::Subjects;
 /// How long JetStream waits for word of a message before it gives that to another node.
 const ACK_WAIT: Duration = Duration::from_secs(15);
 /// The pause before something that failed is tried again.
-const PAUSE: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How long a stop waits to give back what this node has borrowed.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A connection to NATS, before the engine is there.
-pub struct Contact {
+pub struct NatsConnection {
     settings: ClusterSettings,
     jetstream: JetStream,
     /// Where this node's ids begin, if it has just joined.
@@ -64,23 +64,23 @@ pub struct Node {
     /// How far the retained values have been read.
     mirrored: watch::Sender<u64>,
     /// Tasks that have, or have asked for, messages that a stop should give back.
-    borrowers: Cell<usize>,
+    fetchers: Cell<usize>,
 }
 
-impl Contact {
+impl NatsConnection {
     /// Makes the engine a node, and starts the tasks.
     pub fn start(self, hub: &Rc<Hub>) -> Result<Rc<Node>, Error> {
         let Self { settings, jetstream: js, .. } = self;
         let joined = hub.turn(|core| {
             let (name, quota_bytes) = (settings.name.clone(), settings.quota);
             let view = ClusterView { name, quota_bytes, ..Default::default() };
-            core.cluster = Some(Box::new(ClusterDesk { view, ..Default::default() }));
+            core.cluster = Some(Box::new(ClusterState { view, ..Default::default() }));
             let is_new = core.engine.become_node(settings.replicates, js.max_size());
             is_new.map(|is_new| (is_new, core.engine.node_id()))
         });
         let (is_new, id) = joined.map_err(|refusal| Error::new(ErrorKind::Data, refusal.reason))?;
         let (hub, subjects) = (hub.clone(), Subjects::new(&settings.name));
-        let (feeds, feeds_made, mirrored, borrowers) = Default::default();
+        let (feeds, feeds_made, mirrored, fetchers) = Default::default();
         let node = Rc::new(Node {
             hub,
             settings,
@@ -90,13 +90,13 @@ impl Contact {
             feeds,
             feeds_made,
             mirrored,
-            borrowers,
+            fetchers,
         });
         spawn_local(control::run(node.clone(), is_new));
         spawn_local(outbox::run(node.clone()));
         spawn_local(retained::run(node.clone()));
-        node.spawn_borrower(feed::run(node.clone()));
-        node.spawn_borrower(schedules::run(node.clone()));
+        node.spawn_fetcher(feed::run(node.clone()));
+        node.spawn_fetcher(schedules::run(node.clone()));
         Ok(node)
     }
 }
@@ -104,40 +104,40 @@ impl Contact {
 impl Node {
     /// Call it once every client is closed.
     pub async fn stop(&self) {
-        self.desk(|desk| desk.bells.values().for_each(|bell| bell.notify_one()));
+        self.state(|state| state.notifiers.values().for_each(|notifier| notifier.notify_one()));
         let give_back = async {
-            while self.borrowers.get() > 0 {
+            while self.fetchers.get() > 0 {
                 sleep(Duration::from_millis(10)).await;
             }
             self.js.flush().await;
         };
         // What is left goes to other nodes after `ACK_WAIT`.
-        let _ = timeout(STOP_PATIENCE, give_back).await;
+        let _ = timeout(STOP_TIMEOUT, give_back).await;
     }
 
     fn engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
         self.hub.turn(|core| work(&mut core.engine))
     }
 
-    fn desk<T>(&self, work: impl FnOnce(&mut ClusterDesk) -> T) -> T {
+    fn state<T>(&self, work: impl FnOnce(&mut ClusterState) -> T) -> T {
         self.hub.turn(|core| work(core.cluster.get_or_insert_default()))
     }
 
-    fn listen(&self, bell: Bell) -> Rc<Notify> {
-        self.desk(|desk| desk.bells.entry(bell).or_default().clone())
+    fn notifier(&self, wake_up: Bell) -> Rc<Notify> {
+        self.state(|state| state.notifiers.entry(wake_up).or_default().clone())
     }
 
     /// Runs a task that a stop waits for.
-    fn spawn_borrower(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
+    fn spawn_fetcher(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
         let node = self.clone();
-        node.borrowers.update(|count| count + 1);
+        node.fetchers.update(|count| count + 1);
         spawn_local(async move {
             task.await;
-            node.borrowers.update(|count| count - 1);
+            node.fetchers.update(|count| count - 1);
         });
     }
 
     fn warn(&self, line: std::fmt::Arguments<'_>) {
-        self.hub.turn(|core| core.log_trouble(format_args!("cluster: {line}")));
+        self.hub.turn(|core| core.log_warning(format_args!("cluster: {line}")));
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::envelope::Envelope;
 use super::jetstream::{Failure, KEY_TRIES, code, keyed, read_reply};
 use super::subjects::Stream;
-use super::{Node, PAUSE};
+use super::{Node, RETRY_DELAY};
 use crate::engine::{ClientId, Delivery, Engine, Output};
 use crate::hub::Wake;
 
@@ -24,7 +24,7 @@ const WINDOW_BYTES: usize = 2 << 20;
 /// Without an answer for this long, what is on its way is sent again.
 const RESEND: Duration = Duration::from_secs(2);
 /// Without one for this long, publishes are refused. Electing a leader takes up to nine seconds.
-const PATIENCE: Duration = Duration::from_secs(12);
+const STALL_TIMEOUT: Duration = Duration::from_secs(12);
 
 struct Outbox<'a> {
     node: &'a Node,
@@ -32,7 +32,7 @@ struct Outbox<'a> {
     inbox: Subject,
     answers: Subscriber,
     /// From number `first` on. Those before `sent` are on their way.
-    flights: VecDeque<Flight>,
+    in_flight: VecDeque<InFlight>,
     first: u64,
     sent: usize,
     bytes: usize,
@@ -43,7 +43,7 @@ struct Outbox<'a> {
 }
 
 /// One publish to JetStream. A retained message takes two.
-struct Flight {
+struct InFlight {
     subject: Subject,
     /// By which JetStream knows a repeat.
     key: Option<String>,
@@ -59,7 +59,7 @@ pub async fn run(node: Rc<Node>) {
     while !node.engine(|engine| engine.is_stopping()) {
         let (inbox, answers) = node.js.inbox(".*").await;
         if let Ok(client) = node.engine(Engine::attach_outbox) {
-            let (flights, first, sent, bytes, failure) = Default::default();
+            let (in_flight, first, sent, bytes, failure) = Default::default();
             let (moved_at, sent_at) = (Instant::now(), Instant::now());
             let node = &*node;
             Outbox {
@@ -67,7 +67,7 @@ pub async fn run(node: Rc<Node>) {
                 client,
                 inbox,
                 answers,
-                flights,
+                in_flight,
                 first,
                 sent,
                 bytes,
@@ -82,7 +82,7 @@ pub async fn run(node: Rc<Node>) {
                 core.engine.detach_uplink(client);
             });
         }
-        sleep(PAUSE).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
@@ -112,16 +112,16 @@ impl Outbox<'_> {
                 while let Poll::Ready(Some(answer)) = self.answers.poll_next_unpin(cx) {
                     self.handle_answer(&answer);
                 }
-                if !self.flights.is_empty() && timer.poll_unpin(cx).is_ready() {
+                if !self.in_flight.is_empty() && timer.poll_unpin(cx).is_ready() {
                     self.handle_timeout();
-                    timer.as_mut().reset(Instant::now() + PAUSE);
+                    timer.as_mut().reset(Instant::now() + RETRY_DELAY);
                     busy = true;
                 }
                 let is_open = self.node.hub.turn(|core| {
                     core.set_waker(self.client, Some(Wake::Task(cx.waker().clone())));
                     self.take_turn(&mut core.engine)
                 });
-                if busy || !is_open || self.sent < self.flights.len() {
+                if busy || !is_open || self.sent < self.in_flight.len() {
                     Poll::Ready(is_open)
                 } else {
                     Poll::Pending
@@ -136,10 +136,10 @@ impl Outbox<'_> {
 
     /// Acks what is stored, and takes more. Returns whether it is still the outbox's member.
     fn take_turn(&mut self, engine: &mut Engine) -> bool {
-        while let Some(flight) = self.flights.pop_front_if(|flight| flight.is_stored) {
+        while let Some(publish) = self.in_flight.pop_front_if(|publish| publish.is_stored) {
             (self.first, self.sent) = (self.first + 1, self.sent.saturating_sub(1));
-            (self.bytes, self.moved_at) = (self.bytes - flight.body.len(), Instant::now());
-            engine.ack(self.client, flight.tag);
+            (self.bytes, self.moved_at) = (self.bytes - publish.body.len(), Instant::now());
+            engine.ack(self.client, publish.tag);
             self.failure = None;
             if engine.cluster_trouble().is_some() {
                 tracing::info!("cluster: JetStream takes messages again");
@@ -147,7 +147,7 @@ impl Outbox<'_> {
             }
         }
         let is_open = loop {
-            let is_full = self.flights.len() >= WINDOW || self.bytes >= WINDOW_BYTES;
+            let is_full = self.in_flight.len() >= WINDOW || self.bytes >= WINDOW_BYTES;
             engine.pace_uplink(self.client, if is_full { 0 } else { WINDOW as u16 });
             match engine.poll_output(self.client) {
                 Some(Output::Deliver(delivery)) => self.take(engine, &delivery),
@@ -168,14 +168,14 @@ impl Outbox<'_> {
         {
             return engine.give_up(self.client, *tag, "it is over NATS's max_payload");
         }
-        if self.flights.is_empty() {
+        if self.in_flight.is_empty() {
             (self.moved_at, self.sent_at) = (Instant::now(), Instant::now());
         }
         let key = format!("{:x}-{:x}", self.node.id, message.seq);
         for (subject, key) in destinations(self.node, &envelope, key) {
             let (subject, tag) = (subject.into(), if key.is_some() { *tag } else { 0 });
             self.bytes += body.len();
-            self.flights.push_back(Flight {
+            self.in_flight.push_back(InFlight {
                 subject,
                 key,
                 key_tries_left: KEY_TRIES,
@@ -191,30 +191,30 @@ impl Outbox<'_> {
         // Otherwise copies would pile up in the client.
         let is_connected = self.node.js.is_connected();
         let takes_keys = self.node.js.takes_keys();
-        let unsent = (self.first..).zip(&self.flights).skip(self.sent);
-        for (number, flight) in unsent.filter(|(_, flight)| is_connected && !flight.is_stored) {
-            let (subject, reply) = (flight.subject.clone(), format!("{}.{number}", self.inbox));
+        let unsent = (self.first..).zip(&self.in_flight).skip(self.sent);
+        for (number, publish) in unsent.filter(|(_, publish)| is_connected && !publish.is_stored) {
+            let (subject, reply) = (publish.subject.clone(), format!("{}.{number}", self.inbox));
             let headers =
-                keyed(flight.key.clone().filter(|_| takes_keys && flight.key_tries_left > 0));
-            let body = flight.body.clone();
+                keyed(publish.key.clone().filter(|_| takes_keys && publish.key_tries_left > 0));
+            let body = publish.body.clone();
             let _ = client.publish_with_reply_and_headers(subject, reply, headers, body).await;
         }
-        self.sent = self.flights.len();
+        self.sent = self.in_flight.len();
     }
 
     fn handle_answer(&mut self, answer: &Message) {
         let number = answer.subject.rsplit('.').next().and_then(|it| it.parse::<u64>().ok());
         let index = number.and_then(|number| number.checked_sub(self.first));
-        let Some(flight) = index.and_then(|index| self.flights.get_mut(index as usize)) else {
+        let Some(publish) = index.and_then(|index| self.in_flight.get_mut(index as usize)) else {
             return;
         };
         // Parsing every answer would cost more than the rest of a message's way.
         match answer.payload.starts_with(br#"{"stream":"#) {
-            true => flight.is_stored = true,
+            true => publish.is_stored = true,
             false => match read_reply(&answer.payload) {
-                Ok(_) => flight.is_stored = true,
+                Ok(_) => publish.is_stored = true,
                 Err(failure) if failure.code == code::KEY_IN_PROCESS => {
-                    flight.key_tries_left = flight.key_tries_left.saturating_sub(1);
+                    publish.key_tries_left = publish.key_tries_left.saturating_sub(1);
                 }
                 Err(failure) => self.failure = Some(failure),
             },
@@ -222,12 +222,12 @@ impl Outbox<'_> {
     }
 
     fn handle_timeout(&mut self) {
-        if self.flights[0].is_stored {
+        if self.in_flight[0].is_stored {
             return;
         }
         let is_full = self.failure.as_ref().is_some_and(Failure::is_full);
-        if is_full || self.moved_at.elapsed() >= PATIENCE {
-            let refusal = self.failure.clone().unwrap_or_else(Failure::silence).into();
+        if is_full || self.moved_at.elapsed() >= STALL_TIMEOUT {
+            let refusal = self.failure.clone().unwrap_or_else(Failure::no_answer).into();
             self.node.engine(|engine| {
                 if engine.cluster_trouble().is_none() {
                     tracing::warn!("{refusal}");
@@ -238,7 +238,9 @@ impl Outbox<'_> {
         if self.moved_at.max(self.sent_at).elapsed() >= RESEND {
             (self.sent, self.sent_at) = (0, Instant::now());
             // Retained values all go again, so that an older one cannot end up last.
-            self.flights.iter_mut().for_each(|flight| flight.is_stored &= flight.key.is_some());
+            self.in_flight
+                .iter_mut()
+                .for_each(|publish| publish.is_stored &= publish.key.is_some());
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::jetstream::JetStream;
 use super::subjects::Stream;
-use super::{Node, PAUSE};
+use super::{Node, RETRY_DELAY};
 
 /// How long a pull lasts. A stop, or a group that its members have left, waits this out.
 const EXPIRY: Duration = Duration::from_secs(1);
@@ -25,10 +25,10 @@ pub struct Puller<'a> {
     js: &'a JetStream,
     subject: Subject,
     inbox: Subject,
-    arrivals: Subscriber,
+    subscription: Subscriber,
     /// What each pull has left, and when it is given up.
     pulls: VecDeque<(u64, Instant)>,
-    resting_until: Option<Instant>,
+    paused_until: Option<Instant>,
     /// Whether a pull has gone unanswered, or was turned down. The caller may clear it.
     pub has_failed: bool,
 }
@@ -42,9 +42,9 @@ impl<'a> Puller<'a> {
     pub async fn new(node: &'a Node, stream: Stream, consumer: &str) -> Self {
         let stream = node.subjects.stream(stream);
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}").into();
-        let (inbox, arrivals) = node.js.inbox("").await;
-        let (pulls, resting_until, has_failed) = Default::default();
-        Self { js: &node.js, subject, inbox, arrivals, pulls, resting_until, has_failed }
+        let (inbox, subscription) = node.js.inbox("").await;
+        let (pulls, paused_until, has_failed) = Default::default();
+        Self { js: &node.js, subject, inbox, subscription, pulls, paused_until, has_failed }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -58,7 +58,7 @@ impl<'a> Puller<'a> {
         if batch == 0
             || batch < coming
             || self.pulls.len() >= MAX_PULLS
-            || self.resting_until.is_some()
+            || self.paused_until.is_some()
         {
             return;
         }
@@ -73,21 +73,21 @@ impl<'a> Puller<'a> {
 
     /// Waits for messages, or with none for a reason to pull again. It is cancel-safe.
     pub async fn next(&mut self) -> Vec<Pulled> {
-        let deadline = self.resting_until.or(self.pulls.front().map(|&(_, deadline)| deadline));
-        let mut arrival = tokio::select! {
+        let deadline = self.paused_until.or(self.pulls.front().map(|&(_, deadline)| deadline));
+        let mut received = tokio::select! {
             biased;
-            arrival = self.arrivals.next() => arrival,
+            received = self.subscription.next() => received,
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
         };
-        if arrival.is_none() && self.resting_until.take().is_none() {
+        if received.is_none() && self.paused_until.take().is_none() {
             self.pulls.pop_front();
             self.has_failed = true;
         }
         let mut pulled = Vec::new();
-        while let Some(message) = arrival {
+        while let Some(message) = received {
             pulled.extend(self.handle(message));
-            let more = (pulled.len() < BATCH).then(|| self.arrivals.next().now_or_never());
-            arrival = more.flatten().flatten();
+            let more = (pulled.len() < BATCH).then(|| self.subscription.next().now_or_never());
+            received = more.flatten().flatten();
         }
         pulled
     }
@@ -100,7 +100,7 @@ impl<'a> Puller<'a> {
                 && !why.contains("MaxBytes")
                 && !why.contains("Batch Completed")
             {
-                (self.resting_until, self.has_failed) = (Some(Instant::now() + PAUSE), true);
+                (self.paused_until, self.has_failed) = (Some(Instant::now() + RETRY_DELAY), true);
             }
             return None;
         }

@@ -10,11 +10,11 @@ use super::envelope::Envelope;
 use super::jetstream::{Failure, number};
 use super::puller::Puller;
 use super::subjects::Stream;
-use super::{Node, PAUSE};
+use super::{Node, RETRY_DELAY};
 
 const WINDOW: u64 = 1024;
 /// How long a subscribe waits for the copy to catch up.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Reads them all at each start, and then every change.
 pub async fn run(node: Rc<Node>) {
@@ -31,9 +31,9 @@ pub async fn run(node: Rc<Node>) {
         });
         let request = json!({ "stream_name": stream, "config": config });
         if let Ok(made) = node.js.call("CONSUMER.CREATE", &stream, request).await {
-            follow(&node, made["name"].as_str().unwrap_or_default()).await;
+            read_consumer(&node, made["name"].as_str().unwrap_or_default()).await;
         }
-        sleep(PAUSE).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
@@ -43,11 +43,12 @@ pub async fn catch_up(node: &Node) -> Result<(), Failure> {
     let last =
         number(&node.js.call("STREAM.INFO", &stream, json!(null)).await?["state"]["last_seq"]);
     let mut mirrored = node.mirrored.subscribe();
-    let caught_up = timeout(PATIENCE, mirrored.wait_for(|&position| position >= last)).await;
+    let caught_up =
+        timeout(CATCH_UP_TIMEOUT, mirrored.wait_for(|&position| position >= last)).await;
     caught_up.map(drop).map_err(|_| Failure::new("the retained values are still being read"))
 }
 
-async fn follow(node: &Node, consumer: &str) {
+async fn read_consumer(node: &Node, consumer: &str) {
     let (mut puller, mut delivered) = (Puller::new(node, Stream::Retained, consumer).await, 0);
     while !puller.has_failed {
         puller.pull(WINDOW).await;

@@ -9,7 +9,7 @@ use super::jetstream::Ack;
 use super::outbox::destinations;
 use super::puller::{Pulled, Puller};
 use super::subjects::{SCHEDULER, Stream};
-use super::{Node, PAUSE};
+use super::{Node, RETRY_DELAY};
 
 const WINDOW: u64 = 256;
 
@@ -36,7 +36,7 @@ async fn fire(node: &Node, Pulled { reply, body }: Pulled) {
     let body = envelope.encode();
     for (subject, key) in destinations(node, &envelope, format!("due-{:x}", envelope.id)) {
         if node.js.store(subject, key, body.clone()).await.is_err() {
-            return node.js.ack(reply, Ack::Again(PAUSE.as_millis() as u64)).await;
+            return node.js.ack(reply, Ack::Again(RETRY_DELAY.as_millis() as u64)).await;
         }
     }
     node.js.ack(reply, Ack::Done).await;

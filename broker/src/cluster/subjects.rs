@@ -90,7 +90,7 @@ impl Subjects {
 }
 
 /// The holder of the claim of a group that lasts.
-pub const LASTING: &str = "lasting";
+pub const DURABLE: &str = "lasting";
 
 /// The name of a group's consumers.
 pub fn group(name: &str, filter: &str) -> String {

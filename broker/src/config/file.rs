@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::settings::{RULE_SETTINGS, SETTINGS, Setting};
 use super::value::Value;
-use super::{Config, Stored, UplinkSettings, accounts, unknown, uplink};
+use super::{Config, StoredAccounts, UplinkSettings, accounts, unknown, uplink};
 use crate::access::Rules;
 use crate::engine::{QueueRule, Quoted};
 
@@ -23,7 +23,7 @@ pub fn apply(config: &mut Config, path: &Path) -> Result<(), String> {
 }
 
 /// Reads a file that may hold nothing but accounts.
-pub fn accounts(path: &Path, text: &str) -> Result<Stored, String> {
+pub fn accounts(path: &Path, text: &str) -> Result<StoredAccounts, String> {
     let mut rules = Rules::default();
     parse(path, text, |table| {
         in_order(table).into_iter().try_for_each(|(key, item)| {
@@ -54,7 +54,7 @@ fn parse(
 ) -> Result<(), String> {
     let parsed = DeTable::parse(text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
-        (at, format!("{}; {}", error.message().trim_end(), syntax_cure(text, at)))
+        (at, format!("{}; {}", error.message().trim_end(), syntax_hint(text, at)))
     });
     parsed.and_then(|table| apply(table.get_ref())).map_err(|(at, why)| {
         let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
@@ -63,7 +63,7 @@ fn parse(
 }
 
 /// Points out a character that looks right and isn't, since the parser's message would not.
-fn syntax_cure(text: &str, at: usize) -> String {
+fn syntax_hint(text: &str, at: usize) -> String {
     let (before, after) = text.split_at(text.floor_char_boundary(at));
     let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
     let line = &text[line_start..before.len() + after.find('\n').unwrap_or(after.len())];

@@ -1,24 +1,24 @@
 //! Settings: from a file, the environment and single values, all through one table.
 
 mod accounts;
+mod accounts_file;
 mod admin;
 mod cluster;
 mod file;
 mod listen;
 mod settings;
 mod sources;
-mod store;
 mod tls;
 mod uplink;
 mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use accounts_file::AccountsFile;
 pub use admin::AdminSettings;
 pub use cluster::ClusterSettings;
 pub use listen::{Address, Listen, Scheme};
-pub use sources::Stored;
-pub use store::Draft;
+pub use sources::StoredAccounts;
 pub use tls::TlsSettings;
 pub use uplink::{UplinkSettings, Upstream};
 
@@ -201,13 +201,13 @@ fn key_of_variable(name: &str) -> Result<Option<String>, String> {
 
 /// Says that `name` is unknown, and what may have been meant.
 fn unknown(what: &str, name: &str, known: impl Iterator<Item = String>) -> String {
-    let likeness = |other: &String| {
+    let similarity = |other: &String| {
         let same_leaf = other.rsplit('.').next() == name.rsplit('.').next();
         strsim::jaro(&other.to_lowercase(), &name.to_lowercase())
             + if same_leaf { 0.5 } else { 0.0 }
     };
-    let best = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    match best.filter(|best| likeness(best) > 0.85) {
+    let best = known.max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    match best.filter(|best| similarity(best) > 0.85) {
         Some(best) => format!("unknown {what} {}; did you mean {best}?", Quoted(name)),
         None => format!("unknown {what} {}; remove it, or see docs/settings.md", Quoted(name)),
     }

@@ -142,11 +142,11 @@ fn count(value: &Value) -> Result<u32, String> {
 }
 
 fn ladder(value: &Value) -> Result<Vec<u64>, String> {
-    let rungs = value.list(|rung| rung.duration(1..=ANY))?;
-    if rungs.is_empty() {
+    let delays = value.list(|delay| delay.duration(1..=ANY))?;
+    if delays.is_empty() {
         Err("it is empty; give at least one wait, like [\"5s\", \"1m\"]".into())
     } else {
-        Ok(rungs)
+        Ok(delays)
     }
 }
 

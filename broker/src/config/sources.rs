@@ -5,12 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::value::Value;
-use super::{Config, accounts, file, invalid, store};
+use super::{Config, accounts, accounts_file, file, invalid};
 use crate::access::{Account, Rules, Secret};
 use crate::error::Error;
 
 /// The accounts in the data folder.
-pub type Stored = BTreeMap<String, Account>;
+pub type StoredAccounts = BTreeMap<String, Account>;
 
 #[derive(Clone, Debug)]
 pub(super) enum Source {
@@ -24,21 +24,21 @@ pub(super) enum Source {
 
 impl Config {
     /// The rules of access, given the stored accounts if the data folder has a file for them.
-    pub(crate) fn rules(&self, stored: Option<&Stored>) -> Rules {
+    pub(crate) fn rules(&self, stored: Option<&StoredAccounts>) -> Rules {
         let mut rules = self.access.clone();
         for (key, account) in stored.into_iter().flatten() {
-            rules.accounts.entry(key.clone()).or_default().complete(account);
+            rules.accounts.entry(key.clone()).or_default().merge_from(account);
         }
-        rules.guarded = stored.is_some() || !rules.accounts.is_empty();
+        rules.has_had_accounts = stored.is_some() || !rules.accounts.is_empty();
         rules.limits.allowance.bytes.get_or_insert(self.policy.disk_quota / 4 * 3);
         rules
     }
 
     pub(crate) fn accounts_file(&self) -> PathBuf {
-        self.data_dir.join(store::NAME)
+        self.data_dir.join(accounts_file::NAME)
     }
 
-    pub(crate) fn read_stored(&self) -> Result<Option<Stored>, Error> {
+    pub(crate) fn read_stored(&self) -> Result<Option<StoredAccounts>, Error> {
         use io::ErrorKind::{NotADirectory, NotFound};
 
         let path = self.accounts_file();
@@ -48,7 +48,7 @@ impl Config {
         }
     }
 
-    pub(crate) fn parse_stored(&self, text: &str) -> Result<Stored, Error> {
+    pub(crate) fn parse_stored(&self, text: &str) -> Result<StoredAccounts, Error> {
         file::accounts(&self.accounts_file(), text).map_err(invalid)
     }
 

@@ -6,20 +6,20 @@ use std::rc::Rc;
 use motemq_wire::Code;
 
 use super::json::Json;
-use super::{Endpoint, Native, dialect_for};
+use super::{Endpoint, Native, handler_for};
 use crate::access::Gate;
 use crate::engine::{Charge, ClientId, Contact, Engine, Message, Output, Refusal};
 
 /// What a frame may take beyond its message and its topic, and all that a hello may take.
-const FRAME_ALLOWANCE: usize = 64 * 1024;
+const FRAME_OVERHEAD: usize = 64 * 1024;
 /// A frame that is skipped shows this much of itself, which is enough to answer it.
 const SKIPPED_START: usize = 32;
 /// Part of a frame this small is always kept: the connection's own share of memory covers it.
 const SMALL_FRAME: usize = 1024;
 /// Frames of this size on average cost more for their bytes than for their number.
-const BULKY_FRAME: usize = 512;
+const LARGE_FRAME: usize = 512;
 /// Copying this much of a payload costs more than lending it.
-const LENT_BYTES: usize = 32 * 1024;
+const ZERO_COPY_BYTES: usize = 32 * 1024;
 
 /// The protocol side of one stream. Its first bytes choose the protocol.
 pub struct Connection {
@@ -32,19 +32,19 @@ pub struct Connection {
     /// A payload that is partly sent, and how much of it.
     sending: Option<(Rc<Message>, usize)>,
     probe: bool,
-    bulky: bool,
+    large_frames: bool,
     charge: Charge,
 }
 
 /// A piece of a payload, to be sent from where it lies.
-pub struct Lent {
+pub struct PayloadRef {
     message: Rc<Message>,
     range: Range<usize>,
     /// How many bytes of the output come before it.
     pub at: usize,
 }
 
-impl Lent {
+impl PayloadRef {
     pub fn bytes(&self) -> &[u8] {
         &self.message.payload()[self.range.clone()]
     }
@@ -68,14 +68,14 @@ impl Connection {
             skipping: 0,
             sending: None,
             probe: false,
-            bulky: false,
+            large_frames: false,
             charge,
         }
     }
 
     /// The largest frame that any protocol needs.
     pub fn max_frame(engine: &Engine) -> usize {
-        engine.limits().max_message + engine.limits().max_topic + FRAME_ALLOWANCE
+        engine.limits().max_message + engine.limits().max_topic + FRAME_OVERHEAD
     }
 
     pub fn client(&self) -> Option<ClientId> {
@@ -84,7 +84,7 @@ impl Connection {
 
     /// `peer`, with the protocol that it has turned out to speak.
     pub fn contact(&self, peer: Contact) -> Contact {
-        Contact { protocol: self.endpoint.as_ref().map(|it| it.dialect.protocol()), ..peer }
+        Contact { protocol: self.endpoint.as_ref().map(|it| it.handler.protocol()), ..peer }
     }
 
     /// Whether input is still acted on. If not, only output is left.
@@ -108,15 +108,15 @@ impl Connection {
     }
 
     /// Whether the last input was of large frames, so that a turn can take more of it.
-    pub fn is_bulky(&self) -> bool {
-        self.bulky
+    pub fn has_large_frames(&self) -> bool {
+        self.large_frames
     }
 
     /// Takes any piece of the stream.
     pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
         let Some(&first) = bytes.first().filter(|_| self.is_open(engine)) else { return };
         engine.note_bytes(bytes.len(), 0);
-        let begin = || dialect_for(first, self.gate.clone(), engine).map(Endpoint::new);
+        let begin = || handler_for(first, self.gate.clone(), engine).map(Endpoint::new);
         let mut endpoint = match self.endpoint.take().map_or_else(begin, Ok) {
             Ok(endpoint) => endpoint,
             Err(refusal) => return self.fail(engine, refusal),
@@ -125,7 +125,7 @@ impl Connection {
         if let Err(refusal) = self.consume(&mut endpoint, engine, bytes) {
             endpoint.fail(engine, refusal);
         }
-        self.bulky = bytes.len() / BULKY_FRAME > endpoint.frames as usize;
+        self.large_frames = bytes.len() / LARGE_FRAME > endpoint.frames as usize;
         endpoint.handle_heard(engine);
         if self.partial.is_empty() || !endpoint.is_open(engine) {
             self.partial = Vec::new();
@@ -165,28 +165,37 @@ impl Connection {
     /// Appends output until `out` holds `limit` bytes, or there is no more. It may go over by a
     /// frame's head, or by a JSON frame, but a large payload is cut.
     pub fn fill(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) {
-        while let Some(lent) = self.fill_or_lend(engine, out, limit) {
-            out.extend_from_slice(lent.bytes());
+        while let Some(payload_ref) = self.fill_without_copying(engine, out, limit) {
+            out.extend_from_slice(payload_ref.bytes());
         }
     }
 
     /// The same, but it stops at a large piece of a payload, which it leaves out of `out`.
-    pub fn fill_or_lend(
+    pub fn fill_without_copying(
         &mut self,
         engine: &mut Engine,
         out: &mut Vec<u8>,
         limit: usize,
-    ) -> Option<Lent> {
+    ) -> Option<PayloadRef> {
         let before = out.len();
-        let lent = self.put_output(engine, out, limit);
-        engine.note_bytes(0, out.len() - before + lent.as_ref().map_or(0, |lent| lent.range.len()));
-        lent
+        let payload_ref = self.put_output(engine, out, limit);
+        engine.note_bytes(
+            0,
+            out.len() - before
+                + payload_ref.as_ref().map_or(0, |payload_ref| payload_ref.range.len()),
+        );
+        payload_ref
     }
 
     #[inline]
-    fn put_output(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) -> Option<Lent> {
+    fn put_output(
+        &mut self,
+        engine: &mut Engine,
+        out: &mut Vec<u8>,
+        limit: usize,
+    ) -> Option<PayloadRef> {
         let endpoint = self.endpoint.as_mut()?;
-        endpoint.dialect.greet(engine, out);
+        endpoint.handler.put_welcome(engine, out);
         if let Some(client) = endpoint.client().filter(|_| self.sending.is_some()) {
             engine.handle_drained(client);
         }
@@ -199,7 +208,7 @@ impl Connection {
                         self.probe = true;
                         continue;
                     }
-                    Some(output) => match endpoint.dialect.encode(output, out) {
+                    Some(output) => match endpoint.handler.encode(output, out) {
                         Some(message) => (message, 0),
                         None => continue,
                     },
@@ -210,8 +219,8 @@ impl Connection {
             if piece < rest.len() {
                 self.sending = Some((message.clone(), sent + piece));
             }
-            if piece >= LENT_BYTES {
-                return Some(Lent { message, range: sent..sent + piece, at: out.len() });
+            if piece >= ZERO_COPY_BYTES {
+                return Some(PayloadRef { message, range: sent..sent + piece, at: out.len() });
             }
             out.extend_from_slice(&rest[..piece]);
         }
@@ -228,7 +237,7 @@ impl Connection {
 
     /// Whether each frame must be a WebSocket message of its own.
     pub fn needs_whole_frames(&self) -> bool {
-        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.dialect.needs_whole_frames())
+        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.handler.needs_whole_frames())
     }
 
     /// Whether the transport should ping the peer, if it has a ping of its own.
@@ -256,7 +265,7 @@ impl Connection {
         // First what was begun earlier, taking from `bytes` no more than it needs.
         while !self.partial.is_empty() {
             let partial = std::mem::take(&mut self.partial);
-            match self.look(endpoint, engine, &partial)? {
+            match self.inspect_start(endpoint, engine, &partial)? {
                 Start::Frame(_) if !endpoint.handle_frame(engine, &partial) => return Ok(()),
                 Start::Frame(_) => self.charge.set(0),
                 Start::Skipped(len) => self.skipping = len - partial.len(),
@@ -279,7 +288,7 @@ impl Connection {
             if bytes.is_empty() {
                 return Ok(());
             }
-            match self.look(endpoint, engine, bytes)? {
+            match self.inspect_start(endpoint, engine, bytes)? {
                 Start::Frame(len) if !endpoint.handle_frame(engine, &bytes[..len]) => return Ok(()),
                 Start::Frame(len) => bytes = &bytes[len..],
                 Start::Skipped(len) => self.skipping = len,
@@ -294,13 +303,13 @@ impl Connection {
 
     /// Checks the limits for the frame at the start of `bytes`, before any room is made for it.
     #[inline(always)]
-    fn look(
+    fn inspect_start(
         &mut self,
         endpoint: &mut Endpoint,
         engine: &mut Engine,
         bytes: &[u8],
     ) -> Result<Start, Refusal> {
-        match endpoint.dialect.frame_len(bytes)? {
+        match endpoint.handler.frame_len(bytes)? {
             Some(len) if len <= bytes.len() => Ok(Start::Frame(len)),
             Some(len) => self.make_room(endpoint, engine, bytes, len),
             None => Ok(Start::Needs(bytes.len() + 1)),
@@ -317,9 +326,9 @@ impl Connection {
         if len <= SMALL_FRAME || len == self.charge.bytes() {
             return Ok(Start::Needs(len));
         }
-        if endpoint.client().is_none() && len > FRAME_ALLOWANCE {
+        if endpoint.client().is_none() && len > FRAME_OVERHEAD {
             let why = format_args!(
-                "the first frame has {len} bytes; a hello has at most {FRAME_ALLOWANCE}"
+                "the first frame has {len} bytes; a hello has at most {FRAME_OVERHEAD}"
             );
             return Err(Refusal::new(Code::TOO_LARGE, why));
         }
@@ -335,7 +344,7 @@ impl Connection {
             return Err(Refusal::new(Code::OVERLOADED, "memory is short"));
         }
         if let Err(why) = admitted {
-            endpoint.dialect.handle_skipped(engine, start, why)?;
+            endpoint.handler.handle_skipped(engine, start, why)?;
             return Ok(Start::Skipped(len));
         }
         Ok(Start::Needs(len))

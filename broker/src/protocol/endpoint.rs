@@ -1,11 +1,11 @@
 //! The broker's end of one conversation, whatever carries it.
 
-use super::Dialect;
+use super::ProtocolHandler;
 use crate::engine::{ClientId, Engine, Output, Refusal};
 
 /// A dialect, and how far its conversation has come.
 pub struct Endpoint {
-    pub dialect: Box<dyn Dialect>,
+    pub handler: Box<dyn ProtocolHandler>,
     /// Counts frames, for whoever last set it.
     pub frames: u32,
     phase: Phase,
@@ -20,13 +20,13 @@ enum Phase {
 }
 
 impl Endpoint {
-    pub fn new(dialect: Box<dyn Dialect>) -> Self {
-        Self { dialect, frames: 0, phase: Phase::Open }
+    pub fn new(handler: Box<dyn ProtocolHandler>) -> Self {
+        Self { handler, frames: 0, phase: Phase::Open }
     }
 
     #[inline]
     pub fn client(&self) -> Option<ClientId> {
-        self.dialect.client()
+        self.handler.client()
     }
 
     /// Whether frames are still acted on.
@@ -52,7 +52,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> bool {
         self.frames = self.frames.wrapping_add(1);
-        match (self.dialect.handle_frame(engine, frame), self.client()) {
+        match (self.handler.handle_frame(engine, frame), self.client()) {
             (Err(refusal), _) => {
                 self.fail(engine, refusal);
                 false

@@ -1,6 +1,6 @@
 //! Packets in, engine calls out, and back. No socket and no clock.
 //!
-//! A [`Dialect`] translates one protocol, a frame at a time. An [`Endpoint`] adds how any
+//! A [`ProtocolHandler`] translates one protocol, a frame at a time. An [`Endpoint`] adds how any
 //! conversation ends, and a [`Connection`] finds the frames in a stream of bytes.
 
 mod connection;
@@ -14,7 +14,7 @@ mod native;
 
 use std::rc::Rc;
 
-pub use connection::{Connection, Lent};
+pub use connection::{Connection, PayloadRef};
 pub use endpoint::Endpoint;
 #[cfg(feature = "mqtt")]
 pub use mqtt::upstream;
@@ -27,7 +27,7 @@ use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
 pub const HELLO_TIMEOUT: u64 = 10_000;
 
 /// One protocol, for one peer. An error ends the conversation, with that reason.
-pub trait Dialect {
+pub trait ProtocolHandler {
     /// The peer's place in the engine, once its hello is accepted.
     fn client(&self) -> Option<ClientId>;
 
@@ -47,7 +47,7 @@ pub trait Dialect {
     ) -> Result<(), Refusal>;
 
     /// Appends the answer to the hello, if that is owed.
-    fn greet(&mut self, engine: &Engine, out: &mut Vec<u8>);
+    fn put_welcome(&mut self, engine: &Engine, out: &mut Vec<u8>);
 
     /// Appends an output, all but a payload. That is returned, to be sent from where it lies.
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>>;
@@ -60,7 +60,11 @@ pub trait Dialect {
 
 /// The dialect of a stream that starts with this byte.
 #[cfg_attr(not(feature = "mqtt"), expect(unused_variables))]
-fn dialect_for(first: u8, gate: Gate, engine: &Engine) -> Result<Box<dyn Dialect>, Refusal> {
+fn handler_for(
+    first: u8,
+    gate: Gate,
+    engine: &Engine,
+) -> Result<Box<dyn ProtocolHandler>, Refusal> {
     match first {
         #[cfg(feature = "folkmq")]
         0 | 1 => Ok(Box::new(folkmq::Folkmq::new(gate))),

@@ -9,7 +9,7 @@ use motemq_wire::{
     capability, datagram, quick,
 };
 
-use super::Dialect;
+use super::ProtocolHandler;
 use crate::access::{Gate, Login};
 use crate::engine::{
     self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol, Qos,
@@ -26,13 +26,13 @@ const PUBLISH: u8 = 4;
 
 pub struct Native {
     gate: Gate,
-    carrier: Carrier,
+    transport_kind: TransportKind,
     client: Option<ClientId>,
     welcome: Option<wire::Welcome>,
     max_frame: usize,
     receive_time: bool,
     /// Whether the peer is another broker's uplink.
-    is_link: bool,
+    is_peer_broker: bool,
     /// Of the latest sleep.
     round: u8,
     /// Topics come in runs, and a repeat needs no check and no copy.
@@ -47,7 +47,7 @@ struct Binding {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Carrier {
+enum TransportKind {
     /// A stream whose magic has yet to come.
     NewStream,
     Stream,
@@ -56,22 +56,22 @@ enum Carrier {
 
 impl Native {
     pub fn on_stream(gate: Gate) -> Self {
-        Self::new(gate, Carrier::NewStream)
+        Self::new(gate, TransportKind::NewStream)
     }
 
     pub fn on_datagrams(gate: Gate) -> Self {
-        Self::new(gate, Carrier::Datagrams)
+        Self::new(gate, TransportKind::Datagrams)
     }
 
-    fn new(gate: Gate, carrier: Carrier) -> Self {
+    fn new(gate: Gate, transport_kind: TransportKind) -> Self {
         Self {
             gate,
-            carrier,
+            transport_kind,
             client: None,
             welcome: None,
             max_frame: 256,
             receive_time: false,
-            is_link: false,
+            is_peer_broker: false,
             round: 0,
             last_topic: None,
             aliases: BTreeMap::new(),
@@ -109,7 +109,9 @@ impl Native {
             ClientFrame::Nack { tag } => engine.nack(id, tag),
             ClientFrame::Ping => engine.ping(id),
             ClientFrame::Window { window } => engine.set_window(id, window),
-            ClientFrame::Sleep { round, seconds } if self.carrier == Carrier::Datagrams => {
+            ClientFrame::Sleep { round, seconds }
+                if self.transport_kind == TransportKind::Datagrams =>
+            {
                 self.round = round;
                 engine.plan_sleep(id, u64::from(seconds) * 1000);
             }
@@ -182,7 +184,7 @@ impl Native {
     }
 
     fn hello(&mut self, engine: &mut Engine, hello: &wire::Hello<'_>) -> Result<(), Refusal> {
-        let datagrams = self.carrier == Carrier::Datagrams;
+        let datagrams = self.transport_kind == TransportKind::Datagrams;
         let ceiling = if datagrams { datagram::MAX_FRAME } else { usize::MAX };
         self.max_frame = (hello.max_frame as usize).clamp(MIN_FRAME, ceiling);
         let option = |tag| hello.options.get(tag).map(|entry| entry.value);
@@ -202,7 +204,7 @@ impl Native {
         }
         let capabilities = hello.capabilities & (capability::RECEIVE_TIME | capability::LINK);
         self.receive_time = capabilities & capability::RECEIVE_TIME != 0;
-        self.is_link = capabilities & capability::LINK != 0;
+        self.is_peer_broker = capabilities & capability::LINK != 0;
         let keep_alive_s = match hello.keep_alive_s {
             0 if datagrams => DATAGRAM_KEEP_ALIVE_S,
             seconds => seconds,
@@ -229,7 +231,7 @@ impl Native {
             will,
             terms: Terms {
                 epoch: hello.epoch,
-                window: if self.is_link { 0 } else { hello.window },
+                window: if self.is_peer_broker { 0 } else { hello.window },
                 max_frame: self.max_frame,
                 frame_len: match self.receive_time {
                     true => |delivery| deliver_frame(delivery, true, &mut Vec::new()).encoded_len(),
@@ -240,7 +242,7 @@ impl Native {
                 keep_alive: u64::from(keep_alive_s) * 1000,
             },
         })?;
-        if self.is_link {
+        if self.is_peer_broker {
             engine.accept_link(connected.id, hello.window);
         }
         self.client = Some(connected.id);
@@ -313,7 +315,7 @@ impl Native {
                 options::AT => publish.due = Some(Due::Wall(number()?)),
                 options::TTL => publish.ttl = Some(number()?),
                 options::SCHEMA => schema = Some(entry.value),
-                options::ORIGIN | options::STAMP if !self.is_link => {}
+                options::ORIGIN | options::STAMP if !self.is_peer_broker => {}
                 options::FIRST_CARRIED.. => carried.put_option(entry.tag, entry.value),
                 _ => {}
             }
@@ -350,7 +352,7 @@ impl Native {
     }
 }
 
-impl Dialect for Native {
+impl ProtocolHandler for Native {
     fn protocol(&self) -> Protocol {
         Protocol::Native
     }
@@ -362,7 +364,7 @@ impl Dialect for Native {
 
     #[inline]
     fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
-        if self.carrier != Carrier::NewStream {
+        if self.transport_kind != TransportKind::NewStream {
             return Ok(Header::parse(bytes).map_err(malformed)?.map(|header| header.frame_len));
         }
         if bytes.iter().zip(&MAGIC[..3]).any(|(byte, magic)| byte != magic) {
@@ -374,8 +376,8 @@ impl Dialect for Native {
 
     #[inline]
     fn handle_frame(&mut self, engine: &mut Engine, mut frame: &[u8]) -> Result<(), Refusal> {
-        if self.carrier == Carrier::NewStream {
-            self.carrier = Carrier::Stream;
+        if self.transport_kind == TransportKind::NewStream {
+            self.transport_kind = TransportKind::Stream;
             let why =
                 format_args!("this broker speaks version {} of the protocol; use that", MAGIC[3]);
             return if frame == MAGIC { Ok(()) } else { Err(Refusal::new(Code::UNSUPPORTED, why)) };
@@ -414,7 +416,7 @@ impl Dialect for Native {
     }
 
     #[inline]
-    fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
+    fn put_welcome(&mut self, _: &Engine, out: &mut Vec<u8>) {
         if let Some(welcome) = self.take_welcome() {
             put_measured_head(&welcome, out, out.len());
         }

@@ -34,7 +34,7 @@ fn bind(&Listen { scheme, ref address }: &Listen) -> Result<Listener, Error> {
         try_bind(address, kind).map(|(socket, address)| Listener { scheme, socket, address });
     bound.map_err(|error| {
         let flag = if scheme.is_http() { &format!("--{scheme}") } else { "--listen" };
-        let cure = match error.kind() {
+        let hint = match error.kind() {
             io::ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
             io::ErrorKind::PermissionDenied => {
                 "a port below 1024 needs privileges, so choose a higher one"
@@ -44,7 +44,7 @@ fn bind(&Listen { scheme, ref address }: &Listen) -> Result<Listener, Error> {
         let protocol = if kind == Type::STREAM { "TCP" } else { "UDP" };
         Error::new(
             ErrorKind::Listen,
-            format_args!("cannot listen on {protocol} {address}: {error}; {cure} with {flag}"),
+            format_args!("cannot listen on {protocol} {address}: {error}; {hint} with {flag}"),
         )
     })
 }

@@ -19,12 +19,12 @@ use crate::transport::tcp::{self, Port};
 use crate::transport::udp::Udp;
 
 /// What the listeners share besides the hub.
-pub struct Doors {
+pub struct ListenerContext {
     #[cfg(feature = "tls")]
     certificates: Option<Rc<crate::tls::Certificates>>,
 }
 
-impl Doors {
+impl ListenerContext {
     /// The data folder must be ours by now.
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub fn new(config: &Config) -> Result<Self, Error> {

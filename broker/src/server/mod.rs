@@ -2,8 +2,8 @@
 
 mod banner;
 mod bind;
-mod follow;
 mod listen;
+mod reload_access;
 mod run;
 mod watch;
 
@@ -16,9 +16,9 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use crate::config::{Config, Scheme};
 use crate::engine::{DeadLetter, Glimpse, Peek, Place, Refusal, Standing, Status, Treatment};
 use crate::error::{Error, ErrorKind};
-use crate::hub::{Callback, Change, Core, Errand};
+use crate::hub::{Callback, Change, ClusterJob, Core};
 use banner::Banner;
-use follow::Follower;
+use reload_access::AccessReloader;
 
 /// A broker, running on threads of its own. Dropping it stops it cleanly.
 ///
@@ -51,15 +51,15 @@ impl Broker {
     /// Recovers the data folder and starts to serve.
     pub fn start(config: Config) -> Result<Self, Error> {
         config.check()?;
-        let follower = Follower::new(&config)?;
+        let reloader = AccessReloader::new(&config)?;
         // Ports first: finding one taken must leave the data folder untouched.
         let listeners = bind::bind_all(&config)?;
         let urls = bind::urls(&listeners);
         let http = listeners.iter().find(|it| it.scheme == Scheme::Http).map(|it| it.address);
-        let banner = Banner::new(&config, &follower.rules(), &listeners);
+        let banner = Banner::new(&config, &reloader.rules(), &listeners);
         let (requests, inbox) = unbounded_channel();
         let (started, start) = channel();
-        let run = move || run::run(config, follower, listeners, inbox, started);
+        let run = move || run::run(config, reloader, listeners, inbox, started);
         let thread =
             std::thread::Builder::new().name("motemq".into()).spawn(run).map_err(system)?;
         let mut broker = Self { urls, http, banner: String::new(), requests, thread: Some(thread) };
@@ -108,12 +108,12 @@ impl Broker {
     pub fn dead_letters(&self, queue: u64, position: u64) -> Result<Vec<DeadLetter>, Error> {
         let mut next = Some(position);
         while let Some(from) = next {
-            let peek = Peek { place: Place::Queue(queue, Standing::Dead), from, limit: 500 };
+            let request = Peek { place: Place::Queue(queue, Standing::Dead), from, limit: 500 };
             let page: Vec<_>;
             (page, next) = self.wait_for(move |core, then| {
                 let copy =
                     |it: Glimpse| (it.messages.iter().map(DeadLetter::from).collect(), it.next);
-                core.peek(peek, Box::new(move |glimpse| then(glimpse.map(copy))));
+                core.browse(request, Box::new(move |page| then(page.map(copy))));
             })?;
             if !page.is_empty() {
                 return Ok(page);
@@ -124,12 +124,12 @@ impl Broker {
 
     /// Gives the dead letter at `position`, or all of them, fresh attempts. Returns how many.
     pub fn replay_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.treat(queue, Treatment::Replay, position)
+        self.apply(queue, Treatment::Replay, position)
     }
 
     /// Deletes the dead letter at `position`, or all of them. Returns how many.
     pub fn delete_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.treat(queue, Treatment::DeleteDead, position)
+        self.apply(queue, Treatment::DeleteDead, position)
     }
 
     /// Tells its clients, saves, and lets go of its ports and its data folder.
@@ -137,16 +137,17 @@ impl Broker {
         self.join()
     }
 
-    fn treat(
+    fn apply(
         &self,
         queue: u64,
         treatment: Treatment,
         position: Option<u64>,
     ) -> Result<usize, Error> {
         let count = self.wait_for(move |core, then| match core.engine.shared_group(queue) {
-            Some(_) => {
-                core.ask_cluster(Errand::Change(Change::Treat { queue, treatment, position }, then))
-            }
+            Some(_) => core.submit_cluster_job(ClusterJob::Change(
+                Change::Apply { queue, treatment, position },
+                then,
+            )),
             None => then(Ok(core.engine.treat_all(queue, treatment, position) as u64)),
         });
         Ok(count? as usize)

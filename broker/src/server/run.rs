@@ -9,8 +9,8 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
 
 use super::bind::Listener;
-use super::follow::Follower;
-use super::listen::Doors;
+use super::listen::ListenerContext;
+use super::reload_access::AccessReloader;
 use super::{Request, data, ended, system};
 use crate::access::{Access, Secret};
 #[cfg(feature = "cluster")]
@@ -26,20 +26,20 @@ use crate::store::{Done, Job, Store};
 use crate::uplink;
 
 /// How long a stop waits for the acks of what members have, and then for clients to hear of it.
-const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_POLL: Duration = Duration::from_millis(5);
 
 /// Runs until asked to stop. Once it serves, sends on `started` any admin password that it made.
 pub fn run(
     config: Config,
-    follower: Follower,
+    reloader: AccessReloader,
     listeners: Vec<Listener>,
     requests: UnboundedReceiver<Request>,
     started: Sender<Option<Secret>>,
 ) -> Result<(), Error> {
     let unusable = |error| folder::unusable(&config.data_dir, &error);
     let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
-    let doors = Doors::new(&config)?;
+    let listener_context = ListenerContext::new(&config)?;
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Busy connections yield to each other; this is how soon the rest are heard.
     builder.enable_all().event_interval(16);
@@ -49,10 +49,11 @@ pub fn run(
     let (mut limits, policy) = (config.limits.clone(), config.policy.clone());
     limits.queue_rules.splice(..0, config.uplink_rules());
     #[cfg(feature = "cluster")]
-    let (contact, policy) = {
-        let contact = runtime.block_on(cluster::contact(&config.cluster, &disk))?;
-        let first_seq = contact.as_ref().map_or(policy.first_seq, |contact| contact.first_seq);
-        (contact, scheduler::Policy { first_seq, ..policy })
+    let (connection, policy) = {
+        let connection = runtime.block_on(cluster::connect(&config.cluster, &disk))?;
+        let first_seq =
+            connection.as_ref().map_or(policy.first_seq, |connection| connection.first_seq);
+        (connection, scheduler::Policy { first_seq, ..policy })
     };
     let Recovered { mut engine, scheduler, store, findings } =
         scheduler::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
@@ -64,25 +65,25 @@ pub fn run(
     // The scheduler has one job out at a time, which bounds both channels.
     let (jobs, job_queue) = channel();
     let (done, results) = unbounded_channel();
-    let work = move || work_disk(store, &job_queue, &done);
+    let work = move || run_disk_jobs(store, &job_queue, &done);
     let disk_thread =
         std::thread::Builder::new().name("motemq-disk".into()).spawn(work).map_err(system)?;
 
-    let rules = follower.rules();
+    let rules = reloader.rules();
     engine.set_grants(&rules.grants(), |_| false);
     engine.begin_run(run);
     let hub = Hub::new(engine, scheduler, jobs, Access::new(rules));
     let result = runtime.block_on(async {
-        let mut housekeeper = Housekeeper { hub, results };
+        let mut main_loop = MainLoop { hub, results };
         #[cfg(feature = "cluster")]
-        let node = contact.map(|contact| contact.start(&housekeeper.hub)).transpose()?;
-        uplink::start(&housekeeper.hub, config.uplinks.clone(), random()?)?;
-        let password = doors.open(&housekeeper.hub, &config, listeners)?;
-        spawn_local(follower.run(housekeeper.hub.clone()));
+        let node = connection.map(|connection| connection.start(&main_loop.hub)).transpose()?;
+        uplink::start(&main_loop.hub, config.uplinks.clone(), random()?)?;
+        let password = listener_context.open(&main_loop.hub, &config, listeners)?;
+        spawn_local(reloader.run(main_loop.hub.clone()));
         // If nobody waits for this, a stop is on its way.
         let _ = started.send(password);
-        housekeeper.serve(requests, &doors).await?;
-        let stopped = housekeeper.stop().await;
+        main_loop.serve(requests, &listener_context).await?;
+        let stopped = main_loop.stop().await;
         #[cfg(feature = "cluster")]
         if let Some(node) = node {
             node.stop().await;
@@ -95,21 +96,21 @@ pub fn run(
     result
 }
 
-fn work_disk(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &UnboundedSender<Done>) {
+fn run_disk_jobs(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &UnboundedSender<Done>) {
     while jobs.recv().is_ok_and(|job| done.send(store.run(job)).is_ok()) {}
 }
 
 /// Takes the turns that no connection prompts: for timers, the disk and the broker's handle.
-struct Housekeeper {
+struct MainLoop {
     hub: Rc<Hub>,
     results: UnboundedReceiver<Done>,
 }
 
-impl Housekeeper {
+impl MainLoop {
     async fn serve(
         &mut self,
         mut requests: UnboundedReceiver<Request>,
-        doors: &Doors,
+        listener_context: &ListenerContext,
     ) -> Result<(), Error> {
         loop {
             let request = tokio::select! {
@@ -121,7 +122,7 @@ impl Housekeeper {
             };
             match request {
                 Some(Request::Run(work)) => self.hub.turn(work),
-                Some(Request::Reload(reply)) => drop(reply.send(doors.reload())),
+                Some(Request::Reload(reply)) => drop(reply.send(listener_context.reload())),
                 Some(Request::Stop) | None => return Ok(()),
             }
         }
@@ -134,7 +135,7 @@ impl Housekeeper {
 
         let (reply, saved) = channel();
         self.hub.turn(|core| core.stop(Box::new(move |result| drop(reply.send(result)))));
-        while !self.hub.turn(|core| core.is_at_rest()) {
+        while !self.hub.turn(|core| core.is_idle()) {
             self.step(Some(Instant::now() + STOP_POLL)).await?;
         }
         let hub = self.hub.clone();
@@ -143,7 +144,7 @@ impl Housekeeper {
     }
 
     async fn wait_briefly(&mut self, mut done: impl FnMut(&mut Core) -> bool) -> Result<(), Error> {
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while !self.hub.turn(&mut done) && Instant::now() < deadline {
             self.step(Some(Instant::now() + STOP_POLL)).await?;
         }
@@ -164,7 +165,7 @@ impl Housekeeper {
         let done = tokio::select! {
             biased;
             done = self.results.recv() => Some(done.ok_or_else(ended)?),
-            () = self.hub.alarm.notified() => None,
+            () = self.hub.deadline_changed.notified() => None,
             () = timer => None,
         };
         self.hub.turn(|core| {

@@ -15,17 +15,17 @@ pub struct Watch(Option<Receiver>);
 
 impl Watch {
     pub fn new(files: &[PathBuf]) -> Self {
-        Self(notices(files).and_then(Receiver::from_owned_fd_unchecked).ok())
+        Self(notifications(files).and_then(Receiver::from_owned_fd_unchecked).ok())
     }
 
     /// Returns when one may have changed.
     pub async fn changed(&mut self) {
-        let Some(notices) = &mut self.0 else { return tokio::time::sleep(POLL).await };
+        let Some(notifications) = &mut self.0 else { return tokio::time::sleep(POLL).await };
         // Any notice fits, with the longest name. What it says does not matter.
         let mut skipped = [0; 512];
         // After a short read tokio would wait for the next notice, so it is read dry by hand.
-        match notices.read(&mut skipped).await {
-            Ok(_) => while rustix::io::read(&*notices, &mut skipped).is_ok() {},
+        match notifications.read(&mut skipped).await {
+            Ok(_) => while rustix::io::read(&*notifications, &mut skipped).is_ok() {},
             Err(_) => self.0 = None,
         }
     }
@@ -33,22 +33,22 @@ impl Watch {
 
 /// Watches the files' folders, since editors and `motemq account` put a new file in an old's place.
 #[cfg(target_os = "linux")]
-fn notices(files: &[PathBuf]) -> io::Result<OwnedFd> {
+fn notifications(files: &[PathBuf]) -> io::Result<OwnedFd> {
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-    let notices = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
+    let notifications = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
     let events = WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
     for file in files {
         for path in file.canonicalize().into_iter().chain([std::path::absolute(file)?]) {
-            inotify::add_watch(&notices, path.parent().unwrap_or(&path), events)?;
+            inotify::add_watch(&notifications, path.parent().unwrap_or(&path), events)?;
         }
         // A file that is mounted into a container changes with no word to its folder there.
-        let _ = inotify::add_watch(&notices, file, WatchFlags::CLOSE_WRITE);
+        let _ = inotify::add_watch(&notifications, file, WatchFlags::CLOSE_WRITE);
     }
-    Ok(notices)
+    Ok(notifications)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn notices(_: &[PathBuf]) -> io::Result<OwnedFd> {
+fn notifications(_: &[PathBuf]) -> io::Result<OwnedFd> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -20,15 +20,15 @@ const ATTEMPTS: usize = 1_000;
 pub struct Backup<F>(Vec<(FileName, F, u64)>);
 
 impl<F: File> Backup<F> {
-    pub fn hold(disk: &impl Disk<File = F>) -> Result<(Self, Layout), OpenError> {
+    pub fn open(disk: &impl Disk<File = F>) -> Result<(Self, Layout), OpenError> {
         for _ in 0..ATTEMPTS {
             let layout = Layout::read(disk)?;
-            let held = match Self::open_all(disk, &layout) {
+            let files = match Self::open_all(disk, &layout) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                held => held?,
+                files => files?,
             };
             if Layout::read(disk)?.files().eq(layout.files()) {
-                return Ok((held, layout));
+                return Ok((files, layout));
             }
         }
         Err(io::Error::other("its files never stopped changing; try again under less load").into())

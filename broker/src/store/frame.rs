@@ -107,7 +107,7 @@ impl<'a, F: File> Scanner<'a, F> {
             self.buffer.resize(left.min(len.max(CHUNK) as u64) as usize, 0);
             let in_file = self.file_len.saturating_sub(self.position).min(self.buffer.len() as u64);
             let (from_file, from_tail) = self.buffer.split_at_mut(in_file as usize);
-            read_what_can_be(self.file, self.position, from_file);
+            read_or_zero(self.file, self.position, from_file);
             let in_tail = self.position.saturating_sub(self.file_len) as usize;
             from_tail.copy_from_slice(&self.tail[in_tail..][..from_tail.len()]);
         }
@@ -116,7 +116,7 @@ impl<'a, F: File> Scanner<'a, F> {
 }
 
 /// Reads, with zeros for the blocks that fail twice. A bad block is then damage like any other.
-pub fn read_what_can_be(file: &impl File, offset: u64, out: &mut [u8]) {
+pub fn read_or_zero(file: &impl File, offset: u64, out: &mut [u8]) {
     if file.read(offset, out).is_ok() {
         return;
     }
@@ -141,7 +141,7 @@ pub fn copy(
     to.truncate(0)?;
     for offset in (0..len).step_by(CHUNK) {
         let piece = &mut buffer[..(len - offset).min(CHUNK as u64) as usize];
-        read_what_can_be(from, offset, piece);
+        read_or_zero(from, offset, piece);
         to.write(offset, piece)?;
         progress(piece.len() as u64);
     }
@@ -149,7 +149,7 @@ pub fn copy(
 }
 
 /// Writes part of a file over itself.
-pub fn write_again(file: &impl File, range: Range<u64>) -> io::Result<()> {
+pub fn rewrite_in_place(file: &impl File, range: Range<u64>) -> io::Result<()> {
     let mut buffer = Vec::new();
     for offset in range.clone().step_by(CHUNK) {
         buffer.resize((range.end - offset).min(CHUNK as u64) as usize, 0);

@@ -91,7 +91,7 @@ impl<D: Disk> Store<D> {
             }
             // After a killed process, what was replayed may be in the page cache alone. If a sync
             // of it failed, only writing it again makes the next one take it.
-            match frame::write_again(&file, findings.synced..file.size()?) {
+            match frame::rewrite_in_place(&file, findings.synced..file.size()?) {
                 // A file system that copies on write needs room even for that.
                 Err(error) if disk::is_full(&error) => {}
                 written => written?,

@@ -113,8 +113,8 @@ impl<D: Disk> Store<D> {
             (&opened, &[][..])
         };
         let mut scanner = Scanner::new(file, segment.name.salt, segment.len).followed_by(tail);
-        let mut stretch = segment.index.find(0, first, queue);
-        scanner.seek(stretch.start);
+        let mut range = segment.index.find(0, first, queue);
+        scanner.seek(range.start);
         let mut broke = false;
         while !broke {
             let Some((offset, bytes)) = scanner.next_record() else {
@@ -123,9 +123,9 @@ impl<D: Disk> Store<D> {
                 }
                 break;
             };
-            if offset >= stretch.end {
-                stretch = segment.index.find(offset, first, queue);
-                scanner.seek(stretch.start);
+            if offset >= range.end {
+                range = segment.index.find(offset, first, queue);
+                scanner.seek(range.start);
             } else if let Some(Record::Message(message)) = Record::decode(bytes) {
                 segment.index.note(offset, &message);
                 broke = (first..end).contains(&message.seq) && visit(&message, bytes).is_break();

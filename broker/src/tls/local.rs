@@ -136,11 +136,11 @@ fn params(common_name: &str, names: Vec<String>) -> Result<CertificateParams, Bo
 fn write(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    let draft = path.with_added_extension("new");
+    let temporary = path.with_added_extension("new");
     let mut file =
-        OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+        OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&temporary)?;
     file.write_all(text.as_bytes())?;
     file.sync_all()?;
-    fs::rename(draft, path)?;
+    fs::rename(temporary, path)?;
     folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
 }

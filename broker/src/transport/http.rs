@@ -42,15 +42,15 @@ pub type Reply = Response<Full<Bytes>>;
 pub trait Site {
     fn respond(
         self: Rc<Self>,
-        visitor: Visitor,
+        requester: Requester,
         request: Request<Incoming>,
     ) -> LocalBoxFuture<'static, Reply>;
 
     /// Decides on a WebSocket that is the admin's own, and leaves any other alone. What it returns
     /// runs for as long as the socket does.
-    fn vet_socket(
+    fn authorize_socket(
         self: Rc<Self>,
-        _visitor: &Visitor,
+        _visitor: &Requester,
         _request: &Request<Incoming>,
     ) -> Option<Result<Guard, Reply>> {
         None
@@ -60,7 +60,7 @@ pub trait Site {
 pub type Guard = LocalBoxFuture<'static, ()>;
 
 #[derive(Clone)]
-pub struct Visitor {
+pub struct Requester {
     pub peer: Contact,
     pub gate: Gate,
 }
@@ -79,24 +79,24 @@ pub async fn serve(
     gate: Gate,
     site: Option<&Rc<dyn Site>>,
 ) {
-    let place = gate.enter_http();
-    if gate.is_hopeless() {
+    let permit = gate.enter_http();
+    if gate.must_close_at_once() {
         return;
     }
-    let (patience, visitor) = (stream::patience(&gate), Visitor { peer, gate });
+    let (hello_timeout, requester) = (stream::hello_timeout(&gate), Requester { peer, gate });
     let upgraded = Cell::new(None);
     let service = service_fn(|request: Request<Incoming>| {
         let reply = match site {
-            _ if let Err(refusal) = visitor.gate.check() => {
-                hub.turn(|core| core.turn_away(peer, &refusal));
+            _ if let Err(refusal) = requester.gate.check() => {
+                hub.turn(|core| core.reject(peer, &refusal));
                 let mut reply = text(StatusCode::SERVICE_UNAVAILABLE, &refusal.reason);
                 reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 reply
             }
             _ if has_token(request.headers(), header::UPGRADE, "websocket") => {
-                answer_upgrade(hub, site, &visitor, &request, &upgraded)
+                answer_upgrade(hub, site, &requester, &request, &upgraded)
             }
-            Some(site) => return site.clone().respond(visitor.clone(), request).map(Ok),
+            Some(site) => return site.clone().respond(requester.clone(), request).map(Ok),
             None => text(
                 StatusCode::NOT_FOUND,
                 "this port carries messages; open a WebSocket, or use the HTTP port",
@@ -105,46 +105,54 @@ pub async fn serve(
         ready(reply).boxed_local().map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD);
+    builder.timer(TokioTimer::new()).header_read_timeout(hello_timeout).max_buf_size(MAX_HEAD);
     // Boxed, so that a WebSocket does not carry it along.
     let serve = || builder.serve_connection(TokioIo::new(socket), service).without_shutdown();
     let Ok(served) = Box::pin(timeout(MAX_LIFE, serve())).await else { return };
     let (mut socket, early) = match served {
         Ok(parts) => (parts.io.into_inner(), parts.read_buf.to_vec()),
         Err(error) if error.is_parse() => {
-            return hub.turn(|core| core.turn_away(peer, &Refusal::new(Code::MALFORMED, error)));
+            return hub.turn(|core| core.reject(peer, &Refusal::new(Code::MALFORMED, error)));
         }
         Err(_) => return,
     };
-    drop(place);
+    drop(permit);
     let Some(Upgrade { json, guard }) = upgraded.take() else {
         return drop(timeout(stream::LINGER, Box::pin(shut_down(&mut socket))).await);
     };
-    let terms = hub.turn(|core| WebSocket::terms(&core.engine));
-    let pipe = Box::pin(WebSocket::new(socket, early, json, terms)).await;
+    let config_and_charge = hub.turn(|core| WebSocket::config_and_charge(&core.engine));
+    let transport = Box::pin(WebSocket::new(socket, early, json, config_and_charge)).await;
     let guard = guard.map(tokio::task::spawn_local);
-    stream::serve(hub, pipe, over_websocket(peer), visitor.gate, Instant::now() + patience).await;
+    stream::serve(
+        hub,
+        transport,
+        over_websocket(peer),
+        requester.gate,
+        Instant::now() + hello_timeout,
+    )
+    .await;
     guard.iter().for_each(JoinHandle::abort);
 }
 
 fn answer_upgrade(
     hub: &Hub,
     site: Option<&Rc<dyn Site>>,
-    visitor: &Visitor,
+    requester: &Requester,
     request: &Request<Incoming>,
     upgraded: &Cell<Option<Upgrade>>,
 ) -> Reply {
-    let guard = match site.and_then(|site| site.clone().vet_socket(visitor, request)).transpose() {
-        Ok(guard) => guard,
-        Err(reply) => return reply,
-    };
-    match upgrade(&visitor.gate, request, guard.is_some()) {
+    let guard =
+        match site.and_then(|site| site.clone().authorize_socket(requester, request)).transpose() {
+            Ok(guard) => guard,
+            Err(reply) => return reply,
+        };
+    match upgrade(&requester.gate, request, guard.is_some()) {
         Ok((reply, json)) => {
             upgraded.set(Some(Upgrade { json, guard }));
             reply
         }
         Err(refusal) => {
-            hub.turn(|core| core.turn_away(over_websocket(visitor.peer), &refusal));
+            hub.turn(|core| core.reject(over_websocket(requester.peer), &refusal));
             let forbidden = refusal.code == Code::NOT_ALLOWED;
             text(
                 if forbidden { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST },
@@ -217,7 +225,7 @@ fn upgrade(
     }
     let response = response.body(Full::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
     // Last, since a connection whose upgrade fails goes on to other requests.
-    is_admin.then(|| gate.trust());
+    is_admin.then(|| gate.authenticate_as_admin());
     Ok((response, chosen.map(|chosen| chosen == SUBPROTOCOL_JSON)))
 }
 

@@ -1,7 +1,6 @@
 //! Moves bytes between sockets and protocols, and knows no queue.
 
 pub mod http;
-pub mod links;
 mod plain;
 #[cfg(feature = "quic")]
 pub mod quic;
@@ -11,4 +10,5 @@ pub mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 pub mod udp;
+pub mod udp_connections;
 mod websocket;

@@ -11,14 +11,14 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::Instant;
 
 use super::socket::Socket;
-use super::stream::{self, Filled, Loans, Pipe, Received};
+use super::stream::{self, Filled, PayloadRefs, Received, StreamTransport};
 use crate::access::Gate;
 use crate::engine::{Charge, Contact, Engine};
 use crate::hub::Hub;
-use crate::protocol::{Connection, Lent};
+use crate::protocol::{Connection, PayloadRef};
 
 /// One write, lent payloads aside. It holds what one read's publishes become.
-const PIECE: usize = 96 * 1024;
+const WRITE_BYTES: usize = 96 * 1024;
 
 pub fn serve(
     hub: &Rc<Hub>,
@@ -28,8 +28,8 @@ pub fn serve(
     hello_by: Instant,
 ) -> impl Future<Output = ()> {
     let charge = hub.turn(|core| core.engine.new_charge());
-    let pipe = Plain { socket, received: 0, unsent: None, charge };
-    stream::serve(hub, pipe, peer, gate, hello_by)
+    let transport = Plain { socket, received: 0, unsent: None, charge };
+    stream::serve(hub, transport, peer, gate, hello_by)
 }
 
 struct Plain {
@@ -41,12 +41,12 @@ struct Plain {
 
 /// A write that the socket would not take all of.
 struct Unsent {
-    own: Vec<u8>,
-    lent: Loans,
+    buffered: Vec<u8>,
+    payloads: PayloadRefs,
     written: usize,
 }
 
-impl Pipe for Plain {
+impl StreamTransport for Plain {
     fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,
@@ -79,30 +79,41 @@ impl Pipe for Plain {
     }
 
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
-        let mut lent = Loans::new();
+        let mut payloads = PayloadRefs::new();
         if self.socket.is_write_vectored() {
-            let most = lent.inline_size();
-            lent.extend(iter::from_fn(|| connection.fill_or_lend(engine, out, PIECE)).take(most));
+            let most = payloads.inline_size();
+            payloads.extend(
+                iter::from_fn(|| connection.fill_without_copying(engine, out, WRITE_BYTES))
+                    .take(most),
+            );
         } else {
-            connection.fill(engine, out, PIECE);
+            connection.fill(engine, out, WRITE_BYTES);
         }
-        Filled { more: out.len() >= PIECE || lent.len() == lent.inline_size(), lent }
+        Filled {
+            more: out.len() >= WRITE_BYTES || payloads.len() == payloads.inline_size(),
+            payloads,
+        }
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if let Some(Unsent { own, lent, written }) = self.unsent.as_deref_mut() {
-            ready!(poll_write(&mut self.socket, cx, own, lent, written))?;
+        if let Some(Unsent { buffered, payloads, written }) = self.unsent.as_deref_mut() {
+            ready!(poll_write(&mut self.socket, cx, buffered, payloads, written))?;
             self.unsent = None;
             self.charge.set(0);
         }
         Poll::Ready(Ok(()))
     }
 
-    fn send(&mut self, cx: &mut Context<'_>, own: &[u8], lent: Loans) -> io::Result<()> {
+    fn send(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffered: &[u8],
+        payloads: PayloadRefs,
+    ) -> io::Result<()> {
         let mut written = 0;
-        if poll_write(&mut self.socket, cx, own, &lent, &mut written)?.is_pending() {
-            self.unsent = Some(Box::new(Unsent { own: own.to_vec(), lent, written }));
-            self.charge.set(own.len());
+        if poll_write(&mut self.socket, cx, buffered, &payloads, &mut written)?.is_pending() {
+            self.unsent = Some(Box::new(Unsent { buffered: buffered.to_vec(), payloads, written }));
+            self.charge.set(buffered.len());
         }
         Ok(())
     }
@@ -121,20 +132,20 @@ impl Pipe for Plain {
     }
 }
 
-/// Writes `own` with `lent` in its places, from `written` to the end.
+/// Writes `buffered` with `payloads` in its places, from `written` to the end.
 fn poll_write(
     socket: &mut Socket,
     cx: &mut Context<'_>,
-    own: &[u8],
-    lent: &[Lent],
+    buffered: &[u8],
+    payloads: &[PayloadRef],
     written: &mut usize,
 ) -> Poll<io::Result<()>> {
     let (mut parts, mut from) = (SmallVec::<[_; 9]>::new(), 0);
-    for lent in lent {
-        parts.extend([&own[from..lent.at], lent.bytes()].map(IoSlice::new));
-        from = lent.at;
+    for payload in payloads {
+        parts.extend([&buffered[from..payload.at], payload.bytes()].map(IoSlice::new));
+        from = payload.at;
     }
-    parts.push(IoSlice::new(&own[from..]));
+    parts.push(IoSlice::new(&buffered[from..]));
     let (mut rest, mut len) = (&mut parts[..], *written);
     loop {
         IoSlice::advance_slices(&mut rest, len);

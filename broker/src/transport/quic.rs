@@ -52,9 +52,9 @@ impl Quic {
         // With the same two keys after a restart, the broker can reset a connection that it has
         // forgotten. Its client would otherwise wait out a timeout.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let place = format!("{host} {}", socket.local_addr()?);
-        let reset_key = certificates.derive(&format!("QUIC reset {place}"))?;
-        let id_key = certificates.derive(&format!("QUIC id {place}"))?;
+        let listener = format!("{host} {}", socket.local_addr()?);
+        let reset_key = certificates.derive(&format!("QUIC reset {listener}"))?;
+        let id_key = certificates.derive(&format!("QUIC id {listener}"))?;
         let id_key = u64::from_le_bytes(id_key.as_ref()[..8].try_into()?);
         let mut endpoint =
             EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_ref())));
@@ -80,7 +80,7 @@ impl Quic {
             let peer = Contact::new(incoming.remote_address(), Transport::Quic);
             let gate = hub.access.gate(peer.address.ip());
             let admitted = match gate.check() {
-                Err(refusal) if gate.is_hopeless() => Err(refusal),
+                Err(refusal) if gate.must_close_at_once() => Err(refusal),
                 _ => hub.turn(|core| core.engine.reserve_state(CONNECTION_BYTES)),
             };
             match admitted {
@@ -89,7 +89,7 @@ impl Quic {
                     tokio::task::spawn_local(serve(hub.clone(), connecting, peer, gate, charge));
                 }
                 Err(refusal) => {
-                    hub.turn(|core| core.turn_away(peer, &refusal));
+                    hub.turn(|core| core.reject(peer, &refusal));
                     incoming.refuse();
                 }
             }
@@ -129,7 +129,7 @@ fn configure(tls: &rustls::ServerConfig) -> ServerConfig {
 }
 
 async fn serve(hub: Rc<Hub>, connecting: Connecting, peer: Contact, gate: Gate, _charge: Charge) {
-    let hello_by = Instant::now() + stream::patience(&gate);
+    let hello_by = Instant::now() + stream::hello_timeout(&gate);
     let open = async {
         let connection = connecting.await?;
         connection.accept_bi().await.map(|streams| (connection, streams))
@@ -144,7 +144,7 @@ async fn serve(hub: Rc<Hub>, connecting: Connecting, peer: Contact, gate: Gate, 
             };
             let why =
                 format_args!("QUIC failed: {why:.200}; check the client's CA and certificate");
-            return hub.turn(|core| core.turn_away(peer, &Refusal::new(Code::PROTOCOL, why)));
+            return hub.turn(|core| core.reject(peer, &Refusal::new(Code::PROTOCOL, why)));
         }
     };
     if let Some(Ok(chain)) =

@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use crate::access::Gate;
 use crate::engine::{Contact, Engine, NEVER, Refusal};
 use crate::hub::{Core, Hub, READ_BYTES, Wake};
-use crate::protocol::{Connection, HELLO_TIMEOUT, Lent};
+use crate::protocol::{Connection, HELLO_TIMEOUT, PayloadRef};
 
 /// How long a peer may stop in the middle of a frame, which holds memory.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ const LARGE_INPUT: usize = 64 * 1024;
 const WRITE_BYTES: usize = 2 << 20;
 
 /// What carries a connection's bytes.
-pub trait Pipe {
+pub trait StreamTransport {
     /// Passes a bounded batch of input to `connection`. `Pending` may come after some input.
     fn poll_receive(
         &mut self,
@@ -48,7 +48,12 @@ pub trait Pipe {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 
     /// Takes all that [`fill`](Self::fill) made. Call it only when ready.
-    fn send(&mut self, cx: &mut Context<'_>, own: &[u8], lent: Loans) -> io::Result<()>;
+    fn send(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffered: &[u8],
+        payloads: PayloadRefs,
+    ) -> io::Result<()>;
 
     /// Pings the peer, if the transport has a ping of its own.
     fn probe(&mut self) -> io::Result<()>;
@@ -63,11 +68,11 @@ pub struct Filled {
     /// Whether there may be more output.
     pub more: bool,
     /// What goes between the bytes that were appended.
-    pub lent: Loans,
+    pub payloads: PayloadRefs,
 }
 
 /// As many as one write takes.
-pub type Loans = SmallVec<[Lent; 4]>;
+pub type PayloadRefs = SmallVec<[PayloadRef; 4]>;
 
 pub enum Received {
     /// There may be more, after others have had a turn.
@@ -76,25 +81,37 @@ pub enum Received {
 }
 
 /// How long a peer has for its hello. Past a limit, that only tells which protocol to refuse it in.
-pub fn patience(gate: &Gate) -> Duration {
+pub fn hello_timeout(gate: &Gate) -> Duration {
     gate.check().map_or(LINGER, |()| Duration::from_millis(HELLO_TIMEOUT))
 }
 
 /// Serves a connection until it ends. Its hello is due by `hello_by`.
-pub async fn serve<P: Pipe>(hub: &Rc<Hub>, pipe: P, peer: Contact, gate: Gate, hello_by: Instant) {
+pub async fn serve<P: StreamTransport>(
+    hub: &Rc<Hub>,
+    transport: P,
+    peer: Contact,
+    gate: Gate,
+    hello_by: Instant,
+) {
     let connection = hub.turn(|core| Connection::new(gate, &core.engine));
     let timer = Some((Waiting::Hello, Box::pin(sleep_until(hello_by))));
-    let mut task =
-        Task { pipe, connection, timer, registered: false, blocked: false, unfinished: (0, NEVER) };
+    let mut task = Task {
+        transport,
+        connection,
+        timer,
+        registered: false,
+        blocked: false,
+        unfinished: (0, NEVER),
+    };
     let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core, peer))).await.is_ok();
     hub.turn(|core| task.release(core, peer));
     if orderly {
-        let _ = Box::pin(timeout(LINGER, task.pipe.close())).await;
+        let _ = Box::pin(timeout(LINGER, task.transport.close())).await;
     }
 }
 
 struct Task<P> {
-    pipe: P,
+    transport: P,
     connection: Connection,
     /// There is none while all is well: the engine keeps the keep-alive.
     timer: Option<(Waiting, Pin<Box<Sleep>>)>,
@@ -114,7 +131,7 @@ enum Waiting {
     Reader,
 }
 
-impl<P: Pipe> Task<P> {
+impl<P: StreamTransport> Task<P> {
     fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -123,8 +140,12 @@ impl<P: Pipe> Task<P> {
     ) -> Poll<io::Result<()>> {
         let (mut more, mut ended) = (false, false);
         if self.connection.is_open(&core.engine) {
-            let len = if self.connection.is_bulky() { core.read_buffer.len() } else { READ_BYTES };
-            match self.pipe.poll_receive(
+            let len = if self.connection.has_large_frames() {
+                core.read_buffer.len()
+            } else {
+                READ_BYTES
+            };
+            match self.transport.poll_receive(
                 cx,
                 &mut core.engine,
                 &mut core.read_buffer[..len],
@@ -150,7 +171,7 @@ impl<P: Pipe> Task<P> {
         if (!self.blocked && self.connection.is_over()) || ended {
             return Poll::Ready(Ok(()));
         }
-        self.report_holdups(&mut core.engine);
+        self.report_stalls(&mut core.engine);
         if more {
             cx.waker().wake_by_ref();
         }
@@ -158,8 +179,8 @@ impl<P: Pipe> Task<P> {
     }
 
     /// Tells the engine of the memory that the peer keeps in use, in case that runs short.
-    fn report_holdups(&mut self, engine: &mut Engine) {
-        let len = self.pipe.unfinished_len().max(self.connection.unfinished_len());
+    fn report_stalls(&mut self, engine: &mut Engine) {
+        let len = self.transport.unfinished_len().max(self.connection.unfinished_len());
         // While it only grows, it is taken for the same frame.
         let since = match self.unfinished {
             _ if len < LARGE_INPUT => NEVER,
@@ -177,20 +198,22 @@ impl<P: Pipe> Task<P> {
         let out = &mut core.write_buffer;
         let mut sent = 0;
         loop {
-            ready!(self.pipe.poll_ready(cx))?;
+            ready!(self.transport.poll_ready(cx))?;
             if self.connection.take_probe() {
-                self.pipe.probe()?;
+                self.transport.probe()?;
                 continue;
             }
             out.clear();
-            let Filled { more, lent } = self.pipe.fill(&mut core.engine, &mut self.connection, out);
-            let len = out.len() + lent.iter().map(|lent| lent.bytes().len()).sum::<usize>();
+            let Filled { more, payloads } =
+                self.transport.fill(&mut core.engine, &mut self.connection, out);
+            let len =
+                out.len() + payloads.iter().map(|payload| payload.bytes().len()).sum::<usize>();
             if len > 0 {
-                self.pipe.send(cx, out, lent)?;
+                self.transport.send(cx, out, payloads)?;
                 sent += len;
             }
             if !more && !self.connection.wants_probe() {
-                return self.pipe.poll_flush(cx);
+                return self.transport.poll_flush(cx);
             }
             // One large frame must not leave the shared buffer large for good.
             out.clear();
@@ -207,7 +230,7 @@ impl<P: Pipe> Task<P> {
             let current = self.timer.as_ref().map(|(waiting, _)| *waiting);
             let start =
                 |waiting, time| Some((waiting, Box::pin(sleep_until(Instant::now() + time))));
-            let mid_frame = self.connection.is_mid_frame() || self.pipe.unfinished_len() > 0;
+            let mid_frame = self.connection.is_mid_frame() || self.transport.unfinished_len() > 0;
             match current {
                 Some(Waiting::Reader) => {}
                 _ if !self.connection.is_open(engine) => {
@@ -217,7 +240,7 @@ impl<P: Pipe> Task<P> {
                 // A busy stream is mid-frame after most reads, so the timer is left to run out.
                 Some(Waiting::Rest(_)) => {}
                 _ if mid_frame => {
-                    self.timer = start(Waiting::Rest(self.pipe.received()), STALL_TIMEOUT)
+                    self.timer = start(Waiting::Rest(self.transport.received()), STALL_TIMEOUT)
                 }
                 _ => self.timer = None,
             }
@@ -227,7 +250,7 @@ impl<P: Pipe> Task<P> {
                 Some((Waiting::Reader, _)) => return Err(io::ErrorKind::TimedOut.into()),
                 Some((Waiting::Hello, _)) => "no hello within 10 s; send it first",
                 Some((Waiting::Rest(received), _))
-                    if mid_frame && received == self.pipe.received() =>
+                    if mid_frame && received == self.transport.received() =>
                 {
                     "a frame stopped short for 30 s; check its length"
                 }
@@ -243,7 +266,7 @@ impl<P: Pipe> Task<P> {
         self.timer = None;
         match (self.connection.release(&mut core.engine), client) {
             (Some(refusal), Some(_)) => core.log_refusal(peer.address, &refusal),
-            (Some(refusal), None) => core.turn_away(peer, &refusal),
+            (Some(refusal), None) => core.reject(peer, &refusal),
             (None, _) => {}
         }
     }

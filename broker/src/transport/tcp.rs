@@ -38,7 +38,7 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
     let hub = &port.hub;
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     let most = limit.map_or(u64::MAX, |limit| limit - SPARE_DESCRIPTORS.min(limit / 2));
-    let cure = "raise the limit on open files (ulimit -n, or LimitNOFILE)";
+    let hint = "raise the limit on open files (ulimit -n, or LimitNOFILE)";
     loop {
         match listener
             .accept()
@@ -46,13 +46,13 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
             .map(|(socket, from)| (socket, Contact::new(from, port.transport)))
         {
             Ok((_, peer)) if hub.connections.get() as u64 >= most => {
-                let why = format_args!("{most} connections are open; {cure}");
-                hub.turn(|core| core.turn_away(peer, &Refusal::new(Code::OVERLOADED, why)));
+                let why = format_args!("{most} connections are open; {hint}");
+                hub.turn(|core| core.reject(peer, &Refusal::new(Code::OVERLOADED, why)));
             }
             Ok((socket, peer)) => {
                 let gate = hub.access.gate(peer.address.ip());
-                if let Some(refusal) = gate.check().err().filter(|_| gate.is_hopeless()) {
-                    hub.turn(|core| core.turn_away(peer, &refusal));
+                if let Some(refusal) = gate.check().err().filter(|_| gate.must_close_at_once()) {
+                    hub.turn(|core| core.reject(peer, &refusal));
                     continue;
                 }
                 hub.connections.set(hub.connections.get() + 1);
@@ -61,7 +61,7 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 hub.turn(|core| {
-                    core.log_trouble(format_args!("cannot accept a connection: {error}; {cure}"))
+                    core.log_warning(format_args!("cannot accept a connection: {error}; {hint}"))
                 });
                 sleep(ACCEPT_PAUSE).await;
             }
@@ -71,7 +71,7 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
 
 /// The rare paths are boxed, so that the task of an idle connection stays small.
 async fn serve(port: Rc<Port>, socket: TcpStream, peer: Contact, gate: Gate) {
-    let hello_by = Instant::now() + stream::patience(&gate);
+    let hello_by = Instant::now() + stream::hello_timeout(&gate);
     match Box::pin(open(&port, socket, (peer, &gate), hello_by)).await {
         Some((socket, false)) => plain::serve(&port.hub, socket, peer, gate, hello_by).await,
         Some((socket, true)) => {

@@ -11,9 +11,9 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::links::{LinkEvent, Links, Path};
+use super::udp_connections::{Path, UdpConnections, UdpEvent};
 use crate::engine::NEVER;
-use crate::hub::{Core, Hub, Mailbox, Wake};
+use crate::hub::{Core, Hub, Wake, WakeQueue};
 
 /// What the socket's buffers are asked to hold, for bursts. The system may grant less.
 const SOCKET_BUFFER: usize = 2 << 20;
@@ -22,28 +22,28 @@ const SOCKET_BUFFER: usize = 2 << 20;
 const SLOTS: usize = 8;
 const SLOT_BYTES: usize = 64 * 1024;
 /// The most that goes to the kernel as one run of datagrams.
-const MAX_RUN_BYTES: usize = 60 * 1024;
+const MAX_BATCH_BYTES: usize = 60 * 1024;
 /// How many datagrams a turn sends.
 const SEND_BUDGET: usize = 1024;
 
 pub struct Udp {
     socket: UdpSocket,
     state: UdpSocketState,
-    links: Links,
-    mailbox: Rc<Mailbox>,
+    udp_connections: UdpConnections,
+    wake_queue: Rc<WakeQueue>,
     slots: Vec<u8>,
     /// Datagrams that are ready to go, end to end.
     out: Vec<u8>,
     /// The first of them, all of one size but the last, and to one place.
-    run: Option<Run>,
+    batch: Option<Batch>,
     /// The datagram after those, which could not join them.
-    follower: Option<Path>,
+    next_path: Option<Path>,
     timer: Pin<Box<Sleep>>,
     timer_at: u64,
 }
 
 #[derive(Clone, Copy)]
-struct Run {
+struct Batch {
     path: Path,
     segment: usize,
     len: usize,
@@ -59,12 +59,12 @@ impl Udp {
         Ok(Self {
             socket: UdpSocket::from_std(socket)?,
             state,
-            links: Links::new(hub.access.clone(), Box::new(random)),
-            mailbox: Rc::default(),
+            udp_connections: UdpConnections::new(hub.access.clone(), Box::new(random)),
+            wake_queue: Rc::default(),
             slots: vec![0; SLOTS * SLOT_BYTES],
             out: Vec::new(),
-            run: None,
-            follower: None,
+            batch: None,
+            next_path: None,
             timer: Box::pin(sleep_until(Instant::now())),
             timer_at: NEVER,
         })
@@ -72,7 +72,7 @@ impl Udp {
 
     pub async fn serve(mut self, hub: Rc<Hub>) {
         poll_fn(|cx| {
-            self.mailbox.waker.borrow_mut().get_or_insert_with(|| cx.waker().clone());
+            self.wake_queue.waker.borrow_mut().get_or_insert_with(|| cx.waker().clone());
             hub.turn(|core| {
                 self.receive(cx, core);
                 self.send(cx, core);
@@ -99,25 +99,25 @@ impl Udp {
         for (slot, meta) in slots.iter().zip(&metas).take(count) {
             let path = Path { remote: meta.addr, local: meta.dst_ip };
             for datagram in slot[..meta.len].chunks(meta.stride.max(1)) {
-                self.links.handle_datagram(&mut core.engine, path, datagram);
+                self.udp_connections.handle_datagram(&mut core.engine, path, datagram);
             }
         }
         self.handle_events(core);
     }
 
     fn send(&mut self, cx: &mut Context<'_>, core: &mut Core) {
-        self.mailbox
+        self.wake_queue
             .woken
             .borrow_mut()
             .drain(..)
-            .for_each(|client| self.links.handle_woken(client));
+            .for_each(|client| self.udp_connections.handle_woken(client));
         let mut budget = SEND_BUDGET;
         while self.socket.poll_send_ready(cx).is_ready() {
             if budget == 0 {
                 cx.waker().wake_by_ref();
                 break;
             }
-            let Some(Run { path, segment, len }) = self.gather(core) else { break };
+            let Some(Batch { path, segment, len }) = self.gather(core) else { break };
             let transmit = Transmit {
                 destination: path.remote,
                 ecn: None,
@@ -136,7 +136,7 @@ impl Udp {
             }
             budget = budget.saturating_sub(len.div_ceil(segment));
             self.out.drain(..len);
-            self.run = self.follower.take().map(|path| Run {
+            self.batch = self.next_path.take().map(|path| Batch {
                 path,
                 segment: self.out.len(),
                 len: self.out.len(),
@@ -146,44 +146,45 @@ impl Udp {
     }
 
     /// Collects datagrams for as long as the kernel can take them in one call.
-    fn gather(&mut self, core: &mut Core) -> Option<Run> {
+    fn gather(&mut self, core: &mut Core) -> Option<Batch> {
         let most = self.state.max_gso_segments();
-        while self.follower.is_none() {
+        while self.next_path.is_none() {
             let start = self.out.len();
-            let Some(path) = self.links.poll_transmit(&mut core.engine, &mut self.out) else {
+            let Some(path) = self.udp_connections.poll_transmit(&mut core.engine, &mut self.out)
+            else {
                 break;
             };
             let len = self.out.len() - start;
-            match &mut self.run {
-                None => self.run = Some(Run { path, segment: len, len }),
-                Some(run)
-                    if run.path == path
-                        && len <= run.segment
-                        && run.len % run.segment == 0
-                        && run.len + len <= MAX_RUN_BYTES.min(most * run.segment) =>
+            match &mut self.batch {
+                None => self.batch = Some(Batch { path, segment: len, len }),
+                Some(batch)
+                    if batch.path == path
+                        && len <= batch.segment
+                        && batch.len % batch.segment == 0
+                        && batch.len + len <= MAX_BATCH_BYTES.min(most * batch.segment) =>
                 {
-                    run.len += len;
+                    batch.len += len;
                 }
-                Some(_) => self.follower = Some(path),
+                Some(_) => self.next_path = Some(path),
             }
         }
-        self.run
+        self.batch
     }
 
     fn handle_events(&mut self, core: &mut Core) {
-        while let Some(event) = self.links.poll_event() {
+        while let Some(event) = self.udp_connections.poll_event() {
             match event {
-                LinkEvent::Joined(client) => {
-                    core.set_waker(client, Some(Wake::Shared(self.mailbox.clone())))
+                UdpEvent::Joined(client) => {
+                    core.set_waker(client, Some(Wake::Shared(self.wake_queue.clone())))
                 }
-                LinkEvent::Refused(peer, refusal) => core.log_refusal(peer, &refusal),
+                UdpEvent::Refused(peer, refusal) => core.log_refusal(peer, &refusal),
             }
         }
     }
 
     fn arm(&mut self, cx: &mut Context<'_>, hub: &Hub) {
         // With a run waiting for the socket, timers could only spin.
-        let deadline = if self.run.is_some() { NEVER } else { self.links.deadline() };
+        let deadline = if self.batch.is_some() { NEVER } else { self.udp_connections.deadline() };
         let Some(instant) = hub.instant(deadline) else { return };
         if std::mem::replace(&mut self.timer_at, deadline) != deadline {
             self.timer.as_mut().reset(instant);

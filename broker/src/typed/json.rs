@@ -65,21 +65,21 @@ impl Serialize for Value<'_, '_, '_> {
             (tag::ENUM, _) => match members.get(self.take::<u32, _>()? as usize) {
                 Some(variant) if variant.tag == tag::UNIT => out.serialize_str(variant.name),
                 Some(variant) => out.collect_map([(variant.name, of(variant))]),
-                None => Err(misfit()),
+                None => Err(mismatch()),
             },
-            _ => Err(misfit()),
+            _ => Err(mismatch()),
         }
     }
 }
 
 impl<'a> Value<'_, '_, 'a> {
     fn take<T: Deserialize<'a>, E: Error>(&self) -> Result<T, E> {
-        let (value, rest) = postcard::take_from_bytes(self.unread.get()).map_err(|_| misfit())?;
+        let (value, rest) = postcard::take_from_bytes(self.unread.get()).map_err(|_| mismatch())?;
         self.unread.set(rest);
         Ok(value)
     }
 }
 
-fn misfit<E: Error>() -> E {
+fn mismatch<E: Error>() -> E {
     E::custom("misfit")
 }

@@ -24,7 +24,7 @@ const JSON_PER_SCHEMA_BYTE: usize = 4;
 
 /// Why a typed payload stays bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Misfit {
+pub enum TranscodeError {
     #[error("its schema is damaged, too long, too deep or of a later version")]
     Schema,
     #[error("its payload does not fit its schema; look for a serde attribute that changes a field")]
@@ -46,7 +46,7 @@ pub fn payload_to_json(schema: &[u8], payload: &[u8]) -> Option<String> {
 }
 
 /// Whether [`to_json`] will have JSON for a typed message, and if not, why.
-pub fn check(schema: &[u8], payload: &[u8]) -> Result<(), Misfit> {
+pub fn check(schema: &[u8], payload: &[u8]) -> Result<(), TranscodeError> {
     transcode(schema, payload, io::sink())
 }
 
@@ -54,13 +54,13 @@ pub fn check(schema: &[u8], payload: &[u8]) -> Result<(), Misfit> {
 #[inline]
 pub fn translate(message: &mut Rc<Message>) {
     if message.options().first().is_some_and(|&tag| tag != STAMP)
-        && let Some(twin) = twin(message)
+        && let Some(as_json) = as_json(message)
     {
-        *message = Rc::new(twin);
+        *message = Rc::new(as_json);
     }
 }
 
-fn twin(message: &Message) -> Option<Message> {
+fn as_json(message: &Message) -> Option<Message> {
     let json = to_json(message.options(), message.payload())?;
     let mut options = Vec::new();
     options.put_option(CONTENT_TYPE, b"application/json");
@@ -73,14 +73,14 @@ fn twin(message: &Message) -> Option<Message> {
     Some(message.reworded(&options, json.as_bytes()))
 }
 
-fn transcode(schema: &[u8], payload: &[u8], out: impl Write) -> Result<(), Misfit> {
-    let shape = Shape::parse(schema).ok_or(Misfit::Schema)?;
-    let fair = JSON_PER_PAYLOAD_BYTE.saturating_mul(payload.len());
-    let room = fair.saturating_add(JSON_PER_SCHEMA_BYTE * schema.len()).min(MAX_JSON);
+fn transcode(schema: &[u8], payload: &[u8], out: impl Write) -> Result<(), TranscodeError> {
+    let shape = Shape::parse(schema).ok_or(TranscodeError::Schema)?;
+    let for_payload = JSON_PER_PAYLOAD_BYTE.saturating_mul(payload.len());
+    let room = for_payload.saturating_add(JSON_PER_SCHEMA_BYTE * schema.len()).min(MAX_JSON);
     match json::write(&shape, payload, &mut Bounded { out, room }) {
         Ok([]) => Ok(()),
-        Err(error) if error.is_io() => Err(Misfit::TooLong),
-        _ => Err(Misfit::Payload),
+        Err(error) if error.is_io() => Err(TranscodeError::TooLong),
+        _ => Err(TranscodeError::Payload),
     }
 }
 

@@ -54,21 +54,21 @@ impl<'a> Shape<'a> {
             _ => return None,
         };
         // Each type takes a byte at least, so a count cannot claim more than this.
-        let places = self.nodes.len()..self.nodes.len() + usize::from(members);
-        if usize::from(members) > self.unread.len() || places.end > MAX_LEN {
+        let slots = self.nodes.len()..self.nodes.len() + usize::from(members);
+        if usize::from(members) > self.unread.len() || slots.end > MAX_LEN {
             return None;
         }
-        self.nodes.resize(places.end, Node::default());
-        for place in places.clone() {
+        self.nodes.resize(slots.end, Node::default());
+        for slot in slots.clone() {
             let name = if matches!(tag, tag::STRUCT | tag::ENUM) { self.take()? } else { "" };
-            self.nodes[place] = self.node(name, depth + 1)?;
+            self.nodes[slot] = self.node(name, depth + 1)?;
         }
         let is_key = match tag {
             tag::BOOL..=tag::I128 | tag::TEXT => true,
-            tag::ENUM => self.nodes[places.clone()].iter().all(|variant| variant.tag == tag::UNIT),
+            tag::ENUM => self.nodes[slots.clone()].iter().all(|variant| variant.tag == tag::UNIT),
             _ => false,
         };
-        Some(Node { tag, name, repeats, is_key, first_member: places.start as u16, members })
+        Some(Node { tag, name, repeats, is_key, first_member: slots.start as u16, members })
     }
 
     fn take<T: Deserialize<'a>>(&mut self) -> Option<T> {

@@ -15,17 +15,17 @@ use crate::hub::{Core, Hub, Wake};
 /// How much is taken from the queue ahead of the connection.
 const READY_BYTES: usize = 32 * 1024;
 /// How much may be on its way. With a round trip of 100 ms that is 160 Mbit/s.
-pub const FLYING_BYTES: usize = 2 << 20;
+pub const MAX_IN_FLIGHT_BYTES: usize = 2 << 20;
 /// Fewer than there are packet identifiers, however the upstream orders its answers.
-const MAX_FLIGHTS: usize = 32_768;
+const MAX_IN_FLIGHT: usize = 32_768;
 /// A message that has ended this many connections with nothing else on its way is given up on.
-const MAX_STRIKES: u32 = 5;
+const MAX_FAILURES: u32 = 5;
 /// How long a connection that one side has jammed still serves the other direction.
-const JAM_LINGER: u64 = 1_000;
+const BLOCKED_LINGER: u64 = 1_000;
 /// A connection that has lasted this long was a success, whatever it carried.
-const LASTING: u64 = 10_000;
+const STABLE_AFTER: u64 = 10_000;
 /// The request that waits for the journal. Publishes are numbered from 1.
-const SAFETY: u64 = 0;
+const DURABILITY_REQUEST: u64 = 0;
 
 /// `A` is what acks a message from the upstream.
 pub struct Member<'a, A> {
@@ -40,51 +40,51 @@ pub struct Member<'a, A> {
 
     ready: VecDeque<Delivery>,
     ready_bytes: usize,
-    awaiting_safety: bool,
-    /// What was sent, from number `first_flight` on. Those that are answered leave from the front.
-    flights: VecDeque<Option<Flight>>,
-    first_flight: u64,
-    flying_bytes: usize,
+    awaiting_durability: bool,
+    /// What was sent, from number `first_in_flight` on. Those that are answered leave from the front.
+    in_flight: VecDeque<Option<InFlight>>,
+    first_in_flight: u64,
+    in_flight_bytes: usize,
 
-    /// What came, from number `first_arrival` on, and whether the engine is done with it.
-    arrivals: VecDeque<(A, bool)>,
-    first_arrival: u64,
+    /// What came, from number `first_inbound` on, and whether the engine is done with it.
+    inbound_acks: VecDeque<(A, bool)>,
+    first_inbound: u64,
     last_topic: Option<Topic>,
 
-    jam: Option<Jam>,
+    blocked: Option<Blocked>,
     timer: Pin<Box<Sleep>>,
 }
 
 #[derive(Clone, Copy)]
-struct Flight {
+struct InFlight {
     tag: u64,
     seq: u64,
     size: usize,
 }
 
 /// One side could not take a message yet. Only a new connection brings that again in its place.
-struct Jam {
+struct Blocked {
     failure: Failure,
-    upward: bool,
+    outbound: bool,
     ends_at: u64,
 }
 
 /// The message that was first in line when a connection failed. It goes alone next time.
 #[derive(Clone, Copy)]
-pub struct Suspect {
+pub struct PoisonCandidate {
     seq: u64,
-    strikes: u32,
+    failures: u32,
 }
 
 /// What the upstream made of a message.
-pub enum Verdict {
-    Taken,
-    Never(String),
-    NotYet(Failure),
+pub enum Outcome {
+    Accepted,
+    Rejected(String),
+    RetryLater(Failure),
 }
 
 /// A message from the upstream.
-pub struct Arrival<'a, A> {
+pub struct Inbound<'a, A> {
     pub topic: &'a str,
     pub options: &'a [u8],
     pub payload: &'a [u8],
@@ -121,23 +121,23 @@ impl<'a, A> Member<'a, A> {
             progressed: false,
             ready: VecDeque::new(),
             ready_bytes: 0,
-            awaiting_safety: false,
-            flights: VecDeque::new(),
-            first_flight: 0,
-            flying_bytes: 0,
-            arrivals: VecDeque::new(),
-            first_arrival: SAFETY + 1,
+            awaiting_durability: false,
+            in_flight: VecDeque::new(),
+            first_in_flight: 0,
+            in_flight_bytes: 0,
+            inbound_acks: VecDeque::new(),
+            first_inbound: DURABILITY_REQUEST + 1,
             last_topic: None,
-            jam: None,
+            blocked: None,
             timer: Box::pin(sleep_until(Instant::now())),
         })
     }
 
     /// Leaves the queue, and notes what the end of the connection says about the next.
     pub fn leave(mut self, core: &mut Core, failure: &Failure) {
-        if self.jam.is_none() {
-            self.suspect_first(failure.suspicious);
-            if self.progressed || core.engine.now().steady - self.since >= LASTING {
+        if self.blocked.is_none() {
+            self.mark_poison_candidate(failure.may_be_poison);
+            if self.progressed || core.engine.now().steady - self.since >= STABLE_AFTER {
                 self.uplink.backoff.reset();
             }
         }
@@ -160,8 +160,8 @@ impl<'a, A> Member<'a, A> {
                     self.ready_bytes += delivery.message.size() as usize;
                     self.ready.push_back(delivery);
                 }
-                Some(Output::Done { .. }) => self.awaiting_safety = false,
-                Some(Output::Confirm { number, .. }) => self.finish_arrival(number),
+                Some(Output::Done { .. }) => self.awaiting_durability = false,
+                Some(Output::Confirm { number, .. }) => self.finish_inbound(number),
                 Some(Output::Refuse { number, refusal }) => {
                     self.handle_refusal(engine, number, &refusal)
                 }
@@ -170,9 +170,11 @@ impl<'a, A> Member<'a, A> {
             }
         }
         let now = engine.now().steady;
-        match &self.jam {
-            Some(jam) if jam.ends_at <= now && (jam.upward || self.flights.is_empty()) => {
-                Err(Failure::new(&jam.failure.why))
+        match &self.blocked {
+            Some(blocked)
+                if blocked.ends_at <= now && (blocked.outbound || self.in_flight.is_empty()) =>
+            {
+                Err(Failure::new(&blocked.failure.why))
             }
             _ => Ok(()),
         }
@@ -184,30 +186,34 @@ impl<'a, A> Member<'a, A> {
         let now = engine.now().steady;
         loop {
             let Delivery { message, tag, qos, .. } = self.ready.front()?;
-            let flight = Flight { tag: *tag, seq: message.seq, size: message.size() as usize };
+            let sent = InFlight { tag: *tag, seq: message.seq, size: message.size() as usize };
             let (confirmed, expired) = (*qos != Qos::AtMostOnce, message.expires_at <= now);
-            if self.is_holding_back(now) || self.uplink.bucket.ready_at() > now {
+            if self.is_holding_back(now) || self.uplink.rate_limiter.ready_at() > now {
                 return None;
             }
             // After a crash its publisher would send it again, and it would pass for another.
-            if self.stamps && confirmed && !engine.await_safety(self.client, SAFETY, flight.seq) {
-                self.awaiting_safety = true;
+            if self.stamps
+                && confirmed
+                && !engine.await_safety(self.client, DURABILITY_REQUEST, sent.seq)
+            {
+                self.awaiting_durability = true;
                 return None;
             }
             let delivery = self.ready.pop_front()?;
-            self.ready_bytes -= flight.size;
-            let guilty = |it: &mut Suspect| it.seq == flight.seq && it.strikes >= MAX_STRIKES;
+            self.ready_bytes -= sent.size;
+            let is_poison =
+                |it: &mut PoisonCandidate| it.seq == sent.seq && it.failures >= MAX_FAILURES;
             if expired {
-                engine.expire_delivery(self.client, flight.tag);
-            } else if self.uplink.suspect.take_if(guilty).is_some() {
-                let why = format!("the upstream failed {MAX_STRIKES} times on this message alone");
-                self.give_up(engine, flight.tag, &why);
+                engine.expire_delivery(self.client, sent.tag);
+            } else if self.uplink.poison_candidate.take_if(is_poison).is_some() {
+                let why = format!("the upstream failed {MAX_FAILURES} times on this message alone");
+                self.give_up(engine, sent.tag, &why);
             } else {
-                self.uplink.bucket.spend(now, flight.size);
-                let number = confirmed.then(|| self.first_flight + self.flights.len() as u64);
+                self.uplink.rate_limiter.spend(now, sent.size);
+                let number = confirmed.then(|| self.first_in_flight + self.in_flight.len() as u64);
                 if confirmed {
-                    self.flying_bytes += flight.size;
-                    self.flights.push_back(Some(flight));
+                    self.in_flight_bytes += sent.size;
+                    self.in_flight.push_back(Some(sent));
                 }
                 return Some((delivery, number));
             }
@@ -221,52 +227,52 @@ impl<'a, A> Member<'a, A> {
 
     /// The numbers that may await an answer.
     #[cfg(feature = "mqtt")]
-    pub fn flying(&self) -> std::ops::Range<u64> {
-        self.first_flight..self.first_flight + self.flights.len() as u64
+    pub fn in_flight_numbers(&self) -> std::ops::Range<u64> {
+        self.first_in_flight..self.first_in_flight + self.in_flight.len() as u64
     }
 
     /// Takes the upstream's answer. With no number, it is about a message at QoS 0.
-    pub fn settle(&mut self, engine: &mut Engine, number: Option<u64>, verdict: Verdict) {
+    pub fn settle(&mut self, engine: &mut Engine, number: Option<u64>, outcome: Outcome) {
         let mut tag = 0;
         if let Some(number) = number {
-            let index = number.wrapping_sub(self.first_flight) as usize;
-            if let (Verdict::NotYet(failure), None) = (&verdict, &self.jam) {
-                self.suspect_first(failure.suspicious && index == 0);
+            let index = number.wrapping_sub(self.first_in_flight) as usize;
+            if let (Outcome::RetryLater(failure), None) = (&outcome, &self.blocked) {
+                self.mark_poison_candidate(failure.may_be_poison && index == 0);
             }
-            let Some(flight) = self.flights.get_mut(index).and_then(Option::take) else { return };
-            while self.flights.pop_front_if(|flight| flight.is_none()).is_some() {
-                self.first_flight += 1;
+            let Some(sent) = self.in_flight.get_mut(index).and_then(Option::take) else { return };
+            while self.in_flight.pop_front_if(|sent| sent.is_none()).is_some() {
+                self.first_in_flight += 1;
             }
-            self.flying_bytes -= flight.size;
-            if self.jam.is_none() && !matches!(verdict, Verdict::NotYet(_)) {
-                (self.progressed, self.uplink.suspect) = (true, None);
+            self.in_flight_bytes -= sent.size;
+            if self.blocked.is_none() && !matches!(outcome, Outcome::RetryLater(_)) {
+                (self.progressed, self.uplink.poison_candidate) = (true, None);
             }
-            tag = flight.tag;
+            tag = sent.tag;
         }
-        match verdict {
-            Verdict::Taken => {
+        match outcome {
+            Outcome::Accepted => {
                 engine.uplink_status(self.uplink.index).forwarded += 1;
                 if number.is_some() {
                     engine.ack(self.client, tag);
                 }
             }
-            Verdict::Never(why) => self.give_up(engine, tag, &why),
-            Verdict::NotYet(failure) => self.begin_jam(engine, failure, true),
+            Outcome::Rejected(why) => self.give_up(engine, tag, &why),
+            Outcome::RetryLater(failure) => self.block(engine, failure, true),
         }
     }
 
     /// Publishes a message from the upstream here.
-    pub fn receive(&mut self, engine: &mut Engine, arrival: Arrival<'_, A>) -> Result<(), Failure> {
-        let Arrival { topic, options, payload, retain, ttl, ack } = arrival;
-        let number = self.first_arrival + self.arrivals.len() as u64;
+    pub fn receive(&mut self, engine: &mut Engine, inbound: Inbound<'_, A>) -> Result<(), Failure> {
+        let Inbound { topic, options, payload, retain, ttl, ack } = inbound;
+        let number = self.first_inbound + self.inbound_acks.len() as u64;
         let receipt = ack.is_some().then_some(Receipt { number, behind: 0 });
-        if self.arrivals.len() > u16::MAX.into() {
+        if self.inbound_acks.len() > u16::MAX.into() {
             return Err(Failure::new("the upstream sends more than can be acked"));
         }
-        self.arrivals.extend(ack.map(|ack| (ack, false)));
+        self.inbound_acks.extend(ack.map(|ack| (ack, false)));
         // Its session may have filters that the settings no longer do.
         let Some(name) = self.uplink.settings.local_topic(topic) else {
-            self.finish_arrival(number);
+            self.finish_inbound(number);
             return Ok(());
         };
         engine.uplink_status(self.uplink.index).received += 1;
@@ -284,15 +290,15 @@ impl<'a, A> Member<'a, A> {
     /// Acks a message that could not be read, in its turn.
     #[cfg(feature = "mqtt")]
     pub fn skip(&mut self, engine: &mut Engine, ack: Option<A>, refusal: Refusal) {
-        let number = self.first_arrival + self.arrivals.len() as u64;
+        let number = self.first_inbound + self.inbound_acks.len() as u64;
         engine.refuse(self.client, if ack.is_some() { number } else { NEVER }, refusal);
-        self.arrivals.extend(ack.map(|ack| (ack, false)));
+        self.inbound_acks.extend(ack.map(|ack| (ack, false)));
     }
 
     /// The next message from the upstream that may be acked. They come in order [MQTT-4.6.0-2].
     pub fn poll_ack(&mut self) -> Option<A> {
-        let (ack, _) = self.arrivals.pop_front_if(|(_, done)| *done)?;
-        self.first_arrival += 1;
+        let (ack, _) = self.inbound_acks.pop_front_if(|(_, done)| *done)?;
+        self.first_inbound += 1;
         Some(ack)
     }
 
@@ -304,8 +310,8 @@ impl<'a, A> Member<'a, A> {
         now: u64,
         deadline: u64,
     ) -> Poll<()> {
-        let paced = Some(self.uplink.bucket.ready_at()).filter(|_| !self.ready.is_empty());
-        let own = paced.into_iter().chain(self.jam.as_ref().map(|jam| jam.ends_at));
+        let paced = Some(self.uplink.rate_limiter.ready_at()).filter(|_| !self.ready.is_empty());
+        let own = paced.into_iter().chain(self.blocked.as_ref().map(|blocked| blocked.ends_at));
         let due = own.filter(|&at| at > now).fold(deadline, u64::min);
         let Some(due) = hub.instant(due) else { return Poll::Pending };
         // Most deadlines only ever move away, and waking early costs less than moving the timer.
@@ -316,23 +322,28 @@ impl<'a, A> Member<'a, A> {
     }
 
     fn is_full(&self) -> bool {
-        self.ready_bytes >= READY_BYTES || self.flying_bytes >= FLYING_BYTES
+        self.ready_bytes >= READY_BYTES || self.in_flight_bytes >= MAX_IN_FLIGHT_BYTES
     }
 
     fn is_holding_back(&self, now: u64) -> bool {
-        let alone = self.uplink.suspect.is_some() && !self.flights.is_empty();
-        let jammed = self.jam.as_ref().is_some_and(|jam| jam.upward || jam.ends_at <= now);
-        alone || jammed || self.awaiting_safety || self.flights.len() >= MAX_FLIGHTS
+        let alone = self.uplink.poison_candidate.is_some() && !self.in_flight.is_empty();
+        let is_blocked =
+            self.blocked.as_ref().is_some_and(|blocked| blocked.outbound || blocked.ends_at <= now);
+        alone || is_blocked || self.awaiting_durability || self.in_flight.len() >= MAX_IN_FLIGHT
     }
 
-    fn suspect_first(&mut self, blamed: bool) {
-        let Some(&Some(Flight { seq, .. })) = self.flights.front() else { return };
+    fn mark_poison_candidate(&mut self, counts_as_failure: bool) {
+        let Some(&Some(InFlight { seq, .. })) = self.in_flight.front() else { return };
         // A MoteMQ says what it will never take.
-        let strikes = match self.uplink.suspect {
-            Some(suspect) if suspect.seq == seq && blamed && !self.stamps => suspect.strikes + 1,
+        let failures = match self.uplink.poison_candidate {
+            Some(poison_candidate)
+                if poison_candidate.seq == seq && counts_as_failure && !self.stamps =>
+            {
+                poison_candidate.failures + 1
+            }
             _ => 0,
         };
-        self.uplink.suspect = Some(Suspect { seq, strikes });
+        self.uplink.poison_candidate = Some(PoisonCandidate { seq, failures });
     }
 
     fn give_up(&mut self, engine: &mut Engine, tag: u64, why: &str) {
@@ -343,25 +354,25 @@ impl<'a, A> Member<'a, A> {
     fn handle_refusal(&mut self, engine: &mut Engine, number: u64, refusal: &Refusal) {
         if Engine::is_passing(refusal.code) {
             let why = format_args!("a message from the upstream has to wait there: {refusal}");
-            return self.begin_jam(engine, Failure::new(why), false);
+            return self.block(engine, Failure::new(why), false);
         }
         self.uplink.report(engine, &format!("a message from the upstream was dropped: {refusal}"));
-        self.finish_arrival(number);
+        self.finish_inbound(number);
     }
 
-    fn begin_jam(&mut self, engine: &mut Engine, failure: Failure, upward: bool) {
-        if let Some(jam) = &mut self.jam {
-            jam.upward |= upward;
+    fn block(&mut self, engine: &mut Engine, failure: Failure, outbound: bool) {
+        if let Some(blocked) = &mut self.blocked {
+            blocked.outbound |= outbound;
             return;
         }
         self.uplink.report(engine, &failure.why);
-        let ends_at = engine.now().steady + JAM_LINGER.max(self.uplink.backoff.next_ms());
-        self.jam = Some(Jam { failure, upward, ends_at });
+        let ends_at = engine.now().steady + BLOCKED_LINGER.max(self.uplink.backoff.next_ms());
+        self.blocked = Some(Blocked { failure, outbound, ends_at });
     }
 
-    fn finish_arrival(&mut self, number: u64) {
-        let index = usize::try_from(number.wrapping_sub(self.first_arrival)).unwrap_or(usize::MAX);
-        if let Some((_, done)) = self.arrivals.get_mut(index) {
+    fn finish_inbound(&mut self, number: u64) {
+        let index = usize::try_from(number.wrapping_sub(self.first_inbound)).unwrap_or(usize::MAX);
+        if let Some((_, done)) = self.inbound_acks.get_mut(index) {
             *done = true;
         }
     }
@@ -376,28 +387,28 @@ impl<'a, A> Member<'a, A> {
 }
 
 /// The rate cap. A message goes when nothing is owed, so none is too large for it.
-pub struct Bucket {
+pub struct RateLimiter {
     bytes_per_second: Option<u64>,
     /// By the steady clock, in microseconds.
-    paid_until: u64,
+    busy_until: u64,
 }
 
-impl Bucket {
+impl RateLimiter {
     /// How much unused time is saved up, so that a late timer costs no throughput.
     const BURST_US: u64 = 100_000;
 
     pub fn new(bytes_per_second: Option<u64>) -> Self {
-        Self { bytes_per_second, paid_until: 0 }
+        Self { bytes_per_second, busy_until: 0 }
     }
 
     fn ready_at(&self) -> u64 {
-        self.paid_until.div_ceil(1000)
+        self.busy_until.div_ceil(1000)
     }
 
     fn spend(&mut self, now: u64, bytes: usize) {
         if let Some(rate) = self.bytes_per_second {
-            let from = self.paid_until.max((now * 1000).saturating_sub(Self::BURST_US));
-            self.paid_until = from + (bytes as u64 * 1_000_000).div_ceil(rate);
+            let from = self.busy_until.max((now * 1000).saturating_sub(Self::BURST_US));
+            self.busy_until = from + (bytes as u64 * 1_000_000).div_ceil(rate);
         }
     }
 }

@@ -18,11 +18,11 @@ use crate::config::{UplinkSettings, Upstream};
 use crate::engine::{Engine, Filter, Throttle};
 use crate::error::{Error, ErrorKind};
 use crate::hub::Hub;
-use member::{Bucket, Suspect};
+use member::{PoisonCandidate, RateLimiter};
 
 /// From the lookup to the upstream's welcome. Satellite links take several seconds a round trip.
 #[cfg(feature = "mqtt")]
-const CONNECT_TIME: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What outlasts a connection.
 struct Uplink {
@@ -30,8 +30,8 @@ struct Uplink {
     settings: UplinkSettings,
     client_id: String,
     backoff: Backoff,
-    bucket: Bucket,
-    suspect: Option<Suspect>,
+    rate_limiter: RateLimiter,
+    poison_candidate: Option<PoisonCandidate>,
     log: Throttle,
 }
 
@@ -40,7 +40,7 @@ struct Uplink {
 struct Failure {
     why: String,
     /// Whether the message that was on its way could be the cause.
-    suspicious: bool,
+    may_be_poison: bool,
 }
 
 /// Opens the queues of all uplinks, and starts a task for each.
@@ -62,9 +62,18 @@ pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(
             })?;
         // Every MQTT broker must take 23 letters and digits [MQTT-3.1.3-5].
         let client_id = settings.client_id.clone().unwrap_or(format!("motemq{identity:016x}"));
-        let (backoff, bucket) = (Backoff::new(seed ^ identity), Bucket::new(settings.rate));
+        let (backoff, rate_limiter) =
+            (Backoff::new(seed ^ identity), RateLimiter::new(settings.rate));
         let log = Throttle::default();
-        let uplink = Uplink { index, settings, client_id, backoff, bucket, suspect: None, log };
+        let uplink = Uplink {
+            index,
+            settings,
+            client_id,
+            backoff,
+            rate_limiter,
+            poison_candidate: None,
+            log,
+        };
         tokio::task::spawn_local(uplink.run(hub.clone()));
     }
     hub.turn(|core| core.engine.retire_uplinks());
@@ -104,11 +113,11 @@ impl Uplink {
 
 impl Failure {
     fn new(why: impl Display) -> Self {
-        Self { why: why.to_string(), suspicious: false }
+        Self { why: why.to_string(), may_be_poison: false }
     }
 
     #[cfg(feature = "mqtt")]
-    fn suspicious(why: impl Display) -> Self {
-        Self { suspicious: true, ..Self::new(why) }
+    fn may_be_poison(why: impl Display) -> Self {
+        Self { may_be_poison: true, ..Self::new(why) }
     }
 }

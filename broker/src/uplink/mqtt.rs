@@ -10,13 +10,15 @@ use motemq_wire::Code;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::member::{Arrival, Member, Verdict};
-use super::{CONNECT_TIME, Failure, Uplink};
+use super::member::{Inbound, Member, Outcome};
+use super::{CONNECT_TIMEOUT, Failure, Uplink};
 use crate::config::Upstream;
 use crate::engine::{Charge, Engine, NEVER, Quoted, Refusal};
 use crate::hub::{Core, Hub, READ_BYTES};
 use crate::protocol::Connection;
-use crate::protocol::upstream::{self, Blame, Hello, Incoming, Reason, Terms, Welcome};
+use crate::protocol::upstream::{
+    self, Hello, Incoming, MessageAtFault, Negotiated, Reason, Welcome,
+};
 use crate::typed;
 
 /// How much is put together for one write.
@@ -26,16 +28,16 @@ const MAX_WELCOME: usize = 16 * 1024;
 /// How much of a packet that is too large is read, which reaches past any topic.
 const SKIPPED_START: usize = 64 * 1024 + 16;
 /// An upstream that answers pings and no publish gets this many keep-alives.
-const ACK_PATIENCE: u64 = 4;
+const ACK_TIMEOUT_PERIODS: u64 = 4;
 
 trait Stream: AsyncRead + AsyncWrite {}
 
 impl<T: AsyncRead + AsyncWrite> Stream for T {}
 
-struct Link<'a> {
+struct UpstreamConnection<'a> {
     member: Member<'a, u16>,
     stream: Pin<Box<dyn Stream>>,
-    terms: Terms,
+    negotiated: Negotiated,
     max_packet: usize,
     /// Nothing is published until the SUBACK, so that a close is not blamed on a message.
     subscribing: bool,
@@ -59,26 +61,30 @@ struct Link<'a> {
 /// Connects, and forwards until something goes wrong.
 pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
     let max_packet = hub.turn(|core| Connection::max_frame(&core.engine)).max(SKIPPED_START);
-    let (stream, terms) = match tokio::time::timeout(CONNECT_TIME, open(uplink, max_packet)).await {
-        Ok(Ok(opened)) => opened,
-        Ok(Err(failure)) => return failure,
-        Err(_) => return unreachable(&uplink.settings.upstream, "no answer in time"),
-    };
+    let (stream, negotiated) =
+        match tokio::time::timeout(CONNECT_TIMEOUT, open(uplink, max_packet)).await {
+            Ok(Ok(opened)) => opened,
+            Ok(Err(failure)) => return failure,
+            Err(_) => return unreachable(&uplink.settings.upstream, "no answer in time"),
+        };
     let mut parts = Some((stream, uplink));
-    let joined = poll_fn(|cx| {
-        let (stream, uplink) = parts.take().expect("this is polled once");
-        Poll::Ready(hub.turn(|core| Link::new(core, cx, uplink, stream, terms, max_packet)))
-    });
-    let mut link = match joined.await {
-        Ok(link) => link,
+    let joined =
+        poll_fn(|cx| {
+            let (stream, uplink) = parts.take().expect("this is polled once");
+            Poll::Ready(hub.turn(|core| {
+                UpstreamConnection::new(core, cx, uplink, stream, negotiated, max_packet)
+            }))
+        });
+    let mut connection = match joined.await {
+        Ok(connection) => connection,
         Err(failure) => return failure,
     };
-    let failure = poll_fn(|cx| match hub.turn(|core| link.take_turn(cx, hub, core)) {
+    let failure = poll_fn(|cx| match hub.turn(|core| connection.take_turn(cx, hub, core)) {
         Ok(()) => Poll::Pending,
         Err(failure) => Poll::Ready(failure),
     })
     .await;
-    hub.turn(|core| link.member.leave(core, &failure));
+    hub.turn(|core| connection.member.leave(core, &failure));
     failure
 }
 
@@ -86,7 +92,7 @@ pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
 async fn open(
     uplink: &Uplink,
     max_packet: usize,
-) -> Result<(Pin<Box<dyn Stream>>, Terms), Failure> {
+) -> Result<(Pin<Box<dyn Stream>>, Negotiated), Failure> {
     let settings = &uplink.settings;
     for v5 in [true, false].into_iter().filter(|&v5| settings.mqtt5.is_none_or(|only| only == v5)) {
         let hello = Hello {
@@ -100,7 +106,7 @@ async fn open(
             max_packet: max_packet as u32,
         };
         let mut stream = dial(uplink).await.map_err(|e| unreachable(&settings.upstream, e))?;
-        let welcome = greet(&mut stream, &hello).await.map_err(|error| {
+        let welcome = handshake(&mut stream, &hello).await.map_err(|error| {
             Failure::new(format_args!(
                 "{} gave no CONNACK: {error}; check that it speaks MQTT there, with or without \
                  TLS as the URL says, or set mqtt_version = \"3.1.1\" for an old broker",
@@ -108,11 +114,11 @@ async fn open(
             ))
         })?;
         match welcome {
-            Welcome::Accepted(terms) => return Ok((stream, terms)),
+            Welcome::Accepted(negotiated) => return Ok((stream, negotiated)),
             Welcome::WrongVersion => {}
             Welcome::Refused(why) => {
                 return Err(Failure::new(format_args!(
-                    "the upstream turned it away: {why}; check username, password and client_id"
+                    "the upstream rejected the connection: {why}; check username, password and client_id"
                 )));
             }
         }
@@ -136,7 +142,7 @@ async fn dial(uplink: &Uplink) -> io::Result<Pin<Box<dyn Stream>>> {
 }
 
 /// Reads no further than the CONNACK.
-async fn greet(stream: &mut Pin<Box<dyn Stream>>, hello: &Hello<'_>) -> io::Result<Welcome> {
+async fn handshake(stream: &mut Pin<Box<dyn Stream>>, hello: &Hello<'_>) -> io::Result<Welcome> {
     stream.write_all(&hello.encode()).await?;
     stream.flush().await?;
     let mut packet = Vec::new();
@@ -155,25 +161,26 @@ async fn greet(stream: &mut Pin<Box<dyn Stream>>, hello: &Hello<'_>) -> io::Resu
     hello.read_welcome(&packet).map_err(io::Error::other)
 }
 
-impl<'a> Link<'a> {
+impl<'a> UpstreamConnection<'a> {
     fn new(
         core: &mut Core,
         cx: &Context<'_>,
         uplink: &'a mut Uplink,
         stream: Pin<Box<dyn Stream>>,
-        terms: Terms,
+        negotiated: Negotiated,
         max_packet: usize,
     ) -> Result<Self, Failure> {
         let (mut out, subscribing) = (Vec::new(), !uplink.settings.inward.is_empty());
         if subscribing {
-            terms.put_subscribe(uplink.settings.remote_filters(), &mut out);
+            negotiated.put_subscribe(uplink.settings.remote_filters(), &mut out);
         }
-        let member = Member::join(core, cx, uplink, terms.max_message.is_some(), terms.window)?;
+        let member =
+            Member::join(core, cx, uplink, negotiated.max_message.is_some(), negotiated.window)?;
         let now = core.engine.now().steady;
         Ok(Self {
             member,
             stream,
-            terms,
+            negotiated,
             max_packet,
             subscribing,
             partial: Vec::new(),
@@ -201,7 +208,7 @@ impl<'a> Link<'a> {
         let mut room = ReadBuf::new(buffer);
         let mut more = self.stream.as_mut().poll_read(cx, &mut room).map_err(lost)?.is_ready();
         match room.filled() {
-            [] if more => return Err(Failure::suspicious("the upstream closed the connection")),
+            [] if more => return Err(Failure::may_be_poison("the upstream closed the connection")),
             [] => {}
             bytes => {
                 self.heard_at = now;
@@ -229,14 +236,14 @@ impl<'a> Link<'a> {
         loop {
             let skipped = self.skipping.min(rest.len());
             (self.skipping, rest) = (self.skipping - skipped, &rest[skipped..]);
-            match upstream::packet_len(rest).map_err(garbled)? {
+            match upstream::packet_len(rest).map_err(malformed)? {
                 Some(len) if len <= rest.len() => {
                     self.handle_packet(engine, &rest[..len])?;
                     rest = &rest[len..];
                 }
                 // Before MQTT 5, an upstream cannot be told what is too large.
                 Some(len) if len > self.max_packet && rest.len() >= SKIPPED_START => {
-                    let packet_id = upstream::skipped_packet_id(rest).map_err(garbled)?;
+                    let packet_id = upstream::skipped_packet_id(rest).map_err(malformed)?;
                     let why = format_args!("it has {len} bytes; raise message.max_size");
                     self.member.skip(engine, packet_id, Refusal::new(Code::TOO_LARGE, why));
                     self.skipping = len;
@@ -249,19 +256,19 @@ impl<'a> Link<'a> {
     }
 
     fn handle_packet(&mut self, engine: &mut Engine, packet: &[u8]) -> Result<(), Failure> {
-        match self.terms.read(packet).map_err(garbled)? {
+        match self.negotiated.read(packet).map_err(malformed)? {
             Incoming::Ack { packet_id, refusal } => {
-                let first = self.member.flying().start;
+                let first = self.member.in_flight_numbers().start;
                 let ahead = (u64::from(packet_id) + IDS - u64::from(id_of(first))) % IDS;
                 self.acked_at = engine.now().steady;
-                let verdict = refusal.map_or(Verdict::Taken, |reason| verdict(&reason));
-                self.member.settle(engine, Some(first + ahead), verdict);
+                let outcome = refusal.map_or(Outcome::Accepted, |reason| outcome(&reason));
+                self.member.settle(engine, Some(first + ahead), outcome);
             }
             Incoming::Publish(it) => {
                 let (topic, options, payload) = (it.topic, &it.options[..], it.payload);
                 let (retain, ttl, ack) = (it.retain, it.ttl, it.packet_id);
                 self.member
-                    .receive(engine, Arrival { topic, options, payload, retain, ttl, ack })?;
+                    .receive(engine, Inbound { topic, options, payload, retain, ttl, ack })?;
             }
             Incoming::Subscribed { codes } => {
                 self.subscribing = false;
@@ -275,15 +282,18 @@ impl<'a> Link<'a> {
             }
             Incoming::Pong => {
                 // With no PUBACK to be had, this shows that the upstream has read that far.
-                let through = self.pings.pop_front().filter(|_| !self.terms.acks);
-                for number in self.member.flying().start..through.unwrap_or(0) {
+                let through = self.pings.pop_front().filter(|_| !self.negotiated.acks);
+                for number in self.member.in_flight_numbers().start..through.unwrap_or(0) {
                     self.acked_at = engine.now().steady;
-                    self.member.settle(engine, Some(number), Verdict::Taken);
+                    self.member.settle(engine, Some(number), Outcome::Accepted);
                 }
             }
             Incoming::Disconnect(reason) => {
                 let why = format!("the upstream closed the connection: {reason}");
-                return Err(Failure { why, suspicious: reason.blame() != Blame::NotAtAll });
+                return Err(Failure {
+                    why,
+                    may_be_poison: reason.message_at_fault() != MessageAtFault::No,
+                });
             }
         }
         Ok(())
@@ -291,18 +301,18 @@ impl<'a> Link<'a> {
 
     /// Pings a quiet upstream, gives up on a silent one, and returns when to look again.
     fn keep_alive(&mut self, now: u64) -> Result<u64, Failure> {
-        let period = u64::from(self.terms.keep_alive_s) * 1000;
-        if self.blocked || (self.member.flying().is_empty() && !self.subscribing) {
+        let period = u64::from(self.negotiated.keep_alive_s) * 1000;
+        if self.blocked || (self.member.in_flight_numbers().is_empty() && !self.subscribing) {
             self.acked_at = now;
         }
         let (dead_at, stuck_at) =
-            (self.heard_at + 2 * period, self.acked_at + ACK_PATIENCE * period);
+            (self.heard_at + 2 * period, self.acked_at + ACK_TIMEOUT_PERIODS * period);
         if dead_at <= now {
-            let seconds = 2 * self.terms.keep_alive_s as u32;
+            let seconds = 2 * self.negotiated.keep_alive_s as u32;
             return Err(Failure::new(format_args!("the upstream was silent for {seconds} s")));
         }
         if stuck_at <= now {
-            return Err(Failure::suspicious("the upstream answers pings, and nothing else"));
+            return Err(Failure::may_be_poison("the upstream answers pings, and nothing else"));
         }
         let mut ping_at = self.heard_at.min(self.sent_at) + period;
         if ping_at <= now && self.pings.is_empty() {
@@ -316,7 +326,7 @@ impl<'a> Link<'a> {
 
     fn ping(&mut self) {
         upstream::put_ping(&mut self.out);
-        self.pings.push_back(self.member.flying().end);
+        self.pings.push_back(self.member.in_flight_numbers().end);
     }
 
     /// Adds acks and messages to the output, and returns whether that is full.
@@ -336,10 +346,13 @@ impl<'a> Link<'a> {
             {
                 typed::translate(&mut delivery.message);
                 let topic = self.member.uplink.settings.remote_topic(&delivery.message.topic);
-                let packet_id = number.filter(|_| self.terms.acks).map(id_of);
-                match self.terms.put_publish(&delivery, &topic, packet_id, now, &mut self.out) {
-                    Err(why) => self.member.settle(engine, number, Verdict::Never(why)),
-                    Ok(()) if number.is_none() => self.member.settle(engine, None, Verdict::Taken),
+                let packet_id = number.filter(|_| self.negotiated.acks).map(id_of);
+                match self.negotiated.put_publish(&delivery, &topic, packet_id, now, &mut self.out)
+                {
+                    Err(why) => self.member.settle(engine, number, Outcome::Rejected(why)),
+                    Ok(()) if number.is_none() => {
+                        self.member.settle(engine, None, Outcome::Accepted)
+                    }
                     Ok(()) => unacked |= packet_id.is_none(),
                 }
                 taken = true;
@@ -386,13 +399,13 @@ fn id_of(number: u64) -> u16 {
     (number % IDS) as u16 + 1
 }
 
-fn verdict(reason: &Reason) -> Verdict {
+fn outcome(reason: &Reason) -> Outcome {
     let why = format!("the upstream refused it: {reason}");
-    match reason.blame() {
-        Blame::Wholly => Verdict::Never(why),
-        blame => Verdict::NotYet(Failure {
+    match reason.message_at_fault() {
+        MessageAtFault::Yes => Outcome::Rejected(why),
+        message_at_fault => Outcome::RetryLater(Failure {
             why: format!("a message has to wait: {why}"),
-            suspicious: blame == Blame::Perhaps,
+            may_be_poison: message_at_fault == MessageAtFault::Maybe,
         }),
     }
 }
@@ -402,9 +415,9 @@ fn unreachable(upstream: &Upstream, why: impl std::fmt::Display) -> Failure {
 }
 
 fn lost(error: io::Error) -> Failure {
-    Failure::suspicious(format_args!("the connection was lost: {error}"))
+    Failure::may_be_poison(format_args!("the connection was lost: {error}"))
 }
 
-fn garbled(refusal: Refusal) -> Failure {
+fn malformed(refusal: Refusal) -> Failure {
     Failure::new(format_args!("from the upstream: {}", refusal.reason))
 }

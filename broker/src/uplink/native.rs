@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use motemq_client::{Client, Error, Message, Pending, Qos, Status, Subscription};
 
-use super::member::{Arrival, FLYING_BYTES, Member, Verdict};
+use super::member::{Inbound, MAX_IN_FLIGHT_BYTES, Member, Outcome};
 use super::{Failure, Uplink};
 use crate::config::Upstream;
 use crate::engine::{Delivery, Engine, NEVER, Quoted, Stamp};
@@ -20,7 +20,7 @@ use crate::protocol::Connection;
 /// How many messages one turn moves in each direction.
 const BATCH: usize = 256;
 
-struct Link<'a> {
+struct UpstreamConnection<'a> {
     member: Member<'a, Rc<Message>>,
     /// Each with its next message. The client sorts them by filter, and they are merged again here.
     subscriptions: Vec<(Subscription, Option<Message>)>,
@@ -39,19 +39,21 @@ pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
         let uplink = uplink.take().expect("this is polled once");
         Poll::Ready(hub.turn(|core| Member::join(core, cx, uplink, true, u16::MAX)))
     });
-    let mut link = match joined.await {
-        Ok(member) => Link { member, subscriptions, last_number: 0, confirms: VecDeque::new() },
+    let mut connection = match joined.await {
+        Ok(member) => {
+            UpstreamConnection { member, subscriptions, last_number: 0, confirms: VecDeque::new() }
+        }
         Err(failure) => return failure,
     };
     let mut status = client.status();
     let failure = tokio::select! {
-        failure = link.forward(hub, &client) => failure,
+        failure = connection.forward(hub, &client) => failure,
         ended = status.wait_for(|status| *status != Status::Connected) => match ended.as_deref() {
             Ok(Status::Closed(error)) => lost(error),
             _ => lost(&Error::Closed),
         },
     };
-    hub.turn(|core| link.member.leave(core, &failure));
+    hub.turn(|core| connection.member.leave(core, &failure));
     failure
 }
 
@@ -70,8 +72,8 @@ async fn open(
         .window(settings.window)
         .max_frame(max_frame as u32)
         .max_topic(u16::MAX)
-        .outbox_limit(FLYING_BYTES + max_frame)
-        .inbox_limit(FLYING_BYTES);
+        .outbox_limit(MAX_IN_FLIGHT_BYTES + max_frame)
+        .inbox_limit(MAX_IN_FLIGHT_BYTES);
     if !settings.inward.is_empty() {
         builder = builder.session_expiry(Duration::from_millis(NEVER));
     }
@@ -97,7 +99,7 @@ async fn open(
     Ok((client, subscriptions))
 }
 
-impl Link<'_> {
+impl UpstreamConnection<'_> {
     async fn forward(&mut self, hub: &Hub, client: &Client) -> Failure {
         let mut batch = Vec::new();
         loop {
@@ -124,7 +126,7 @@ impl Link<'_> {
                         self.member.settle(
                             &mut core.engine,
                             number,
-                            Verdict::Never(why.to_string()),
+                            Outcome::Rejected(why.to_string()),
                         )
                     }),
                     Err(error) => return lost(&error),
@@ -146,23 +148,23 @@ impl Link<'_> {
         while let Some((number, confirm)) = self.confirms.front_mut()
             && let Poll::Ready(answer) = Pin::new(confirm).poll(cx)
         {
-            let verdict = match answer {
-                Ok(_) => Verdict::Taken,
+            let outcome = match answer {
+                Ok(_) => Outcome::Accepted,
                 Err(Error::Refused { code, reason }) if Engine::is_passing(code) => {
                     let why = format_args!("a message has to wait: the upstream says {reason}");
-                    Verdict::NotYet(Failure::new(why))
+                    Outcome::RetryLater(Failure::new(why))
                 }
                 Err(Error::Refused { reason, .. }) => {
-                    Verdict::Never(format!("the upstream refused it: {reason}"))
+                    Outcome::Rejected(format!("the upstream refused it: {reason}"))
                 }
                 Err(error) => return Err(lost(&error)),
             };
-            self.member.settle(engine, Some(*number), verdict);
+            self.member.settle(engine, Some(*number), outcome);
             self.confirms.pop_front();
         }
         let mut taken = 0;
         while taken < BATCH
-            && let Some(message) = self.next_arrival(cx)?
+            && let Some(message) = self.next_inbound(cx)?
         {
             self.receive(engine, message)?;
             taken += 1;
@@ -182,7 +184,7 @@ impl Link<'_> {
     }
 
     /// The oldest message of any subscription.
-    fn next_arrival(&mut self, cx: &mut Context<'_>) -> Result<Option<Message>, Failure> {
+    fn next_inbound(&mut self, cx: &mut Context<'_>) -> Result<Option<Message>, Failure> {
         for (subscription, next) in self.subscriptions.iter_mut().filter(|it| it.1.is_none()) {
             if let Poll::Ready(item) = pin!(subscription.next()).poll(cx) {
                 *next = Some(item.unwrap_or(Err(Error::Closed)).map_err(|error| lost(&error))?);
@@ -203,8 +205,8 @@ impl Link<'_> {
         let (topic, options, payload) = (message.topic(), message.options(), message.payload());
         let ack = (message.qos() != Qos::AtMostOnce).then(|| message.clone());
         // The stamp has the retain flag and the lifetime.
-        let arrival = Arrival { topic, options: options.0, payload, retain: false, ttl: None, ack };
-        self.member.receive(engine, arrival)
+        let inbound = Inbound { topic, options: options.0, payload, retain: false, ttl: None, ack };
+        self.member.receive(engine, inbound)
     }
 }
 

@@ -78,7 +78,7 @@ pub fn not_offered(what: &str) -> Refusal {
 /// Python sends a `datetime` as local time with no zone, which could be off by hours.
 fn time(value: &str) -> Result<u64, Refusal> {
     value.parse().map_err(|_| {
-        let cure = "give milliseconds since 1970, as in int(when.timestamp() * 1000)";
-        Refusal::new(Code::MALFORMED, format_args!("{} is no time; {cure}", Quoted(value)))
+        let hint = "give milliseconds since 1970, as in int(when.timestamp() * 1000)";
+        Refusal::new(Code::MALFORMED, format_args!("{} is no time; {hint}", Quoted(value)))
     })
 }

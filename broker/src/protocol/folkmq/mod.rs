@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use motemq_wire::Code;
 
-use super::Dialect;
+use super::ProtocolHandler;
 use crate::access::{Gate, Login};
 use crate::engine::{
     Charge, ClientId, Connect, Delivery, Engine, Message, Name, Output, Protocol, Refusal, Terms,
@@ -20,7 +20,7 @@ use crate::engine::{
 use crate::typed;
 use fragments::Fragments;
 use frame::{Frame, Framing, Meta};
-use requests::Asked;
+use requests::PendingRequest;
 
 /// Clients ping every 6 or 20 s. One and a half times this is the 60 s that Socket.D allows.
 const KEEP_ALIVE: u64 = 40_000;
@@ -35,13 +35,13 @@ pub struct Folkmq {
     framing: Option<Framing>,
     client: Option<ClientId>,
     /// The Connack, until it is sent.
-    greeting: Vec<u8>,
+    connack: Vec<u8>,
     /// A client from before 1.2. It may take any reply to a publish for a confirm.
     is_old: bool,
     /// Why it was told to go, if it was.
-    dismissed: Option<Box<Refusal>>,
+    close_reason: Option<Box<Refusal>>,
     requests: u64,
-    asked: BTreeMap<u64, Asked>,
+    pending: BTreeMap<u64, PendingRequest>,
     group_names: Vec<Name>,
     fragments: Fragments,
     charge: Option<Charge>,
@@ -53,11 +53,11 @@ impl Folkmq {
             gate,
             framing: None,
             client: None,
-            greeting: Vec::new(),
+            connack: Vec::new(),
             is_old: false,
-            dismissed: None,
+            close_reason: None,
             requests: 0,
-            asked: BTreeMap::new(),
+            pending: BTreeMap::new(),
             group_names: Vec::new(),
             fragments: Fragments::default(),
             charge: None,
@@ -95,7 +95,7 @@ impl Folkmq {
         self.charge = Some(engine.new_charge());
         self.is_old = frame.meta.get("folkmq-version").is_none();
         let meta = Meta("Socket.D=1.0&folkmq-version=3");
-        self.framing().put(&Frame { flag: frame::CONNACK, meta, ..*frame }, &mut self.greeting);
+        self.framing().put(&Frame { flag: frame::CONNACK, meta, ..*frame }, &mut self.connack);
         Ok(())
     }
 
@@ -132,16 +132,16 @@ impl Folkmq {
     }
 
     /// Says no in the way that this client will notice.
-    fn put_refusal(&mut self, asked: &Asked, refusal: Box<Refusal>, out: &mut Vec<u8>) {
-        let (sid, event, data) = (&*asked.sid, &*asked.event, refusal.reason.as_bytes());
+    fn put_refusal(&mut self, pending: &PendingRequest, refusal: Box<Refusal>, out: &mut Vec<u8>) {
+        let (sid, event, data) = (&*pending.sid, &*pending.event, refusal.reason.as_bytes());
         // These take any reply for success, or the reply for the result.
         let misreads = self.is_old
             || ["mq.event.subscribe", "mq.event.unsubscribe", "mq.event.request"].contains(&event);
-        if self.is_old && event == "mq.event.publish" && asked.flag != frame::MESSAGE {
+        if self.is_old && event == "mq.event.publish" && pending.flag != frame::MESSAGE {
             // It would wait for ever after an Alarm, so it is disconnected unconfirmed.
             self.put_close(&refusal, out);
-            self.dismissed = Some(refusal);
-        } else if misreads || asked.flag == frame::MESSAGE {
+            self.close_reason = Some(refusal);
+        } else if misreads || pending.flag == frame::MESSAGE {
             self.framing()
                 .put(&Frame { flag: frame::ALARM, sid, event, meta: Meta(""), data }, out);
         } else {
@@ -164,7 +164,7 @@ impl Folkmq {
     }
 }
 
-impl Dialect for Folkmq {
+impl ProtocolHandler for Folkmq {
     fn protocol(&self) -> Protocol {
         Protocol::Folkmq
     }
@@ -180,7 +180,7 @@ impl Dialect for Folkmq {
     }
 
     fn handle_frame(&mut self, engine: &mut Engine, bytes: &[u8]) -> Result<(), Refusal> {
-        if let Some(refusal) = self.dismissed.take() {
+        if let Some(refusal) = self.close_reason.take() {
             return Err(*refusal);
         }
         self.framing = self.framing.or_else(|| Framing::detect(bytes));
@@ -220,8 +220,8 @@ impl Dialect for Folkmq {
         Err(why)
     }
 
-    fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
-        out.append(&mut std::mem::take(&mut self.greeting));
+    fn put_welcome(&mut self, _: &Engine, out: &mut Vec<u8>) {
+        out.append(&mut std::mem::take(&mut self.connack));
     }
 
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
@@ -232,18 +232,19 @@ impl Dialect for Folkmq {
                 return Some(delivery.message);
             }
             Output::Confirm { number, .. } | Output::Done { number } => {
-                let asked =
-                    self.take_asked(number, false).filter(|asked| asked.flag != frame::MESSAGE)?;
-                let (sid, event, meta) = (&*asked.sid, &*asked.event, Meta("mq.confirm=1"));
+                let pending = self
+                    .take_pending(number, false)
+                    .filter(|pending| pending.flag != frame::MESSAGE)?;
+                let (sid, event, meta) = (&*pending.sid, &*pending.event, Meta("mq.confirm=1"));
                 self.framing()
                     .put(&Frame { flag: frame::REPLY_END, sid, event, meta, data: &[] }, out);
             }
-            Output::Refuse { number, refusal } => match self.take_asked(number, true) {
-                Some(asked) => self.put_refusal(&asked, refusal, out),
+            Output::Refuse { number, refusal } => match self.take_pending(number, true) {
+                Some(pending) => self.put_refusal(&pending, refusal, out),
                 // It subscribes again when it reconnects, and has no other way to learn of this.
                 None if refusal.code == Code::GROUP_DELETED => {
                     self.put_close(&refusal, out);
-                    self.dismissed = Some(refusal);
+                    self.close_reason = Some(refusal);
                 }
                 None => {}
             },

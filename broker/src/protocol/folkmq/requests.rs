@@ -15,7 +15,7 @@ const NAME_BITS: u32 = 16;
 const MAX_BATCH: usize = 256 * 1024;
 
 /// A request that the engine has yet to answer.
-pub struct Asked {
+pub struct PendingRequest {
     pub sid: Box<str>,
     pub event: Box<str>,
     pub flag: u32,
@@ -29,7 +29,7 @@ impl Folkmq {
         let number = self.next_number();
         match self.try_request(engine, id, number, frame) {
             Ok(0) => {}
-            Ok(answers) => self.remember(number, frame, answers),
+            Ok(answers) => self.add_pending(number, frame, answers),
             Err(refusal) => self.refuse(engine, id, frame, refusal),
         }
     }
@@ -42,20 +42,20 @@ impl Folkmq {
         refusal: Refusal,
     ) {
         let number = self.next_number();
-        self.remember(number, frame, 1);
+        self.add_pending(number, frame, 1);
         engine.refuse(id, number, refusal);
     }
 
     /// The request that an answer is for, once that is its last answer or a refusal.
-    pub(super) fn take_asked(&mut self, number: u64, refused: bool) -> Option<Asked> {
-        let asked = self.asked.get_mut(&(number >> NAME_BITS))?;
-        asked.answers_left -= 1;
-        if asked.answers_left > 0 && !refused {
+    pub(super) fn take_pending(&mut self, number: u64, refused: bool) -> Option<PendingRequest> {
+        let pending = self.pending.get_mut(&(number >> NAME_BITS))?;
+        pending.answers_left -= 1;
+        if pending.answers_left > 0 && !refused {
             return None;
         }
-        let asked = self.asked.remove(&(number >> NAME_BITS))?;
-        self.charge.iter_mut().for_each(|charge| charge.remove(asked.cost()));
-        Some(asked)
+        let pending = self.pending.remove(&(number >> NAME_BITS))?;
+        self.charge.iter_mut().for_each(|charge| charge.remove(pending.cost()));
+        Some(pending)
     }
 
     /// The name of the group that a delivery is for.
@@ -170,15 +170,15 @@ impl Folkmq {
         self.requests << NAME_BITS
     }
 
-    fn remember(&mut self, number: u64, frame: &Frame<'_>, answers_left: usize) {
-        let asked = Asked {
+    fn add_pending(&mut self, number: u64, frame: &Frame<'_>, answers_left: usize) {
+        let pending = PendingRequest {
             sid: frame.sid.into(),
             event: frame.event.into(),
             flag: frame.flag,
             answers_left,
         };
-        self.charge.iter_mut().for_each(|charge| charge.add(asked.cost()));
-        self.asked.insert(number >> NAME_BITS, asked);
+        self.charge.iter_mut().for_each(|charge| charge.add(pending.cost()));
+        self.pending.insert(number >> NAME_BITS, pending);
     }
 
     fn name_index(&mut self, group: &Name) -> Result<u64, Refusal> {
@@ -197,7 +197,7 @@ impl Folkmq {
     }
 }
 
-impl Asked {
+impl PendingRequest {
     fn cost(&self) -> usize {
         2 * size_of::<Self>() + self.sid.len() + self.event.len()
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use motemq_wire::{ClientFrame, Code};
 
-use super::{Dialect, Native};
+use super::{Native, ProtocolHandler};
 use crate::access::Gate;
 use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
 use crate::typed;
@@ -22,7 +22,7 @@ impl Json {
     }
 }
 
-impl Dialect for Json {
+impl ProtocolHandler for Json {
     fn protocol(&self) -> Protocol {
         Protocol::Json
     }
@@ -61,7 +61,7 @@ impl Dialect for Json {
         true
     }
 
-    fn greet(&mut self, _: &Engine, out: &mut Vec<u8>) {
+    fn put_welcome(&mut self, _: &Engine, out: &mut Vec<u8>) {
         if let Some(welcome) = self.0.take_welcome() {
             outgoing::write(&welcome, out);
         }

@@ -3,7 +3,7 @@
 use mqtt5_protocol::packet::MqttPacket;
 use mqtt5_protocol::{FixedHeader, Packet, PacketType, Properties, PropertyId};
 
-use super::fault::Fault;
+use super::error::PacketError;
 
 /// First bytes (2.1.2), with the flags that the type requires.
 pub mod first {
@@ -59,12 +59,12 @@ impl Peer {
 
 /// The length of the packet that `bytes` starts with, once its fixed header is whole.
 #[inline]
-pub fn packet_len(bytes: &[u8], version: Version) -> Result<Option<usize>, Fault> {
+pub fn packet_len(bytes: &[u8], version: Version) -> Result<Option<usize>, PacketError> {
     let mut remaining = 0;
     for (index, &byte) in bytes.iter().skip(1).take(4).enumerate() {
         remaining |= usize::from(byte & 0x7F) << (7 * index);
         if byte == 0 && index > 0 && version == Version::V5 {
-            return Err(Fault::malformed("its length has needless bytes [MQTT-1.5.5-1]"));
+            return Err(PacketError::malformed("its length has needless bytes [MQTT-1.5.5-1]"));
         }
         if byte < 0x80 {
             return Ok(Some(2 + index + remaining));
@@ -72,7 +72,7 @@ pub fn packet_len(bytes: &[u8], version: Version) -> Result<Option<usize>, Fault
     }
     match bytes.len() {
         ..5 => Ok(None),
-        _ => Err(Fault::malformed("its length has over four bytes (section 1.5.5)")),
+        _ => Err(PacketError::malformed("its length has over four bytes (section 1.5.5)")),
     }
 }
 
@@ -84,27 +84,32 @@ pub fn split(packet: &[u8]) -> (u8, &[u8]) {
 }
 
 /// Decodes any packet that may follow the CONNECT, but PUBLISH.
-pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Fault> {
+pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, PacketError> {
     use PacketType::*;
     use PropertyId::{ReasonString, SessionExpiryInterval, SubscriptionIdentifier};
 
     let v5 = version == Version::V5;
     let kind = PacketType::from_u8(first >> 4).filter(|&kind| v5 || kind != Auth);
-    let kind = kind.ok_or_else(|| Fault::malformed("its type is reserved (section 2.1.2)"))?;
+    let kind =
+        kind.ok_or_else(|| PacketError::malformed("its type is reserved (section 2.1.2)"))?;
     // 3.1 marks these as duplicates too when it sends them again.
     let repeats = version == Version::V31 && matches!(kind, PubRel | Subscribe | Unsubscribe);
     let header = FixedHeader::new(kind, first & if repeats { 0x07 } else { 0x0F }, 0);
     if !header.validate_flags() {
-        return Err(Fault::malformed(format_args!("{kind:?} has the wrong flags [MQTT-2.1.3-1]")));
+        return Err(PacketError::malformed(format_args!(
+            "{kind:?} has the wrong flags [MQTT-2.1.3-1]"
+        )));
     }
     let widened;
     let mut body = match (kind, body) {
-        (Connect, _) => return Err(Fault::violation("a second CONNECT [MQTT-3.1.0-2]")),
+        (Connect, _) => return Err(PacketError::violation("a second CONNECT [MQTT-3.1.0-2]")),
         (Auth, _) => {
-            return Err(Fault::violation("AUTH with no authentication method [MQTT-4.12.0-7]"));
+            return Err(PacketError::violation(
+                "AUTH with no authentication method [MQTT-4.12.0-7]",
+            ));
         }
         (ConnAck | SubAck | UnsubAck | PingResp, _) => {
-            return Err(Fault::violation(format_args!("only a broker may send {kind:?}")));
+            return Err(PacketError::violation(format_args!("only a broker may send {kind:?}")));
         }
         // The library checks a filter's options only in 5.0, so give this an empty property list.
         (Subscribe | Unsubscribe, [high, low, filters @ ..]) if !v5 => {
@@ -112,7 +117,9 @@ pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Fault>
             &widened[..]
         }
         (PubAck | PubRec | PubRel | PubComp, [_, _, _, ..]) | (Disconnect, [_, ..]) if !v5 => {
-            return Err(Fault::malformed(format_args!("{kind:?} has a reason code before 5.0")));
+            return Err(PacketError::malformed(format_args!(
+                "{kind:?} has a reason code before 5.0"
+            )));
         }
         _ => body,
     };
@@ -134,7 +141,10 @@ pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Fault>
 }
 
 /// Checks that there are only user properties and those that are `allowed`.
-pub fn check_properties(properties: &Properties, allowed: &[PropertyId]) -> Result<(), Fault> {
+pub fn check_properties(
+    properties: &Properties,
+    allowed: &[PropertyId],
+) -> Result<(), PacketError> {
     let mut ids = properties.iter().map(|(id, _)| id);
     match ids.find(|id| *id != PropertyId::UserProperty && !allowed.contains(id)) {
         Some(id) => Err(misplaced(id as u8)),
@@ -142,17 +152,25 @@ pub fn check_properties(properties: &Properties, allowed: &[PropertyId]) -> Resu
     }
 }
 
-pub fn misplaced(property: u8) -> Fault {
-    Fault::malformed(format_args!("property {property} has no place in it (section 2.2.2.2)"))
+pub fn misplaced(property: u8) -> PacketError {
+    PacketError::malformed(format_args!("property {property} has no place in it (section 2.2.2.2)"))
 }
 
-pub fn check_end(rest: &[u8]) -> Result<(), Fault> {
-    if rest.is_empty() { Ok(()) } else { Err(Fault::malformed("bytes follow its last field")) }
+pub fn check_end(rest: &[u8]) -> Result<(), PacketError> {
+    if rest.is_empty() {
+        Ok(())
+    } else {
+        Err(PacketError::malformed("bytes follow its last field"))
+    }
 }
 
 #[inline]
-pub fn packet_id(id: u16) -> Result<u16, Fault> {
-    if id == 0 { Err(Fault::violation("a packet identifier of 0 [MQTT-2.2.1-3]")) } else { Ok(id) }
+pub fn packet_id(id: u16) -> Result<u16, PacketError> {
+    if id == 0 {
+        Err(PacketError::violation("a packet identifier of 0 [MQTT-2.2.1-3]"))
+    } else {
+        Ok(id)
+    }
 }
 
 /// Whether every client takes `text`. One may close the connection over a control character or a
@@ -182,13 +200,13 @@ pub fn is_disallowed(character: char) -> bool {
         || u32::from(character) & 0xFFFE == 0xFFFE
 }
 
-pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
+pub fn text(bytes: &[u8]) -> Result<&str, PacketError> {
     match str::from_utf8(bytes) {
         Ok(text) if is_clean(text) => Ok(text),
-        Ok(_) => Err(Fault::malformed(
+        Ok(_) => Err(PacketError::malformed(
             "a string has a control character or a noncharacter [MQTT-1.5.4-2] (section 1.5.4)",
         )),
-        Err(_) => Err(Fault::malformed("a string is not UTF-8 [MQTT-1.5.4-1]")),
+        Err(_) => Err(PacketError::malformed("a string is not UTF-8 [MQTT-1.5.4-1]")),
     }
 }
 
@@ -197,40 +215,40 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]
-    pub fn take(&mut self, len: usize) -> Result<&'a [u8], Fault> {
+    pub fn take(&mut self, len: usize) -> Result<&'a [u8], PacketError> {
         self.0.split_off(..len).ok_or_else(cut_short)
     }
 
     #[inline]
-    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], PacketError> {
         let (array, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
         self.0 = rest;
         Ok(*array)
     }
 
     #[inline]
-    pub fn u16(&mut self) -> Result<u16, Fault> {
+    pub fn u16(&mut self) -> Result<u16, PacketError> {
         self.array().map(u16::from_be_bytes)
     }
 
     #[inline]
-    pub fn varint(&mut self) -> Result<usize, Fault> {
+    pub fn varint(&mut self) -> Result<usize, PacketError> {
         Ok(mqtt5_protocol::encoding::decode_variable_int(&mut self.0)? as usize)
     }
 
     #[inline]
-    pub fn binary(&mut self) -> Result<&'a [u8], Fault> {
+    pub fn binary(&mut self) -> Result<&'a [u8], PacketError> {
         let len = self.u16()?;
         self.take(len.into())
     }
 
-    pub fn text(&mut self) -> Result<&'a str, Fault> {
+    pub fn text(&mut self) -> Result<&'a str, PacketError> {
         text(self.binary()?)
     }
 }
 
-fn cut_short() -> Fault {
-    Fault::malformed("it ends in the middle of a field; check its remaining length")
+fn cut_short() -> PacketError {
+    PacketError::malformed("it ends in the middle of a field; check its remaining length")
 }
 
 #[inline]

@@ -8,9 +8,9 @@ use mqtt5_protocol::packet::disconnect::DisconnectPacket;
 use mqtt5_protocol::{FixedHeader, PacketType, PropertyId, PropertyValue, ReasonCode};
 
 use super::codec::{self, Reader, Version, first};
-use super::deliver::{self, Abbreviations};
-use super::fault::Fault;
-use super::properties::{LINK, Properties};
+use super::deliver::{self, OutgoingAliases};
+use super::error::PacketError;
+use super::properties::{PEER_BROKER_PROPERTY, Properties};
 use super::{Mqtt, publish, subscribe};
 use crate::access::Login;
 use crate::engine::{
@@ -21,7 +21,7 @@ const USER_NAME_FLAG: u8 = 0x80;
 const PASSWORD_FLAG: u8 = 0x40;
 
 impl Mqtt {
-    pub(super) fn connect(&mut self, engine: &mut Engine, body: &[u8]) -> Result<(), Fault> {
+    pub(super) fn connect(&mut self, engine: &mut Engine, body: &[u8]) -> Result<(), PacketError> {
         let packet = self.decode_connect(body)?;
         let asked = &packet.properties;
         self.peer.max_packet = asked.get_maximum_packet_size().unwrap_or(u32::MAX);
@@ -33,13 +33,14 @@ impl Mqtt {
             // [MQTT-4.12.0-1]
             let why = "enhanced authentication is not offered; leave out the method";
             let refusal = Refusal::new(Code::UNSUPPORTED, why);
-            return Err(Fault { code: ReasonCode::BadAuthenticationMethod, refusal });
+            return Err(PacketError { code: ReasonCode::BadAuthenticationMethod, refusal });
         }
 
         let v5 = self.peer.version == Version::V5;
-        let name = self
-            .client_name(&packet)
-            .map_err(|refusal| Fault { code: ReasonCode::ClientIdentifierNotValid, refusal })?;
+        let name = self.client_name(&packet).map_err(|refusal| PacketError {
+            code: ReasonCode::ClientIdentifierNotValid,
+            refusal,
+        })?;
         let session = match v5 {
             true => Some(Session { expiry: Some(lifetime(asked.get_session_expiry_interval())) }),
             false => (!packet.clean_start).then(Session::default),
@@ -48,7 +49,7 @@ impl Mqtt {
         let imposed = engine.limits().max_keep_alive.map(|max| (max / 1000) as u16);
         let imposed = imposed.filter(|max| v5 && !(1..=*max).contains(&packet.keep_alive));
 
-        self.is_link = asked.get_user_property_value(LINK).is_some();
+        self.is_peer_broker = asked.get_user_property_value(PEER_BROKER_PROPERTY).is_some();
         let mut welcome = ConnAckPacket::new_v311(false, ReasonCode::Success);
         if v5 {
             let assigned = name.as_deref().filter(|_| packet.client_id.is_empty());
@@ -73,7 +74,7 @@ impl Mqtt {
             asked.get_receive_maximum().unwrap_or(u16::MAX).min(engine.limits().max_window);
         let terms = Terms {
             epoch: 0,
-            window: if self.is_link { 0 } else { window },
+            window: if self.is_peer_broker { 0 } else { window },
             max_frame: asked.get_maximum_packet_size().map_or(usize::MAX, |max| max as usize),
             frame_len: deliver::packet_len,
             keep_alive: u64::from(imposed.unwrap_or(packet.keep_alive)) * 1000,
@@ -81,14 +82,14 @@ impl Mqtt {
         let resume = Resume { fresh: packet.clean_start, will_ttl: carried.ttl };
         let connected =
             engine.connect_resumable(Connect { account, name, session, will, terms }, resume)?;
-        if self.is_link {
+        if self.is_peer_broker {
             engine.accept_link(connected.id, window);
         }
 
         self.client = Some(connected.id);
-        self.remembered = session.is_some_and(|session| session.expiry != Some(0));
-        self.abbreviations =
-            Abbreviations::new(asked.get_topic_alias_maximum().unwrap_or(0), engine);
+        self.persistent_session = session.is_some_and(|session| session.expiry != Some(0));
+        self.outgoing_aliases =
+            OutgoingAliases::new(asked.get_topic_alias_maximum().unwrap_or(0), engine);
         // In 3.1 that byte is reserved.
         welcome.session_present = connected.session_present && self.peer.version != Version::V31;
         let mut bytes = Vec::new();
@@ -102,12 +103,12 @@ impl Mqtt {
         engine: &mut Engine,
         id: ClientId,
         packet: &DisconnectPacket,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), PacketError> {
         if let Some(seconds) = packet.properties.get_session_expiry_interval() {
-            if seconds > 0 && !self.remembered {
+            if seconds > 0 && !self.persistent_session {
                 let why =
                     "a session expiry in DISCONNECT needs one in CONNECT (section 3.14.2.2.2)";
-                return Err(Fault::violation(why));
+                return Err(PacketError::violation(why));
             }
             engine.set_session_expiry(id, lifetime(Some(seconds)));
         }
@@ -152,7 +153,7 @@ impl Mqtt {
     }
 
     /// Learns the version first, so that whatever else is wrong can be said in it.
-    fn decode_connect(&mut self, body: &[u8]) -> Result<ConnectPacket, Fault> {
+    fn decode_connect(&mut self, body: &[u8]) -> Result<ConnectPacket, PacketError> {
         let mut fields = Reader(body);
         let (protocol, [level, mut flags]) = (fields.binary()?, fields.array()?);
         self.peer.version = match (protocol, level) {
@@ -162,10 +163,10 @@ impl Mqtt {
             (b"MQTT" | b"MQIsdp", _) => {
                 let why = format_args!("MQTT level {level}; use 3.1, 3.1.1 or 5.0 [MQTT-3.1.2-2]");
                 let refusal = Refusal::new(Code::UNSUPPORTED, why);
-                return Err(Fault { code: ReasonCode::UnsupportedProtocolVersion, refusal });
+                return Err(PacketError { code: ReasonCode::UnsupportedProtocolVersion, refusal });
             }
             _ => {
-                return Err(Fault::malformed(format_args!(
+                return Err(PacketError::malformed(format_args!(
                     "the protocol is called {}, not MQTT [MQTT-3.1.2-1]",
                     Quoted(&String::from_utf8_lossy(protocol))
                 )));
@@ -217,10 +218,11 @@ impl Mqtt {
         if let Some(name) = assigned {
             welcome.properties.set_assigned_client_identifier(name.into());
         }
-        if self.is_link {
-            welcome
-                .properties
-                .add_user_property(LINK.into(), engine.limits().max_message.to_string());
+        if self.is_peer_broker {
+            welcome.properties.add_user_property(
+                PEER_BROKER_PROPERTY.into(),
+                engine.limits().max_message.to_string(),
+            );
         }
         if let Some(seconds) = keep_alive {
             welcome.properties.set_server_keep_alive(seconds);
@@ -233,7 +235,7 @@ impl Mqtt {
     }
 }
 
-fn check_properties(properties: &mqtt5_protocol::Properties) -> Result<(), Fault> {
+fn check_properties(properties: &mqtt5_protocol::Properties) -> Result<(), PacketError> {
     use PropertyId::*;
     use PropertyValue::{Byte, FourByteInteger, TwoByteInteger};
 
@@ -254,13 +256,13 @@ fn check_properties(properties: &mqtt5_protocol::Properties) -> Result<(), Fault
         (_, value) => matches!(value, Byte(2..)),
     });
     match bad {
-        Some((id, _)) => Err(Fault::violation(format_args!("bad {id:?} (section 3.1.2.11)"))),
+        Some((id, _)) => Err(PacketError::violation(format_args!("bad {id:?} (section 3.1.2.11)"))),
         None => Ok(()),
     }
 }
 
 /// Puts a will's properties through the same checks as a PUBLISH's.
-fn will_properties(packet: &ConnectPacket) -> Result<Properties, Fault> {
+fn will_properties(packet: &ConnectPacket) -> Result<Properties, PacketError> {
     let mut bytes = Vec::new();
     packet.will_properties.encode(&mut bytes)?;
     let properties = Properties::read(&mut Reader(&bytes), false)?;

@@ -14,7 +14,7 @@ const MAX_ALIASES: u16 = 64;
 const ALIAS_LEN: usize = 3;
 
 /// The aliases that the broker has set. The first topics get them, and keep them.
-pub struct Abbreviations {
+pub struct OutgoingAliases {
     aliases: HashMap<Topic, u16>,
     max: u16,
     charge: Charge,
@@ -24,14 +24,14 @@ impl Mqtt {
     /// Appends a PUBLISH, all but its payload.
     #[inline]
     pub(super) fn put_delivery(&mut self, delivery: &Delivery, out: &mut Vec<u8>) {
-        let Delivery { ref message, qos, retain, ticket, attempt, .. } = *delivery;
+        let Delivery { ref message, qos, retain, ticket: packet_id, attempt, .. } = *delivery;
         let mut topic: &str = &message.topic;
         let (mut listed, mut alias) = (None, None);
         if self.peer.version == Version::V5 {
             let len = properties_len(delivery);
-            if let Some(abbreviations) = &mut self.abbreviations
+            if let Some(outgoing_aliases) = &mut self.outgoing_aliases
                 && self.peer.takes(remaining(delivery, topic, Some(len + ALIAS_LEN)))
-                && let Some((number, known)) = abbreviations.find(&message.topic)
+                && let Some((number, known)) = outgoing_aliases.find(&message.topic)
             {
                 (alias, topic) = (Some(number), if known { "" } else { topic });
             }
@@ -48,7 +48,7 @@ impl Mqtt {
             out.extend_from_slice(cleaned(topic).as_bytes());
         }
         if qos != Qos::AtMostOnce {
-            put_u16(ticket, out);
+            put_u16(packet_id, out);
         }
         if let Some(len) = listed {
             codec::put_varint(len, |byte| out.push(byte));
@@ -102,7 +102,7 @@ fn cleaned(topic: &str) -> String {
     clean
 }
 
-impl Abbreviations {
+impl OutgoingAliases {
     /// For a client that accepts aliases up to `max` [MQTT-3.1.2-26].
     pub fn new(max: u16, engine: &Engine) -> Option<Box<Self>> {
         let (aliases, max) = (HashMap::default(), max.min(MAX_ALIASES));

@@ -4,13 +4,13 @@
 //! decoded by `mqtt5-protocol`, and `codec` adds the checks that it lacks. Statements in brackets
 //! are numbered as in the 5.0 standard, unless they say 3.1.1.
 
-mod answers;
 mod codec;
 mod connect;
 mod deliver;
-mod fault;
+mod error;
 mod properties;
 mod publish;
+mod responses;
 mod subscribe;
 pub mod upstream;
 
@@ -19,15 +19,15 @@ use std::rc::Rc;
 use motemq_wire::Code;
 use mqtt5_protocol::{Packet, ReasonCode};
 
-use super::Dialect;
+use super::ProtocolHandler;
 use crate::access::Gate;
 use crate::engine::{ClientId, Engine, Message, Output, Protocol, RELEASE, Refusal};
 use crate::typed;
-use answers::Answers;
 use codec::{Peer, Version, first};
-use deliver::Abbreviations;
-use fault::Fault;
+use deliver::OutgoingAliases;
+use error::PacketError;
 use publish::Destinations;
+use responses::Responses;
 
 /// The most that a packet other than PUBLISH may take, since decoding one copies it.
 const MAX_CONTROL_PACKET: usize = 256 * 1024;
@@ -42,17 +42,17 @@ pub struct Mqtt {
     /// The CONNACK, until it is sent.
     welcome: Option<Box<[u8]>>,
     /// Whether it asked for a session that outlives the connection.
-    remembered: bool,
+    persistent_session: bool,
     /// Whether it is another MoteMQ's uplink.
-    is_link: bool,
+    is_peer_broker: bool,
     /// The reason code for the close, where the refusal's own code says less.
     closing: Option<ReasonCode>,
     /// The steady clock, as of the output that is being written.
     now: u64,
     pongs_owed: u16,
-    answers: Answers,
+    responses: Responses,
     destinations: Destinations,
-    abbreviations: Option<Box<Abbreviations>>,
+    outgoing_aliases: Option<Box<OutgoingAliases>>,
 }
 
 impl Mqtt {
@@ -62,19 +62,19 @@ impl Mqtt {
             client: None,
             peer: Peer::default(),
             welcome: None,
-            remembered: false,
-            is_link: false,
+            persistent_session: false,
+            is_peer_broker: false,
             closing: None,
             now: 0,
             pongs_owed: 0,
-            answers: Answers::new(engine),
+            responses: Responses::new(engine),
             destinations: Destinations::default(),
-            abbreviations: None,
+            outgoing_aliases: None,
         }
     }
 
     #[inline]
-    fn handle(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), Fault> {
+    fn handle(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), PacketError> {
         let (first, body) = codec::split(frame);
         let Some(id) = self.client else { return self.connect(engine, body) };
         match (first, body) {
@@ -93,7 +93,7 @@ impl Mqtt {
         id: ClientId,
         first: u8,
         body: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), PacketError> {
         match codec::decode(self.peer.version, first, body)? {
             Packet::PubAck(ack) => engine.ack_ticket(id, ack.packet_id),
             // [MQTT-4.4.0-2]: a delivery that the client turns down is finished too.
@@ -103,7 +103,7 @@ impl Mqtt {
             Packet::PubRec(ack) => {
                 if !engine.release_ticket(id, ack.packet_id) {
                     let code = ReasonCode::PacketIdentifierNotFound;
-                    engine.done(id, self.answers.owe(first::PUBREL, ack.packet_id, code)?);
+                    engine.done(id, self.responses.reserve(first::PUBREL, ack.packet_id, code)?);
                 }
             }
             Packet::PubComp(ack) => engine.complete_ticket(id, ack.packet_id),
@@ -112,7 +112,7 @@ impl Mqtt {
                     true => ReasonCode::Success,
                     false => ReasonCode::PacketIdentifierNotFound,
                 };
-                let number = self.answers.owe(first::PUBCOMP, release.packet_id, code)?;
+                let number = self.responses.reserve(first::PUBCOMP, release.packet_id, code)?;
                 engine.free_ticket(id, number, release.packet_id);
             }
             Packet::Subscribe(packet) => self.subscribe(engine, id, &packet)?,
@@ -126,13 +126,13 @@ impl Mqtt {
                 self.pongs_owed += 1;
                 engine.ping(id);
             }
-            _ => return Err(Fault::violation("a packet that only a broker may send")),
+            _ => return Err(PacketError::violation("a packet that only a broker may send")),
         }
         Ok(())
     }
 }
 
-impl Dialect for Mqtt {
+impl ProtocolHandler for Mqtt {
     fn protocol(&self) -> Protocol {
         Protocol::Mqtt
     }
@@ -144,7 +144,7 @@ impl Dialect for Mqtt {
 
     #[inline]
     fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
-        let len = codec::packet_len(bytes, self.peer.version).map_err(|fault| fault.refusal)?;
+        let len = codec::packet_len(bytes, self.peer.version).map_err(|error| error.refusal)?;
         if let Some(len) = len.filter(|&len| len > MAX_CONTROL_PACKET)
             && bytes[0] & 0xF0 != first::PUBLISH
         {
@@ -158,7 +158,7 @@ impl Dialect for Mqtt {
 
     #[inline]
     fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), Refusal> {
-        self.handle(engine, frame).map_err(|Fault { code, refusal }| {
+        self.handle(engine, frame).map_err(|PacketError { code, refusal }| {
             self.closing = Some(code);
             refusal
         })
@@ -169,7 +169,7 @@ impl Dialect for Mqtt {
     }
 
     #[inline]
-    fn greet(&mut self, engine: &Engine, out: &mut Vec<u8>) {
+    fn put_welcome(&mut self, engine: &Engine, out: &mut Vec<u8>) {
         self.now = engine.now().steady;
         let muted = || self.client.is_some_and(|id| engine.is_muted(id));
         if let Some(welcome) = self.welcome.take_if(|_| !muted()) {
@@ -186,14 +186,14 @@ impl Dialect for Mqtt {
                 return Some(delivery.message);
             }
             Output::Confirm { number, matched, .. } => {
-                self.answers.handle_done(number, matched, self.peer, out);
+                self.responses.handle_done(number, matched, self.peer, out);
             }
             Output::Done { number: number @ RELEASE.. } => {
                 codec::put_ack(first::PUBREL, (number - RELEASE) as u16, out);
             }
-            Output::Done { number } => self.answers.handle_done(number, true, self.peer, out),
+            Output::Done { number } => self.responses.handle_done(number, true, self.peer, out),
             Output::Refuse { number, refusal } => {
-                self.answers.handle_refused(number, *refusal, self.peer, out);
+                self.responses.handle_refused(number, *refusal, self.peer, out);
             }
             Output::Pong => {
                 self.pongs_owed -= 1;
@@ -201,7 +201,7 @@ impl Dialect for Mqtt {
             }
             Output::Probe | Output::Asleep { .. } => {}
             Output::Close(refusal) => {
-                let code = self.closing.unwrap_or_else(|| fault::reason_code(refusal.code));
+                let code = self.closing.unwrap_or_else(|| error::reason_code(refusal.code));
                 match (self.client, self.peer.version) {
                     (None, _) => self.put_rejection(code, &refusal, out),
                     (Some(_), Version::V5) => self.put_disconnect(code, &refusal, out),

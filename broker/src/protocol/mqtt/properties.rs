@@ -6,14 +6,14 @@ use motemq_wire::topic::check_topic;
 use mqtt5_protocol::PropertyId;
 
 use super::codec::{self, Reader};
-use super::fault::Fault;
+use super::error::PacketError;
 use crate::engine::{Delivery, NEVER};
 
 /// The user property by which two MoteMQs know each other. In a PUBLISH between them, each one is an
 /// option that MQTT has no property for: its tag as a character, and its value in base64.
-pub const LINK: &str = "motemq";
+pub const PEER_BROKER_PROPERTY: &str = "motemq";
 /// The longest value that fits one.
-const MAX_LINKED: usize = 48_000;
+const MAX_PEER_OPTION: usize = 48_000;
 
 /// What the properties of a PUBLISH or a will say.
 #[derive(Default)]
@@ -29,17 +29,19 @@ pub struct Properties {
 impl Properties {
     /// Reads a property list, from its length on.
     #[inline]
-    pub fn read(packet: &mut Reader<'_>, is_link: bool) -> Result<Self, Fault> {
+    pub fn read(packet: &mut Reader<'_>, is_peer_broker: bool) -> Result<Self, PacketError> {
         let len = packet.varint()?;
         let mut list = Reader(packet.take(len)?);
         let (mut properties, mut seen) = (Self::default(), 0u64);
         while let Some(&byte) = list.0.split_off_first() {
             let id = PropertyId::from_u8(byte).ok_or_else(|| codec::misplaced(byte))?;
             if seen & 1 << byte != 0 && id != PropertyId::UserProperty {
-                return Err(Fault::violation(format_args!("{id:?} comes twice (section 3.3.2.3)")));
+                return Err(PacketError::violation(format_args!(
+                    "{id:?} comes twice (section 3.3.2.3)"
+                )));
             }
             seen |= 1 << byte;
-            properties.read_one(id, &mut list, is_link)?;
+            properties.read_one(id, &mut list, is_peer_broker)?;
         }
         Ok(properties)
     }
@@ -48,13 +50,15 @@ impl Properties {
         &mut self,
         id: PropertyId,
         list: &mut Reader<'_>,
-        is_link: bool,
-    ) -> Result<(), Fault> {
+        is_peer_broker: bool,
+    ) -> Result<(), PacketError> {
         let millis = |seconds| u64::from(u32::from_be_bytes(seconds)) * 1000;
         match id {
             PropertyId::PayloadFormatIndicator => {
                 let [format @ (0 | 1)] = list.array()? else {
-                    return Err(Fault::violation("a payload format above 1 (section 3.3.2.3.2)"));
+                    return Err(PacketError::violation(
+                        "a payload format above 1 (section 3.3.2.3.2)",
+                    ));
                 };
                 self.text = format == 1;
                 self.options.put_option(options::PAYLOAD_FORMAT, &[format]);
@@ -69,7 +73,9 @@ impl Properties {
             PropertyId::ResponseTopic => {
                 let topic = list.text()?;
                 check_topic(topic).map_err(|error| {
-                    Fault::violation(format_args!("bad response topic: {error} [MQTT-3.3.2-14]"))
+                    PacketError::violation(format_args!(
+                        "bad response topic: {error} [MQTT-3.3.2-14]"
+                    ))
                 })?;
                 self.options.put_option(options::RESPONSE_TOPIC, topic.as_bytes());
             }
@@ -77,7 +83,7 @@ impl Properties {
                 self.options.put_option(options::CORRELATION, list.binary()?);
             }
             PropertyId::UserProperty => match (list.text()?, list.text()?) {
-                (LINK, option) if is_link => {
+                (PEER_BROKER_PROPERTY, option) if is_peer_broker => {
                     let mut characters = option.chars();
                     let tag = characters.next().and_then(|tag| u8::try_from(tag).ok());
                     let tag = tag.filter(|&tag| tag >= options::FIRST_CARRIED);
@@ -89,7 +95,7 @@ impl Properties {
             },
             PropertyId::SubscriptionIdentifier => {
                 let why = "a client may not publish a subscription identifier [MQTT-3.3.4-6]";
-                return Err(Fault::violation(why));
+                return Err(PacketError::violation(why));
             }
             _ => return Err(codec::misplaced(id as u8)),
         }
@@ -109,9 +115,9 @@ pub fn write(delivery: &Delivery, now: u64, mut put: impl FnMut(&[u8])) {
         put(&[PropertyId::MessageExpiryInterval as u8]);
         put(&u32::try_from(seconds).unwrap_or(u32::MAX).to_be_bytes());
     }
-    for &label in delivery.labels.iter().flat_map(|labels| labels.iter()) {
+    for &subscription_id in delivery.labels.iter().flat_map(|ids| ids.iter()) {
         put(&[PropertyId::SubscriptionIdentifier as u8]);
-        codec::put_varint(label as usize, |byte| put(&[byte]));
+        codec::put_varint(subscription_id as usize, |byte| put(&[byte]));
     }
     if !message.options().is_empty() {
         write_options(Options(message.options()), message.payload(), &mut put);
@@ -123,7 +129,7 @@ fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8]))
     for entry in list.iter().flatten() {
         let Some(id) = property_for(entry) else {
             if is_stamped {
-                write_linked(entry, put);
+                write_peer_option(entry, put);
             }
             continue;
         };
@@ -148,12 +154,12 @@ fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8]))
     }
 }
 
-fn write_linked(Entry { tag, value }: Entry<'_>, put: &mut impl FnMut(&[u8])) {
-    if value.len() > MAX_LINKED || !(tag.is_ascii_graphic() || tag == b' ') {
+fn write_peer_option(Entry { tag, value }: Entry<'_>, put: &mut impl FnMut(&[u8])) {
+    if value.len() > MAX_PEER_OPTION || !(tag.is_ascii_graphic() || tag == b' ') {
         return;
     }
     put(&[PropertyId::UserProperty as u8]);
-    codec::put_binary(LINK.as_bytes(), &mut *put);
+    codec::put_binary(PEER_BROKER_PROPERTY.as_bytes(), &mut *put);
     put(&(1 + (value.len() * 4).div_ceil(3) as u16).to_be_bytes());
     put(&[tag]);
     let mut text = [0; 64];

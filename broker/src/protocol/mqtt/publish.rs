@@ -8,7 +8,7 @@ use mqtt5_protocol::ReasonCode;
 
 use super::Mqtt;
 use super::codec::{self, Reader, Version, first};
-use super::fault::Fault;
+use super::error::PacketError;
 use super::properties::Properties;
 use crate::engine::{Charge, ClientId, Due, Engine, Publish, Quoted, Refusal, Topic};
 
@@ -24,11 +24,11 @@ pub struct Destinations {
     /// Topics come in runs, and a repeat needs no check and no copy.
     last: Option<Destination>,
     /// Few clients set any, so an idle connection has no room for them.
-    aliases: Option<Box<Aliases>>,
+    aliases: Option<Box<IncomingAliases>>,
 }
 
 #[derive(Default)]
-struct Aliases(BTreeMap<u16, (Destination, Charge)>);
+struct IncomingAliases(BTreeMap<u16, (Destination, Charge)>);
 
 #[derive(Clone)]
 struct Destination {
@@ -45,28 +45,31 @@ impl Mqtt {
         id: ClientId,
         flags: u8,
         body: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), PacketError> {
         let v5 = self.peer.version == Version::V5;
         let mut packet = Reader(body);
         let name = packet.binary()?;
         let (qos, packet_id) = match flags >> 1 & 3 {
             0 if flags & first::DUP != 0 => {
-                return Err(Fault::malformed("DUP is set at QoS 0 [MQTT-3.3.1-2]"));
+                return Err(PacketError::malformed("DUP is set at QoS 0 [MQTT-3.3.1-2]"));
             }
             0 => (0, 0),
-            3 => return Err(Fault::malformed("there is no QoS 3 [MQTT-3.3.1-4]")),
+            3 => return Err(PacketError::malformed("there is no QoS 3 [MQTT-3.3.1-4]")),
             qos => (qos, codec::packet_id(packet.u16()?)?),
         };
-        let properties =
-            if v5 { Properties::read(&mut packet, self.is_link)? } else { Properties::default() };
-        let (payload, ticket) = (packet.0, (qos == 2).then_some(packet_id));
+        let properties = if v5 {
+            Properties::read(&mut packet, self.is_peer_broker)?
+        } else {
+            Properties::default()
+        };
+        let (payload, qos2_packet_id) = (packet.0, (qos == 2).then_some(packet_id));
         if v5 {
-            check_v5(engine, id, &properties, ticket, body)?;
+            check_v5(engine, id, &properties, qos2_packet_id, body)?;
         }
         let answer = if qos == 1 { first::PUBACK } else { first::PUBREC };
         let number = match qos {
             0 => None,
-            _ => Some(self.answers.owe(answer, packet_id, ReasonCode::Success)?),
+            _ => Some(self.responses.reserve(answer, packet_id, ReasonCode::Success)?),
         };
 
         let published = self.destinations.find(engine, name, properties.alias).and_then(|to| {
@@ -82,16 +85,16 @@ impl Mqtt {
                 ttl: properties.ttl,
                 receipt: number.map(|number| Receipt { number, behind: 0 }),
             };
-            Ok(engine.try_publish(id, &publish, ticket)?)
+            Ok(engine.try_publish(id, &publish, qos2_packet_id)?)
         });
         match (published, number) {
-            (Err(fault), Some(number)) if v5 && !fault.is_fatal() => {
-                let code = match fault.code {
+            (Err(error), Some(number)) if v5 && !error.is_fatal() => {
+                let code = match error.code {
                     ReasonCode::PacketTooLarge => ReasonCode::QuotaExceeded,
                     code => code,
                 };
-                self.answers.set_code(number, code);
-                engine.refuse(id, number, fault.refusal);
+                self.responses.set_code(number, code);
+                engine.refuse(id, number, error.refusal);
                 Ok(())
             }
             // With no way to say no, the publisher is disconnected unconfirmed.
@@ -111,40 +114,40 @@ fn check_v5(
     engine: &Engine,
     id: ClientId,
     properties: &Properties,
-    ticket: Option<u16>,
+    qos2_packet_id: Option<u16>,
     body: &[u8],
-) -> Result<(), Fault> {
+) -> Result<(), PacketError> {
     if properties.will_delay.is_some() {
-        return Err(Fault::malformed("only a will has a delay (section 2.2.2.2)"));
+        return Err(PacketError::malformed("only a will has a delay (section 2.2.2.2)"));
     }
     if codec::with_header(body.len()) > max_packet(engine) {
         // [MQTT-3.2.2-15]
         engine.check_size(codec::with_header(body.len()))?;
     }
-    if let Some(ticket) = ticket
+    if let Some(qos2_packet_id) = qos2_packet_id
         && engine.tickets_held(id) >= RECEIVE_MAXIMUM.into()
-        && !engine.holds_ticket(id, ticket)
+        && !engine.holds_ticket(id, qos2_packet_id)
     {
         let why = format_args!("over {RECEIVE_MAXIMUM} publishes are unfinished [MQTT-3.3.4-7]");
-        return Err(Fault::violation(why).coded(ReasonCode::ReceiveMaximumExceeded));
+        return Err(PacketError::violation(why).coded(ReasonCode::ReceiveMaximumExceeded));
     }
     Ok(())
 }
 
 #[inline]
-pub fn check_format(properties: &Properties, payload: &[u8]) -> Result<(), Fault> {
+pub fn check_format(properties: &Properties, payload: &[u8]) -> Result<(), PacketError> {
     if properties.text && str::from_utf8(payload).is_err() {
         let why = "the payload is not UTF-8, as its format says; set the format to 0";
         let refusal = Refusal::new(Code::UNSUPPORTED, why);
-        return Err(Fault { code: ReasonCode::PayloadFormatInvalid, refusal });
+        return Err(PacketError { code: ReasonCode::PayloadFormatInvalid, refusal });
     }
     Ok(())
 }
 
-pub fn topic(engine: &Engine, name: &str) -> Result<Topic, Fault> {
+pub fn topic(engine: &Engine, name: &str) -> Result<Topic, PacketError> {
     check_topic(name).map_err(|error| {
         let rule = if name.is_empty() { "[MQTT-4.7.3-1]" } else { "[MQTT-3.3.2-2]" };
-        Fault::violation(format_args!("bad topic {}: {error} {rule}", Quoted(name)))
+        PacketError::violation(format_args!("bad topic {}: {error} {rule}", Quoted(name)))
     })?;
     Ok(Topic::parse(name, engine.limits().max_topic)?)
 }
@@ -156,7 +159,7 @@ impl Destinations {
         engine: &Engine,
         name: &[u8],
         alias: Option<u16>,
-    ) -> Result<&Destination, Fault> {
+    ) -> Result<&Destination, PacketError> {
         if let Some(alias) = alias {
             return self.find_alias(engine, name, alias);
         }
@@ -172,14 +175,14 @@ impl Destinations {
         engine: &Engine,
         name: &[u8],
         alias: u16,
-    ) -> Result<&Destination, Fault> {
+    ) -> Result<&Destination, PacketError> {
         if !(1..=MAX_ALIAS).contains(&alias) {
             let why = format_args!(
                 "topic alias {alias}; use 1 to {MAX_ALIAS} [MQTT-3.3.2-8] [MQTT-3.3.2-9]"
             );
-            return Err(Fault::violation(why).coded(ReasonCode::TopicAliasInvalid));
+            return Err(PacketError::violation(why).coded(ReasonCode::TopicAliasInvalid));
         }
-        let Aliases(aliases) = &mut **self.aliases.get_or_insert_default();
+        let IncomingAliases(aliases) = &mut **self.aliases.get_or_insert_default();
         if !name.is_empty() {
             // If the new topic is refused, the alias must not go on naming the old.
             aliases.remove(&alias);
@@ -189,7 +192,7 @@ impl Destinations {
             aliases.insert(alias, (destination, charge));
         }
         aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {
-            Fault::violation(format_args!(
+            PacketError::violation(format_args!(
                 "topic alias {alias} is not set; send it with a topic first (section 3.3.4)"
             ))
         })
@@ -197,7 +200,7 @@ impl Destinations {
 }
 
 impl Destination {
-    fn parse(engine: &Engine, name: &[u8]) -> Result<Self, Fault> {
+    fn parse(engine: &Engine, name: &[u8]) -> Result<Self, PacketError> {
         let name = codec::text(name)?;
         let Some(rest) = name.strip_prefix("$delayed/") else {
             return Ok(Self { topic: topic(engine, name)?, delay_s: None });

@@ -8,7 +8,7 @@ use mqtt5_protocol::{QoS, ReasonCode};
 
 use super::Mqtt;
 use super::codec::{self, Version, first};
-use super::fault::Fault;
+use super::error::PacketError;
 use crate::engine::{
     ClientId, Engine, Filter, Name, Qos, Quoted, Refusal, SendRetained, Subscription,
 };
@@ -19,13 +19,13 @@ impl Mqtt {
         engine: &mut Engine,
         id: ClientId,
         packet: &SubscribePacket,
-    ) -> Result<(), Fault> {
-        let label = match packet.properties.subscription_identifiers()[..] {
+    ) -> Result<(), PacketError> {
+        let subscription_id = match packet.properties.subscription_identifiers()[..] {
             [] => 0,
-            [label] if label > 0 => label,
+            [subscription_id] if subscription_id > 0 => subscription_id,
             _ => {
                 let why = "give one subscription identifier, above 0 (section 3.8.2.1.2)";
-                return Err(Fault::violation(why));
+                return Err(PacketError::violation(why));
             }
         };
         // A packet that breaks a rule anywhere does nothing at all.
@@ -35,10 +35,12 @@ impl Mqtt {
             if self.peer.version != Version::V5
                 && asked.options != SubscriptionOptions::new(asked.options.qos)
             {
-                return Err(Fault::malformed("reserved bits are set (3.1.1 [MQTT-3-8.3-4])"));
+                return Err(PacketError::malformed("reserved bits are set (3.1.1 [MQTT-3-8.3-4])"));
             }
             if share.is_some() && asked.options.no_local {
-                return Err(Fault::violation("No Local on a shared subscription [MQTT-3.8.3-4]"));
+                return Err(PacketError::violation(
+                    "No Local on a shared subscription [MQTT-3.8.3-4]",
+                ));
             }
         }
 
@@ -51,14 +53,18 @@ impl Mqtt {
             let qos = from_mqtt(qos).min(share.map_or(Qos::ExactlyOnce, |_| Qos::AtLeastOnce));
             let granted = [ReasonCode::Success, ReasonCode::GrantedQoS1, ReasonCode::GrantedQoS2];
             let last = index + 1 == packet.filters.len();
-            let number = self.answers.owe_part(
+            let number = self.responses.reserve_part(
                 first::SUBACK,
                 packet.packet_id,
                 granted[qos as usize],
                 last,
             )?;
-            let subscription =
-                Subscription { qos, no_local, keep_retain: retain_as_published, label };
+            let subscription = Subscription {
+                qos,
+                no_local,
+                keep_retain: retain_as_published,
+                label: subscription_id,
+            };
             let retained = match retain_handling {
                 RetainHandling::SendAtSubscribe => SendRetained::Always,
                 RetainHandling::SendAtSubscribeIfNew => SendRetained::IfNew,
@@ -74,9 +80,9 @@ impl Mqtt {
                 Err(refusal) => {
                     let code = match refusal.code {
                         Code::INVALID_NAME => ReasonCode::TopicFilterInvalid,
-                        code => super::fault::reason_code(code),
+                        code => super::error::reason_code(code),
                     };
-                    self.answers.set_code(number, code);
+                    self.responses.set_code(number, code);
                     engine.refuse(id, number, refusal);
                 }
             }
@@ -89,7 +95,7 @@ impl Mqtt {
         engine: &mut Engine,
         id: ClientId,
         packet: &UnsubscribePacket,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), PacketError> {
         self.check_answerable(packet.filters.len())?;
         let filters: Vec<_> = packet.filters.iter().map(|f| split(f)).collect::<Result<_, _>>()?;
         for (index, &(filter, share)) in filters.iter().enumerate() {
@@ -100,7 +106,8 @@ impl Mqtt {
                 false => ReasonCode::NoSubscriptionExisted,
             };
             let last = index + 1 == filters.len();
-            let number = self.answers.owe_part(first::UNSUBACK, packet.packet_id, code, last)?;
+            let number =
+                self.responses.reserve_part(first::UNSUBACK, packet.packet_id, code, last)?;
             engine.unsubscribe(id, number, filter, group);
         }
         Ok(())
@@ -124,7 +131,7 @@ pub fn from_mqtt(qos: QoS) -> Qos {
 }
 
 /// Checks a filter by MQTT's rules, and takes the name off a `$share/NAME/FILTER`.
-fn split(text: &str) -> Result<(&str, Option<&str>), Fault> {
+fn split(text: &str) -> Result<(&str, Option<&str>), PacketError> {
     codec::text(text.as_bytes())?;
     let (filter, share) = match text.strip_prefix("$share/").map(|rest| rest.split_once('/')) {
         None => (text, None),
@@ -132,14 +139,14 @@ fn split(text: &str) -> Result<(&str, Option<&str>), Fault> {
             (filter, Some(name))
         }
         Some(_) => {
-            return Err(Fault::violation(format_args!(
+            return Err(PacketError::violation(format_args!(
                 "bad filter {}: write $share/NAME/FILTER [MQTT-4.8.2-1] [MQTT-4.8.2-2]",
                 Quoted(text)
             )));
         }
     };
     check_filter(filter).map_err(|error| {
-        Fault::violation(format_args!("bad filter {}: {error} (section 4.7)", Quoted(text)))
+        PacketError::violation(format_args!("bad filter {}: {error} (section 4.7)", Quoted(text)))
     })?;
     Ok((filter, share))
 }

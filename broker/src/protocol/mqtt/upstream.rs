@@ -3,8 +3,8 @@
 use mqtt5_protocol::{PropertyId, PropertyValue, ReasonCode};
 
 use super::codec::{self, Reader, Version, first};
-use super::fault::Fault;
-use super::properties::{self, LINK, Properties};
+use super::error::PacketError;
+use super::properties::{self, PEER_BROKER_PROPERTY, Properties};
 use crate::engine::{Delivery, Qos, Refusal};
 
 const CONNECT: u8 = 0x10;
@@ -29,7 +29,7 @@ pub struct Hello<'a> {
 
 /// What an upstream has agreed to.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct Negotiated {
     version: Version,
     pub window: u16,
     pub keep_alive_s: u16,
@@ -43,7 +43,7 @@ pub struct Terms {
 
 /// What a CONNACK says.
 pub enum Welcome {
-    Accepted(Terms),
+    Accepted(Negotiated),
     WrongVersion,
     Refused(String),
 }
@@ -74,10 +74,10 @@ pub struct Reason {
 
 /// How far the message in question is to blame.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Blame {
-    Wholly,
-    Perhaps,
-    NotAtAll,
+pub enum MessageAtFault {
+    Yes,
+    Maybe,
+    No,
 }
 
 impl Hello<'_> {
@@ -92,7 +92,7 @@ impl Hello<'_> {
             list.set_session_expiry_interval(if self.session { u32::MAX } else { 0 });
             list.set_receive_maximum(self.window);
             list.set_maximum_packet_size(self.max_packet);
-            list.add_user_property(LINK.into(), "1".into());
+            list.add_user_property(PEER_BROKER_PROPERTY.into(), "1".into());
             list.encode(&mut body).expect("its strings are short");
         }
         for field in [Some(self.client_id), self.username, self.password].into_iter().flatten() {
@@ -102,12 +102,12 @@ impl Hello<'_> {
     }
 
     pub fn read_welcome(&self, packet: &[u8]) -> Result<Welcome, Refusal> {
-        self.decode_welcome(packet).map_err(|fault| fault.refusal)
+        self.decode_welcome(packet).map_err(|error| error.refusal)
     }
 
-    fn decode_welcome(&self, packet: &[u8]) -> Result<Welcome, Fault> {
+    fn decode_welcome(&self, packet: &[u8]) -> Result<Welcome, PacketError> {
         let (first::CONNACK, [_, code, rest @ ..]) = codec::split(packet) else {
-            return Err(Fault::violation("the first packet is no CONNACK [MQTT-3.2.0-1]"));
+            return Err(PacketError::violation("the first packet is no CONNACK [MQTT-3.2.0-1]"));
         };
         let list = property_list(&mut Reader(rest))?;
         let code = match *code {
@@ -124,7 +124,7 @@ impl Hello<'_> {
         }
         let is_off = |id| matches!(list.get(id), Some(PropertyValue::Byte(0)));
         let max_packet = list.get_maximum_packet_size().map_or(LARGEST, |max| max as usize);
-        Ok(Welcome::Accepted(Terms {
+        Ok(Welcome::Accepted(Negotiated {
             version: if self.v5 { Version::V5 } else { Version::V311 },
             window: list.get_receive_maximum().unwrap_or(u16::MAX).max(1),
             keep_alive_s: (list.get_server_keep_alive().filter(|&seconds| seconds > 0))
@@ -132,7 +132,9 @@ impl Hello<'_> {
             acks: !is_off(PropertyId::MaximumQoS),
             retains: !is_off(PropertyId::RetainAvailable),
             max_packet: max_packet.min(LARGEST),
-            max_message: list.get_user_property_value(LINK).and_then(|max| max.parse().ok()),
+            max_message: list
+                .get_user_property_value(PEER_BROKER_PROPERTY)
+                .and_then(|max| max.parse().ok()),
         }))
     }
 }
@@ -140,7 +142,7 @@ impl Hello<'_> {
 /// The length of the packet that `bytes` starts with, once its fixed header is whole.
 #[inline]
 pub fn packet_len(bytes: &[u8]) -> Result<Option<usize>, Refusal> {
-    codec::packet_len(bytes, Version::V311).map_err(|fault| fault.refusal)
+    codec::packet_len(bytes, Version::V311).map_err(|error| error.refusal)
 }
 
 /// The identifier of the PUBLISH that `start` begins, which must reach past its topic.
@@ -149,9 +151,9 @@ pub fn skipped_packet_id(start: &[u8]) -> Result<Option<u16>, Refusal> {
     let mut body = Reader(body);
     let id = match first {
         first::PUBLISH..first::PUBACK => body.binary().and_then(|_| read_id(first, &mut body)),
-        _ => Err(Fault::malformed("it is far too large for its type")),
+        _ => Err(PacketError::malformed("it is far too large for its type")),
     };
-    id.map_err(|fault| fault.refusal)
+    id.map_err(|error| error.refusal)
 }
 
 pub fn put_ack(packet_id: u16, out: &mut Vec<u8>) {
@@ -162,7 +164,7 @@ pub fn put_ping(out: &mut Vec<u8>) {
     out.extend([PINGREQ, 0]);
 }
 
-impl Terms {
+impl Negotiated {
     /// Asks for no echo, for retain flags as published, and for retained values only once.
     pub fn put_subscribe(&self, filters: impl Iterator<Item = String>, out: &mut Vec<u8>) {
         let v5 = self.version == Version::V5;
@@ -222,11 +224,11 @@ impl Terms {
     /// Reads a packet that [`packet_len`] has measured.
     #[inline]
     pub fn read<'a>(&self, packet: &'a [u8]) -> Result<Incoming<'a>, Refusal> {
-        self.decode(packet).map_err(|fault| fault.refusal)
+        self.decode(packet).map_err(|error| error.refusal)
     }
 
     #[inline]
-    fn decode<'a>(&self, packet: &'a [u8]) -> Result<Incoming<'a>, Fault> {
+    fn decode<'a>(&self, packet: &'a [u8]) -> Result<Incoming<'a>, PacketError> {
         let (first, body) = codec::split(packet);
         let (mut body, v5) = (Reader(body), self.version == Version::V5);
         Ok(match first {
@@ -260,7 +262,12 @@ impl Terms {
                 let code = body.0.split_off_first().map_or(0, |&code| code);
                 Incoming::Disconnect(Reason::new(code, &property_list(&mut body)?))
             }
-            _ => return Err(Fault::violation(format_args!("a packet of type {}", first >> 4))),
+            _ => {
+                return Err(PacketError::violation(format_args!(
+                    "a packet of type {}",
+                    first >> 4
+                )));
+            }
         })
     }
 }
@@ -277,11 +284,11 @@ impl Reason {
         }
     }
 
-    pub fn blame(&self) -> Blame {
+    pub fn message_at_fault(&self) -> MessageAtFault {
         use ReasonCode::*;
         match ReasonCode::from_u8(self.code) {
             Some(NotAuthorized | TopicNameInvalid | PacketTooLarge | PayloadFormatInvalid) => {
-                Blame::Wholly
+                MessageAtFault::Yes
             }
             Some(
                 QuotaExceeded
@@ -293,8 +300,8 @@ impl Reason {
                 | ReceiveMaximumExceeded
                 | AdministrativeAction
                 | PacketIdentifierInUse,
-            ) => Blame::NotAtAll,
-            _ => Blame::Perhaps,
+            ) => MessageAtFault::No,
+            _ => MessageAtFault::Maybe,
         }
     }
 }
@@ -309,16 +316,16 @@ impl std::fmt::Display for Reason {
     }
 }
 
-fn read_id(first: u8, body: &mut Reader<'_>) -> Result<Option<u16>, Fault> {
+fn read_id(first: u8, body: &mut Reader<'_>) -> Result<Option<u16>, PacketError> {
     match first >> 1 & 3 {
         0 => Ok(None),
         1 => body.u16().map(Some),
-        _ => Err(Fault::violation("a QoS above that of the subscription [MQTT-3.8.4-8]")),
+        _ => Err(PacketError::violation("a QoS above that of the subscription [MQTT-3.8.4-8]")),
     }
 }
 
 /// A list that may be left out when it is empty.
-fn property_list(body: &mut Reader<'_>) -> Result<mqtt5_protocol::Properties, Fault> {
+fn property_list(body: &mut Reader<'_>) -> Result<mqtt5_protocol::Properties, PacketError> {
     match body.0 {
         [] => Ok(Default::default()),
         _ => Ok(mqtt5_protocol::Properties::decode(&mut body.0)?),

@@ -35,21 +35,21 @@ pub async fn accept(
     (peer, gate): (Contact, &Gate),
     deadline: Instant,
 ) -> Option<Socket> {
-    let log = |refusal: Refusal| hub.turn(|core| core.turn_away(peer, &refusal));
+    let log = |refusal: Refusal| hub.turn(|core| core.reject(peer, &refusal));
     let late = |_| log(Refusal::new(Code::TIMED_OUT, "no TLS handshake in time; check the link"));
     // One that leaves without a word is only a check that the port is open.
     let first = timeout_at(deadline, socket::peek(&socket)).await.map_err(late).ok()??;
     if first != HANDSHAKE {
         log(Refusal::new(Code::UNSUPPORTED, NOT_TLS));
-        part(&mut socket, &answer_in_clear(first)).await;
+        respond_and_close(&mut socket, &answer_in_clear(first)).await;
         return None;
     }
     let charge = hub.turn(|core| core.engine.reserve_state(SESSION_BYTES)).map_err(log).ok()?;
     let buffers = hub.turn(|core| core.engine.new_charge());
     let mut stream = TlsStream::new(socket, certificates.current(), charge, buffers).ok()?;
     if let Err(error) = timeout_at(deadline, stream.handshake()).await.map_err(late).ok()? {
-        log(Refusal::new(Code::PROTOCOL, format_args!("TLS failed: {error}; {}", cure(&error))));
-        part(&mut stream.into_socket(), &[]).await;
+        log(Refusal::new(Code::PROTOCOL, format_args!("TLS failed: {error}; {}", hint(&error))));
+        respond_and_close(&mut stream.into_socket(), &[]).await;
         return None;
     }
     identify(hub, (peer, gate), stream.client_chain().unwrap_or_default());
@@ -59,17 +59,17 @@ pub async fn accept(
 /// Lets a verified certificate stand for the account that it names. If it names none, the client is
 /// as one that showed no certificate.
 pub fn identify(hub: &Hub, (peer, gate): (Contact, &Gate), chain: &[CertificateDer<'_>]) {
-    let why = match common_name(chain).map(|name| gate.vouch(&name)) {
+    let why = match common_name(chain).map(|name| gate.authenticate_as(&name)) {
         _ if chain.is_empty() => return,
         Some(Ok(())) => return,
         Some(Err(refusal)) => refusal.to_string(),
         None => "it needs one common name, which is an account's key".into(),
     };
     let peer = peer.address.ip().to_canonical();
-    hub.turn(|core| core.log_trouble(format_args!("ignored the certificate of {peer}: {why}")));
+    hub.turn(|core| core.log_warning(format_args!("ignored the certificate of {peer}: {why}")));
 }
 
-fn cure(error: &io::Error) -> &'static str {
+fn hint(error: &io::Error) -> &'static str {
     use AlertDescription::{BadCertificate, CertificateExpired, CertificateUnknown, UnknownCA};
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(Error::AlertReceived(CertificateExpired)) => {
@@ -100,9 +100,9 @@ fn answer_in_clear(first: u8) -> Vec<u8> {
     if first == motemq_wire::MAGIC[0] { frame } else { Vec::new() }
 }
 
-async fn part(socket: &mut TcpStream, last_words: &[u8]) {
+async fn respond_and_close(socket: &mut TcpStream, response: &[u8]) {
     let say = async {
-        if socket.write_all(last_words).await.is_ok() {
+        if socket.write_all(response).await.is_ok() {
             shut_down(socket).await;
         }
     };

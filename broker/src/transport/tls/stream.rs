@@ -29,9 +29,9 @@ pub struct TlsStream {
     socket: TcpStream,
     session: UnbufferedServerConnection,
     /// Records that wait for their rest.
-    sealed: Vec<u8>,
+    ciphertext: Vec<u8>,
     /// Plain text that the reader has yet to take.
-    opened: VecDeque<u8>,
+    plaintext: VecDeque<u8>,
     /// Records that the socket has yet to take.
     unsent: VecDeque<u8>,
     input_ended: bool,
@@ -59,8 +59,8 @@ impl TlsStream {
         Ok(Box::new(Self {
             socket,
             session: UnbufferedServerConnection::new(config)?,
-            sealed: Vec::new(),
-            opened: VecDeque::new(),
+            ciphertext: Vec::new(),
+            plaintext: VecDeque::new(),
             unsent: VecDeque::new(),
             input_ended: false,
             output_ended: false,
@@ -92,7 +92,7 @@ impl TlsStream {
 
     /// Waits for the first byte, and leaves it to be read.
     pub async fn peek(&mut self) -> io::Result<Option<u8>> {
-        poll_fn(|cx| self.poll_opened(cx)).await.map(|()| self.opened.front().copied())
+        poll_fn(|cx| self.poll_plaintext(cx)).await.map(|()| self.plaintext.front().copied())
     }
 
     /// The socket, for ending a failed handshake.
@@ -101,8 +101,8 @@ impl TlsStream {
     }
 
     /// Ready once there is something to read, or never will be.
-    fn poll_opened(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.opened.is_empty() && !self.input_ended {
+    fn poll_plaintext(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.plaintext.is_empty() && !self.input_ended {
             ready!(self.poll_input(cx))?;
         }
         Poll::Ready(Ok(()))
@@ -112,13 +112,13 @@ impl TlsStream {
         let mut room = [MaybeUninit::uninit(); READ_BYTES];
         let mut read = ReadBuf::uninit(&mut room);
         if Pin::new(&mut self.socket).poll_read(cx, &mut read)?.is_pending() {
-            self.sealed.shrink_to_fit();
+            self.ciphertext.shrink_to_fit();
             self.account();
             return Poll::Pending;
         }
         // Few devices send close_notify, and each protocol notices a frame that is cut short.
         self.input_ended |= read.filled().is_empty();
-        self.sealed.extend_from_slice(read.filled());
+        self.ciphertext.extend_from_slice(read.filled());
         let advanced = self.advance(Outgoing::Nothing);
         // What the session had to say to that, such as an alert.
         match self.poll_unsent(cx) {
@@ -154,9 +154,9 @@ impl TlsStream {
                 Err(error) => failure = Some(error),
             }
         }
-        self.sealed.drain(..used);
+        self.ciphertext.drain(..used);
         self.account();
-        if self.sealed.len() > MAX_UNFINISHED {
+        if self.ciphertext.len() > MAX_UNFINISHED {
             failure.get_or_insert(rustls::InvalidMessage::HandshakePayloadTooLarge.into());
         }
         self.failed = failure.is_some();
@@ -166,13 +166,13 @@ impl TlsStream {
     /// Says whether there is more to do. The first `used` bytes of the input are done with.
     fn step(&mut self, used: &mut usize, outgoing: &Outgoing<'_>) -> Result<bool, rustls::Error> {
         let UnbufferedStatus { discard, state } =
-            self.session.process_tls_records(&mut self.sealed[*used..]);
+            self.session.process_tls_records(&mut self.ciphertext[*used..]);
         *used += discard;
         match (state?, outgoing) {
             (ConnectionState::ReadTraffic(mut traffic), _) => {
                 while let Some(record) = traffic.next_record().transpose()? {
                     *used += record.discard;
-                    self.opened.extend(record.payload);
+                    self.plaintext.extend(record.payload);
                 }
             }
             (ConnectionState::EncodeTlsData(mut data), _) => {
@@ -189,11 +189,11 @@ impl TlsStream {
             (ConnectionState::WriteTraffic(mut traffic), outgoing) => {
                 let guess = if let Outgoing::Data(bytes) = outgoing { bytes.len() } else { 0 };
                 append(&mut self.unsent, guess + guess / 32 + 64, |room| {
-                    let sealed = match outgoing {
+                    let ciphertext = match outgoing {
                         Outgoing::Data(bytes) => traffic.encrypt(bytes, room),
                         _ => traffic.queue_close_notify(room),
                     };
-                    sealed.map_err(|error| match error {
+                    ciphertext.map_err(|error| match error {
                         EncryptError::InsufficientSize(needed) => Some(needed),
                         EncryptError::EncryptExhausted => None,
                     })
@@ -207,7 +207,7 @@ impl TlsStream {
 
     fn account(&mut self) {
         self.buffer_charge
-            .set(self.sealed.capacity() + self.opened.capacity() + self.unsent.capacity());
+            .set(self.ciphertext.capacity() + self.plaintext.capacity() + self.unsent.capacity());
     }
 }
 
@@ -239,13 +239,13 @@ impl AsyncRead for TlsStream {
         cx: &mut Context<'_>,
         room: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        ready!(self.poll_opened(cx))?;
-        let (ready, _) = self.opened.as_slices();
+        ready!(self.poll_plaintext(cx))?;
+        let (ready, _) = self.plaintext.as_slices();
         let len = ready.len().min(room.remaining());
         room.put_slice(&ready[..len]);
-        self.opened.drain(..len);
-        if self.opened.is_empty() {
-            self.opened = VecDeque::new();
+        self.plaintext.drain(..len);
+        if self.plaintext.is_empty() {
+            self.plaintext = VecDeque::new();
             self.account();
         }
         Poll::Ready(Ok(()))

@@ -1,6 +1,6 @@
 //! WebSocket, after the upgrade: binary messages are the stream, and text messages are JSON frames.
 
-mod tap;
+mod metered;
 
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -13,21 +13,21 @@ use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
 
 use super::plain::shut_down;
 use super::socket::Socket;
-use super::stream::{Filled, Loans, Pipe, Received};
+use super::stream::{Filled, PayloadRefs, Received, StreamTransport};
 use crate::engine::{Charge, Engine, Refusal};
 use crate::protocol::Connection;
-use tap::Tap;
+use metered::MeteredSocket;
 
 /// Every connection keeps this much, idle or not. The library's default is 128 KiB.
 const READ_BUFFER: usize = 4096;
 /// The size of a binary message, and how much of small ones is gathered for one write.
-const PIECE: usize = 32 * 1024;
+const WRITE_BYTES: usize = 32 * 1024;
 /// The library queues a pong for each ping, whether or not the peer reads them.
 const MAX_PONGS: usize = 1024;
 
 pub struct WebSocket {
     /// Always there, except while it is being renewed.
-    stream: Option<WebSocketStream<Tap<Socket>>>,
+    stream: Option<WebSocketStream<MeteredSocket<Socket>>>,
     /// Whether it speaks JSON; unknown until the first message, if the client named no subprotocol.
     text: Option<bool>,
     /// Whether the library has handed over every whole message that it read.
@@ -40,12 +40,12 @@ pub struct WebSocket {
 
 impl WebSocket {
     /// What [`new`](Self::new) needs to know of the engine.
-    pub fn terms(engine: &Engine) -> (WebSocketConfig, Charge) {
+    pub fn config_and_charge(engine: &Engine) -> (WebSocketConfig, Charge) {
         // Room for the largest message in base64.
         let max = Connection::max_frame(engine) / 3 * 4;
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
-            .write_buffer_size(PIECE)
+            .write_buffer_size(WRITE_BYTES)
             // JSON may escape each byte as six.
             .max_write_buffer_size(6 * max)
             .max_frame_size(Some(max))
@@ -58,22 +58,22 @@ impl WebSocket {
         socket: Socket,
         early: Vec<u8>,
         text: Option<bool>,
-        terms: (WebSocketConfig, Charge),
+        config_and_charge: (WebSocketConfig, Charge),
     ) -> Self {
-        let (config, charge) = terms;
-        let mut tap = Tap::new(socket);
-        tap.observe(&early);
+        let (config, charge) = config_and_charge;
+        let mut metered = MeteredSocket::new(socket);
+        metered.observe(&early);
         let stream = Some(
-            WebSocketStream::from_partially_read(tap, early, Role::Server, Some(config)).await,
+            WebSocketStream::from_partially_read(metered, early, Role::Server, Some(config)).await,
         );
         Self { stream, text, drained: false, largest_out: 0, unflushed_pongs: 0, charge }
     }
 
-    fn stream(&mut self) -> &mut WebSocketStream<Tap<Socket>> {
+    fn stream(&mut self) -> &mut WebSocketStream<MeteredSocket<Socket>> {
         self.stream.as_mut().expect("a renewal puts a stream back")
     }
 
-    fn tap(&self) -> &Tap<Socket> {
+    fn metered(&self) -> &MeteredSocket<Socket> {
         self.stream.as_ref().expect("a renewal puts a stream back").get_ref()
     }
 
@@ -107,20 +107,20 @@ impl WebSocket {
     }
 
     fn account(&mut self) {
-        self.charge.set(READ_BUFFER + self.tap().largest + self.largest_out);
+        self.charge.set(READ_BUFFER + self.metered().largest + self.largest_out);
     }
 
     /// Frees the library's buffers, in the only way that there is. All output must be flushed.
     fn renew_if_grown(&mut self) {
-        let grown = self.tap().largest + self.largest_out > READ_BUFFER;
-        let at_rest = self.drained && self.tap().unfinished == 0;
-        if let Some(stream) = self.stream.take_if(|_| grown && at_rest) {
+        let grown = self.metered().largest + self.largest_out > READ_BUFFER;
+        let is_idle = self.drained && self.metered().unfinished == 0;
+        if let Some(stream) = self.stream.take_if(|_| grown && is_idle) {
             let config = *stream.get_config();
-            let mut tap = stream.into_inner();
-            (tap.largest, self.largest_out) = (0, 0);
+            let mut metered = stream.into_inner();
+            (metered.largest, self.largest_out) = (0, 0);
             // It is async in name only: there is no handshake.
-            self.stream =
-                WebSocketStream::from_raw_socket(tap, Role::Server, Some(config)).now_or_never();
+            self.stream = WebSocketStream::from_raw_socket(metered, Role::Server, Some(config))
+                .now_or_never();
             self.account();
         }
     }
@@ -132,7 +132,7 @@ impl WebSocket {
     }
 }
 
-impl Pipe for WebSocket {
+impl StreamTransport for WebSocket {
     fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,
@@ -172,28 +172,28 @@ impl Pipe for WebSocket {
     }
 
     fn received(&self) -> u64 {
-        self.tap().read
+        self.metered().read
     }
 
     fn unfinished_len(&self) -> usize {
-        self.tap().unfinished
+        self.metered().unfinished
     }
 
     fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
         if connection.needs_whole_frames() {
             connection.fill_frame(engine, out);
-            return Filled { more: !out.is_empty(), lent: Loans::new() };
+            return Filled { more: !out.is_empty(), payloads: PayloadRefs::new() };
         }
-        connection.fill(engine, out, PIECE);
-        Filled { more: out.len() >= PIECE, lent: Loans::new() }
+        connection.fill(engine, out, WRITE_BYTES);
+        Filled { more: out.len() >= WRITE_BYTES, payloads: PayloadRefs::new() }
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.stream().poll_ready_unpin(cx).map_err(io::Error::other)
     }
 
-    fn send(&mut self, _: &mut Context<'_>, own: &[u8], _: Loans) -> io::Result<()> {
-        let bytes = Bytes::copy_from_slice(own);
+    fn send(&mut self, _: &mut Context<'_>, buffered: &[u8], _: PayloadRefs) -> io::Result<()> {
+        let bytes = Bytes::copy_from_slice(buffered);
         self.start_send(match self.text {
             Some(true) => Message::Text(Utf8Bytes::try_from(bytes).map_err(io::Error::other)?),
             _ => Message::Binary(bytes),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use motemq::internals::access::Access;
 use motemq::internals::engine::{Engine, NEVER};
 use motemq::internals::protocol::Connection;
-use motemq::internals::transport::links::{Links, Path};
+use motemq::internals::transport::udp_connections::{Path, UdpConnections};
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token, VERSION};
 use motemq_wire::{BrokerFrame, Frame, split};
 
@@ -158,7 +158,7 @@ fn read_packets(bytes: &[u8]) -> usize {
 }
 
 pub struct Datagrams {
-    links: Links,
+    links: UdpConnections,
     peers: [Option<Sender>; 2],
     /// Three times what came from [`STRANGER`], less what went there.
     allowance: usize,
@@ -195,7 +195,11 @@ impl Datagrams {
             count += 1;
             count.to_le_bytes()
         });
-        Self { links: Links::new(Rc::default(), random), peers: [None, None], allowance: 0 }
+        Self {
+            links: UdpConnections::new(Rc::default(), random),
+            peers: [None, None],
+            allowance: 0,
+        }
     }
 
     /// Knocks, if the peer has no link.

@@ -9,13 +9,13 @@ use super::Limits;
 use crate::engine::Refusal;
 
 /// So many connections past a limit are kept at a time, to be told why. The rest are just closed.
-const MAX_TURNED_AWAY: usize = 256;
+const MAX_REJECTED: usize = 256;
 
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct ConnectionCounts {
     total: Count,
     by_source: BTreeMap<IpAddr, Count>,
-    turned_away: usize,
+    rejected: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,57 +26,57 @@ struct Count {
 
 /// How one connection is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum CountedAs {
     Handshake,
-    Greeted,
-    TurnedAway(Excess),
-    Uncounted(Excess),
+    Established,
+    Rejected(ExceededLimit),
+    Uncounted(ExceededLimit),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excess {
+pub enum ExceededLimit {
     Connections,
     FromAddress,
     Handshakes,
     Http,
 }
 
-impl Census {
-    pub fn enter(&mut self, source: IpAddr, limits: &Limits) -> Place {
+impl ConnectionCounts {
+    pub fn enter(&mut self, source: IpAddr, limits: &Limits) -> CountedAs {
         let own = self.by_source.get(&source).copied().unwrap_or_default();
         // The last quarter is for newcomers, so that one address cannot keep out the rest.
         let reserved = if own.handshakes > 0 { limits.handshakes / 4 } else { 0 };
-        let excess = if self.total.connections >= limits.connections {
-            Excess::Connections
+        let exceeded = if self.total.connections >= limits.connections {
+            ExceededLimit::Connections
         } else if own.connections >= limits.connections_per_address {
-            Excess::FromAddress
+            ExceededLimit::FromAddress
         } else if self.total.handshakes >= limits.handshakes - reserved {
-            Excess::Handshakes
+            ExceededLimit::Handshakes
         } else {
             self.count(source, 1, 1);
-            return Place::Handshake;
+            return CountedAs::Handshake;
         };
-        self.turn_away(excess)
+        self.reject(exceeded)
     }
 
-    pub fn turn_away(&mut self, excess: Excess) -> Place {
-        if self.turned_away == MAX_TURNED_AWAY {
-            return Place::Uncounted(excess);
+    pub fn reject(&mut self, exceeded: ExceededLimit) -> CountedAs {
+        if self.rejected == MAX_REJECTED {
+            return CountedAs::Uncounted(exceeded);
         }
-        self.turned_away += 1;
-        Place::TurnedAway(excess)
+        self.rejected += 1;
+        CountedAs::Rejected(exceeded)
     }
 
-    pub fn greet(&mut self, source: IpAddr) {
+    pub fn finish_handshake(&mut self, source: IpAddr) {
         self.count(source, 0, -1);
     }
 
-    pub fn leave(&mut self, source: IpAddr, place: Place) {
-        match place {
-            Place::Handshake => self.count(source, -1, -1),
-            Place::Greeted => self.count(source, -1, 0),
-            Place::TurnedAway(_) => self.turned_away -= 1,
-            Place::Uncounted(_) => {}
+    pub fn leave(&mut self, source: IpAddr, counted_as: CountedAs) {
+        match counted_as {
+            CountedAs::Handshake => self.count(source, -1, -1),
+            CountedAs::Established => self.count(source, -1, 0),
+            CountedAs::Rejected(_) => self.rejected -= 1,
+            CountedAs::Uncounted(_) => {}
         }
     }
 
@@ -91,7 +91,7 @@ impl Census {
     }
 }
 
-impl Excess {
+impl ExceededLimit {
     pub fn refusal(self, limits: &Limits) -> Refusal {
         let (what, key, most) = match self {
             Self::Connections => ("connections", "connections", limits.connections),

@@ -17,7 +17,7 @@ pub struct Offer<'a> {
 }
 
 /// An encrypted link's keys.
-pub struct Secrecy {
+pub struct Encryption {
     pub keys: Keys,
     /// Kept to be sent again, until a sealed datagram shows that it arrived.
     pub answer: Option<Message>,
@@ -38,7 +38,7 @@ impl<'a> Offer<'a> {
         now: u64,
         address: IpAddr,
         random: &mut dyn FnMut() -> Token,
-    ) -> Result<Secrecy, Refusal> {
+    ) -> Result<Encryption, Refusal> {
         let Self { link, message, key } = *self;
         gate.check()?;
         access.check_login(now, address, key)?;
@@ -49,12 +49,12 @@ impl<'a> Offer<'a> {
         if !handshake.is_genuine(message) || secret.is_none() {
             return Err(access.fail_login(now, address, key, message));
         }
-        gate.vouch(key)?;
+        gate.authenticate_as(key)?;
         let mut private = [0; 32];
         private.as_chunks_mut().0.fill_with(random);
         let failed = || Refusal::new(Code::PROTOCOL, "the handshake failed; start another");
         let (answer, keys) =
             handshake.accept(message, &Ephemeral::new(private)).ok_or_else(failed)?;
-        Ok(Secrecy { keys, answer: Some(answer) })
+        Ok(Encryption { keys, answer: Some(answer) })
     }
 }

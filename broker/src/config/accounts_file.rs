@@ -13,17 +13,17 @@ use crate::access::Secret;
 pub const NAME: &str = "accounts.toml";
 /// The broker holds the folder's own lock, so writers take turns by this file's.
 const LOCK: &str = "accounts.lock";
-const DRAFT: &str = "accounts.new";
+const TEMPORARY: &str = "accounts.new";
 const HEADING: &str = "# MoteMQ's accounts. A running broker follows changes to this file.\n";
 
 /// The file's text, locked against other writers.
-pub struct Draft {
+pub struct AccountsFile {
     folder: PathBuf,
     text: String,
     _lock: File,
 }
 
-impl Draft {
+impl AccountsFile {
     pub fn open(folder: &Path) -> io::Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let lock = create(folder, LOCK)?;
@@ -65,10 +65,10 @@ impl Draft {
 
     /// Replaces the file in one step, so that neither a broker nor a power cut sees half of it.
     pub fn save(self) -> io::Result<()> {
-        let mut file = create(&self.folder, DRAFT)?;
+        let mut file = create(&self.folder, TEMPORARY)?;
         file.write_all(self.text.as_bytes())?;
         file.sync_all()?;
-        fs::rename(self.folder.join(DRAFT), self.folder.join(NAME))?;
+        fs::rename(self.folder.join(TEMPORARY), self.folder.join(NAME))?;
         File::open(&self.folder)?.sync_all()
     }
 }

@@ -13,20 +13,20 @@ use crate::engine::record::QueueId;
 use crate::engine::{
     Browsed, Engine, Glimpse, GroupName, Owner, Peek, Place, Request, Standing, Treatment,
 };
-use crate::hub::{Change, Errand};
+use crate::hub::{Change, ClusterJob};
 
 /// Tells a position among the held messages from one in the log.
 const HELD: u64 = 1 << 62;
 /// The most that one page brings into memory, beyond its last message.
 const PAGE_BYTES: usize = 1 << 20;
 
-pub async fn run(node: Rc<Node>, errand: Errand) {
-    match errand {
-        Errand::Peek(wanted, then) => then(peek(&node, wanted).await.map_err(Into::into)),
-        Errand::Change(change, then) => {
+pub async fn run(node: Rc<Node>, job: ClusterJob) {
+    match job {
+        ClusterJob::Browse(wanted, then) => then(browse(&node, wanted).await.map_err(Into::into)),
+        ClusterJob::Change(change, then) => {
             let count = match change {
-                Change::Treat { queue, treatment, position } => {
-                    treat(&node, queue, treatment, position).await
+                Change::Apply { queue, treatment, position } => {
+                    apply(&node, queue, treatment, position).await
                 }
                 Change::Purge(queue) => purge(&node, queue).await,
                 Change::Delete(queue) => delete(&node, queue).await,
@@ -66,7 +66,7 @@ async fn cancel(node: &Node, id: u64, owner: Option<Owner>) -> Result<u64, Failu
     let published = node.engine(|engine| engine.last_seq());
     while node.engine(|engine| engine.replicated_through() < published) {
         if node.engine(|engine| engine.cluster_trouble().is_some()) {
-            return Err(Failure::silence());
+            return Err(Failure::no_answer());
         }
         sleep(Duration::from_millis(5)).await;
     }
@@ -78,12 +78,12 @@ async fn cancel(node: &Node, id: u64, owner: Option<Owner>) -> Result<u64, Failu
     }
 }
 
-async fn peek(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimpse, Failure> {
+async fn browse(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimpse, Failure> {
     let subjects = &node.subjects;
     let (mut stream, mut mark, mut next) = (subjects.stream(Stream::Held), HELD, from & !HELD);
     let pattern = match place {
         Place::Schedules => subjects.schedule("*"),
-        Place::Queue(queue, standing) => match (find(node, queue), standing) {
+        Place::Queue(queue, state) => match (find(node, queue), state) {
             (None, _) => return Ok(Glimpse::default()),
             (Some((_, name)), Standing::Retrying) => subjects.retries(&name),
             (Some((_, name)), Standing::Dead) => subjects.dead_letters(&name),
@@ -95,24 +95,24 @@ async fn peek(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimpse,
             }
         },
     };
-    let (mut glimpse, mut bytes) = (Glimpse::default(), 0);
+    let (mut page, mut bytes) = (Glimpse::default(), 0);
     while let Some((position, body)) = node.js.next(&stream, &pattern, next).await? {
-        if glimpse.messages.len() == limit || bytes > PAGE_BYTES {
-            glimpse.next = Some(position | mark);
+        if page.messages.len() == limit || bytes > PAGE_BYTES {
+            page.next = Some(position | mark);
             break;
         }
         (next, bytes) = (position + 1, bytes + body.len());
-        glimpse.messages.extend(Envelope::decode(&body).map(|it| {
+        page.messages.extend(Envelope::decode(&body).map(|it| {
             let message = node
                 .engine(|engine| engine.exhibit(position | mark, it.id, &it.open(engine.now())));
             Browsed { message, failures: it.failures, due_at: it.due_at }
         }));
     }
-    Ok(glimpse)
+    Ok(page)
 }
 
 /// Stores each again as a retry that is due, unless it is to be deleted, and removes the original.
-async fn treat(
+async fn apply(
     node: &Node,
     queue: QueueId,
     treatment: Treatment,

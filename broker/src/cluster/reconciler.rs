@@ -11,19 +11,19 @@ use tokio::time::Instant;
 use super::control::{self, Control};
 use super::feed::{self, Feed};
 use super::jetstream::{Failure, code, number, oldest, unacked};
-use super::subjects::{self, LASTING, Stream};
+use super::subjects::{self, DURABLE, Stream};
 use super::{Node, join};
 use crate::engine::{Bell, Depth, Filter, Name, NodeView};
 
 /// A node that is silent for this long is down.
-const SILENCE: Duration = Duration::from_secs(15);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
 /// After this long it is no longer listed.
-const FORGOTTEN: Duration = Duration::from_secs(24 * 3600);
+const FORGET_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// How long a feed is kept that nothing here needs, since subscribers tend to come back.
 const LINGER: Duration = Duration::from_secs(10);
 const MAX_NODES: usize = 1000;
 
-pub struct Survey {
+pub struct Reconciler {
     heartbeats: Subscriber,
     nodes: BTreeMap<u64, (NodeView, Instant)>,
     started_at: Instant,
@@ -37,7 +37,7 @@ pub struct Survey {
 /// Consumers of the log, by name.
 type Consumers = BTreeMap<String, Value>;
 
-impl Survey {
+impl Reconciler {
     pub async fn new(node: &Node) -> Self {
         let heartbeats = node.js.0.subscribe(node.subjects.heartbeat()).await;
         Self {
@@ -50,9 +50,9 @@ impl Survey {
         }
     }
 
-    pub async fn take(&mut self, control: &mut Control) -> Result<(), Failure> {
+    pub async fn reconcile(&mut self, control: &mut Control) -> Result<(), Failure> {
         let node = &*control.node.clone();
-        self.greet(node).await;
+        self.exchange_heartbeats(node).await;
         if !self.has_streams {
             join::make_streams(&node.js, &node.settings).await?;
         }
@@ -61,18 +61,18 @@ impl Survey {
         self.has_streams = !log.as_ref().is_err_and(|failure| failure.code == code::NO_STREAM);
         let (log, consumers) = (log?, consumers(node).await?);
         let used = number(&log["state"]["bytes"]);
-        node.desk(|desk| {
-            (desk.view.used_bytes, desk.view.replicas) =
+        node.state(|state| {
+            (state.view.used_bytes, state.view.replicas) =
                 (used, number(&log["config"]["num_replicas"]))
         });
         node.engine(|engine| engine.set_cluster_limit(node.js.max_size()));
-        self.review_feeds(node, &consumers, used).await?;
-        self.review_groups(control, &consumers).await?;
-        measure(node, &consumers, used / number(&log["state"]["messages"]).max(1)).await
+        self.reconcile_feeds(node, &consumers, used).await?;
+        self.reconcile_groups(control, &consumers).await?;
+        update_depths(node, &consumers, used / number(&log["state"]["messages"]).max(1)).await
     }
 
     /// Says that this node is up, and lists those that have.
-    async fn greet(&mut self, node: &Node) {
+    async fn exchange_heartbeats(&mut self, node: &Node) {
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = node.settings.node.clone().unwrap_or_else(host);
         let (clients, unsent) = node
@@ -101,17 +101,17 @@ impl Survey {
             self.nodes.extend(view.map(|view| (view.id, (view, Instant::now()))));
         }
         self.nodes.insert(node.id, (own, Instant::now()));
-        self.nodes.retain(|_, (_, heard_at)| heard_at.elapsed() < FORGOTTEN);
+        self.nodes.retain(|_, (_, heard_at)| heard_at.elapsed() < FORGET_AFTER);
         let view = |(view, heard_at): &(NodeView, Instant)| NodeView {
-            is_up: heard_at.elapsed() < SILENCE,
+            is_up: heard_at.elapsed() < HEARTBEAT_TIMEOUT,
             ..view.clone()
         };
         let mut nodes = Vec::from_iter(self.nodes.values().map(view));
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        node.desk(|desk| desk.view.nodes = nodes);
+        node.state(|state| state.view.nodes = nodes);
     }
 
-    async fn review_feeds(
+    async fn reconcile_feeds(
         &mut self,
         node: &Node,
         consumers: &Consumers,
@@ -122,11 +122,11 @@ impl Survey {
         let has_filters = node.engine(|engine| engine.fed_filters().next().is_some());
         // Subscribes keep a feed wide enough, unless they came while the cluster was away.
         let mut may_be_narrow =
-            self.needed_feed_at.is_none() || node.desk(|desk| desk.view.last_error.is_some());
+            self.needed_feed_at.is_none() || node.state(|state| state.view.last_error.is_some());
         let mut feeds = node.feeds.lock().await;
         if self.needed_feed_at.is_none() {
             feeds.extend(own.iter().map(|(_, info)| Feed::of(info)));
-            node.listen(Bell::Feed).notify_one();
+            node.notifier(Bell::Feed).notify_one();
         }
         if has_filters || self.needed_feed_at.is_none() {
             self.needed_feed_at = Some(Instant::now());
@@ -137,11 +137,11 @@ impl Survey {
             feeds.clear();
             may_be_narrow = true;
         }
-        let strays = Vec::from_iter(
+        let orphans = Vec::from_iter(
             own.iter().filter(|(name, _)| feeds.iter().all(|feed| feed.name != **name)),
         );
         drop(feeds);
-        for (name, _) in strays {
+        for (name, _) in orphans {
             node.js.delete_consumer(&log, name).await?;
         }
         if may_be_narrow {
@@ -153,8 +153,11 @@ impl Survey {
             feed::widen(node, needed.into_iter()).await?;
         }
         // Sessions drop their oldest when full, so those of a node that is down give way to groups.
-        if used > node.settings.quota / 2 && self.started_at.elapsed() > SILENCE {
-            let up = self.nodes.iter().filter(|(_, (_, heard_at))| heard_at.elapsed() < SILENCE);
+        if used > node.settings.quota / 2 && self.started_at.elapsed() > HEARTBEAT_TIMEOUT {
+            let up = self
+                .nodes
+                .iter()
+                .filter(|(_, (_, heard_at))| heard_at.elapsed() < HEARTBEAT_TIMEOUT);
             let up = Vec::from_iter(up.map(|(&id, _)| subjects::feeds(id)));
             let is_abandoned = |name: &&String| {
                 name.starts_with("feed-") && !up.iter().any(|it| name.starts_with(it))
@@ -171,7 +174,7 @@ impl Survey {
     }
 
     /// Makes this node's groups, and the consumers, agree with the claims.
-    async fn review_groups(
+    async fn reconcile_groups(
         &mut self,
         control: &mut Control,
         consumers: &Consumers,
@@ -182,10 +185,10 @@ impl Survey {
         let has_claim = |name: &str, holder: &dyn std::fmt::Display| {
             claims.contains_key(&subjects.claim(name, holder))
         };
-        let doubted = std::mem::take(&mut self.unclaimed);
+        let unclaimed_before = std::mem::take(&mut self.unclaimed);
         let mut is_unclaimed_again = |name: &String| {
             self.unclaimed.insert(name.clone());
-            doubted.contains(name)
+            unclaimed_before.contains(name)
         };
 
         let (groups, mut here) = (node.engine(|engine| engine.shared_groups()), BTreeSet::new());
@@ -196,7 +199,7 @@ impl Survey {
             .collect();
         for group in groups {
             let name = subjects::group(&group.name, &group.filter);
-            let is_claimed = has_claim(&name, &LASTING) || has_claim(&name, &node.id);
+            let is_claimed = has_claim(&name, &DURABLE) || has_claim(&name, &node.id);
             if !control.known.contains(&group.queue)
                 || (is_claimed && !consumers.contains_key(&name))
             {
@@ -211,7 +214,7 @@ impl Survey {
         for (name, info) in consumers.iter().filter(|(name, _)| name.starts_with("group-")) {
             let description = info["config"]["description"].as_str().unwrap_or_default();
             if let Some((group, filter)) =
-                description.split_once('/').filter(|_| has_claim(name, &LASTING))
+                description.split_once('/').filter(|_| has_claim(name, &DURABLE))
             {
                 let adopted = node.engine(|engine| {
                     let queue = engine.adopt_group(Name::stored(group), Filter::stored(filter));
@@ -233,7 +236,7 @@ async fn consumers(node: &Node) -> Result<Consumers, Failure> {
     loop {
         let mut page = node.js.call("CONSUMER.LIST", &log, json!({ "offset": all.len() })).await?;
         if page["missing"].as_array().is_some_and(|missing| !missing.is_empty()) {
-            return Err(Failure::silence());
+            return Err(Failure::no_answer());
         }
         let (before, total) = (all.len(), number(&page["total"]) as usize);
         for info in page["consumers"].as_array_mut().into_iter().flatten() {
@@ -246,13 +249,13 @@ async fn consumers(node: &Node) -> Result<Consumers, Failure> {
 }
 
 /// Tells the engine what its groups hold on all nodes. `size` is that of an average message.
-async fn measure(node: &Node, consumers: &Consumers, size: u64) -> Result<(), Failure> {
+async fn update_depths(node: &Node, consumers: &Consumers, size: u64) -> Result<(), Failure> {
     let subjects = &node.subjects;
     let failed = subjects.within(Stream::Held, "failed.>");
     let (held, failed) = node.js.count(&subjects.stream(Stream::Held), &failed).await?;
-    let nodes = node.desk(|desk| {
-        desk.view.scheduled = held.saturating_sub(failed.values().sum());
-        desk.view.nodes.clone()
+    let nodes = node.state(|state| {
+        state.view.scheduled = held.saturating_sub(failed.values().sum());
+        state.view.nodes.clone()
     });
     node.engine(|engine| {
         for group in engine.shared_groups() {

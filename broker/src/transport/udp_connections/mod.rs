@@ -1,8 +1,8 @@
 //! Every UDP client of one socket, with no socket: datagrams in, datagrams out.
 
+mod connection;
 mod handshake;
-mod outflow;
-mod peer;
+mod send_buffer;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
@@ -13,8 +13,8 @@ use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token};
 use crate::access::{Access, Gate};
 use crate::engine::{ClientId, Contact, Engine, NEVER, Protocol, Refusal, Transport};
 use crate::protocol::HELLO_TIMEOUT;
-use handshake::{Offer, Secrecy};
-use peer::Peer;
+use connection::UdpConnection;
+use handshake::{Encryption, Offer};
 
 /// Knocks can be forged, so the oldest invite makes way. A real client answers long before that.
 const MAX_INVITES: usize = 8192;
@@ -31,13 +31,13 @@ pub struct Path {
 
 /// What the socket's owner should know.
 #[derive(Debug)]
-pub enum LinkEvent {
-    /// Pass this client's wake-ups to [`Links::handle_woken`] from now on.
+pub enum UdpEvent {
+    /// Pass this client's wake-ups to [`UdpConnections::handle_woken`] from now on.
     Joined(ClientId),
     Refused(SocketAddr, Refusal),
 }
 
-pub struct Links {
+pub struct UdpConnections {
     access: Rc<Access>,
     /// Must be unpredictable: knowing a link's token is being that client.
     random: Box<dyn FnMut() -> Token>,
@@ -46,15 +46,15 @@ pub struct Links {
     invited: VecDeque<(u64, Token)>,
     /// Each with what follows its header.
     replies: VecDeque<(Path, Datagram, Box<[u8]>)>,
-    peers: BTreeMap<Token, Box<Peer>>,
+    connections: BTreeMap<Token, Box<UdpConnection>>,
     by_client: BTreeMap<ClientId, Token>,
     /// The peers that may have something to send.
     ready: VecDeque<Token>,
     timers: BTreeSet<(u64, Token)>,
-    events: VecDeque<LinkEvent>,
+    events: VecDeque<UdpEvent>,
 }
 
-impl Links {
+impl UdpConnections {
     pub fn new(access: Rc<Access>, random: Box<dyn FnMut() -> Token>) -> Self {
         Self {
             access,
@@ -62,7 +62,7 @@ impl Links {
             invites: BTreeMap::new(),
             invited: VecDeque::new(),
             replies: VecDeque::new(),
-            peers: BTreeMap::new(),
+            connections: BTreeMap::new(),
             by_client: BTreeMap::new(),
             ready: VecDeque::new(),
             timers: BTreeSet::new(),
@@ -85,8 +85,8 @@ impl Links {
                 .into_iter()
                 .for_each(|offer| self.handle_offer(engine, path, &offer)),
             Some((Datagram::Response { link, token }, _)) => {
-                if let Some(peer) = self.peers.get_mut(&link) {
-                    peer.handle_response(path, token);
+                if let Some(connection) = self.connections.get_mut(&link) {
+                    connection.handle_response(path, token);
                     self.mark_ready(link);
                 }
             }
@@ -110,23 +110,25 @@ impl Links {
         let now = engine.now().steady;
         while let Some(&(_, token)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.timers.pop_first();
-            self.peers.entry(token).and_modify(|peer| peer.timer = NEVER);
+            self.connections.entry(token).and_modify(|connection| connection.timer = NEVER);
             self.mark_ready(token);
         }
         // A peer keeps its turn until it has nothing more, which its window sees to.
         while let Some(&token) = self.ready.front() {
-            if let Some(path) =
-                self.peers.get_mut(&token).and_then(|peer| peer.poll_transmit(engine, out))
+            if let Some(path) = self
+                .connections
+                .get_mut(&token)
+                .and_then(|connection| connection.poll_transmit(engine, out))
             {
                 return Some(path);
             }
             self.ready.pop_front();
-            self.rest(engine, token);
+            self.handle_idle(engine, token);
         }
         None
     }
 
-    pub fn poll_event(&mut self) -> Option<LinkEvent> {
+    pub fn poll_event(&mut self) -> Option<UdpEvent> {
         self.events.pop_front()
     }
 
@@ -172,39 +174,44 @@ impl Links {
             return None;
         };
         let gate = self.access.gate(invited.ip());
-        let fits = !gate.is_hopeless() && engine.admit_traffic(Peer::COST).is_ok();
+        let fits = !gate.must_close_at_once() && engine.admit_traffic(UdpConnection::COST).is_ok();
         fits.then_some((Path { remote: invited, ..path }, gate))
     }
 
     fn handle_offer(&mut self, engine: &mut Engine, path: Path, offer: &Offer<'_>) {
         let link = offer.link;
-        if !self.peers.contains_key(&link) {
-            let Some((home, gate)) = self.take_invite(engine, path, link) else { return };
-            let (now, address) = (engine.now().steady, home.remote.ip());
+        if !self.connections.contains_key(&link) {
+            let Some((invited_path, gate)) = self.take_invite(engine, path, link) else { return };
+            let (now, address) = (engine.now().steady, invited_path.remote.ip());
             match offer.accept(&self.access, &gate, now, address, &mut self.random) {
-                Ok(secrecy) => self.add_peer(engine, link, home, gate, Some(secrecy)),
+                Ok(encryption) => {
+                    self.add_connection(engine, link, invited_path, gate, Some(encryption))
+                }
                 Err(refusal) => {
                     let deny = Datagram::Deny { link, code: refusal.code };
-                    self.reply(home, deny, refusal.reason.as_bytes());
-                    engine.note_turned_away(contact(home.remote), &refusal);
-                    return self.events.push_back(LinkEvent::Refused(home.remote, refusal));
+                    self.reply(invited_path, deny, refusal.reason.as_bytes());
+                    engine.note_turned_away(contact(invited_path.remote), &refusal);
+                    return self.events.push_back(UdpEvent::Refused(invited_path.remote, refusal));
                 }
             }
         }
-        if let Some(answer) = self.peers[&link].answer() {
+        if let Some(answer) = self.connections[&link].answer() {
             self.reply(path, Datagram::Accept { link }, &answer);
         }
     }
 
-    fn add_peer(
+    fn add_connection(
         &mut self,
         engine: &Engine,
         link: Token,
-        home: Path,
+        invited_path: Path,
         gate: Gate,
-        secrecy: Option<Secrecy>,
+        encryption: Option<Encryption>,
     ) {
-        self.peers.insert(link, Box::new(Peer::new(link, home, gate, secrecy, engine)));
+        self.connections.insert(
+            link,
+            Box::new(UdpConnection::new(link, invited_path, gate, encryption, engine)),
+        );
         self.mark_ready(link);
     }
 
@@ -216,15 +223,17 @@ impl Links {
         frames: &[u8],
         len: usize,
     ) {
-        match self.peers.get(&data.link) {
-            Some(peer) if peer.is_encrypted() => return,
+        match self.connections.get(&data.link) {
+            Some(connection) if connection.is_encrypted() => return,
             Some(_) => {}
             None => {
-                let Some((home, gate)) = self.take_invite(engine, path, data.link) else { return };
-                self.add_peer(engine, data.link, home, gate, None);
+                let Some((invited_path, gate)) = self.take_invite(engine, path, data.link) else {
+                    return;
+                };
+                self.add_connection(engine, data.link, invited_path, gate, None);
             }
         }
-        self.pass_on(engine, path, data, frames, len);
+        self.handle_frames(engine, path, data, frames, len);
     }
 
     fn handle_sealed(
@@ -235,57 +244,68 @@ impl Links {
         bytes: &[u8],
         header_len: usize,
     ) {
-        let Some(peer) = self.peers.get_mut(&data.link) else {
+        let Some(connection) = self.connections.get_mut(&data.link) else {
             return self.reply(path, Datagram::Reset { link: data.link }, &[]);
         };
         let ((header, sealed), mut room) = (bytes.split_at(header_len), [0; MAX_DATAGRAM]);
         let room = &mut room[..sealed.len()];
         room.copy_from_slice(sealed);
-        if let Some(frames) = peer.open(data.packet, header, room) {
-            self.pass_on(engine, path, data, frames, bytes.len());
+        if let Some(frames) = connection.open(data.packet, header, room) {
+            self.handle_frames(engine, path, data, frames, bytes.len());
         }
     }
 
-    fn pass_on(&mut self, engine: &mut Engine, path: Path, data: &Data, frames: &[u8], len: usize) {
+    fn handle_frames(
+        &mut self,
+        engine: &mut Engine,
+        path: Path,
+        data: &Data,
+        frames: &[u8],
+        len: usize,
+    ) {
         let token = data.link;
-        let Some(peer) = self.peers.get_mut(&token) else { return };
-        let known = peer.client().is_some();
-        peer.handle_data(engine, path, data, frames, len, &mut self.random);
-        if let Some(client) = peer.client().filter(|_| !known) {
+        let Some(connection) = self.connections.get_mut(&token) else { return };
+        let known = connection.client().is_some();
+        connection.handle_data(engine, path, data, frames, len, &mut self.random);
+        if let Some(client) = connection.client().filter(|_| !known) {
             self.by_client.insert(client, token);
             engine.introduce(client, contact(path.remote));
-            self.events.push_back(LinkEvent::Joined(client));
+            self.events.push_back(UdpEvent::Joined(client));
         }
         self.mark_ready(token);
     }
 
     fn mark_ready(&mut self, token: Token) {
-        if self.peers.get_mut(&token).is_some_and(|peer| !std::mem::replace(&mut peer.ready, true))
+        if self
+            .connections
+            .get_mut(&token)
+            .is_some_and(|connection| !std::mem::replace(&mut connection.ready, true))
         {
             self.ready.push_back(token);
         }
     }
 
     /// Sets the timer of a peer that has nothing to send, or ends it.
-    fn rest(&mut self, engine: &mut Engine, token: Token) {
-        let Some(peer) = self.peers.get_mut(&token) else { return };
-        peer.ready = false;
-        let deadline = peer.deadline();
-        if deadline < peer.timer {
-            self.timers.remove(&(std::mem::replace(&mut peer.timer, deadline), token));
+    fn handle_idle(&mut self, engine: &mut Engine, token: Token) {
+        let Some(connection) = self.connections.get_mut(&token) else { return };
+        connection.ready = false;
+        let deadline = connection.deadline();
+        if deadline < connection.timer {
+            self.timers.remove(&(std::mem::replace(&mut connection.timer, deadline), token));
             self.timers.insert((deadline, token));
         }
-        if peer.is_finished(engine.now().steady)
-            && let Some(peer) = self.peers.remove(&token)
+        if connection.is_finished(engine.now().steady)
+            && let Some(connection) = self.connections.remove(&token)
         {
-            self.timers.remove(&(peer.timer, token));
-            let was_client = peer.client().and_then(|id| self.by_client.remove(&id)).is_some();
-            let remote = peer.remote();
-            let Some(refusal) = peer.release(engine) else { return };
+            self.timers.remove(&(connection.timer, token));
+            let was_client =
+                connection.client().and_then(|id| self.by_client.remove(&id)).is_some();
+            let remote = connection.remote();
+            let Some(refusal) = connection.release(engine) else { return };
             if !was_client {
                 engine.note_turned_away(contact(remote), &refusal);
             }
-            self.events.push_back(LinkEvent::Refused(remote, refusal));
+            self.events.push_back(UdpEvent::Refused(remote, refusal));
         }
     }
 }

@@ -5,8 +5,8 @@ use motemq_wire::link::Link;
 use motemq_wire::noise::Message;
 use motemq_wire::{Code, Header};
 
-use super::handshake::Secrecy;
-use super::outflow::{Outflow, Run};
+use super::handshake::Encryption;
+use super::send_buffer::{Batch, SendBuffer};
 use super::{Path, put_header};
 use crate::access::Gate;
 use crate::engine::{Charge, ClientId, Engine, NEVER, Refusal};
@@ -17,13 +17,13 @@ const LINGER: u64 = 3_000;
 const CHALLENGE_LEN: usize = 18;
 const CHALLENGE_INTERVAL: u64 = 500;
 
-pub struct Peer {
+pub struct UdpConnection {
     link: Link,
     endpoint: Endpoint,
-    outflow: Outflow,
-    secrecy: Option<Secrecy>,
+    send_buffer: SendBuffer,
+    encryption: Option<Encryption>,
     path: Path,
-    probation: Option<Probation>,
+    validation: Option<PathValidation>,
     /// When the hello is overdue, or once it is closing, when it is forgotten.
     give_up_at: u64,
     closing: bool,
@@ -33,32 +33,32 @@ pub struct Peer {
 }
 
 /// The state of an address that has not proved it can receive. It may be a victim's, forged.
-struct Probation {
+struct PathValidation {
     token: Token,
     /// Three times what came from it, less what went to it.
-    allowance: usize,
+    send_budget: usize,
     /// Whether the allowance is holding something back.
     blocked: bool,
     challenge_at: u64,
 }
 
-impl Peer {
+impl UdpConnection {
     pub const COST: usize = size_of::<Self>() + size_of::<Native>() + 128;
 
     pub fn new(
         token: Token,
         path: Path,
         gate: Gate,
-        secrecy: Option<Secrecy>,
+        encryption: Option<Encryption>,
         engine: &Engine,
     ) -> Self {
         Self {
             link: Link::new(token),
             endpoint: Endpoint::new(Box::new(Native::on_datagrams(gate))),
-            outflow: Outflow::default(),
-            secrecy,
+            send_buffer: SendBuffer::default(),
+            encryption,
             path,
-            probation: None,
+            validation: None,
             give_up_at: engine.now().steady + HELLO_TIMEOUT,
             closing: false,
             ready: false,
@@ -76,12 +76,12 @@ impl Peer {
     }
 
     pub fn is_encrypted(&self) -> bool {
-        self.secrecy.is_some()
+        self.encryption.is_some()
     }
 
     /// Our half of the handshake, while the client may still need it.
     pub fn answer(&self) -> Option<Message> {
-        self.secrecy.as_ref()?.answer
+        self.encryption.as_ref()?.answer
     }
 
     /// The frames of a sealed datagram, if it is genuine.
@@ -91,8 +91,8 @@ impl Peer {
         header: &[u8],
         sealed: &'a mut [u8],
     ) -> Option<&'a [u8]> {
-        let secrecy = self.secrecy.as_mut()?;
-        secrecy.keys.open(packet, header, sealed).inspect(|_| secrecy.answer = None)
+        let encryption = self.encryption.as_mut()?;
+        encryption.keys.open(packet, header, sealed).inspect(|_| encryption.answer = None)
     }
 
     /// `len` is the whole datagram's.
@@ -113,20 +113,21 @@ impl Peer {
                 self.link.resend();
             }
             if path.remote != self.path.remote {
-                self.probation = Some(Probation {
+                self.validation = Some(PathValidation {
                     token: random(),
-                    allowance: 0,
+                    send_budget: 0,
                     blocked: false,
                     challenge_at: 0,
                 });
             }
             self.path = path;
         }
-        if let Some(probation) = self.probation.as_mut().filter(|_| path.remote == self.path.remote)
+        if let Some(validation) =
+            self.validation.as_mut().filter(|_| path.remote == self.path.remote)
         {
-            probation.allowance = probation.allowance.saturating_add(3 * len);
+            validation.send_budget = validation.send_budget.saturating_add(3 * len);
         }
-        self.outflow.handle_acked(self.link.acked());
+        self.send_buffer.handle_acked(self.link.acked());
         // Loose frames that overtook the hello are lost, as any may be.
         let mut open =
             self.endpoint.is_open(engine) && (data.first.is_some() || self.client().is_some());
@@ -150,8 +151,8 @@ impl Peer {
     }
 
     pub fn handle_response(&mut self, path: Path, token: Token) {
-        self.probation
-            .take_if(|probation| path.remote == self.path.remote && probation.token == token);
+        self.validation
+            .take_if(|validation| path.remote == self.path.remote && validation.token == token);
     }
 
     /// Appends one datagram to `out`, and returns where it goes.
@@ -162,27 +163,29 @@ impl Peer {
             self.link.stop_timer();
         }
         self.link.handle_timeout(now);
-        self.review(engine);
-        self.outflow.refill(&mut self.endpoint, engine, &self.link);
-        self.charge.set(Self::COST + self.outflow.capacity());
+        self.update_give_up_at(engine);
+        self.send_buffer.refill(&mut self.endpoint, engine, &self.link);
+        self.charge.set(Self::COST + self.send_buffer.capacity());
         // The acknowledgement of a goodbye is the last word, so it cannot wait for company.
         let owes_ack = self.link.owes_ack(if self.endpoint.is_over() { NEVER } else { now });
-        let run = self.outflow.next_run(&self.link);
-        if self.probation.is_some() {
-            return self.transmit_on_probation(now, owes_ack, out).then_some(self.path);
+        let batch = self.send_buffer.next_batch(&self.link);
+        if self.validation.is_some() {
+            return self.transmit_unvalidated(now, owes_ack, out).then_some(self.path);
         }
-        if run.is_none() && !owes_ack {
+        if batch.is_none() && !owes_ack {
             return None;
         }
-        let data = self.link.header(now, run.map_or(0, |run| run.ordered));
-        self.put_datagram(data, run, out);
+        let data = self.link.header(now, batch.map_or(0, |batch| batch.ordered));
+        self.put_datagram(data, batch, out);
         Some(self.path)
     }
 
     pub fn deadline(&self) -> u64 {
-        let sending = match &self.probation {
-            Some(probation) if probation.blocked && probation.allowance < CHALLENGE_LEN => NEVER,
-            Some(probation) if probation.blocked => probation.challenge_at,
+        let sending = match &self.validation {
+            Some(validation) if validation.blocked && validation.send_budget < CHALLENGE_LEN => {
+                NEVER
+            }
+            Some(validation) if validation.blocked => validation.challenge_at,
             _ => self.link.deadline().unwrap_or(NEVER),
         };
         sending.min(self.give_up_at)
@@ -190,7 +193,7 @@ impl Peer {
 
     pub fn is_finished(&self, now: u64) -> bool {
         let said_goodbye = self.endpoint.refusal().is_none();
-        let heard_all = self.endpoint.is_over() && (said_goodbye || self.outflow.is_empty());
+        let heard_all = self.endpoint.is_over() && (said_goodbye || self.send_buffer.is_empty());
         heard_all || (self.closing && self.give_up_at <= now)
     }
 
@@ -202,15 +205,15 @@ impl Peer {
         self.client().is_some_and(|client| engine.sleeps_until(client).is_some())
     }
 
-    fn put_datagram(&mut self, data: Data, run: Option<Run>, out: &mut Vec<u8>) {
+    fn put_datagram(&mut self, data: Data, batch: Option<Batch>, out: &mut Vec<u8>) {
         let start = out.len();
         put_header(
             &if self.is_encrypted() { Datagram::Sealed(data) } else { Datagram::Data(data) },
             out,
         );
         let header_len = out.len() - start;
-        run.into_iter().for_each(|run| self.outflow.take(run, out));
-        if let Some(Secrecy { keys, .. }) = &self.secrecy {
+        batch.into_iter().for_each(|batch| self.send_buffer.take(batch, out));
+        if let Some(Encryption { keys, .. }) = &self.encryption {
             let (header, frames) = out[start..].split_at_mut(header_len);
             let tag = keys.seal(data.packet, header, frames);
             out.extend_from_slice(&tag);
@@ -218,7 +221,7 @@ impl Peer {
     }
 
     /// Keeps `give_up_at` in step with the conversation.
-    fn review(&mut self, engine: &mut Engine) {
+    fn update_give_up_at(&mut self, engine: &mut Engine) {
         let now = engine.now().steady;
         if self.closing {
             return;
@@ -235,33 +238,35 @@ impl Peer {
     }
 
     /// Sends frames if the allowance covers them, or else an acknowledgement, or else a challenge.
-    fn transmit_on_probation(&mut self, now: u64, owes_ack: bool, out: &mut Vec<u8>) -> bool {
-        let run = self.outflow.next_run(&self.link);
+    fn transmit_unvalidated(&mut self, now: u64, owes_ack: bool, out: &mut Vec<u8>) -> bool {
+        let batch = self.send_buffer.next_batch(&self.link);
         let tag_len = if self.is_encrypted() { TAG_LEN } else { 0 };
-        let Some(probation) = &mut self.probation else { return false };
+        let Some(validation) = &mut self.validation else { return false };
         let start = out.len();
-        for run in run.map(Some).into_iter().chain(owes_ack.then_some(None)) {
+        for batch in batch.map(Some).into_iter().chain(owes_ack.then_some(None)) {
             let mut link = self.link.clone();
-            let data = link.header(now, run.map_or(0, |run| run.ordered));
+            let data = link.header(now, batch.map_or(0, |batch| batch.ordered));
             put_header(&Datagram::Data(data), out);
-            let len = out.len() - start + run.map_or(0, |run| run.len) + tag_len;
+            let len = out.len() - start + batch.map_or(0, |batch| batch.len) + tag_len;
             out.truncate(start);
             // What is left must pay for a challenge, or the link could never get out of this.
-            if len + CHALLENGE_LEN <= probation.allowance {
-                probation.allowance -= len;
+            if len + CHALLENGE_LEN <= validation.send_budget {
+                validation.send_budget -= len;
                 self.link = link;
-                self.put_datagram(data, run, out);
+                self.put_datagram(data, batch, out);
                 return true;
             }
         }
-        probation.blocked = run.is_some() || owes_ack;
-        if !probation.blocked || probation.challenge_at > now || probation.allowance < CHALLENGE_LEN
+        validation.blocked = batch.is_some() || owes_ack;
+        if !validation.blocked
+            || validation.challenge_at > now
+            || validation.send_budget < CHALLENGE_LEN
         {
             return false;
         }
-        probation.allowance -= CHALLENGE_LEN;
-        probation.challenge_at = now + CHALLENGE_INTERVAL;
-        put_header(&Datagram::Challenge { link: self.link.id(), token: probation.token }, out);
+        validation.send_budget -= CHALLENGE_LEN;
+        validation.challenge_at = now + CHALLENGE_INTERVAL;
+        put_header(&Datagram::Challenge { link: self.link.id(), token: validation.token }, out);
         true
     }
 }

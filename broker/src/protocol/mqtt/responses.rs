@@ -9,7 +9,7 @@ use motemq_wire::Code;
 use mqtt5_protocol::{PropertyId, ReasonCode};
 
 use super::codec::{self, Peer, Version, first};
-use super::fault::Fault;
+use super::error::PacketError;
 use crate::engine::{Charge, Engine, MAX_PIPELINE, Output, Refusal};
 
 /// Refusals beyond this many that wait for their turn go out with a code alone.
@@ -17,7 +17,7 @@ const MAX_REASONS: usize = 4;
 /// An idle connection keeps room for this many answers.
 const IDLE_SLOTS: usize = 8;
 
-pub struct Answers {
+pub struct Responses {
     slots: VecDeque<Slot>,
     /// The request number of the first slot.
     first: u64,
@@ -37,7 +37,7 @@ struct Slot {
     last: bool,
 }
 
-impl Answers {
+impl Responses {
     pub fn new(engine: &Engine) -> Self {
         let (slots, reasons) = Default::default();
         Self { slots, first: 0, ready: 0, reasons, charge: engine.new_charge() }
@@ -45,19 +45,24 @@ impl Answers {
 
     /// Takes a place for a packet, and returns the number to make the request with.
     #[inline]
-    pub fn owe(&mut self, first: u8, packet_id: u16, code: ReasonCode) -> Result<u64, Fault> {
-        self.owe_part(first, packet_id, code, true)
+    pub fn reserve(
+        &mut self,
+        first: u8,
+        packet_id: u16,
+        code: ReasonCode,
+    ) -> Result<u64, PacketError> {
+        self.reserve_part(first, packet_id, code, true)
     }
 
     /// Takes a place for one of a packet's codes.
     #[inline]
-    pub fn owe_part(
+    pub fn reserve_part(
         &mut self,
         first: u8,
         packet_id: u16,
         code: ReasonCode,
         last: bool,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, PacketError> {
         if self.slots.len() >= MAX_PIPELINE {
             let why = format_args!("{MAX_PIPELINE} answers are owed; read as you send");
             return Err(Refusal::new(Code::NOT_READING, why).into());

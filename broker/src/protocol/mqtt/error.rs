@@ -8,12 +8,12 @@ use mqtt5_protocol::{MqttError, ReasonCode};
 use crate::engine::Refusal;
 
 #[derive(Debug)]
-pub struct Fault {
+pub struct PacketError {
     pub code: ReasonCode,
     pub refusal: Refusal,
 }
 
-impl Fault {
+impl PacketError {
     #[cold]
     pub fn malformed(why: impl Display) -> Self {
         Refusal::new(Code::MALFORMED, format_args!("bad MQTT packet: {why}")).into()
@@ -34,13 +34,13 @@ impl Fault {
     }
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for PacketError {
     fn from(refusal: Refusal) -> Self {
         Self { code: reason_code(refusal.code), refusal }
     }
 }
 
-impl From<MqttError> for Fault {
+impl From<MqttError> for PacketError {
     fn from(error: MqttError) -> Self {
         match error {
             MqttError::MalformedPacket(why) => Self::malformed(why),

@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::OpCode;
 const MAX_HEADER: usize = 14;
 
 /// A socket that knows where the messages read from it end.
-pub struct Tap<S> {
+pub struct MeteredSocket<S> {
     pub socket: S,
     pub read: u64,
     /// Reading yields here, which bounds a turn.
@@ -27,7 +27,7 @@ pub struct Tap<S> {
     fragmented: bool,
 }
 
-impl<S> Tap<S> {
+impl<S> MeteredSocket<S> {
     pub fn new(socket: S) -> Self {
         Self {
             socket,
@@ -83,7 +83,7 @@ impl<S> Tap<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Tap<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for MeteredSocket<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -100,7 +100,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Tap<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Tap<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for MeteredSocket<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -8,24 +8,24 @@ use std::time::Duration;
 
 use super::watch::Watch;
 use crate::access::{Rules, Secret};
-use crate::config::{Config, Stored};
+use crate::config::{Config, StoredAccounts};
 use crate::engine::Quoted;
 use crate::error::Error;
 use crate::hub::Hub;
 
 /// How long a config file must be left alone. Half of one would cut the accounts in its other half.
-const SETTLE: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 /// The last good reading of each. A mistake in one must not hold up a removal in the other.
-pub struct Follower {
+pub struct AccessReloader {
     config: Config,
-    stored: Option<Stored>,
+    stored: Option<StoredAccounts>,
 }
 
 /// Enough of a file's metadata to tell that it has changed.
-type Stamp = Option<[u64; 4]>;
+type FileVersion = Option<[u64; 4]>;
 
-impl Follower {
+impl AccessReloader {
     pub fn new(config: &Config) -> Result<Self, Error> {
         Ok(Self { config: config.clone(), stored: config.read_stored()? })
     }
@@ -37,24 +37,24 @@ impl Follower {
     pub async fn run(mut self, hub: Rc<Hub>) {
         self.warn(&Rules::default(), &self.rules());
         let mut watch = Watch::new(&self.paths());
-        let complain = |error| tracing::error!("{error}; until then, what it said before holds");
+        let log_error = |error| tracing::error!("{error}; until then, what it said before holds");
         // Both were read some time ago, so they are read again now that they are watched.
         let (mut seen_stored, mut seen_files) = (None, Vec::new());
         loop {
-            let stored = stamp(&self.config.accounts_file());
+            let stored = file_version(&self.config.accounts_file());
             if seen_stored.replace(stored) != Some(stored) {
-                self.config.read_stored().map_or_else(complain, |stored| self.stored = stored);
+                self.config.read_stored().map_or_else(log_error, |stored| self.stored = stored);
                 self.apply(&hub);
             }
-            let files = self.stamp_files();
+            let files = self.file_versions();
             if files == seen_files {
                 watch.changed().await;
                 continue;
             }
-            tokio::time::sleep(SETTLE).await;
-            if files == self.stamp_files() {
+            tokio::time::sleep(DEBOUNCE).await;
+            if files == self.file_versions() {
                 seen_files = files;
-                self.config.reread().unwrap_or_else(complain);
+                self.config.reread().unwrap_or_else(log_error);
                 self.apply(&hub);
             }
         }
@@ -64,14 +64,14 @@ impl Follower {
         self.config.files().map(Path::to_owned).chain([self.config.accounts_file()]).collect()
     }
 
-    fn stamp_files(&self) -> Vec<Stamp> {
-        self.config.files().map(stamp).collect()
+    fn file_versions(&self) -> Vec<FileVersion> {
+        self.config.files().map(file_version).collect()
     }
 
     fn apply(&self, hub: &Hub) {
         let mut rules = self.rules();
         // Removing the last account must not let in the device that had it.
-        rules.guarded |= hub.access.rules().guarded;
+        rules.has_had_accounts |= hub.access.rules().has_had_accounts;
         if rules == *hub.access.rules() {
             return;
         }
@@ -110,7 +110,7 @@ impl Follower {
     }
 }
 
-fn stamp(path: &Path) -> Stamp {
+fn file_version(path: &Path) -> FileVersion {
     let file = path.metadata().ok()?;
     Some([file.ino(), file.len(), file.ctime() as u64, file.ctime_nsec() as u64])
 }
