@@ -1,13 +1,9 @@
 //! What a message costs, in counts that do not depend on the machine's speed.
 
-#[allow(dead_code, unused_imports, reason = "it serves the end-to-end tests too")]
-#[path = "e2e/harness/mod.rs"]
-mod harness;
-
 use std::alloc::System;
 use std::process::Command;
 
-use harness::{Setup, run};
+use motemq_test_support::harness::{Setup, run};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]

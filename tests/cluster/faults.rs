@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use motemq_client::{Client, Code};
+use motemq_test_support::harness::*;
 
-use crate::harness::*;
 use crate::nats::Nats;
-use crate::numbers;
+use crate::{NodeExt, numbers};
 
 /// The most that a test publishes.
 const MOST: u64 = 200_000;

@@ -1,33 +1,31 @@
 //! Clusters of real nodes, on real NATS servers.
 
 mod faults;
-#[allow(dead_code, unused_imports, reason = "it serves the end-to-end tests too")]
-#[path = "../e2e/harness/mod.rs"]
-mod harness;
-#[path = "../e2e/model.rs"]
-mod model;
 mod nats;
 mod nodes;
 mod starting;
 
 use std::cell::Cell;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
-use harness::{Broker, Setup, http, soon};
 use motemq_client::Client;
+use motemq_test_support::harness::{Broker, Process, Setup, http, soon};
+use motemq_test_support::model::Deployment;
 use nats::Nats;
 use serde_json::Value;
 
-const IS_CLUSTER: bool = true;
+motemq_test_support::model_tests!(Cluster);
 
-/// Two nodes on one NATS server. Each client goes to the other than the last.
-struct Site {
+/// Two nodes on one NATS server. Clients connect to them in turn.
+struct Cluster {
     nodes: [Broker; 2],
     nats: Nats,
     turn: Cell<usize>,
 }
 
-impl Site {
+impl Deployment for Cluster {
+    const IS_CLUSTER: bool = true;
+
     fn start(settings: &str) -> Self {
         let nats = Nats::start(1, "");
         let nodes = ["a", "b"]
@@ -35,26 +33,33 @@ impl Site {
         Self { nodes, nats, turn: Cell::new(0) }
     }
 
-    /// Another node.
-    fn beside(&self, settings: &str) -> Setup {
-        self.nats.node(settings)
+    fn node(&self) -> &Broker {
+        &self.nodes[self.turn.replace(self.turn.get() + 1) % 2]
     }
 
+    fn extra_node(&self, settings: &str) -> Setup {
+        self.nats.node(settings)
+    }
+}
+
+impl Cluster {
     async fn clients(&self) -> (Client, Client) {
         (self.nodes[0].client().await, self.nodes[1].client().await)
     }
 }
 
-impl Deref for Site {
-    type Target = Broker;
-
-    fn deref(&self) -> &Broker {
-        &self.nodes[self.turn.replace(self.turn.get() + 1) % 2]
-    }
+/// What these tests ask of a node.
+trait NodeExt {
+    /// Calls the API, with a line like `GET /status`.
+    fn api(&self, line: &str) -> Value;
+    fn metrics(&self) -> String;
+    /// The API's description of a group, or null if there is no such group.
+    fn group(&self, name: &str) -> Value;
+    /// A client with a window of 4.
+    async fn worker(&self) -> Client;
 }
 
-impl Broker {
-    /// Calls the API, with a line like `GET /status`.
+impl NodeExt for Broker {
     fn api(&self, line: &str) -> Value {
         let (method, route) = line.split_once(' ').unwrap();
         let mut command = std::process::Command::new("curl");
@@ -68,11 +73,9 @@ impl Broker {
             "-X",
             method,
         ]);
-        let body = harness::Process::spawn(
-            command.arg(format!("http://{}/api/v1{route}", self.setup.http)),
-        )
-        .wait()
-        .success();
+        let body = Process::spawn(command.arg(format!("http://{}/api/v1{route}", self.setup.http)))
+            .wait()
+            .success();
         serde_json::from_str(&body).unwrap_or_default()
     }
 
@@ -80,7 +83,6 @@ impl Broker {
         http(self.setup.http, "/metrics", "Authorization: Basic YWRtaW46c2VzYW1l\r\n").1
     }
 
-    /// What the API says of a group, or null.
     fn group(&self, name: &str) -> Value {
         let groups = self.api("GET /queues?kind=group");
         groups["items"]

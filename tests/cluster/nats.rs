@@ -3,9 +3,8 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
+use motemq_test_support::harness::{Process, Setup, Signal, free_address, server};
 use tempfile::TempDir;
-
-use crate::harness::{Process, Setup, Signal, free_address, server};
 
 pub struct Nats {
     servers: Vec<Process>,

@@ -4,18 +4,19 @@ use std::process::Command;
 use std::time::Duration;
 
 use motemq_client::{Client, Code};
+use motemq_test_support::harness::*;
+use motemq_test_support::model::Deployment;
 
-use crate::harness::*;
 use crate::nats::Nats;
-use crate::{Site, numbers};
+use crate::{Cluster, NodeExt, numbers};
 
 #[tokio::test]
 async fn odd_topics_and_all_options_come_back_unchanged() {
-    let site = Site::start("");
-    let (here, there) = site.clients().await;
+    let cluster = Cluster::start("");
+    let (here, there) = cluster.clients().await;
     let topics = ["a.b", "a b/ c", "*", ">", "a/*/>", "/", "a//b/", "温度/室内", "%", "a/$", "a"];
     let mut watch = soon(there.subscribe("#")).await.unwrap();
-    let mut member = soon(site.nodes[1].client().await.subscribe("#").group("g")).await.unwrap();
+    let mut member = soon(cluster.nodes[1].client().await.subscribe("#").group("g")).await.unwrap();
     soon(here.publish("$hidden", "from wildcards")).await.unwrap();
     for topic in topics {
         let publish = here.publish(topic, &[0, 255]).header("unit", "°C").content_type("a/b");
@@ -33,8 +34,8 @@ async fn odd_topics_and_all_options_come_back_unchanged() {
 
 #[tokio::test]
 async fn a_feed_widens_and_each_watch_gets_one_copy_in_order() {
-    let site = Site::start("");
-    let (here, there) = site.clients().await;
+    let cluster = Cluster::start("");
+    let (here, there) = cluster.clients().await;
     let mut watches = Vec::new();
     for topic in ["a/1", "a/2", "b", "$x/y"] {
         let mut pair = [
@@ -56,12 +57,12 @@ async fn a_feed_widens_and_each_watch_gets_one_copy_in_order() {
 
 #[tokio::test]
 async fn a_group_delivers_each_message_once_over_all_nodes() {
-    let site = Site::start("");
+    let cluster = Cluster::start("");
     let mut members = Vec::new();
-    for node in &site.nodes {
+    for node in &cluster.nodes {
         members.push(soon(node.worker().await.subscribe("jobs/+").group("g")).await.unwrap());
     }
-    let (here, there) = site.clients().await;
+    let (here, there) = cluster.clients().await;
     publish_all(&here, "jobs/a", &numbers(0..300)).await;
     publish_all(&there, "jobs/b", &numbers(300..600)).await;
     let [one, other] = &mut members[..] else { unreachable!() };
@@ -79,9 +80,10 @@ async fn a_group_delivers_each_message_once_over_all_nodes() {
 
 #[tokio::test]
 async fn attempts_follow_a_message_to_another_node_and_any_node_can_replay_it() {
-    let site = Site::start("retry.ladder = ['300ms']\nretry.max_attempts = 2");
-    let id = soon(site.client().await.publish("jobs", "before the group")).await.unwrap().id;
-    for (attempt, node) in (1..).zip(&site.nodes) {
+    let cluster = Cluster::start("retry.ladder = ['300ms']\nretry.max_attempts = 2");
+    let id =
+        soon(cluster.node().client().await.publish("jobs", "before the group")).await.unwrap().id;
+    for (attempt, node) in (1..).zip(&cluster.nodes) {
         let client = node.client().await;
         let mut jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();
         if attempt == 1 {
@@ -93,20 +95,20 @@ async fn attempts_follow_a_message_to_another_node_and_any_node_can_replay_it() 
         message.nack();
         soon(client.close()).await.unwrap();
     }
-    let late = site.beside("").start();
+    let late = cluster.extra_node("").start();
     eventually("a dead letter", || late.group("g")["dead"] == 1).await;
     let route = format!("/queues/{}", late.group("g")["id"].as_str().unwrap());
     let dead = late.api(&format!("GET {route}/messages?state=dead"))["items"][0].take();
     assert_eq!((&dead["payload"], &dead["failures"]), (&"hard".into(), &2.into()));
     assert_eq!(late.api(&format!("POST {route}/replay"))["count"], 1);
-    let mut jobs = soon(site.client().await.subscribe("jobs").group("g")).await.unwrap();
+    let mut jobs = soon(cluster.node().client().await.subscribe("jobs").group("g")).await.unwrap();
     assert_eq!(next(&mut jobs).await.attempt(), 1);
 }
 
 #[tokio::test]
 async fn an_operator_sees_and_changes_the_whole_cluster_from_any_node() {
-    let site = Site::start("");
-    let (here, there) = (site.nodes[0].client().await, &site.nodes[1]);
+    let cluster = Cluster::start("");
+    let (here, there) = (cluster.nodes[0].client().await, &cluster.nodes[1]);
     create_group(&here, "jobs", "g").await;
     publish_all(&here, "jobs", &numbers(0..50)).await;
     let later = soon(here.publish("jobs", "later").delay(Duration::from_secs(3600))).await.unwrap();
@@ -114,8 +116,8 @@ async fn an_operator_sees_and_changes_the_whole_cluster_from_any_node() {
     eventually("the depth", || there.group("g")["waiting"] == 50).await;
     eventually("both nodes", || there.metrics().contains("motemq_cluster_nodes 2")).await;
     assert_has(&there.metrics(), &[r#"filter="jobs",state="waiting"} 50"#]);
-    let cluster = there.api("GET /status")["cluster"].take();
-    let nodes = cluster["nodes"].as_array().unwrap().iter();
+    let status = there.api("GET /status")["cluster"].take();
+    let nodes = status["nodes"].as_array().unwrap().iter();
     let nodes = Vec::from_iter(nodes.map(|it| (it["name"].as_str().unwrap(), it["this"] == true)));
     assert_eq!(nodes, [("a", false), ("b", true)]);
 
@@ -130,23 +132,23 @@ async fn an_operator_sees_and_changes_the_whole_cluster_from_any_node() {
 
     there.api("DELETE /retained?topic=state");
     there.api(&format!("DELETE {route}"));
-    eventually("the group to go", || site.nodes[0].group("g").is_null()).await;
-    assert_eq!(site.nodes[0].api("GET /status")["topics"]["retained"], 0);
+    eventually("the group to go", || cluster.nodes[0].group("g").is_null()).await;
+    assert_eq!(cluster.nodes[0].api("GET /status")["topics"]["retained"], 0);
 }
 
 #[tokio::test]
 async fn retained_values_reach_other_nodes_and_later_ones() {
-    let site = Site::start("");
-    let (here, there) = site.clients().await;
+    let cluster = Cluster::start("");
+    let (here, there) = cluster.clients().await;
     for round in numbers(0..20) {
         soon(here.publish("state", &round).retain()).await.unwrap();
-        let client = site.nodes[1].client().await;
+        let client = cluster.nodes[1].client().await;
         let mut watch = soon(client.subscribe("state")).await.unwrap();
         assert_eq!(next(&mut watch).await.text(), round);
     }
     soon(there.publish("state", "").retain()).await.unwrap();
     soon(there.publish("zone", "last").retain()).await.unwrap();
-    let late = site.beside("").start();
+    let late = cluster.extra_node("").start();
     let mut watch = soon(late.client().await.subscribe("#")).await.unwrap();
     assert_eq!(next(&mut watch).await.topic(), "zone");
 }
@@ -176,23 +178,24 @@ async fn a_session_gets_what_was_published_while_its_node_was_down() {
 
 #[tokio::test]
 async fn mqtt_clients_share_a_group_that_ends_with_the_last_of_them() {
-    let site = Site::start("");
+    let cluster = Cluster::start("");
     let mqtt = |program: &str, node: &Broker, args: &str| {
         let (host, port) = (node.setup.tcp.ip().to_string(), node.setup.tcp.port().to_string());
         Process::spawn(Command::new(program).args(["-h", &host, "-p", &port]).args(args.split(' ')))
     };
-    mqtt("mosquitto_sub", &site.nodes[0], "-i w -c -q 1 -t $share/g/jobs -E").wait().success();
-    mqtt("mosquitto_pub", &site.nodes[1], "-q 2 -t jobs -m one").wait().success();
-    let got = mqtt("mosquitto_sub", &site.nodes[1], "-q 1 -t $share/g/jobs -C 1").wait().success();
+    mqtt("mosquitto_sub", &cluster.nodes[0], "-i w -c -q 1 -t $share/g/jobs -E").wait().success();
+    mqtt("mosquitto_pub", &cluster.nodes[1], "-q 2 -t jobs -m one").wait().success();
+    let got =
+        mqtt("mosquitto_sub", &cluster.nodes[1], "-q 1 -t $share/g/jobs -C 1").wait().success();
     assert_eq!(got, "one\n");
-    eventually("it to end on one node", || site.nodes[1].group("g").is_null()).await;
-    mqtt("mosquitto_pub", &site.nodes[1], "-q 1 -t $delayed/1/jobs -m two").wait().success();
-    let got = mqtt("mosquitto_sub", &site.nodes[0], "-i w -c -q 1 -t $share/g/jobs -C 1")
+    eventually("it to end on one node", || cluster.nodes[1].group("g").is_null()).await;
+    mqtt("mosquitto_pub", &cluster.nodes[1], "-q 1 -t $delayed/1/jobs -m two").wait().success();
+    let got = mqtt("mosquitto_sub", &cluster.nodes[0], "-i w -c -q 1 -t $share/g/jobs -C 1")
         .wait()
         .success();
     assert_eq!(got, "two\n");
-    mqtt("mosquitto_sub", &site.nodes[0], "-i w -t other -E").wait().success();
-    let nats = async_nats::connect(site.nats.addresses[0].to_string()).await.unwrap();
+    mqtt("mosquitto_sub", &cluster.nodes[0], "-i w -t other -E").wait().success();
+    let nats = async_nats::connect(cluster.nats.addresses[0].to_string()).await.unwrap();
     let names = || nats.request("$JS.API.CONSUMER.NAMES.motemq_motemq_log", "".into());
     soon(async {
         while str::from_utf8(&names().await.unwrap().payload).unwrap().contains("group-") {
@@ -204,11 +207,11 @@ async fn mqtt_clients_share_a_group_that_ends_with_the_last_of_them() {
 
 #[tokio::test]
 async fn clusters_with_other_names_share_nothing() {
-    let site = Site::start("");
-    let stranger = site.beside("cluster.name = 'other'").start();
-    let mut watch = soon(site.client().await.subscribe("#")).await.unwrap();
+    let cluster = Cluster::start("");
+    let stranger = cluster.extra_node("cluster.name = 'other'").start();
+    let mut watch = soon(cluster.node().client().await.subscribe("#")).await.unwrap();
     publish_all(&stranger.client().await, "t", &["theirs"]).await;
-    publish_all(&site.client().await, "t", &["ours"]).await;
+    publish_all(&cluster.node().client().await, "t", &["ours"]).await;
     assert_eq!(next(&mut watch).await.text(), "ours");
 }
 

@@ -1,6 +1,8 @@
 //! Starts that go wrong, logins, and TLS.
 
-use crate::harness::*;
+use motemq_test_support::harness::*;
+
+use crate::NodeExt;
 use crate::nats::Nats;
 
 fn fails(setup: &Setup, parts: &[&str]) {

@@ -4,8 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use motemq_client::{Client, Code, Status};
-
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 const SECRET: &str = "Kq3vT9xLm2Rw7ZpB4nYc";
 

@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::process::Command;
 
+use motemq_test_support::harness::*;
 use motemq_wire::options::Options;
 use motemq_wire::{BrokerFrame, ClientFrame, Code, MAGIC, Qos};
-
-use crate::harness::*;
 
 /// Checks that a connection made earlier still works, and that the broker stops in good order.
 fn assert_unharmed(mut bystander: Raw, broker: Broker) {

@@ -3,9 +3,8 @@
 use std::net::{TcpListener, UdpSocket};
 use std::time::{Duration, Instant};
 
+use motemq_test_support::harness::*;
 use serde_json::{Value, json};
-
-use crate::harness::*;
 
 fn feed(args: &[&str], input: &[u8]) -> Ended {
     Process::spawn_with_input(motemq(args), input).wait()

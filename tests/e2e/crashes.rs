@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use motemq_client::{Client, Pending};
+use motemq_test_support::harness::*;
 use tokio::task::JoinHandle;
-
-use crate::harness::*;
 
 /// A small quota makes small segments, so that kills land in snapshots and compaction too.
 const SETTINGS: &str = "disk.quota = '4MiB'\nretry.ladder = ['1ms']\n";
@@ -46,7 +45,7 @@ async fn a_backup_under_load_restores_all_that_was_confirmed_before_it() {
     let mut copies = Vec::new();
     for _ in 0..4 {
         load.advance(500).await;
-        let confirmed = load.ledger.lock().unwrap().kept.len();
+        let confirmed = load.history.lock().unwrap().kept.len();
         let copy = Setup::new(SETTINGS);
         let [from, to] = [&broker.setup, &copy].map(|s| s.path("data").display().to_string());
         let commands = tokio::task::spawn_blocking(move || {
@@ -72,12 +71,12 @@ async fn a_backup_under_load_restores_all_that_was_confirmed_before_it() {
 /// The topic `kept` reaches a group that is away. `passing` reaches only the consumer, whose acks
 /// can stand in for a write.
 struct Load {
-    ledger: Arc<Mutex<Ledger>>,
+    history: Arc<Mutex<History>>,
     publishers: [JoinHandle<()>; 2],
 }
 
 #[derive(Default)]
-struct Ledger {
+struct History {
     /// Each publisher goes no further than this, or stops if it is `None`.
     allowed: Option<usize>,
     /// The confirmed payloads of `kept`, in order.
@@ -92,19 +91,19 @@ impl Load {
     const WINDOW: usize = 100;
 
     async fn start(broker: &Broker) -> Self {
-        let ledger = Arc::new(Mutex::new(Ledger { allowed: Some(0), ..Ledger::default() }));
+        let history = Arc::new(Mutex::new(History { allowed: Some(0), ..History::default() }));
         let consumer =
             soon(Client::builder().window(256).connect(&broker.url("tcp"))).await.unwrap();
         create_group(&consumer, "kept", "away").await;
         let mut everything = soon(consumer.subscribe("+").group("live")).await.unwrap();
         let publishers = [("kept", broker.client().await), ("passing", broker.client().await)]
-            .map(|(topic, client)| tokio::spawn(Self::publish(client, topic, ledger.clone())));
-        let load = Self { ledger: ledger.clone(), publishers };
+            .map(|(topic, client)| tokio::spawn(Self::publish(client, topic, history.clone())));
+        let load = Self { history: history.clone(), publishers };
         tokio::spawn(async move {
             while let Ok(message) = everything.recv().await {
-                let mut ledger = ledger.lock().unwrap();
-                ledger.note_id(message.id(), &message.text());
-                ledger.consumed.insert(message.text().into_owned());
+                let mut history = history.lock().unwrap();
+                history.note_id(message.id(), &message.text());
+                history.consumed.insert(message.text().into_owned());
             }
         });
         load
@@ -112,32 +111,32 @@ impl Load {
 
     /// Waits for `count` more confirms on `kept`, and leaves more on their way.
     async fn advance(&self, count: usize) {
-        let target = self.ledger.lock().unwrap().kept.len() + count;
-        self.ledger.lock().unwrap().allowed = Some(target + 3 * Self::WINDOW);
-        eventually("more confirms", || self.ledger.lock().unwrap().kept.len() >= target).await;
+        let target = self.history.lock().unwrap().kept.len() + count;
+        self.history.lock().unwrap().allowed = Some(target + 3 * Self::WINDOW);
+        eventually("more confirms", || self.history.lock().unwrap().kept.len() >= target).await;
     }
 
     /// Checks that the consumer got all that was confirmed and nothing else, and returns `kept`.
     async fn finish(self) -> Vec<String> {
-        self.ledger.lock().unwrap().allowed = None;
+        self.history.lock().unwrap().allowed = None;
         for publisher in self.publishers {
             soon(publisher).await.unwrap();
         }
         eventually("every confirmed message to be consumed", || {
-            let ledger = self.ledger.lock().unwrap();
-            ledger.confirmed.is_subset(&ledger.consumed)
+            let history = self.history.lock().unwrap();
+            history.confirmed.is_subset(&history.consumed)
         })
         .await;
-        let ledger = self.ledger.lock().unwrap();
-        assert_eq!(ledger.consumed.len(), ledger.confirmed.len());
-        ledger.kept.clone()
+        let history = self.history.lock().unwrap();
+        assert_eq!(history.consumed.len(), history.confirmed.len());
+        history.kept.clone()
     }
 
-    async fn publish(client: Client, topic: &str, ledger: Arc<Mutex<Ledger>>) {
+    async fn publish(client: Client, topic: &str, history: Arc<Mutex<History>>) {
         let mut pending = VecDeque::<(String, Pending)>::new();
         let mut sent = 0;
         loop {
-            let allowed = ledger.lock().unwrap().allowed;
+            let allowed = history.lock().unwrap().allowed;
             if allowed.is_some_and(|allowed| sent < allowed) && pending.len() < Self::WINDOW {
                 let width = if topic == "kept" { 100 } else { 300 };
                 let payload = format!("{topic} {sent:width$}");
@@ -146,12 +145,12 @@ impl Load {
                 sent += 1;
             } else if let Some((payload, confirm)) = pending.pop_front() {
                 let id = confirm.await.unwrap().id;
-                let mut ledger = ledger.lock().unwrap();
-                ledger.note_id(id, &payload);
-                ledger.kept.extend((topic == "kept").then(|| payload.clone()));
-                ledger.confirmed.insert(payload);
+                let mut history = history.lock().unwrap();
+                history.note_id(id, &payload);
+                history.kept.extend((topic == "kept").then(|| payload.clone()));
+                history.confirmed.insert(payload);
             } else if allowed.is_some() {
-                eventually("leave to go on", || ledger.lock().unwrap().allowed != allowed).await;
+                eventually("leave to go on", || history.lock().unwrap().allowed != allowed).await;
             } else {
                 return;
             }
@@ -159,7 +158,7 @@ impl Load {
     }
 }
 
-impl Ledger {
+impl History {
     fn note_id(&mut self, id: u64, payload: &str) {
         assert_eq!(self.ids.entry(id).or_insert(payload.into()), payload, "id {id} was reused");
     }

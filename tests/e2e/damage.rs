@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 /// A broker with a backlog, each message of which was synced before the next came.
 async fn backlog() -> (Broker, Vec<String>) {

@@ -8,10 +8,9 @@ use motemq_client::device::{
     AsyncSocket, Clock, DatagramClient, Error, Socket, StreamClient, WebSocket, acking,
 };
 use motemq_client::sans_io::{Config, Core, Event, Publication};
+use motemq_test_support::harness::*;
 use motemq_wire::Qos;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-use crate::harness::*;
 
 type Bytes = Vec<u8>;
 
@@ -29,7 +28,7 @@ enum Blocking {
 
 fn config() -> Config<'static> {
     let mut config = Config::new(getrandom::u64().unwrap(), 256);
-    config.timeout_ms = PATIENCE.as_millis() as u32;
+    config.timeout_ms = TIMEOUT.as_millis() as u32;
     config
 }
 

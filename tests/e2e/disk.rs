@@ -1,8 +1,7 @@
 //! How much is written, and how the space comes back.
 
 use motemq_client::{Client, Code};
-
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 #[tokio::test]
 async fn an_idle_broker_and_its_watchers_write_nothing() {

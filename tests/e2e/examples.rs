@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 #[tokio::test]
 async fn a_sensor_two_workers_and_a_watcher_outlast_a_restart() {

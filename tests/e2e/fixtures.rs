@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use motemq_test_support::harness::*;
 use motemq_wire::{BrokerFrame, Hello};
 
-use crate::harness::*;
+#[cfg(feature = "mqtt")]
+use crate::admin::AdminApi;
 use crate::stock;
 
 const SHELVES: [&str; 2] = ["snapshot", "journal"];

@@ -3,11 +3,10 @@
 use std::io::{Read, Write};
 
 use motemq_client::Client;
+use motemq_test_support::harness::*;
 use rustls::{ClientConnection, StreamOwned};
 use serde_json::json;
 use tokio_tungstenite::tungstenite::{self, Message};
-
-use crate::harness::*;
 
 const SECRET: &str = "Kq3vT9xLm2Rw7ZpB4nYc";
 const WRONG: &str = "Wr0ngT9xLm2Rw7ZpB4nY";

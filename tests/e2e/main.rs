@@ -12,10 +12,8 @@ mod examples;
 mod fixtures;
 #[cfg(feature = "folkmq")]
 mod folkmq;
-mod harness;
 #[cfg(all(feature = "folkmq", feature = "mqtt", feature = "quic"))]
 mod logins;
-mod model;
 mod queues;
 mod snapshots;
 mod startup;
@@ -26,13 +24,6 @@ mod transports;
 mod typed;
 mod udp;
 
-/// What `model` runs against.
-type Site = harness::Broker;
-const IS_CLUSTER: bool = false;
+use motemq_test_support::harness::Broker;
 
-impl Site {
-    /// Another broker of the same site.
-    fn beside(&self, settings: &str) -> harness::Setup {
-        harness::Setup::new(settings)
-    }
-}
+motemq_test_support::model_tests!(Broker);

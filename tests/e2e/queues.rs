@@ -1,9 +1,8 @@
 //! What a single broker adds to the queue model: quotas for each queue, and dedup.
 
 use motemq_client::Code;
+use motemq_test_support::harness::*;
 use motemq_wire::{BrokerFrame, Hello};
-
-use crate::harness::*;
 
 #[tokio::test]
 async fn a_full_group_refuses_for_every_queue_and_a_rule_can_drop_instead() {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::harness::*;
+use motemq_test_support::harness::*;
+
 use crate::stock;
 
 /// A stocked broker that promises nothing until it saves.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
 
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 fn try_start(setup: &Setup) -> Ended {
     Process::spawn(setup.command()).wait()

@@ -6,8 +6,7 @@
 use std::time::{Duration, SystemTime};
 
 use motemq_client::{Client, Qos};
-
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 /// What [`fill`] needs. A second failure waits for centuries.
 pub const SETTINGS: &str = "

@@ -3,10 +3,9 @@
 use std::net::{SocketAddr, TcpStream};
 
 use motemq_client::{Client, Qos};
+use motemq_test_support::harness::*;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message, WebSocket};
-
-use crate::harness::*;
 
 const TRANSPORTS: [&str; 4] = ["tcp", "ws", "http", "udp"];
 

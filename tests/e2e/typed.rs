@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use motemq_client::typed::{DecodeError, Topic};
+use motemq_test_support::harness::*;
 use motemq_wire::schema::*;
 use motemq_wire::{BrokerFrame, ClientFrame, Code, Publish, TopicRef};
 use postcard_schema::Schema;
@@ -12,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::devices::Device;
-use crate::harness::*;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, Schema)]
 struct Reading {

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use motemq_client::Client;
+use motemq_test_support::harness::*;
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, Token};
 use motemq_wire::options::Options;
 use motemq_wire::{ClientFrame, Hello, Qos};
-
-use crate::harness::*;
 
 #[tokio::test]
 async fn loss_copies_and_reordering_leave_qos_1_once_and_in_order() {
@@ -102,7 +101,7 @@ async fn an_unproven_address_gets_at_most_three_times_its_bytes() {
             break;
         }
     }
-    away.socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    away.socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     away.send(Datagram::Response { link, token: challenges[0] }, &[]);
     while away.received <= 3 * away.sent {
         away.receive();
@@ -215,7 +214,7 @@ impl Port {
     fn open(broker: &Broker) -> Self {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.connect(broker.setup.udp).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self { socket, sent: 0, received: 0 }
     }
 

@@ -3,8 +3,7 @@
 use fastrand::Rng;
 use motemq::internals::engine::record::{Record, Taken};
 use motemq::internals::engine::{Due, Owner, Qos, Subscription};
-
-use crate::bodies::{frames, handshake, recovery, step, typed};
+use motemq_test_support::fuzz::{frames, handshake, recovery, step, typed};
 
 #[test]
 fn every_frames_seed_gets_a_message_delivered() {

@@ -1,13 +1,11 @@
-//! The queue model and its promises, on a pretend clock and a folder in memory. Start at `rig`.
+//! The queue model and its promises, on a simulated clock and an in-memory folder. Start reading at
+//! `test_broker`.
 
-#[path = "../fuzz/src/bodies/mod.rs"]
-mod bodies;
-mod node;
-mod radio;
-mod rig;
+mod test_broker;
 
 mod confirms;
 mod dead_letters;
+mod encrypted_udp;
 mod fuzz;
 mod groups;
 mod memory;
@@ -21,7 +19,6 @@ mod retries;
 mod rights;
 mod routing;
 mod schedules;
-mod sealed;
 mod sessions;
 mod sleep;
 mod wear;

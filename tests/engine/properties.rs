@@ -8,7 +8,7 @@ use motemq::internals::engine::{
 };
 use motemq_wire::topic::matches;
 
-use crate::rig::*;
+use crate::test_broker::*;
 
 fn for_seeds(count: u64, check: fn(&mut Rng)) {
     for seed in 0..count {
@@ -25,38 +25,38 @@ fn routing_agrees_with_matches() {
     }
 
     for_seeds(30, |rng| {
-        let mut rig = Rig::new();
-        let mut clients = [(); 4].map(|()| (rig.client(), BTreeSet::<String>::new()));
-        let baseline = rig.node.engine.memory_used();
+        let mut broker = TestBroker::new();
+        let mut clients = [(); 4].map(|()| (broker.client(), BTreeSet::<String>::new()));
+        let baseline = broker.node.engine.memory_used();
         for _ in 0..300 {
             let (client, filters) = &mut clients[rng.usize(..4)];
             if rng.bool() {
                 let tail = ["", "", "/#"][rng.usize(..3)];
                 let filter = path(rng, &["a", "b", "", "$s", "+", "+"]) + tail;
                 let filter = if rng.u8(..20) == 0 { "#".into() } else { filter };
-                rig.subscribe(*client, &filter, None);
+                broker.subscribe(*client, &filter, None);
                 filters.insert(filter);
             } else if let Some(filter) = rng.choice(&*filters).cloned() {
-                rig.unsubscribe(*client, &filter, None);
+                broker.unsubscribe(*client, &filter, None);
                 filters.remove(&filter);
             }
             let topic = path(rng, &["a", "b", "", "$s"]);
-            rig.send(qos0(&topic, "x"));
+            broker.send(qos0(&topic, "x"));
             for (client, filters) in &clients {
                 let expected = filters.iter().any(|filter| matches(filter, &topic));
                 assert_eq!(
-                    rig.take(*client).len(),
+                    broker.take(*client).len(),
                     usize::from(expected),
                     "{topic} for {filters:?}"
                 );
             }
         }
         for (client, _) in clients {
-            rig.vanish(client);
-            rig.client();
+            broker.vanish(client);
+            broker.client();
         }
-        rig.wait(6_000);
-        assert_eq!(rig.node.engine.memory_used(), baseline);
+        broker.wait(6_000);
+        assert_eq!(broker.node.engine.memory_used(), baseline);
     });
 }
 
@@ -78,7 +78,7 @@ const QUEUES: [&str; 3] = ["strict", "lossy", "session"];
 
 /// Three queues on one topic, with members that do as they please.
 struct World {
-    rig: Rig,
+    broker: TestBroker,
     baseline: usize,
     members: Vec<Member>,
     /// For each queue, the messages that it has finished.
@@ -92,7 +92,7 @@ struct Member {
     queue: usize,
     window: usize,
     /// By tag.
-    unacked: BTreeMap<u64, Got>,
+    unacked: BTreeMap<u64, Received>,
 }
 
 impl World {
@@ -100,7 +100,7 @@ impl World {
         let lossy = Some(WhenFull::DropOldest);
         let lossy =
             QueueRule { group: Some("lossy".into()), when_full: lossy, ..QueueRule::default() };
-        let mut rig = Rig::with(Limits {
+        let mut broker = TestBroker::with(Limits {
             durability: [Durability::Sync, Durability::Interval, Durability::Snapshot]
                 [rng.usize(..3)],
             memory_budget: [48 << 10, 1 << 20][rng.usize(..2)],
@@ -110,28 +110,30 @@ impl World {
             ..Limits::default()
         });
         // The broker remembers a publisher's last number for as long as it is connected.
-        rig.publish("nobody", &["x"]);
-        rig.wait(HOUR);
-        let baseline = rig.node.engine.memory_used();
-        rig.idle_group("t", "strict");
-        rig.idle_group("t", "lossy");
-        rig.idle_session("session", "t");
+        broker.publish("nobody", &["x"]);
+        broker.wait(HOUR);
+        let baseline = broker.node.engine.memory_used();
+        broker.idle_group("t", "strict");
+        broker.idle_group("t", "lossy");
+        broker.idle_session("session", "t");
         let (members, finished, delivered) = Default::default();
-        Self { rig, baseline, members, finished, delivered, sent: 0 }
+        Self { broker, baseline, members, finished, delivered, sent: 0 }
     }
 
     fn act(&mut self, rng: &mut Rng) {
         let member = rng.choice(0..self.members.len());
         match (rng.u8(..20), member) {
             (0, _) => self.join(rng.usize(..3), rng.u16(1..6)),
-            (1, Some(member)) if rng.bool() => self.rig.leave(self.members.remove(member).client),
-            (1, Some(member)) => self.rig.vanish(self.members.remove(member).client),
-            (2 | 3, _) => self.rig.wait(rng.choice([1, 6, SECOND, 5 * SECOND, MINUTE]).unwrap()),
-            (4, _) => self.rig.set_disk_stuck(rng.u8(..3) == 0),
-            (5, _) if rng.bool() => self.rig.node.scheduler.save(),
+            (1, Some(member)) if rng.bool() => {
+                self.broker.leave(self.members.remove(member).client)
+            }
+            (1, Some(member)) => self.broker.vanish(self.members.remove(member).client),
+            (2 | 3, _) => self.broker.wait(rng.choice([1, 6, SECOND, 5 * SECOND, MINUTE]).unwrap()),
+            (4, _) => self.broker.set_disk_stuck(rng.u8(..3) == 0),
+            (5, _) if rng.bool() => self.broker.node.scheduler.save(),
             (5, _) => {
-                let queue = self.rig.queue(QUEUES[rng.usize(..3)]).id;
-                self.rig.node.engine.treat_all(queue, Treatment::Replay, None);
+                let queue = self.broker.queue(QUEUES[rng.usize(..3)]).id;
+                self.broker.node.engine.treat_all(queue, Treatment::Replay, None);
             }
             (6..=13, Some(member)) => {
                 let tag = rng.choice(self.members[member].unacked.keys()).copied();
@@ -140,11 +142,12 @@ impl World {
             _ => {
                 self.sent += 1;
                 let text = sized(self.sent, rng.usize(50..600));
-                let mail = if rng.u8(..4) == 0 { qos0("t", &text) } else { qos1("t", &text) };
-                self.rig.send(Mail { ttl: (rng.u8(..6) == 0).then_some(3 * SECOND), ..mail });
+                let message = if rng.u8(..4) == 0 { qos0("t", &text) } else { qos1("t", &text) };
+                self.broker
+                    .send(Outgoing { ttl: (rng.u8(..6) == 0).then_some(3 * SECOND), ..message });
             }
         }
-        self.rig.settle();
+        self.broker.settle();
     }
 
     fn join(&mut self, queue: usize, window: u16) {
@@ -154,9 +157,9 @@ impl World {
         }
         let mut hello = if is_session { remembered("session") } else { hello() };
         hello.terms.window = window;
-        let Ok(connected) = self.rig.node.engine.connect(hello) else { return };
+        let Ok(connected) = self.broker.node.engine.connect(hello) else { return };
         if !is_session {
-            self.rig.subscribe(connected.id, "t", Some(QUEUES[queue]));
+            self.broker.subscribe(connected.id, "t", Some(QUEUES[queue]));
         }
         let (client, window) = (connected.id, window.into());
         self.members.push(Member { client, queue, window, unacked: BTreeMap::new() });
@@ -167,16 +170,16 @@ impl World {
         let got = member.unacked.remove(&tag).unwrap();
         if ack {
             assert!(self.finished[member.queue].insert(got.id), "{got:?} was acked twice");
-            self.rig.ack(member.client, &got);
+            self.broker.ack(member.client, &got);
         } else {
-            self.rig.nack(member.client, &got);
+            self.broker.nack(member.client, &got);
         }
     }
 
     fn check(&mut self) {
-        let now = self.rig.now();
+        let now = self.broker.now();
         for Member { client, queue, window, unacked } in &mut self.members {
-            for got in self.rig.take(*client) {
+            for got in self.broker.take(*client) {
                 assert!(!self.finished[*queue].contains(&got.id), "{got:?} was finished");
                 self.delivered += 1;
                 match got.tag {
@@ -187,8 +190,8 @@ impl World {
             unacked.retain(|_, got| got.at + 3 * MINUTE > now);
             assert!(unacked.len() <= *window, "a window overflows");
         }
-        let status = self.rig.status();
-        assert!(status.memory_bytes <= self.rig.node.engine.limits().memory_budget);
+        let status = self.broker.status();
+        assert!(status.memory_bytes <= self.broker.node.engine.limits().memory_budget);
         assert_eq!(self.delivered, status.stats.delivered);
         for (index, queue) in status.queues.iter().enumerate() {
             let members = self.members.iter().filter(|member| member.queue == index);
@@ -203,37 +206,37 @@ impl World {
             // Dropping what is on disk takes a read, which waits for a sixteenth to gather.
             if queue.name == "strict" {
                 assert!(queue.bytes <= QUOTA, "{queue:?}");
-            } else if !self.rig.node.disk_is_stuck {
+            } else if !self.broker.node.disk_is_stuck {
                 assert!(queue.bytes <= QUOTA + QUOTA / 16, "{queue:?}");
             }
         }
     }
 
     fn finish(mut self) {
-        self.rig.set_disk_stuck(false);
+        self.broker.set_disk_stuck(false);
         self.check();
         while let Some(member) = self.members.pop() {
-            self.rig.leave(member.client);
+            self.broker.leave(member.client);
             self.check();
         }
         (0..3).for_each(|queue| self.join(queue, 4));
         for _ in 0..2 {
-            self.rig.settle();
+            self.broker.settle();
             self.check();
             while let Some(member) = self.members.iter().position(|m| !m.unacked.is_empty()) {
                 self.answer(member, *self.members[member].unacked.keys().next().unwrap(), true);
                 self.check();
             }
-            self.rig.node.jump_to(self.rig.now() + 2 * HOUR);
+            self.broker.node.jump_to(self.broker.now() + 2 * HOUR);
         }
-        for queue in self.rig.status().queues {
+        for queue in self.broker.status().queues {
             assert_eq!((queue.backlog, queue.in_flight, queue.retrying), (0, 0, 0), "{queue:?}");
         }
-        self.members.drain(..).for_each(|member| self.rig.leave(member.client));
-        self.rig.delete_group("t", "strict");
-        self.rig.delete_group("t", "lossy");
-        self.rig.wait(8 * DAY);
-        assert_eq!(self.rig.node.engine.memory_used(), self.baseline);
-        assert_eq!(self.rig.node.deadline(), NEVER);
+        self.members.drain(..).for_each(|member| self.broker.leave(member.client));
+        self.broker.delete_group("t", "strict");
+        self.broker.delete_group("t", "lossy");
+        self.broker.wait(8 * DAY);
+        assert_eq!(self.broker.node.engine.memory_used(), self.baseline);
+        assert_eq!(self.broker.node.deadline(), NEVER);
     }
 }

@@ -7,32 +7,33 @@ use motemq::internals::engine::{
 };
 use motemq_wire::{Code, Receipt};
 
-use crate::rig::*;
+use crate::test_broker::*;
 
-/// A rig whose publisher is anonymous, and may do everything.
+/// A broker whose publisher is anonymous, and may do everything.
 struct Site {
-    rig: Rig,
+    broker: TestBroker,
     grants: Grants,
 }
 
 impl std::ops::Deref for Site {
-    type Target = Rig;
+    type Target = TestBroker;
 
-    fn deref(&self) -> &Rig {
-        &self.rig
+    fn deref(&self) -> &TestBroker {
+        &self.broker
     }
 }
 
 impl std::ops::DerefMut for Site {
-    fn deref_mut(&mut self) -> &mut Rig {
-        &mut self.rig
+    fn deref_mut(&mut self) -> &mut TestBroker {
+        &mut self.broker
     }
 }
 
 impl Site {
     fn new<const N: usize>(accounts: [(&str, Grant); N]) -> Self {
         let accounts = accounts.map(|(key, grant)| (key.into(), grant)).into();
-        let mut site = Self { rig: Rig::new(), grants: Grants { accounts, ..Grants::default() } };
+        let mut site =
+            Self { broker: TestBroker::new(), grants: Grants { accounts, ..Grants::default() } };
         site.apply();
         site
     }
@@ -44,7 +45,7 @@ impl Site {
     }
 
     fn apply(&mut self) {
-        self.rig.node.engine.set_grants(&self.grants, |_| false);
+        self.broker.node.engine.set_grants(&self.grants, |_| false);
         self.settle();
     }
 
@@ -64,9 +65,9 @@ impl Site {
         self.connect(of(key, hello()))
     }
 
-    fn send_as(&mut self, client: ClientId, mail: Mail<'_>) -> Option<Answer> {
+    fn send_as(&mut self, client: ClientId, message: Outgoing<'_>) -> Option<Answer> {
         let anonymous = std::mem::replace(&mut self.publisher, client);
-        let answer = self.send(mail);
+        let answer = self.send(message);
         self.publisher = anonymous;
         answer
     }
@@ -123,10 +124,13 @@ fn every_kind_of_publish_needs_the_right() {
     let mut site = Site::new([("pump", grant)]);
     let (watcher, pump) = (site.watcher("#"), site.log_in("pump"));
     for topic in ["s/fan/t", "s/pump/config", "s/pumps", "s"] {
-        let mail = qos1(topic, "no");
-        for mail in [mail, Mail { retain: true, ..mail }, Mail { due: site.after(SECOND), ..mail }]
-        {
-            assert!(refused(site.send_as(pump, mail), Code::NOT_ALLOWED).contains(topic));
+        let message = qos1(topic, "no");
+        for message in [
+            message,
+            Outgoing { retain: true, ..message },
+            Outgoing { due: site.after(SECOND), ..message },
+        ] {
+            assert!(refused(site.send_as(pump, message), Code::NOT_ALLOWED).contains(topic));
         }
         site.turned_away(of("pump", leaving(topic, 0, hello())), Code::NOT_ALLOWED);
     }
@@ -157,7 +161,7 @@ fn what_is_denied_is_kept_from_a_wider_filter() {
     let deny_subscribe = list(&["keys/#", "$SYS/broker/heap/#"]);
     let mut site = Site::new([("wall", Grant { deny_subscribe, ..Grant::default() })]);
     for (topic, text) in [("keys/door", "kept"), ("t", "old")] {
-        site.send(Mail { retain: true, ..qos1(topic, text) });
+        site.send(Outgoing { retain: true, ..qos1(topic, text) });
     }
     let wall = site.connect(of("wall", remembered("screen")));
     refused(site.subscribe(wall, "keys/door", None), Code::NOT_ALLOWED);
@@ -226,7 +230,7 @@ fn no_account_poisons_anothers_dedup_window() {
     let receipt = Some(Receipt { number: 5, behind: 0 });
     for (client, text) in clients.into_iter().zip(["a", "b", "anonymous"]) {
         for _ in 0..2 {
-            confirmed(site.send_as(client, Mail { receipt, ..qos1("t", text) }));
+            confirmed(site.send_as(client, Outgoing { receipt, ..qos1("t", text) }));
         }
     }
     assert_eq!(site.texts(watcher), ["a", "b", "anonymous"]);
@@ -236,8 +240,9 @@ fn no_account_poisons_anothers_dedup_window() {
 fn only_its_own_account_cancels_a_schedule() {
     for cleanly in [false, true] {
         let mut site = Site::new([("a", Grant::default()), ("b", Grant::default())]);
-        let (a, mail) = (site.log_in("a"), Mail { due: site.after(HOUR), ..qos1("t", "later") });
-        let ids = [a, a, site.publisher].map(|client| confirmed(site.send_as(client, mail)));
+        let (a, message) =
+            (site.log_in("a"), Outgoing { due: site.after(HOUR), ..qos1("t", "later") });
+        let ids = [a, a, site.publisher].map(|client| confirmed(site.send_as(client, message)));
         site.restart(cleanly);
 
         let (a, b) = (site.log_in("a"), site.log_in("b"));
@@ -398,7 +403,7 @@ fn a_removed_account_says_nothing_more() {
         let topic = &format!("{key}/t");
         let delayed = site.connect(of(key, leaving(topic, MINUTE, named(key))));
         let due = site.after(SECOND);
-        confirmed(site.send_as(delayed, Mail { due, ..qos1(topic, "scheduled") }));
+        confirmed(site.send_as(delayed, Outgoing { due, ..qos1(topic, "scheduled") }));
         site.vanish(delayed);
     }
     site.connect(of("a", leaving("live/t", 0, named("live"))));
@@ -442,24 +447,24 @@ fn stored_bytes_are_limited_whatever_holds_them() {
         let (a, text) = (site.log_in("a"), &sized(1, 100));
         site.subscribe(a, "q", Some("g"));
         site.unsubscribe(a, "q", Some("g"));
-        let retained = |topic| Mail { retain: true, ..qos1(topic, text) };
-        let scheduled = Mail { due: site.after(DAY), ..qos1("s", text) };
-        let ids = [retained("r"), scheduled].map(|mail| confirmed(site.send_as(a, mail)));
+        let retained = |topic| Outgoing { retain: true, ..qos1(topic, text) };
+        let scheduled = Outgoing { due: site.after(DAY), ..qos1("s", text) };
+        let ids = [retained("r"), scheduled].map(|message| confirmed(site.send_as(a, message)));
         confirmed(site.send(qos1("q", text)));
         site.restart(cleanly);
 
         let (a, b) = (site.log_in("a"), site.log_in("b"));
-        for mail in [retained("n"), scheduled] {
-            let why = refused(site.send_as(a, mail), Code::OVERLOADED);
+        for message in [retained("n"), scheduled] {
+            let why = refused(site.send_as(a, message), Code::OVERLOADED);
             assert!(why.contains("limit.bytes_per_account"));
-            confirmed(site.send_as(b, mail));
+            confirmed(site.send_as(b, message));
         }
         assert!(refused(site.send(qos1("q", text)), Code::QUEUE_FULL).contains("max_bytes"));
         // A new value in an old one's place takes no more.
         confirmed(site.send_as(a, retained("r")));
 
         site.cancel_as(a, ids[1]);
-        confirmed(site.send_as(a, Mail { text: "", ..retained("r") }));
+        confirmed(site.send_as(a, Outgoing { text: "", ..retained("r") }));
         site.subscribe(a, "q", Some("g"));
         assert_eq!(site.drain(a).len(), 1);
         for topic in ["1", "2", "3"] {

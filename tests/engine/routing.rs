@@ -3,7 +3,7 @@
 use motemq::internals::engine::{Filter, Name, Qos, Topic};
 use motemq_wire::Code;
 
-use crate::rig::*;
+use crate::test_broker::*;
 
 #[test]
 fn wildcards_match_as_in_mqtt() {
@@ -20,16 +20,16 @@ fn wildcards_match_as_in_mqtt() {
         ("$own/#", &["$own/b"]),
         ("$own/+", &["$own/b"]),
     ];
-    let mut rig = Rig::new();
-    let live = cases.map(|(filter, _)| rig.watcher(filter));
+    let mut broker = TestBroker::new();
+    let live = cases.map(|(filter, _)| broker.watcher(filter));
     for topic in topics {
-        rig.send(Mail { retain: true, ..qos1(topic, topic) });
+        broker.send(Outgoing { retain: true, ..qos1(topic, topic) });
     }
     for ((filter, expected), live) in cases.into_iter().zip(live) {
-        assert_eq!(rig.texts(live), expected, "{filter}");
-        let (late, mut sorted) = (rig.watcher(filter), expected.to_vec());
+        assert_eq!(broker.texts(live), expected, "{filter}");
+        let (late, mut sorted) = (broker.watcher(filter), expected.to_vec());
         sorted.sort_unstable();
-        assert_eq!(rig.texts(late), sorted, "retained values for {filter}");
+        assert_eq!(broker.texts(late), sorted, "retained values for {filter}");
     }
 }
 
@@ -48,77 +48,80 @@ fn bad_names_are_refused() {
 #[test]
 fn overlapping_filters_give_one_copy_at_the_highest_qos() {
     for hello in [hello(), remembered("pump")] {
-        let mut rig = Rig::new();
-        let client = rig.connect(hello);
+        let mut broker = TestBroker::new();
+        let client = broker.connect(hello);
         for (filter, qos) in
             [("#", Qos::AtMostOnce), ("a/+", Qos::AtLeastOnce), ("a/b", Qos::AtMostOnce)]
         {
-            rig.node.engine.subscribe(client, 1, Filter::stored(filter), None, qos);
+            broker.node.engine.subscribe(client, 1, Filter::stored(filter), None, qos);
         }
-        rig.publish("a/b", &["all three"]);
-        assert_ne!(rig.one(client).tag, 0);
-        rig.publish("z", &["only the first"]);
-        assert_eq!(rig.one(client).tag, 0);
+        broker.publish("a/b", &["all three"]);
+        assert_ne!(broker.one(client).tag, 0);
+        broker.publish("z", &["only the first"]);
+        assert_eq!(broker.one(client).tag, 0);
     }
 }
 
 #[test]
 fn each_queue_gets_its_own_copy_under_one_id() {
-    let mut rig = Rig::new();
-    let session = rig.connect(remembered("pump"));
-    rig.subscribe(session, "t", None);
-    let clients = [session, rig.worker("t", "g"), rig.worker("t", "h"), rig.watcher("t")];
-    rig.publish("t", &["hello"]);
-    rig.wait(5);
-    let id = confirmed(rig.answer(rig.publisher));
-    assert_eq!(clients.map(|client| rig.one(client).id), [id; 4]);
+    let mut broker = TestBroker::new();
+    let session = broker.connect(remembered("pump"));
+    broker.subscribe(session, "t", None);
+    let clients = [session, broker.worker("t", "g"), broker.worker("t", "h"), broker.watcher("t")];
+    broker.publish("t", &["hello"]);
+    broker.wait(5);
+    let id = confirmed(broker.answer(broker.publisher));
+    assert_eq!(clients.map(|client| broker.one(client).id), [id; 4]);
 }
 
 #[test]
 fn a_publish_that_matches_nothing_is_confirmed_as_such_and_counted() {
-    let mut rig = Rig::new();
-    rig.watcher("here");
-    assert!(matches!(rig.send(qos1("there", "x")), Some(Answer::Confirm { matched: false, .. })));
-    assert!(matches!(rig.send(qos1("here", "x")), Some(Answer::Confirm { matched: true, .. })));
-    assert_eq!(rig.send(qos0("there", "x")), None);
-    let stats = rig.status().stats;
+    let mut broker = TestBroker::new();
+    broker.watcher("here");
+    assert!(matches!(
+        broker.send(qos1("there", "x")),
+        Some(Answer::Confirm { matched: false, .. })
+    ));
+    assert!(matches!(broker.send(qos1("here", "x")), Some(Answer::Confirm { matched: true, .. })));
+    assert_eq!(broker.send(qos0("there", "x")), None);
+    let stats = broker.status().stats;
     assert_eq!((stats.published, stats.unmatched), (3, 2));
 }
 
 #[test]
 fn qos_0_has_no_confirm_and_no_ack() {
-    let mut rig = Rig::new();
-    let worker = rig.worker("t", "g");
-    rig.send(qos0("t", "once"));
-    assert_eq!(rig.one(worker).tag, 0);
-    rig.wait(DAY);
-    assert_eq!(rig.texts(worker), NOTHING);
-    assert_eq!(rig.answers(rig.publisher), []);
+    let mut broker = TestBroker::new();
+    let worker = broker.worker("t", "g");
+    broker.send(qos0("t", "once"));
+    assert_eq!(broker.one(worker).tag, 0);
+    broker.wait(DAY);
+    assert_eq!(broker.texts(worker), NOTHING);
+    assert_eq!(broker.answers(broker.publisher), []);
 }
 
 #[test]
 fn a_watch_lives_as_long_as_its_connection() {
-    let mut rig = Rig::new();
-    let watcher = rig.watcher("t");
-    rig.subscribe(watcher, "u", None);
-    rig.unsubscribe(watcher, "t", None);
-    rig.publish("t", &["no"]);
-    rig.publish("u", &["yes"]);
-    assert_eq!(rig.texts(watcher), ["yes"]);
-    rig.vanish(watcher);
-    assert_eq!(rig.status().queues, []);
+    let mut broker = TestBroker::new();
+    let watcher = broker.watcher("t");
+    broker.subscribe(watcher, "u", None);
+    broker.unsubscribe(watcher, "t", None);
+    broker.publish("t", &["no"]);
+    broker.publish("u", &["yes"]);
+    assert_eq!(broker.texts(watcher), ["yes"]);
+    broker.vanish(watcher);
+    assert_eq!(broker.status().queues, []);
 }
 
 #[test]
 fn ids_are_not_reused_after_a_crash_even_if_never_written() {
-    let mut rig = Rig::new();
+    let mut broker = TestBroker::new();
     let mut last = 0;
     for _ in 0..3 {
         for _ in 0..3 {
-            let id = confirmed(rig.send(qos1("nobody", "x")));
+            let id = confirmed(broker.send(qos1("nobody", "x")));
             assert!(id > last);
             last = id;
         }
-        rig.cut_power();
+        broker.cut_power();
     }
 }

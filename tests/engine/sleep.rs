@@ -1,168 +1,168 @@
 //! Devices that declare a sleep, and lose their RAM during it.
 
 use motemq_client::sans_io::{Account, Error, SLEEP_STATE_BYTES};
+use motemq_test_support::node::WALL;
+use motemq_test_support::udp_network::{ACCOUNT, Device, UdpNetwork};
 use motemq_wire::Qos::{AtLeastOnce, AtMostOnce};
 
-use crate::node::WALL;
-use crate::radio::{ACCOUNT, Device, Radio};
-use crate::rig::{DAY, HOUR, MINUTE, NOTHING, SECOND};
+use crate::test_broker::{DAY, HOUR, MINUTE, NOTHING, SECOND};
 
 const NAP_S: u32 = 3600;
 
 /// Connected once, and now in deep sleep.
-fn asleep(account: Option<Account<'static>>) -> Radio {
-    let mut radio = Radio::new(account);
-    radio.sleep(NAP_S);
-    radio.wait(SECOND);
-    assert!(radio.may_sleep());
-    radio.power_down().unwrap();
-    radio
+fn asleep(account: Option<Account<'static>>) -> UdpNetwork {
+    let mut net = UdpNetwork::new(account);
+    net.sleep(NAP_S);
+    net.wait(SECOND);
+    assert!(net.may_sleep());
+    net.power_down().unwrap();
+    net
 }
 
 /// Wakes behind a new port, publishes, and asks to sleep again.
-fn wake(radio: &mut Radio, reading: &str) {
-    radio.port += 1;
-    radio.boot().unwrap();
-    radio.publish(reading, AtLeastOnce).unwrap();
-    radio.sleep(NAP_S);
+fn wake(net: &mut UdpNetwork, reading: &str) {
+    net.port += 1;
+    net.boot().unwrap();
+    net.publish(reading, AtLeastOnce).unwrap();
+    net.sleep(NAP_S);
 }
 
 #[test]
 fn a_wake_takes_two_datagrams_and_a_sleep_none() {
     for account in [ACCOUNT, None] {
-        let mut radio = asleep(account);
+        let mut net = asleep(account);
         // Enough for the counters to outgrow one byte, and the round to wrap.
         for count in 1..300 {
-            assert_eq!(radio.wait(HOUR), 0);
-            wake(&mut radio, "21.5");
-            assert_eq!(radio.settle(), 2);
-            assert!(radio.may_sleep());
-            assert_eq!((radio.seen.confirms, radio.seen.readings.len()), (count, count));
-            assert_eq!(radio.seen.time_ms, WALL + radio.now);
-            assert!(radio.power_down().unwrap() <= SLEEP_STATE_BYTES / 2);
+            assert_eq!(net.wait(HOUR), 0);
+            wake(&mut net, "21.5");
+            assert_eq!(net.settle(), 2);
+            assert!(net.may_sleep());
+            assert_eq!((net.seen.confirms, net.seen.readings.len()), (count, count));
+            assert_eq!(net.seen.time_ms, WALL + net.now);
+            assert!(net.power_down().unwrap() <= SLEEP_STATE_BYTES / 2);
         }
-        assert_eq!((radio.seen.connects, radio.seen.wills), (1, 0));
+        assert_eq!((net.seen.connects, net.seen.wills), (1, 0));
     }
 }
 
 #[test]
 fn a_slow_disk_costs_no_datagram_and_sleep_waits_for_the_confirm() {
-    let mut radio = asleep(ACCOUNT);
-    radio.boot().unwrap();
+    let mut net = asleep(ACCOUNT);
+    net.boot().unwrap();
     // A retained value is never confirmed before it is on disk.
     let retained = motemq_client::sans_io::Publication::new("readings", b"21.5").retain(true);
-    radio.device().core.publish(&retained).unwrap();
-    radio.sleep(NAP_S);
-    radio.node.disk_is_stuck = true;
-    assert_eq!(radio.wait(200), 1);
-    assert!(!radio.may_sleep());
-    radio.node.disk_is_stuck = false;
-    assert_eq!(radio.wait(MINUTE), 1);
-    assert!(radio.may_sleep() && radio.seen.confirms == 1);
+    net.device().core.publish(&retained).unwrap();
+    net.sleep(NAP_S);
+    net.node.disk_is_stuck = true;
+    assert_eq!(net.wait(200), 1);
+    assert!(!net.may_sleep());
+    net.node.disk_is_stuck = false;
+    assert_eq!(net.wait(MINUTE), 1);
+    assert!(net.may_sleep() && net.seen.confirms == 1);
 }
 
 #[test]
 fn commands_wait_for_the_wake_and_cost_no_attempt() {
-    let mut radio = asleep(ACCOUNT);
+    let mut net = asleep(ACCOUNT);
     let commands: Vec<_> = (0..30).map(|n| format!("{n:0300}")).collect();
-    commands.iter().for_each(|command| radio.command(command));
-    assert_eq!(radio.wait(HOUR), 0);
-    wake(&mut radio, "21.5");
-    while !radio.may_sleep() {
-        assert!(radio.now < 2 * HOUR);
-        radio.wait(1);
+    commands.iter().for_each(|command| net.command(command));
+    assert_eq!(net.wait(HOUR), 0);
+    wake(&mut net, "21.5");
+    while !net.may_sleep() {
+        assert!(net.now < 2 * HOUR);
+        net.wait(1);
     }
-    assert_eq!(radio.seen.commands, commands);
-    let queues = radio.node.engine.status().queues;
+    assert_eq!(net.seen.commands, commands);
+    let queues = net.node.engine.status().queues;
     assert!(queues.iter().all(|queue| queue.backlog + queue.in_flight + queue.retrying == 0));
 }
 
 #[test]
 fn commands_that_are_only_on_disk_come_before_the_sleep() {
-    let mut radio = asleep(ACCOUNT);
-    radio.command("open");
-    radio.wait(MINUTE);
-    radio.restart_broker();
-    radio.boot().unwrap();
-    radio.sleep(NAP_S);
-    radio.node.disk_is_stuck = true;
-    radio.wait(5 * SECOND);
-    assert!(radio.seen.connects == 2 && !radio.may_sleep());
-    radio.node.disk_is_stuck = false;
-    radio.settle();
-    assert!(radio.may_sleep());
-    assert_eq!(radio.seen.commands, ["open"]);
+    let mut net = asleep(ACCOUNT);
+    net.command("open");
+    net.wait(MINUTE);
+    net.restart_broker();
+    net.boot().unwrap();
+    net.sleep(NAP_S);
+    net.node.disk_is_stuck = true;
+    net.wait(5 * SECOND);
+    assert!(net.seen.connects == 2 && !net.may_sleep());
+    net.node.disk_is_stuck = false;
+    net.settle();
+    assert!(net.may_sleep());
+    assert_eq!(net.seen.commands, ["open"]);
 }
 
 #[test]
 fn the_will_fires_only_when_a_wake_is_missed() {
-    let mut radio = asleep(ACCOUNT);
-    radio.wait(HOUR + 6 * MINUTE + 43 * SECOND);
-    assert_eq!(radio.seen.wills, 0);
-    radio.wait(3 * SECOND);
-    assert_eq!(radio.seen.wills, 1);
-    radio.wait(MINUTE);
-    wake(&mut radio, "late");
-    radio.wait(10 * SECOND);
-    assert!(radio.may_sleep());
-    assert_eq!(radio.seen.readings, ["late"]);
+    let mut net = asleep(ACCOUNT);
+    net.wait(HOUR + 6 * MINUTE + 43 * SECOND);
+    assert_eq!(net.seen.wills, 0);
+    net.wait(3 * SECOND);
+    assert_eq!(net.seen.wills, 1);
+    net.wait(MINUTE);
+    wake(&mut net, "late");
+    net.wait(10 * SECOND);
+    assert!(net.may_sleep());
+    assert_eq!(net.seen.readings, ["late"]);
 }
 
 #[test]
 fn a_sleep_counts_for_at_most_a_sessions_life() {
-    let mut radio = Radio::new(ACCOUNT);
-    radio.sleep(u32::MAX);
-    radio.wait(7 * DAY);
-    assert_eq!(radio.seen.wills, 0);
-    radio.wait(DAY);
-    assert_eq!(radio.seen.wills, 1);
+    let mut net = UdpNetwork::new(ACCOUNT);
+    net.sleep(u32::MAX);
+    net.wait(7 * DAY);
+    assert_eq!(net.seen.wills, 0);
+    net.wait(DAY);
+    assert_eq!(net.seen.wills, 1);
 }
 
 #[test]
 fn a_restart_during_the_sleep_fires_no_will_and_loses_nothing() {
-    let mut radio = asleep(ACCOUNT);
-    radio.restart_broker();
-    radio.wait(HOUR);
-    wake(&mut radio, "21.5");
-    radio.wait(10 * SECOND);
-    assert!(radio.may_sleep());
-    assert_eq!((radio.seen.readings.len(), radio.seen.connects, radio.seen.wills), (1, 2, 0));
+    let mut net = asleep(ACCOUNT);
+    net.restart_broker();
+    net.wait(HOUR);
+    wake(&mut net, "21.5");
+    net.wait(10 * SECOND);
+    assert!(net.may_sleep());
+    assert_eq!((net.seen.readings.len(), net.seen.connects, net.seen.wills), (1, 2, 0));
 }
 
 #[test]
 fn sleeping_writes_nothing() {
-    let mut radio = asleep(ACCOUNT);
-    radio.wait(MINUTE);
-    radio.node.folder.wear.bytes.take();
+    let mut net = asleep(ACCOUNT);
+    net.wait(MINUTE);
+    net.node.folder.wear.bytes.take();
     for _ in 0..5 {
-        radio.boot().unwrap();
-        radio.sleep(NAP_S);
-        assert_eq!(radio.settle(), 2);
-        radio.power_down().unwrap();
-        radio.wait(HOUR);
+        net.boot().unwrap();
+        net.sleep(NAP_S);
+        assert_eq!(net.settle(), 2);
+        net.power_down().unwrap();
+        net.wait(HOUR);
     }
-    assert_eq!(radio.node.folder.wear.bytes.get(), 0);
+    assert_eq!(net.node.folder.wear.bytes.get(), 0);
 }
 
 #[test]
 fn the_client_recovers_whichever_datagrams_are_lost() {
     for lost in 0..256 {
-        let mut radio = asleep(None);
-        radio.command("open");
-        wake(&mut radio, "21.5");
+        let mut net = asleep(None);
+        net.command("open");
+        wake(&mut net, "21.5");
         let mut count = 0;
-        while !radio.may_sleep() {
-            assert!(radio.now < MINUTE, "{lost:08b}");
-            radio.jump(10);
-            while let Some(packet) = radio.air.pop_front() {
+        while !net.may_sleep() {
+            assert!(net.now < MINUTE, "{lost:08b}");
+            net.jump(10);
+            while let Some(packet) = net.in_transit.pop_front() {
                 count += 1;
                 if count > 8 || lost >> (count - 1) & 1 == 0 {
-                    radio.deliver(packet);
+                    net.deliver(packet);
                 }
             }
         }
-        assert_eq!((radio.seen.readings.len(), radio.seen.commands.len()), (1, 1), "{lost:08b}");
-        assert_eq!((radio.seen.confirms, radio.wait(HOUR)), (1, 0), "{lost:08b}");
+        assert_eq!((net.seen.readings.len(), net.seen.commands.len()), (1, 1), "{lost:08b}");
+        assert_eq!((net.seen.confirms, net.wait(HOUR)), (1, 0), "{lost:08b}");
     }
 }
 
@@ -170,135 +170,135 @@ fn the_client_recovers_whichever_datagrams_are_lost() {
 fn a_device_can_sleep_at_any_moment_and_each_reading_arrives_once() {
     for is_cold in [true, false] {
         for delivered in 0..8 {
-            let mut radio = if is_cold { Radio::new(ACCOUNT) } else { asleep(ACCOUNT) };
+            let mut net = if is_cold { UdpNetwork::new(ACCOUNT) } else { asleep(ACCOUNT) };
             if !is_cold {
-                radio.boot().unwrap();
+                net.boot().unwrap();
             }
-            radio.publish("first", AtLeastOnce).unwrap();
-            radio.sleep(NAP_S);
-            radio.emit();
+            net.publish("first", AtLeastOnce).unwrap();
+            net.sleep(NAP_S);
+            net.emit();
             for _ in 0..delivered {
-                radio.air.pop_front().into_iter().for_each(|packet| radio.deliver(packet));
+                net.in_transit.pop_front().into_iter().for_each(|packet| net.deliver(packet));
             }
-            radio.power_down().unwrap();
-            radio.air.clear();
-            radio.wait(SECOND);
-            wake(&mut radio, "second");
-            radio.wait(10 * SECOND);
-            assert!(radio.may_sleep());
-            assert_eq!(radio.seen.readings, ["first", "second"], "{is_cold} {delivered}");
-            assert_eq!(radio.seen.confirms, 2);
+            net.power_down().unwrap();
+            net.in_transit.clear();
+            net.wait(SECOND);
+            wake(&mut net, "second");
+            net.wait(10 * SECOND);
+            assert!(net.may_sleep());
+            assert_eq!(net.seen.readings, ["first", "second"], "{is_cold} {delivered}");
+            assert_eq!(net.seen.confirms, 2);
         }
     }
 }
 
 #[test]
 fn readings_outlast_an_outage_and_the_link_makes_way_for_them() {
-    let mut radio = asleep(ACCOUNT);
-    radio.jammed = [true; 2];
+    let mut net = asleep(ACCOUNT);
+    net.blocked = [true; 2];
     let mut readings = Vec::new();
     let needed = loop {
         readings.push(format!("{:04}", readings.len()));
-        wake(&mut radio, readings.last().unwrap());
-        radio.wait(SECOND);
-        match radio.power_down() {
+        wake(&mut net, readings.last().unwrap());
+        net.wait(SECOND);
+        match net.power_down() {
             Err(Error::BufferTooSmall { needed }) => break needed,
             saved => drop(saved.unwrap()),
         }
     };
     assert!(needed > SLEEP_STATE_BYTES && readings.len() > 16, "{}", readings.len());
-    radio.jammed = [false; 2];
-    radio.wait(10 * SECOND);
-    assert_eq!(radio.seen.readings, readings);
+    net.blocked = [false; 2];
+    net.wait(10 * SECOND);
+    assert_eq!(net.seen.readings, readings);
 }
 
 #[test]
 fn saved_state_is_restored_once() {
-    let mut radio = asleep(ACCOUNT);
-    radio.boot().unwrap();
-    assert_eq!(radio.rtc, [0; SLEEP_STATE_BYTES]);
+    let mut net = asleep(ACCOUNT);
+    net.boot().unwrap();
+    assert_eq!(net.rtc, [0; SLEEP_STATE_BYTES]);
     // As after a crash while awake.
-    assert_eq!(radio.boot(), Err(Error::NothingSaved));
-    radio.publish("21.5", AtLeastOnce).unwrap();
-    radio.wait(SECOND);
-    assert_eq!((radio.seen.connects, radio.seen.confirms), (2, 1));
+    assert_eq!(net.boot(), Err(Error::NothingSaved));
+    net.publish("21.5", AtLeastOnce).unwrap();
+    net.wait(SECOND);
+    assert_eq!((net.seen.connects, net.seen.confirms), (2, 1));
 }
 
 #[test]
 fn a_saved_link_seals_nothing_more() {
-    let mut radio = Radio::new(ACCOUNT);
-    radio.wait(SECOND);
-    let Device { core, link, .. } = radio.device();
+    let mut net = UdpNetwork::new(ACCOUNT);
+    net.wait(SECOND);
+    let Device { core, link, .. } = net.device();
     link.save(core, &mut [0; SLEEP_STATE_BYTES]).unwrap();
-    radio.publish("21.5", AtLeastOnce).unwrap();
-    assert_eq!(radio.wait(10 * SECOND), 0);
+    net.publish("21.5", AtLeastOnce).unwrap();
+    assert_eq!(net.wait(10 * SECOND), 0);
 }
 
 #[test]
 fn damaged_state_and_changed_firmware_start_cold() {
-    let mut radio = Radio::new(ACCOUNT);
-    radio.wait(SECOND);
-    radio.publish("21.5", AtLeastOnce).unwrap();
-    let (len, saved) = (radio.power_down().unwrap(), radio.rtc);
+    let mut net = UdpNetwork::new(ACCOUNT);
+    net.wait(SECOND);
+    net.publish("21.5", AtLeastOnce).unwrap();
+    let (len, saved) = (net.power_down().unwrap(), net.rtc);
     for bit in 0..8 * len {
-        radio.rtc = saved;
-        radio.rtc[bit / 8] ^= 1 << (bit % 8);
-        assert_eq!(radio.boot(), Err(Error::NothingSaved));
+        net.rtc = saved;
+        net.rtc[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(net.boot(), Err(Error::NothingSaved));
     }
-    (radio.rtc, radio.config.window) = (saved, 3);
-    assert_eq!(radio.boot(), Err(Error::SetupChanged));
-    assert_eq!(radio.rtc, [0; SLEEP_STATE_BYTES]);
-    radio.wait(SECOND);
-    assert_eq!(radio.seen.connects, 2);
+    (net.rtc, net.config.window) = (saved, 3);
+    assert_eq!(net.boot(), Err(Error::SetupChanged));
+    assert_eq!(net.rtc, [0; SLEEP_STATE_BYTES]);
+    net.wait(SECOND);
+    assert_eq!(net.seen.connects, 2);
 }
 
 #[test]
 fn a_device_that_stays_up_is_served_and_timed_as_before() {
     for is_deep in [true, false] {
-        let mut radio = Radio::new(ACCOUNT);
-        radio.sleep(NAP_S);
-        radio.wait(SECOND);
-        radio.command("open");
-        assert_eq!((radio.wait(HOUR), radio.seen.commands.len()), (0, 0));
+        let mut net = UdpNetwork::new(ACCOUNT);
+        net.sleep(NAP_S);
+        net.wait(SECOND);
+        net.command("open");
+        assert_eq!((net.wait(HOUR), net.seen.commands.len()), (0, 0));
         if is_deep {
-            radio.power_down().unwrap();
-            radio.boot().unwrap();
+            net.power_down().unwrap();
+            net.boot().unwrap();
         } else {
-            let Device { core, link, .. } = radio.device();
+            let Device { core, link, .. } = net.device();
             link.wake(core);
         }
-        radio.wait(5 * MINUTE);
-        assert_eq!(radio.seen.commands, ["open"]);
-        assert_eq!(radio.seen.losses, NOTHING);
-        radio.device = None;
-        radio.wait(46 * SECOND);
-        assert_eq!(radio.seen.wills, 1);
+        net.wait(5 * MINUTE);
+        assert_eq!(net.seen.commands, ["open"]);
+        assert_eq!(net.seen.losses, NOTHING);
+        net.device = None;
+        net.wait(46 * SECOND);
+        assert_eq!(net.seen.wills, 1);
     }
 }
 
 #[test]
 fn a_sleep_that_keeps_the_ram_takes_two_datagrams_too() {
-    let mut radio = Radio::new(ACCOUNT);
-    radio.sleep(NAP_S);
-    radio.wait(HOUR);
+    let mut net = UdpNetwork::new(ACCOUNT);
+    net.sleep(NAP_S);
+    net.wait(HOUR);
     for _ in 0..3 {
-        radio.publish("21.5", AtLeastOnce).unwrap();
-        assert!(!radio.may_sleep());
-        assert_eq!(radio.wait(HOUR), 2);
-        assert!(radio.may_sleep());
+        net.publish("21.5", AtLeastOnce).unwrap();
+        assert!(!net.may_sleep());
+        assert_eq!(net.wait(HOUR), 2);
+        assert!(net.may_sleep());
     }
 }
 
 #[test]
 fn a_late_qos_0_reading_wakes_nobody() {
-    let mut radio = asleep(ACCOUNT);
-    radio.boot().unwrap();
-    radio.publish("21.5", AtMostOnce).unwrap();
-    radio.sleep(NAP_S);
-    radio.emit();
-    radio.air.make_contiguous().reverse();
-    radio.settle();
-    radio.power_down().unwrap();
-    radio.wait(HOUR);
-    assert_eq!((radio.seen.readings.len(), radio.seen.wills), (1, 0));
+    let mut net = asleep(ACCOUNT);
+    net.boot().unwrap();
+    net.publish("21.5", AtMostOnce).unwrap();
+    net.sleep(NAP_S);
+    net.emit();
+    net.in_transit.make_contiguous().reverse();
+    net.settle();
+    net.power_down().unwrap();
+    net.wait(HOUR);
+    assert_eq!((net.seen.readings.len(), net.seen.wills), (1, 0));
 }

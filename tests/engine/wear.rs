@@ -2,120 +2,120 @@
 
 use motemq::internals::engine::{Durability, Limits, NEVER};
 
-use crate::rig::*;
+use crate::test_broker::*;
 
 /// Lets what is under way be written, and starts counting.
-fn rest(rig: &mut Rig) {
-    rig.wait(2 * MINUTE);
-    rig.wear();
+fn rest(broker: &mut TestBroker) {
+    broker.wait(2 * MINUTE);
+    broker.wear();
 }
 
 #[test]
 fn what_only_watches_need_is_never_written() {
-    let mut rig = Rig::new();
-    rest(&mut rig);
-    let watcher = rig.watcher("t");
-    for mail in [qos0("t", "x"), qos1("t", "x"), qos1("nobody", "x")] {
-        rig.send(mail);
+    let mut broker = TestBroker::new();
+    rest(&mut broker);
+    let watcher = broker.watcher("t");
+    for message in [qos0("t", "x"), qos1("t", "x"), qos1("nobody", "x")] {
+        broker.send(message);
     }
-    rig.wait(HOUR);
-    rig.vanish(watcher);
-    rig.wait(HOUR);
-    assert_eq!(rig.wear(), (0, 0));
+    broker.wait(HOUR);
+    broker.vanish(watcher);
+    broker.wait(HOUR);
+    assert_eq!(broker.wear(), (0, 0));
 }
 
 #[test]
 fn a_message_that_is_acked_within_5_ms_needs_no_write() {
-    let mut rig = Rig::new();
-    let worker = rig.worker("t", "g");
-    rest(&mut rig);
+    let mut broker = TestBroker::new();
+    let worker = broker.worker("t", "g");
+    rest(&mut broker);
     for _ in 0..1_000 {
-        rig.send(qos0("t", "0"));
-        assert_eq!(rig.send(qos1("t", "1")), None);
-        rig.wait(4);
-        assert_eq!(rig.drain(worker), ["0", "1"]);
-        confirmed(rig.answer(rig.publisher));
+        broker.send(qos0("t", "0"));
+        assert_eq!(broker.send(qos1("t", "1")), None);
+        broker.wait(4);
+        assert_eq!(broker.drain(worker), ["0", "1"]);
+        confirmed(broker.answer(broker.publisher));
     }
-    rig.wait(HOUR);
-    assert_eq!(rig.wear(), (0, 0));
+    broker.wait(HOUR);
+    assert_eq!(broker.wear(), (0, 0));
 }
 
 #[test]
 fn a_slow_consumer_is_no_longer_waited_for_until_it_is_quick_again() {
-    let mut rig = Rig::new();
-    let worker = rig.worker("t", "g");
-    let confirm_time = |rig: &mut Rig| {
-        rig.queue_up(qos1("t", "x"));
-        rig.settle();
-        let time = rig.wait_until(|rig| !rig.inbox(rig.publisher).answers.is_empty());
-        confirmed(rig.answer(rig.publisher));
+    let mut broker = TestBroker::new();
+    let worker = broker.worker("t", "g");
+    let confirm_time = |broker: &mut TestBroker| {
+        broker.queue_up(qos1("t", "x"));
+        broker.settle();
+        let time = broker.wait_until(|broker| !broker.inbox(broker.publisher).answers.is_empty());
+        confirmed(broker.answer(broker.publisher));
         time
     };
-    assert_eq!(confirm_time(&mut rig), 5);
-    rig.wait(100);
-    rig.drain(worker);
-    assert_eq!(confirm_time(&mut rig), 0);
-    rig.drain(worker);
-    assert_eq!(confirm_time(&mut rig), 5);
+    assert_eq!(confirm_time(&mut broker), 5);
+    broker.wait(100);
+    broker.drain(worker);
+    assert_eq!(confirm_time(&mut broker), 0);
+    broker.drain(worker);
+    assert_eq!(confirm_time(&mut broker), 5);
 }
 
 #[test]
 fn one_sync_serves_all_waiting_publishers() {
-    let mut rig = Rig::new();
-    rig.idle_group("t", "g");
-    rest(&mut rig);
-    let publishers = [(); 50].map(|()| rig.client());
+    let mut broker = TestBroker::new();
+    broker.idle_group("t", "g");
+    rest(&mut broker);
+    let publishers = [(); 50].map(|()| broker.client());
     for publisher in publishers {
-        rig.publisher = publisher;
-        rig.queue_up(qos1("t", "x"));
+        broker.publisher = publisher;
+        broker.queue_up(qos1("t", "x"));
     }
-    assert_eq!(publishers.map(|publisher| rig.answers(publisher).len()), [1; 50]);
-    assert_eq!(rig.wear().1, 1);
+    assert_eq!(publishers.map(|publisher| broker.answers(publisher).len()), [1; 50]);
+    assert_eq!(broker.wear().1, 1);
 }
 
 #[test]
 fn a_body_is_stored_once_however_many_queues_hold_it() {
-    let mut rig = Rig::new();
+    let mut broker = TestBroker::new();
     for name in ["a", "b", "c"] {
-        rig.idle_group("t", name);
-        rig.idle_session(name, "t");
+        broker.idle_group("t", name);
+        broker.idle_session(name, "t");
     }
-    rig.publish("t", &["precious"]);
-    rig.restart_at(rig.wall());
-    assert_eq!(rig.copies_on_disk("precious"), 1);
-    assert_eq!(rig.status().queues.iter().map(|queue| queue.backlog).sum::<u64>(), 6);
+    broker.publish("t", &["precious"]);
+    broker.restart_at(broker.wall());
+    assert_eq!(broker.copies_on_disk("precious"), 1);
+    assert_eq!(broker.status().queues.iter().map(|queue| queue.backlog).sum::<u64>(), 6);
 }
 
 #[test]
 fn retained_qos_0_updates_are_coalesced() {
-    let mut rig = Rig::new();
+    let mut broker = TestBroker::new();
     for n in 0..2_000 {
-        rig.send(Mail { retain: true, ..qos0("t", &format!("reading {n}")) });
-        rig.wait(10);
+        broker.send(Outgoing { retain: true, ..qos0("t", &format!("reading {n}")) });
+        broker.wait(10);
     }
-    rig.wait(41 * SECOND);
-    assert_eq!(rig.copies_on_disk("reading"), 1);
-    rig.cut_power();
-    let watcher = rig.watcher("t");
-    assert_eq!(rig.texts(watcher), ["reading 1999"]);
+    broker.wait(41 * SECOND);
+    assert_eq!(broker.copies_on_disk("reading"), 1);
+    broker.cut_power();
+    let watcher = broker.watcher("t");
+    assert_eq!(broker.texts(watcher), ["reading 1999"]);
 }
 
 #[test]
 fn idle_means_no_writes_and_no_deadline() {
     for durability in [Durability::Sync, Durability::Interval, Durability::Snapshot] {
-        let mut rig = Rig::with(Limits { durability, ..Limits::default() });
-        rig.idle_group("t", "backlog");
-        let session = rig.connect(remembered("pump"));
-        rig.subscribe(session, "t", None);
-        let clients = [session, rig.worker("t", "g"), rig.watcher("t")];
-        rig.send(Mail { retain: true, ..qos1("t", "x") });
-        assert_eq!(clients.map(|client| rig.drain(client)), [["x"]; 3]);
-        rig.wait(HOUR);
-        assert_eq!(rig.node.deadline(), NEVER, "{durability:?}");
-        rig.wear();
-        rig.node.engine.handle_heard(session);
-        rig.node.engine.ping(session);
-        rig.wait(DAY);
-        assert_eq!(rig.wear(), (0, 0), "{durability:?}");
+        let mut broker = TestBroker::with(Limits { durability, ..Limits::default() });
+        broker.idle_group("t", "backlog");
+        let session = broker.connect(remembered("pump"));
+        broker.subscribe(session, "t", None);
+        let clients = [session, broker.worker("t", "g"), broker.watcher("t")];
+        broker.send(Outgoing { retain: true, ..qos1("t", "x") });
+        assert_eq!(clients.map(|client| broker.drain(client)), [["x"]; 3]);
+        broker.wait(HOUR);
+        assert_eq!(broker.node.deadline(), NEVER, "{durability:?}");
+        broker.wear();
+        broker.node.engine.handle_heard(session);
+        broker.node.engine.ping(session);
+        broker.wait(DAY);
+        assert_eq!(broker.wear(), (0, 0), "{durability:?}");
     }
 }

@@ -1,6 +1,7 @@
 //! Each broken rule gets its reason code and a close, and costs nobody else anything.
 
-use crate::harness::{Broker, assert_has, wait_until};
+use motemq_test_support::harness::{Broker, assert_has, wait_until};
+
 use crate::peer::*;
 
 const MALFORMED: u8 = 0x81;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Broker, Signal};
+use motemq_test_support::harness::{Broker, Signal};
+
 use crate::peer::*;
 
 /// A stop leaves a snapshot.

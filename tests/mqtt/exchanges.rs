@@ -1,6 +1,7 @@
 //! Publishing and delivering at each QoS, retained values, and the topics that start with `$`.
 
-use crate::harness::{Broker, assert_has};
+use motemq_test_support::harness::{Broker, assert_has};
+
 use crate::peer::*;
 
 #[test]

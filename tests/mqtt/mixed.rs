@@ -1,9 +1,9 @@
 //! Messages between MQTT and the native protocol.
 
+use motemq_test_support::harness::{Broker, HELLO, Raw};
 use motemq_wire::options::{self, Options, PutOption};
 use motemq_wire::{BrokerFrame, ClientFrame, Publish, Qos, Receipt, TopicRef};
 
-use crate::harness::{Broker, HELLO, Raw};
 use crate::peer::*;
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 
-use crate::harness::{Broker, Raw};
+use motemq_test_support::harness::{Broker, Raw};
 
 pub const PUBACK: u8 = 0x40;
 pub const PUBREC: u8 = 0x50;

@@ -10,8 +10,8 @@ use motemq::internals::engine::{Engine, Limits, NEVER};
 use motemq::internals::protocol::Connection;
 use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
+use motemq_test_support::node::{Folder, Node, WALL};
 
-use crate::node::{Folder, Node, WALL};
 use crate::peer::{DUP, PUBCOMP, PUBREC, PUBREL, kept, packet, text};
 
 /// So few that each is used again and again.

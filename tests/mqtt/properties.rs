@@ -1,6 +1,7 @@
 //! What MQTT 5 adds to a subscription and to a message.
 
-use crate::harness::{Broker, wait_until};
+use motemq_test_support::harness::{Broker, wait_until};
+
 use crate::peer::*;
 
 #[test]

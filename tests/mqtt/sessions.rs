@@ -1,6 +1,7 @@
 //! Sessions, takeover, wills and the keep-alive.
 
-use crate::harness::{Broker, wait_until};
+use motemq_test_support::harness::{Broker, wait_until};
+
 use crate::peer::*;
 
 const DELAYED: &[u8] = &[0x18, 0, 0, 0x0E, 0x10];

@@ -1,6 +1,7 @@
 //! Shared subscriptions, which are groups.
 
-use crate::harness::{Broker, Signal, create_group, drain, soon};
+use motemq_test_support::harness::{Broker, Signal, create_group, drain, soon};
+
 use crate::peer::*;
 
 const SHARE: &str = "$share/workers/jobs";

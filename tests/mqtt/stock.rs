@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Broker, Process, Signal, python, wait_until};
+use motemq_test_support::harness::{Broker, Process, Signal, python, wait_until};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/mqtt/clients");
 /// How many messages the scripts send to themselves.

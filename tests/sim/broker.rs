@@ -7,9 +7,9 @@ use motemq::internals::engine::{
 use motemq::internals::scheduler::{Event, Recovered, Scheduler};
 use motemq::internals::store::{Job, Outcome, Store};
 
+use crate::checker::Checker;
 use crate::device::Scene;
 use crate::disk::FakeDisk;
-use crate::ledger::Ledger;
 use crate::net::Packet;
 use crate::plan::{Plan, RETAINED, SESSION};
 use crate::sockets::Sockets;
@@ -111,8 +111,8 @@ impl Broker {
         self.stopping = true;
     }
 
-    /// Reads the retained values as a new watcher would, and has the ledger check them.
-    pub fn check_retained(&mut self, ledger: &mut Ledger) {
+    /// Reads the retained values as a new watcher would, and has the checker check them.
+    pub fn check_retained(&mut self, checker: &mut Checker) {
         let (engine, frame_len) = (&mut self.engine, |_: &_| 0);
         let terms = Terms { epoch: 0, window: 1, max_frame: usize::MAX, frame_len, keep_alive: 0 };
         let hello = Connect { account: None, name: None, session: None, will: None, terms };
@@ -130,7 +130,7 @@ impl Broker {
         engine.release(id);
         for &topic in RETAINED.as_flattened().iter().filter(|_| !refused) {
             let value = values.iter().find(|value| *value.topic == *topic);
-            ledger.check_retained(topic, value.map(|value| (value.id, value.payload())));
+            checker.check_retained(topic, value.map(|value| (value.id, value.payload())));
         }
     }
 
@@ -149,14 +149,14 @@ impl Broker {
         }
     }
 
-    /// Tells the ledger of what the broker has owned up to.
-    pub fn confess(&self, plan: &Plan, ledger: &mut Ledger) {
+    /// Tells the checker of what the broker has owned up to.
+    pub fn confess(&self, plan: &Plan, checker: &mut Checker) {
         let status = self.engine.status();
-        ledger.refusals |= status.stats.refused().any(|(code, _)| code != "not-found");
+        checker.refusals |= status.stats.refused().any(|(code, _)| code != "not-found");
         let overflowed = status.stats.dropped().any(|(cause, _)| cause == DropCause::QueueFull)
             && status.queues.iter().any(|q| q.kind == QueueKind::Session && q.dropped > 0);
         if overflowed && plan.limits.queue_rules.is_empty() {
-            ledger.note_overflow(SESSION);
+            checker.note_overflow(SESSION);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A client: the real core, on a stream or on datagrams, that tells the ledger what it sees.
+//! A client: the real core, on a stream or on datagrams, that tells the checker what it sees.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use motemq_wire::datagram::MAX_DATAGRAM;
 use motemq_wire::options::Options;
 use motemq_wire::{Code, Deliver, Qos, Will};
 
+use crate::checker::{Checker, Message, Serial};
 use crate::counts::Counts;
-use crate::ledger::{Ledger, Message, Serial};
 use crate::net::{Body, Net, Packet, Socket};
 use crate::plan::{PAIR, QUEUES, Queue, SESSION, STUCK, WATCH};
 
@@ -21,7 +21,7 @@ pub struct Scene {
     pub now: u64,
     pub rng: Rng,
     pub net: Net,
-    pub ledger: Ledger,
+    pub checker: Checker,
     pub counts: Counts,
 }
 
@@ -57,7 +57,7 @@ enum Link {
     Datagram(Box<DatagramLink>),
 }
 
-/// `asked` is the ledger's mark when the request was made.
+/// `asked` is the checker's mark when the request was made.
 #[derive(Clone, Copy)]
 enum Request {
     Publish(Serial),
@@ -116,8 +116,8 @@ impl Device {
 
     /// Returns whether the outbox had room.
     pub fn publish(&mut self, scene: &mut Scene, message: Message, qos: Qos, how: Options) -> bool {
-        let serial = scene.ledger.messages.len();
-        let payload = Ledger::payload(serial, message.len);
+        let serial = scene.checker.messages.len();
+        let payload = Checker::payload(serial, message.len);
         let publication =
             Publication::new(message.topic, &payload).qos(qos).retain(message.retain).options(how);
         let Ok(number) = self.core.publish(&publication) else { return false };
@@ -127,30 +127,30 @@ impl Device {
         );
         self.requests.extend(number.map(|number| (number, Request::Publish(serial))));
         let unordered = self.uses_datagrams && number.is_none();
-        scene.ledger.note_sent(scene.now, Message { publisher: self.index, unordered, ..message });
+        scene.checker.note_sent(scene.now, Message { publisher: self.index, unordered, ..message });
         true
     }
 
-    pub fn cancel(&mut self, ledger: &mut Ledger) {
+    pub fn cancel(&mut self, checker: &mut Checker) {
         if let Some((serial, id)) = self.schedules.pop()
             && let Ok(number) = self.core.cancel(id)
         {
-            ledger.messages[serial].cancelled = true;
+            checker.messages[serial].cancelled = true;
             self.requests.insert(number, Request::Cancel { id });
         }
     }
 
-    pub fn delete_group(&mut self, ledger: &mut Ledger) {
+    pub fn delete_group(&mut self, checker: &mut Checker) {
         if let Some(queue) = self.queue.filter(|_| !self.is_deleting())
             && let Ok(number) = self.core.delete_group(QUEUES[queue].filter, QUEUES[queue].name)
         {
-            ledger.note_deleting(queue);
-            self.requests.insert(number, Request::Delete { asked: ledger.mark() });
+            checker.note_deleting(queue);
+            self.requests.insert(number, Request::Delete { asked: checker.mark() });
         }
     }
 
-    pub fn save(&mut self, ledger: &Ledger) {
-        let request = Request::Save { asked: ledger.mark() };
+    pub fn save(&mut self, checker: &Checker) {
+        let request = Request::Save { asked: checker.mark() };
         self.requests.extend(self.core.save().map(|number| (number, request)));
     }
 
@@ -167,7 +167,7 @@ impl Device {
                 }
             }
         }
-        self.handle_lost(&mut scene.ledger);
+        self.handle_lost(&mut scene.checker);
     }
 
     /// A stream notices that the broker has gone. Datagrams find out for themselves.
@@ -274,19 +274,19 @@ impl Device {
         self.requests.values().any(|request| matches!(request, Request::Delete { .. }))
     }
 
-    fn handle_lost(&mut self, ledger: &mut Ledger) {
+    fn handle_lost(&mut self, checker: &mut Checker) {
         self.acks.clear();
         (self.last_id, self.last_serials) = (0, [None; 2]);
         for request in self.requests.values() {
             if let &Request::Publish(serial) = request {
-                ledger.messages[serial].unordered = true;
+                checker.messages[serial].unordered = true;
             }
         }
     }
 
     /// Returns whether the link is lost.
     fn handle_event(&mut self, scene: &mut Scene, event: Event) -> bool {
-        let Scene { now, ledger, counts, .. } = scene;
+        let Scene { now, checker, counts, .. } = scene;
         if !matches!(event, Event::Message(..)) {
             trace!(*now, "device {}: {event:?}", self.index);
         }
@@ -297,8 +297,8 @@ impl Device {
                     panic!("invented: a confirm of request {number}");
                 };
                 counts.add("work: publish confirmed");
-                ledger.note_confirm(*now, serial, id);
-                self.schedules.extend(ledger.messages[serial].scheduled.then_some((serial, id)));
+                checker.note_confirm(*now, serial, id);
+                self.schedules.extend(checker.messages[serial].scheduled.then_some((serial, id)));
             }
             Event::Done { number } => self.handle_done(scene, number),
             Event::Refused { number, code, reason } => {
@@ -317,37 +317,37 @@ impl Device {
     }
 
     fn handle_done(&mut self, scene: &mut Scene, number: u64) {
-        let Scene { now, ledger, counts, .. } = scene;
+        let Scene { now, checker, counts, .. } = scene;
         match (self.requests.remove(&number), self.queue) {
             (Some(Request::Subscribe), Some(queue)) => {
                 self.requests.insert(number, Request::Subscribe);
                 if !self.is_deleting() {
-                    ledger.note_subscribed(*now, queue);
+                    checker.note_subscribed(*now, queue);
                 }
             }
             (Some(Request::Delete { asked }), Some(queue)) => {
                 counts.add("work: group deleted");
-                ledger.note_deleted(*now, queue, asked);
+                checker.note_deleted(*now, queue, asked);
             }
             (Some(Request::Cancel { id }), _) => {
                 counts.add("work: schedule cancelled");
-                ledger.note_cancelled(*now, id);
+                checker.note_cancelled(*now, id);
             }
-            (Some(Request::Save { asked }), _) => ledger.note_saved(asked),
+            (Some(Request::Save { asked }), _) => checker.note_saved(asked),
             _ => {}
         }
     }
 
     fn handle_delivery(&mut self, scene: &mut Scene, delivery: &Deliver, ticket: Ticket) {
-        let Scene { now, rng, ledger, counts, .. } = scene;
+        let Scene { now, rng, checker, counts, .. } = scene;
         let queue = self.queue.expect("invented: a delivery to a publisher");
         let is_will = (delivery.topic, delivery.payload) == (WILL.topic, WILL.payload);
-        let serial = if is_will { None } else { ledger.check_delivery(*now, queue, delivery) };
+        let serial = if is_will { None } else { checker.check_delivery(*now, queue, delivery) };
         let (roll, Deliver { id, attempt, tag, .. }) = (rng.u8(..100), *delivery);
         trace!(*now, "{} gets {serial:?}: id {id}, try {attempt}, tag {tag}", QUEUES[queue].name);
         counts.add(if attempt == 1 { "work: first delivery" } else { "work: retry" });
         if let Some(serial) = serial.filter(|_| attempt == 1 && !delivery.retained) {
-            self.check_order(ledger, queue, serial, delivery);
+            self.check_order(checker, queue, serial, delivery);
         }
         if tag != 0 && roll < self.mood.nacks {
             counts.add("work: nack");
@@ -357,17 +357,17 @@ impl Device {
         } else {
             self.core.ack(ticket).unwrap();
             if let Some(serial) = serial.filter(|_| !delivery.retained && tag != 0) {
-                ledger.note_acked(serial, queue);
+                checker.note_acked(serial, queue);
                 self.acks.extend((queue != WATCH && !self.uses_datagrams).then_some((queue, id)));
             }
         }
     }
 
-    fn check_order(&mut self, ledger: &Ledger, queue: Queue, serial: Serial, got: &Deliver) {
-        let Message { scheduled, unordered, publisher, .. } = ledger.messages[serial];
+    fn check_order(&mut self, checker: &Checker, queue: Queue, serial: Serial, got: &Deliver) {
+        let Message { scheduled, unordered, publisher, .. } = checker.messages[serial];
         // What a member gives back unsent goes to the other late, and still as a first delivery.
-        let returned = queue == PAIR || ledger.replayed;
-        if scheduled || returned || ledger.damaged || (self.uses_datagrams && got.tag == 0) {
+        let returned = queue == PAIR || checker.replayed;
+        if scheduled || returned || checker.damaged || (self.uses_datagrams && got.tag == 0) {
             return;
         }
         let in_order = std::mem::replace(&mut self.last_id, got.id) < got.id

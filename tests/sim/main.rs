@@ -1,7 +1,7 @@
 //! A deterministic simulator: the real broker and client core over a pretend disk, network and
 //! clock, all driven by one seed.
 //!
-//! `script` tells the course of a run, `disk` and `net` list the faults, and `ledger` judges.
+//! `script` tells the course of a run, `disk` and `net` list the faults, and `checker` judges.
 //! `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints every event.
 
 macro_rules! trace {
@@ -13,10 +13,10 @@ macro_rules! trace {
 }
 
 mod broker;
+mod checker;
 mod counts;
 mod device;
 mod disk;
-mod ledger;
 mod net;
 mod plan;
 mod script;

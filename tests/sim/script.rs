@@ -5,16 +5,16 @@ use motemq_wire::Qos;
 use motemq_wire::options::{self, Options, PutOption};
 
 use crate::broker::Broker;
+use crate::checker::{Checker, Message};
 use crate::counts::Counts;
 use crate::device::{Device, Mood};
 use crate::disk::{Lie, is_data};
-use crate::ledger::{Ledger, Message};
 use crate::plan::{DAY, DOOMED, HOUR, PAIR, QUEUES, RETAINED, SESSION, SOLO, STUCK, TOPICS, pick};
 use crate::world::{CONSUMERS, PUBLISHERS, World};
 
 const STEPS: usize = 100;
 /// Longer than any delay, retry, backoff or lazy write of a run.
-const PATIENCE: u64 = 120_000;
+const TIMEOUT: u64 = 120_000;
 
 /// Panics if a checker fails.
 pub fn run(seed: u64, lie: Option<Lie>) -> Counts {
@@ -61,10 +61,10 @@ impl World {
                 let (nacks, ignores) = (pick(rng, &[0, 0, 20, 60]), pick(rng, &[0, 0, 10]));
                 devices[consumer].mood = Mood { nacks, ignores };
             }
-            63..67 => devices[publisher].cancel(&mut scene.ledger),
-            67..69 => devices[publisher].save(&scene.ledger),
+            63..67 => devices[publisher].cancel(&mut scene.checker),
+            67..69 => devices[publisher].save(&scene.checker),
             69..71 => (devices.iter_mut().filter(|device| device.queue == Some(DOOMED)))
-                .for_each(|device| device.delete_group(&mut scene.ledger)),
+                .for_each(|device| device.delete_group(&mut scene.checker)),
             71..73 => {
                 self.loses_power = rng.bool();
                 self.operate(|broker, _| broker.stop());
@@ -130,7 +130,7 @@ impl World {
         drop(disk);
         self.scene.net.fault_percent = 0;
         let is_up = |world: &Self| world.broker.as_ref().is_some_and(|broker| !broker.stopping);
-        assert!(self.run_until(PATIENCE, is_up), "stall: the broker did not finish stopping");
+        assert!(self.run_until(TIMEOUT, is_up), "stall: the broker did not finish stopping");
         if self.plan.jumps {
             // Past every time that a message was scheduled for.
             self.set_wall(2 * DAY + HOUR);
@@ -152,14 +152,14 @@ impl World {
             if empty && status.scheduled == 0 && self.devices.iter().all(Device::is_settled) {
                 break;
             }
-            assert!(round < PATIENCE / 5_000, "stall: {status:#?} {:?}", self.broker().scheduler);
+            assert!(round < TIMEOUT / 5_000, "stall: {status:#?} {:?}", self.broker().scheduler);
         }
         self.run_for(10);
         self.operate(Broker::check_retained);
         // A session may fairly have ended by then.
-        let session = (self.scene.ledger.clock_gain < 6 * DAY).then_some(SESSION);
+        let session = (self.scene.checker.clock_gain < 6 * DAY).then_some(SESSION);
         for queue in [SOLO, PAIR, DOOMED].into_iter().chain(session) {
-            let checked = self.scene.ledger.check_drained(self.scene.now, queue);
+            let checked = self.scene.checker.check_drained(self.scene.now, queue);
             self.scene.counts.add_many("checked: confirmed message arrived", checked);
         }
     }
@@ -167,7 +167,7 @@ impl World {
     /// With every client gone, space must come back, and then the disk must be left alone.
     fn check_rest(&mut self) {
         self.reconnect_all(NEVER);
-        self.run_for(2 * PATIENCE);
+        self.run_for(2 * TIMEOUT);
         // The session's will is published by then, and waits in a queue.
         let status = self.broker().engine.status();
         let live: u64 = status.queues.iter().map(|queue| queue.bytes).sum();
@@ -192,7 +192,7 @@ impl World {
         let message = Message { topic: "a/x", len: 20, ..Message::default() };
         self.publish(0, message, Qos::AtLeastOnce, &[]);
         let resumed = |world: &Self| world.scene.counts.get("work: publish confirmed") > confirmed;
-        assert!(self.run_until(PATIENCE, resumed), "stall: {:?}", self.broker().scheduler);
+        assert!(self.run_until(TIMEOUT, resumed), "stall: {:?}", self.broker().scheduler);
     }
 
     /// The oldest message has been moved by every compaction, and must outlive one more power cut.
@@ -207,7 +207,7 @@ impl World {
         // The reconnect may have cost it its only attempt.
         self.operate(replay_dead_letters);
         self.run_for(2_000);
-        let checked = self.scene.ledger.check_drained(self.scene.now, STUCK);
+        let checked = self.scene.checker.check_drained(self.scene.now, STUCK);
         self.scene.counts.add_many("checked: stuck message arrived", checked);
     }
 
@@ -223,10 +223,10 @@ impl World {
     }
 }
 
-fn replay_dead_letters(broker: &mut Broker, ledger: &mut Ledger) {
+fn replay_dead_letters(broker: &mut Broker, checker: &mut Checker) {
     for queue in broker.engine.status().queues {
         if queue.kind != QueueKind::Watch {
-            ledger.replayed |= broker.engine.treat_all(queue.id, Treatment::Replay, None) > 0;
+            checker.replayed |= broker.engine.treat_all(queue.id, Treatment::Replay, None) > 0;
         }
     }
 }

@@ -44,7 +44,7 @@ impl Sockets {
                 });
                 connection.handle_bytes(engine, &bytes);
                 if connection.is_open(engine) {
-                    acks.into_iter().for_each(|(queue, id)| scene.ledger.note_finished(id, queue));
+                    acks.into_iter().for_each(|(queue, id)| scene.checker.note_finished(id, queue));
                 }
                 self.ready.insert(socket);
             }

@@ -5,10 +5,10 @@ use motemq::internals::engine::NEVER;
 use motemq::internals::scheduler::recover;
 
 use crate::broker::Broker;
+use crate::checker::{Checker, Ending};
 use crate::counts::Counts;
 use crate::device::{Device, Scene};
 use crate::disk::{FakeDisk, Lie};
-use crate::ledger::{Ending, Ledger};
 use crate::net::{Body, Net, Packet};
 use crate::plan::{self, DAY, DOOMED, PAIR, Plan, Queue, SESSION, SOLO, STUCK, WATCH};
 
@@ -53,7 +53,13 @@ impl World {
         Self {
             unset_at: (plan.jumps && rng.bool()).then_some(0),
             plan,
-            scene: Scene { now: 0, rng, net, ledger: Ledger::default(), counts: Counts::default() },
+            scene: Scene {
+                now: 0,
+                rng,
+                net,
+                checker: Checker::default(),
+                counts: Counts::default(),
+            },
             disk,
             devices,
             broker: None,
@@ -80,7 +86,7 @@ impl World {
         // A step after the last write of a stop is as good as one in the downtime.
         match &self.broker {
             Some(broker) if !broker.stopping => self.unsaved_steps += step,
-            _ => self.scene.ledger.clock_gain += step,
+            _ => self.scene.checker.clock_gain += step,
         }
     }
 
@@ -114,12 +120,12 @@ impl World {
     }
 
     /// Does something to a running broker, as its operator would.
-    pub fn operate(&mut self, operation: impl FnOnce(&mut Broker, &mut Ledger)) {
+    pub fn operate(&mut self, operation: impl FnOnce(&mut Broker, &mut Checker)) {
         let wall = self.wall();
         let Some(broker) = self.broker.as_mut().filter(|broker| !broker.stopping) else { return };
         broker.handle_time(self.scene.now, wall);
-        broker.confess(&self.plan, &mut self.scene.ledger);
-        operation(broker, &mut self.scene.ledger);
+        broker.confess(&self.plan, &mut self.scene.checker);
+        operation(broker, &mut self.scene.checker);
         self.turn(None);
     }
 
@@ -128,11 +134,11 @@ impl World {
         let Scene { now, rng, .. } = &mut self.scene;
         self.start_at = *now + rng.u64(..500);
         if let Some(broker) = self.broker.take() {
-            broker.confess(&self.plan, &mut self.scene.ledger);
+            broker.confess(&self.plan, &mut self.scene.checker);
             broker.account(&mut self.scene);
             let clean = broker.saved == Some(true);
             let steps = std::mem::take(&mut self.unsaved_steps);
-            self.scene.ledger.clock_gain += if clean { 0 } else { steps };
+            self.scene.checker.clock_gain += if clean { 0 } else { steps };
             self.scene.counts.add(if clean { "stop: clean" } else { "stop: crash" });
             self.ending = Some(Ending {
                 at: self.scene.now,
@@ -168,7 +174,7 @@ impl World {
         };
         broker.turn(&self.plan, &mut self.scene, wall, packet);
         assert!(self.flipped || !broker.reported_damage, "damage was reported, and none was done");
-        self.scene.ledger.damaged |= broker.reported_damage;
+        self.scene.checker.damaged |= broker.reported_damage;
         if self.disk.state().dead || (broker.saved.is_some() && broker.scheduler.is_idle()) {
             self.kill();
         }
@@ -176,7 +182,7 @@ impl World {
 
     fn start(&mut self) {
         let wall = self.wall();
-        let Scene { now, rng, ledger, counts, .. } = &mut self.scene;
+        let Scene { now, rng, checker, counts, .. } = &mut self.scene;
         if self.plan.switches_mode && self.ending.is_some() {
             counts.add("work: durability switched");
             self.plan.limits.durability = plan::durability(rng);
@@ -203,7 +209,7 @@ impl World {
             _ => {
                 counts.add("fault: recovery cut short");
                 // What it cut off or found damaged, it may not have lived to report.
-                ledger.damaged |= self.flipped;
+                checker.damaged |= self.flipped;
                 return self.kill();
             }
         };
@@ -212,9 +218,9 @@ impl World {
         counts.add_many("upkeep: torn tail cut", torn.into());
         counts.add_many("upkeep: damage set aside", recovered.findings.damage.len() as u64);
         let mut broker = Broker::new(recovered, self.disk.clone(), *now, rng.fork());
-        ledger.damaged |= self.flipped && (torn || broker.reported_damage);
-        self.ending.take().into_iter().for_each(|ending| ledger.note_ending(ending));
-        broker.check_retained(ledger);
+        checker.damaged |= self.flipped && (torn || broker.reported_damage);
+        self.ending.take().into_iter().for_each(|ending| checker.note_ending(ending));
+        broker.check_retained(checker);
         (self.broker, self.start_at) = (Some(broker), NEVER);
         self.turn(None);
     }

@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
-use crate::harness::{Relay, eventually, publish_all, soon};
+use motemq_test_support::harness::{
+    Relay, assert_has, eventually, free_address, next, publish_all, soon,
+};
+
 use crate::mosquitto::Mosquitto;
 use crate::{Gateway, firsts, numbers, uplink};
 
@@ -16,7 +19,7 @@ async fn check_dead_letter(upstream: &Mosquitto, more: &str, topic: &str, len: u
     assert_eq!(firsts(watcher.through("after").await), ["before", "after"]);
     let status = gateway.drained().await;
     assert_eq!((status.dead_letters, gateway.dead_letters()), (1, vec![topic.into()]));
-    crate::harness::assert_has(&status.last_error.unwrap(), &[why]);
+    assert_has(&status.last_error.unwrap(), &[why]);
 }
 
 #[tokio::test]
@@ -58,7 +61,7 @@ async fn the_upstreams_window_is_kept() {
 
 #[tokio::test]
 async fn an_upstream_without_qos_1_or_retain_still_gets_everything() {
-    let second = crate::harness::free_address();
+    let second = free_address();
     let listener = format!("listener {} {}\nmax_qos 0", second.port(), second.ip());
     let upstream = Mosquitto::start(&format!("retain_available false\n{listener}"));
     let (watcher, relay) = (upstream.watch("%q%r %p"), Relay::to(second));
@@ -86,7 +89,7 @@ async fn an_upstream_from_before_mqtt_5_gets_3_1_1() {
     let mut local = soon(gateway.client.subscribe("down/#")).await.unwrap();
     soon(gateway.client.publish("up", "old").header("left", "out").retain()).await.unwrap();
     assert_eq!(watcher.through("old").await.last().unwrap(), "1 old");
-    assert_eq!(crate::harness::next(&mut local).await.text(), "fits");
+    assert_eq!(next(&mut local).await.text(), "fits");
     assert_eq!(gateway.error("raise message.max_size").await.connections, 1);
     assert!(upstream.log().contains("(p2, c0, k30)"));
 }

@@ -1,8 +1,5 @@
 //! Uplinks against Debian's Mosquitto and against MoteMQ, through a relay that fails on demand.
 
-#[allow(dead_code, unused_imports, reason = "it serves the end-to-end tests too")]
-#[path = "../e2e/harness/mod.rs"]
-mod harness;
 mod limits;
 mod mosquitto;
 mod outages;
@@ -13,9 +10,9 @@ mod topics;
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use harness::{Setup, eventually, soon};
 use motemq::UplinkStatus;
 use motemq_client::Client;
+use motemq_test_support::harness::{Setup, eventually, soon};
 
 /// The settings for one uplink.
 fn uplink(scheme: &str, address: SocketAddr, more: &str) -> String {

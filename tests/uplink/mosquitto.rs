@@ -4,9 +4,8 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use motemq_test_support::harness::{Process, eventually, free_address, server, wait_until};
 use tempfile::TempDir;
-
-use crate::harness::{Process, eventually, free_address, server, wait_until};
 
 pub struct Mosquitto {
     pub address: SocketAddr,

@@ -1,6 +1,7 @@
 //! Links that are down, cut and half open.
 
-use crate::harness::{Broker, Relay, Setup, Signal, publish_all, soon};
+use motemq_test_support::harness::{Broker, Relay, Setup, Signal, free_address, publish_all, soon};
+
 use crate::mosquitto::Mosquitto;
 use crate::{Gateway, firsts, numbers, uplink};
 
@@ -76,7 +77,7 @@ async fn a_full_queue_drops_its_oldest_and_the_site_goes_on() {
 #[tokio::test]
 async fn a_full_queue_can_reject_instead() {
     let more = "quota = 100\nwhen_full = \"reject\"";
-    let gateway = Gateway::start(&uplink("mqtt", crate::harness::free_address(), more)).await;
+    let gateway = Gateway::start(&uplink("mqtt", free_address(), more)).await;
     publish_all(&gateway.client, "t", &numbers(0..2)).await;
     let refused = soon(gateway.client.publish("t", "2")).await.unwrap_err();
     assert_eq!(refused.code(), Some(motemq_client::Code::QUEUE_FULL));
@@ -87,7 +88,7 @@ async fn a_full_queue_can_reject_instead() {
 async fn a_backlog_outlives_a_wrong_url_and_a_start_without_the_uplink() {
     let upstream = Mosquitto::start("");
     let watcher = upstream.watch("%p");
-    let gateway = Gateway::start(&uplink("mqtt", crate::harness::free_address(), "")).await;
+    let gateway = Gateway::start(&uplink("mqtt", free_address(), "")).await;
     publish_all(&gateway.client, "t", &["kept"]).await;
     let gateway = Gateway::resume(gateway.stop().configure("")).await;
     assert!(!soon(gateway.client.publish("t", "not collected")).await.unwrap().matched);

@@ -1,6 +1,10 @@
 //! Logins, TLS, and settings that are wrong.
 
-use crate::harness::{Broker, Process, Setup, assert_has, next, publish_all, soon};
+use motemq_test_support::harness::{
+    Broker, Process, SECURE, Setup, assert_has, eventually, free_address, http, next, publish_all,
+    soon,
+};
+
 use crate::mosquitto::Mosquitto;
 use crate::{Gateway, uplink};
 
@@ -43,7 +47,7 @@ async fn every_secure_scheme_takes_a_ca_and_a_client_certificate() {
     let mut watch = soon(hub.client().await.subscribe("t")).await.unwrap();
     let [certificate, key] = ["gw.pem", "gw.key"].map(|name| hub.setup.file(name));
     let files = format!("ca = {:?}\ncertificate = {certificate:?}\nkey = {key:?}", hub.ca());
-    for &scheme in crate::harness::SECURE.iter().chain(&["mqtts"]) {
+    for &scheme in SECURE.iter().chain(&["mqtts"]) {
         let address = if scheme == "quic" { hub.setup.quic } else { hub.setup.tls }.unwrap();
         let gateway = Gateway::start(&uplink(scheme, address, "")).await;
         publish_all(&gateway.client, "t", &[scheme]).await;
@@ -77,13 +81,12 @@ fn a_mistake_is_named_with_its_line() {
 
 #[tokio::test]
 async fn its_state_is_in_the_api_and_the_metrics() {
-    let settings = uplink("mqtt", crate::harness::free_address(), "name = \"cloud\"");
+    let settings = uplink("mqtt", free_address(), "name = \"cloud\"");
     let gateway = Broker::start(&format!("admin.password = \"sesame\"\n{settings}"));
     publish_all(&gateway.client().await, "t", &["1", "2"]).await;
     let login = "Authorization: Basic YWRtaW46c2VzYW1l\r\n";
-    let get = |path| crate::harness::http(gateway.setup.http, path, login).1;
-    crate::harness::eventually("an error", || get("/api/v1/status").contains("cannot connect"))
-        .await;
+    let get = |path| http(gateway.setup.http, path, login).1;
+    eventually("an error", || get("/api/v1/status").contains("cannot connect")).await;
     assert_has(&get("/api/v1/status"), &["\"name\":\"cloud\"", "\"backlog\":2"]);
     assert_has(
         &get("/metrics"),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use motemq_client::Client;
-
-use crate::harness::{
+use motemq_test_support::harness::{
     Broker, Relay, Setup, Signal, create_group, drain, eventually, free_address, next, publish_all,
     soon,
 };
+
 use crate::{Gateway, numbers, uplink};
 
 #[tokio::test]

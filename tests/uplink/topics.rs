@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::harness::{Process, Relay, assert_has, next, publish_all, soon};
+use motemq_test_support::harness::{
+    Process, Relay, assert_has, free_address, next, publish_all, soon,
+};
+
 use crate::mosquitto::Mosquitto;
 use crate::{Gateway, uplink};
 
@@ -76,7 +79,7 @@ async fn two_way_forwarding_has_no_echo_and_survives_an_outage() {
 
 #[tokio::test]
 async fn no_client_can_take_an_uplinks_queue() {
-    let gateway = Gateway::start(&uplink("mqtt", crate::harness::free_address(), "")).await;
+    let gateway = Gateway::start(&uplink("mqtt", free_address(), "")).await;
     let thief = motemq_client::Client::builder().name("$uplink/main").session();
     let refused = soon(thief.connect(&gateway.broker.urls()[0])).await.unwrap_err();
     assert_has(&refused.to_string(), &["$uplink/", "use another"]);

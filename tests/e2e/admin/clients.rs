@@ -1,11 +1,11 @@
 //! Who is there, and why the others are not.
 
 use motemq_client::Client;
+use motemq_test_support::harness::{Broker, HELLO, Raw, assert_has, eventually, soon};
 use motemq_wire::{Code, Hello};
 use serde_json::Value;
 
-use super::{column, start};
-use crate::harness::{Broker, HELLO, Raw, assert_has, eventually, soon};
+use super::{AdminApi, column, start};
 
 fn rows(broker: &Broker, query: &str, fields: &[&str]) -> Vec<String> {
     let row = |client: Value| {

@@ -1,12 +1,12 @@
 //! `motemq status`, `queues` and `clients`.
 
+use motemq_test_support::harness::{
+    Broker, Ended, HELLO, Process, Raw, assert_has, create_group, motemq, publish_all,
+};
 use motemq_wire::Hello;
 use serde_json::Value;
 
 use super::{ODD, PASSWORD, start};
-use crate::harness::{
-    Broker, Ended, HELLO, Process, Raw, assert_has, create_group, motemq, publish_all,
-};
 
 fn ask(broker: &Broker, password: &str, args: &[&str]) -> Ended {
     let mut command = motemq(args);

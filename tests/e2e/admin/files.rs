@@ -2,8 +2,9 @@
 
 use std::io::Read;
 
-use super::start;
-use crate::harness::assert_has;
+use motemq_test_support::harness::assert_has;
+
+use super::{AdminApi, start};
 
 const WEB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/web");
 

@@ -3,6 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 
 use futures_util::{SinkExt, StreamExt};
+use motemq_test_support::harness::{
+    Broker, Ended, Process, Setup, Signal, assert_has, motemq, soon,
+};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
@@ -10,8 +13,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
 use super::request::{DESCRIPTION, Response, admin, basic};
-use super::{PASSWORD, start};
-use crate::harness::{Broker, Ended, Process, Setup, Signal, assert_has, motemq, soon};
+use super::{AdminApi, PASSWORD, start};
 
 const ACCOUNT: &str = "[account.sensor]\nsecret = 'a secret that is long enough'";
 

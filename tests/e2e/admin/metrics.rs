@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
+use motemq_test_support::harness::{Process, assert_has, create_group, publish_all};
+
 use super::request::admin;
-use super::{ODD, start};
-use crate::harness::{Process, assert_has, create_group, publish_all};
+use super::{AdminApi, ODD, start};
 
 #[tokio::test]
 async fn promtool_accepts_them_whatever_the_names() {

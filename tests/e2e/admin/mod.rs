@@ -13,9 +13,10 @@ mod status;
 mod topics;
 
 use motemq_client::Client;
+use motemq_test_support::harness::{Broker, eventually, next, publish_all, soon};
 use serde_json::Value;
 
-use crate::harness::{Broker, eventually, next, publish_all, soon};
+pub use request::AdminApi;
 
 const PASSWORD: &str = "correct horse";
 /// Markup, quotes, escapes, control characters and Chinese.
@@ -35,23 +36,15 @@ fn column(items: &[Value], field: &str) -> Vec<String> {
     items.iter().map(|item| text(&item[field])).collect()
 }
 
-impl Broker {
-    /// The route of the queue with this name.
-    pub fn queue_route(&self, name: &str) -> String {
-        let queue = self.list("queues?").into_iter().find(|queue| queue["name"] == name).unwrap();
-        format!("queues/{}", queue["id"].as_str().unwrap())
+/// Fails each payload once in the group `g` on `jobs`, which is left with no member.
+async fn fail_once(broker: &Broker, client: &Client, payloads: &[&str]) -> String {
+    let mut jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();
+    publish_all(client, "jobs", payloads).await;
+    for _ in payloads {
+        next(&mut jobs).await.nack();
     }
-
-    /// Fails each payload once in the group `g` on `jobs`, which is left with no member.
-    async fn fail_once(&self, client: &Client, payloads: &[&str]) -> String {
-        let mut jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();
-        publish_all(client, "jobs", payloads).await;
-        for _ in payloads {
-            next(&mut jobs).await.nack();
-        }
-        let queue = self.queue_route("g");
-        eventually("the nacks", || self.get(&queue)["in_flight"] == 0).await;
-        soon(jobs.unsubscribe()).await.unwrap();
-        queue
-    }
+    let queue = broker.queue_route("g");
+    eventually("the nacks", || broker.get(&queue)["in_flight"] == 0).await;
+    soon(jobs.unsubscribe()).await.unwrap();
+    queue
 }

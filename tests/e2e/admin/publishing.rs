@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
+use motemq_test_support::harness::{Process, Signal, create_group, drain, next, soon};
 use serde_json::json;
 
 use super::request::{admin, basic};
-use super::{ODD, column, encode, start};
-use crate::harness::{Process, Signal, create_group, drain, next, soon};
+use super::{AdminApi, ODD, column, encode, start};
 
 #[tokio::test]
 async fn a_confirmed_publish_is_safe() {

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use motemq_client::Client;
+use motemq_test_support::harness::{
+    Signal, create_group, drain, eventually, next, publish_all, soon,
+};
 use serde_json::json;
 
-use super::{ODD, column, encode, start};
-use crate::harness::{Signal, create_group, drain, eventually, next, publish_all, soon};
+use super::{AdminApi, ODD, column, encode, fail_once, start};
 
 #[tokio::test]
 async fn queues_are_listed_searched_and_paged() {
@@ -71,7 +73,7 @@ async fn payloads_are_shown_as_text_or_base64_and_fetched_whole() {
 async fn a_retry_can_be_hurried() {
     let broker = start("retry.ladder = ['1h']");
     let client = broker.client().await;
-    let queue = broker.fail_once(&client, &["1", "2"]).await;
+    let queue = fail_once(&broker, &client, &["1", "2"]).await;
     let retries = broker.list(&format!("{queue}/messages?state=retrying"));
     let wait =
         retries[1]["due_at_ms"].as_u64().unwrap() - retries[1]["received_at_ms"].as_u64().unwrap();
@@ -90,7 +92,7 @@ async fn a_retry_can_be_hurried() {
 #[tokio::test]
 async fn dead_letters_are_replayed_and_deleted() {
     let broker = start("retry.max_attempts = 1");
-    let queue = broker.fail_once(&broker.client().await, &["1", "2", "3", "4"]).await;
+    let queue = fail_once(&broker, &broker.client().await, &["1", "2", "3", "4"]).await;
     let dead = column(&broker.list(&format!("{queue}/messages?state=dead&limit=3")), "position");
     broker.call(&format!("POST {queue}/replay?position={}", dead[2]), "").ok();
     broker.call(&format!("DELETE {queue}/dead-letters?position={}", dead[0]), "").ok();
@@ -109,7 +111,7 @@ async fn a_purge_empties_one_queue_and_a_delete_ends_it() {
     let broker = start("");
     let client = broker.client().await;
     create_group(&client, "jobs", "other").await;
-    let queue = broker.fail_once(&client, &["1"]).await;
+    let queue = fail_once(&broker, &client, &["1"]).await;
     publish_all(&client, "jobs", &["2", "3"]).await;
     assert_eq!(broker.call(&format!("DELETE {queue}/messages"), "").ok()["count"], 3);
 

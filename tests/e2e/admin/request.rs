@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::sync::LazyLock;
 
+use motemq_test_support::harness::{Broker, Raw};
 use serde_json::Value;
 
 use super::{PASSWORD, encode};
-use crate::harness::{Broker, Raw};
 
 pub static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../../broker/src/admin/openapi.json")).unwrap()
@@ -19,10 +19,22 @@ pub struct Response {
     pub body: Vec<u8>,
 }
 
-impl Broker {
+/// Calls to a broker's HTTP port.
+pub trait AdminApi {
     /// `line` is a method and a path, and each of `headers` ends in CRLF.
+    fn request(&self, line: &str, headers: &str, body: &[u8]) -> Response;
+    /// Makes a request as the admin. `line` is a method and what follows `/api/v1/`.
+    fn call(&self, line: &str, body: impl AsRef<[u8]>) -> Response;
+    fn get(&self, route: &str) -> Value;
+    /// The items of all pages. `route` has a query.
+    fn list(&self, route: &str) -> Vec<Value>;
+    /// The route of the queue with this name.
+    fn queue_route(&self, name: &str) -> String;
+}
+
+impl AdminApi for Broker {
     #[track_caller]
-    pub fn request(&self, line: &str, headers: &str, body: &[u8]) -> Response {
+    fn request(&self, line: &str, headers: &str, body: &[u8]) -> Response {
         let mut head = format!("{line} HTTP/1.1\r\nConnection: close\r\n{headers}");
         if !headers.contains("Host: ") {
             head += &format!("Host: {}\r\n", self.setup.http);
@@ -42,20 +54,18 @@ impl Broker {
         response
     }
 
-    /// As the admin. `line` is a method and what follows `/api/v1/`.
     #[track_caller]
-    pub fn call(&self, line: &str, body: impl AsRef<[u8]>) -> Response {
+    fn call(&self, line: &str, body: impl AsRef<[u8]>) -> Response {
         self.request(&line.replacen(' ', " /api/v1/", 1), &admin(), body.as_ref())
     }
 
     #[track_caller]
-    pub fn get(&self, route: &str) -> Value {
+    fn get(&self, route: &str) -> Value {
         self.call(&format!("GET {route}"), "").ok()
     }
 
-    /// The items of all pages. `route` has a query.
     #[track_caller]
-    pub fn list(&self, route: &str) -> Vec<Value> {
+    fn list(&self, route: &str) -> Vec<Value> {
         let (mut items, mut after) = (Vec::new(), String::new());
         loop {
             let page = self.get(&format!("{route}{after}"));
@@ -63,6 +73,11 @@ impl Broker {
             let Some(next) = page["next"].as_str() else { return items };
             after = format!("&after={}", encode(next));
         }
+    }
+
+    fn queue_route(&self, name: &str) -> String {
+        let queue = self.list("queues?").into_iter().find(|queue| queue["name"] == name).unwrap();
+        format!("queues/{}", queue["id"].as_str().unwrap())
     }
 }
 

@@ -1,10 +1,10 @@
 //! The broker as a whole, and requests that are wrong.
 
+use motemq_test_support::harness::{create_group, eventually, publish_all};
 use serde_json::json;
 
 use super::request::DESCRIPTION;
-use super::start;
-use crate::harness::{create_group, eventually, publish_all};
+use super::{AdminApi, start};
 
 #[tokio::test]
 async fn the_status_and_its_history_count_what_happened() {

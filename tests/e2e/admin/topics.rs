@@ -1,9 +1,9 @@
 //! Topics, as a list and as a tree.
 
+use motemq_test_support::harness::{Signal, create_group, publish_all, soon};
 use serde_json::json;
 
-use super::{ODD, column, encode, start};
-use crate::harness::{Signal, create_group, publish_all, soon};
+use super::{AdminApi, ODD, column, encode, start};
 
 #[tokio::test]
 async fn a_topic_shows_its_last_value_and_whether_anyone_takes_it() {

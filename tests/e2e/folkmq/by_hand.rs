@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::harness::{Broker, PATIENCE, Signal, assert_has, soon, wait_until};
+use motemq_test_support::harness::{Broker, Signal, TIMEOUT, assert_has, soon, wait_until};
 
 const PUBLISH: &str = "mq.event.publish";
 const SUBSCRIBE: &str = "mq.event.subscribe";
@@ -22,7 +22,7 @@ struct Frame {
 impl Peer {
     fn open(broker: &Broker) -> Self {
         let socket = TcpStream::connect(broker.setup.tcp).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(socket)
     }
 

@@ -4,7 +4,7 @@ mod by_hand;
 
 use std::process::Command;
 
-use crate::harness::{Broker, Process, Signal, assert_has, motemq, python};
+use motemq_test_support::harness::{Broker, Process, Signal, assert_has, motemq, python};
 
 fn stock_client(scenario: &str, broker: &Broker, scheme: &str) -> Process {
     let mut command = Command::new(python());

@@ -1,7 +1,8 @@
 //! A client's certificate stands for an account.
 
+use motemq_test_support::harness::*;
+
 use super::publish_with;
-use crate::harness::*;
 
 const SETTINGS: &str = "
 tls.client_ca = 'clients.pem'

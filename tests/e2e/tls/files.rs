@@ -3,9 +3,9 @@
 use std::fs;
 
 use motemq_client::{Client, Tls};
+use motemq_test_support::harness::*;
 
 use super::{publish_with, with_files};
-use crate::harness::*;
 
 fn read(setup: &Setup, name: &str) -> String {
     fs::read_to_string(setup.path(name)).unwrap()

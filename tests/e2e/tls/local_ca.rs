@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use motemq_test_support::harness::*;
+
 use super::publish_with;
-use crate::harness::*;
 
 fn names(setup: &Setup) -> String {
     setup.openssl("x509 -in data/tls/server.pem -noout -ext subjectAltName")

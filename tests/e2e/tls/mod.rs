@@ -8,7 +8,7 @@ mod quic;
 mod records;
 mod serving;
 
-use crate::harness::*;
+use motemq_test_support::harness::*;
 
 /// Runs `motemq pub`, trusting `ca`.
 fn publish_with(url: &str, ca: &str, more: &[&str]) -> Ended {

@@ -3,10 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use motemq_client::Client;
+use motemq_test_support::harness::*;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-
-use crate::harness::*;
 
 /// A NAT in front of one client. When told, it moves to another address, and what was on its way to
 /// the old one is lost.

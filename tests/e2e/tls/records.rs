@@ -4,11 +4,11 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
+use motemq_test_support::harness::*;
 use motemq_wire::{ClientFrame, MAGIC};
 use rustls::{ClientConnection, StreamOwned};
 
 use super::with_files;
-use crate::harness::*;
 
 /// Passes one connection on, and reports the size of each record that the broker sends.
 fn tap(broker: SocketAddr) -> (SocketAddr, Receiver<usize>) {

@@ -1,9 +1,9 @@
 //! A secure listener does all that a plain one does, and a mistake about it is explained.
 
+use motemq_test_support::harness::*;
 use serde_json::Value;
 
 use super::publish_with;
-use crate::harness::*;
 
 #[test]
 fn pub_feeds_sub_on_each_secure_transport() {

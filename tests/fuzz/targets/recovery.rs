@@ -1,9 +1,9 @@
 #![no_main]
 
-use motemq_fuzz::bodies::recovery;
+use motemq_test_support::fuzz::recovery;
 
 libfuzzer_sys::fuzz_target!(
-    init: motemq_fuzz::plant("recovery", &recovery::seeds()),
+    init: motemq_fuzz::write_seeds("recovery", &recovery::seeds()),
     |input: &[u8]| {
         recovery::run(input);
     }

@@ -1,9 +1,9 @@
 #![no_main]
 
-use motemq_fuzz::bodies::typed;
+use motemq_test_support::fuzz::typed;
 
 libfuzzer_sys::fuzz_target!(
-    init: motemq_fuzz::plant("typed", &typed::seeds()),
+    init: motemq_fuzz::write_seeds("typed", &typed::seeds()),
     |input: &[u8]| {
         typed::run(input);
     }

@@ -14,7 +14,6 @@ pub fn free_addresses<const N: usize>() -> [SocketAddr; N] {
     std::array::from_fn(|index| (host, first + index as u16).into())
 }
 
-#[allow(dead_code, reason = "only some suites use it")]
 pub fn free_address() -> SocketAddr {
     free_addresses::<1>()[0]
 }

@@ -1,12 +1,11 @@
-//! The queue model, as clients see it. These run against one broker, and against a cluster, where
-//! each client goes to another node.
+//! The bodies of the model tests. Each is also named in the list in `mod.rs`.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use motemq_client::{Client, Code, Error, Will};
 use motemq_wire::{Hello, Qos};
 
-use crate::Site;
+use super::Deployment;
 use crate::harness::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -16,16 +15,16 @@ fn code<T>(result: Result<T, Error>) -> Option<Code> {
     result.err()?.code()
 }
 
-#[tokio::test]
-async fn members_share_a_group_and_one_that_leaves_returns_its_share() {
-    let broker = Site::start("");
+pub async fn members_share_a_group_and_one_that_leaves_returns_its_share<D: Deployment>() {
+    let deployment = D::start("");
     let mut members = Vec::new();
     for _ in 0..2 {
-        let client = soon(Client::builder().window(1).connect(&broker.url("tcp"))).await.unwrap();
+        let client =
+            soon(Client::builder().window(1).connect(&deployment.node().url("tcp"))).await.unwrap();
         let jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();
         members.push((client, jobs));
     }
-    publish_all(&broker.client().await, "jobs", &["1", "2"]).await;
+    publish_all(&deployment.node().client().await, "jobs", &["1", "2"]).await;
     let [(leaver, left), (_, stays)] = &mut members[..] else { unreachable!() };
     let (returned, kept) = (next(left).await, next(stays).await);
     assert_ne!(returned.text(), kept.text());
@@ -35,23 +34,21 @@ async fn members_share_a_group_and_one_that_leaves_returns_its_share() {
     assert_eq!((again.id(), again.attempt()), (returned.id(), 1));
 }
 
-#[tokio::test]
-async fn deleting_a_group_tells_its_members() {
-    let broker = Site::start("");
-    let (member, operator) = (broker.client().await, broker.client().await);
+pub async fn deleting_a_group_tells_its_members<D: Deployment>() {
+    let deployment = D::start("");
+    let (member, operator) = (deployment.node().client().await, deployment.node().client().await);
     let mut jobs = soon(member.subscribe("jobs").group("g")).await.unwrap();
     create_group(&operator, "jobs", "g").await;
     soon(operator.delete_group("jobs", "g")).await.unwrap();
     assert_eq!(code(soon(jobs.recv()).await), Some(Code::GROUP_DELETED));
     // A node cannot tell what other nodes want.
-    assert_eq!(soon(operator.publish("jobs", "late")).await.unwrap().matched, crate::IS_CLUSTER);
+    assert_eq!(soon(operator.publish("jobs", "late")).await.unwrap().matched, D::IS_CLUSTER);
     assert_eq!(code(soon(operator.delete_group("jobs", "g")).await), Some(Code::NOT_FOUND));
 }
 
-#[tokio::test]
-async fn a_session_keeps_both_qos_until_it_expires() {
-    let broker = Site::start("");
-    let (client, url) = (broker.client().await, broker.url("udp"));
+pub async fn a_session_keeps_both_qos_until_it_expires<D: Deployment>() {
+    let deployment = D::start("");
+    let (client, url) = (deployment.node().client().await, deployment.node().url("udp"));
     let wake = |expiry| soon(Client::builder().name("valve").session_expiry(expiry).connect(&url));
     let device = wake(HOUR).await.unwrap();
     let _commands = soon(device.subscribe("valve/#")).await.unwrap();
@@ -78,28 +75,26 @@ async fn a_session_keeps_both_qos_until_it_expires() {
     assert_eq!(next(&mut commands).await.text(), "anew");
 }
 
-#[tokio::test]
-async fn a_later_client_takes_the_name_over() {
-    let broker = Site::start("");
-    let url = broker.url("ws");
+pub async fn a_later_client_takes_the_name_over<D: Deployment>() {
+    let deployment = D::start("");
+    let url = deployment.node().url("ws");
     let first = soon(Client::builder().name("pi").connect(&url)).await.unwrap();
     let mut watch = soon(first.subscribe("#")).await.unwrap();
     let _second = soon(Client::builder().name("pi").connect(&url)).await.unwrap();
     assert_eq!(code(soon(watch.recv()).await), Some(Code::TAKEN_OVER));
 }
 
-#[tokio::test]
-async fn a_will_is_published_unless_there_was_a_goodbye() {
-    let broker = Site::start("");
-    let client = broker.client().await;
+pub async fn a_will_is_published_unless_there_was_a_goodbye<D: Deployment>() {
+    let deployment = D::start("");
+    let client = deployment.node().client().await;
     let mut wills = soon(client.subscribe("wills")).await.unwrap();
     let polite = Client::builder().will(Will::new("wills", "polite"));
-    soon(soon(polite.connect(&broker.url("tcp"))).await.unwrap().close()).await.unwrap();
+    soon(soon(polite.connect(&deployment.node().url("tcp"))).await.unwrap().close()).await.unwrap();
 
     let hello = |payload, keep_alive_s| {
         let will =
             motemq_wire::Will { qos: Qos::AtLeastOnce, retain: false, topic: "wills", payload };
-        Raw::hello(&broker, Hello { will: Some(will), keep_alive_s, ..HELLO })
+        Raw::hello(deployment.node(), Hello { will: Some(will), keep_alive_s, ..HELLO })
     };
     drop(hello(b"cut off", 0));
     assert_eq!(next(&mut wills).await.text(), "cut off");
@@ -108,10 +103,9 @@ async fn a_will_is_published_unless_there_was_a_goodbye() {
     silent.assert_closed(Code::TIMED_OUT);
 }
 
-#[tokio::test]
-async fn retained_values_go_to_a_new_watch_and_not_to_a_group() {
-    let broker = Site::start("");
-    let client = broker.client().await;
+pub async fn retained_values_go_to_a_new_watch_and_not_to_a_group<D: Deployment>() {
+    let deployment = D::start("");
+    let client = deployment.node().client().await;
     for (topic, value) in [("t/a", "old"), ("t/a", "new"), ("t/b", "cleared"), ("t/b", "")] {
         soon(client.publish(topic, value).retain()).await.unwrap();
     }
@@ -125,10 +119,9 @@ async fn retained_values_go_to_a_new_watch_and_not_to_a_group() {
     }
 }
 
-#[tokio::test]
-async fn a_schedule_waits_for_its_time_and_can_be_cancelled_until_then() {
-    let broker = Site::start("");
-    let client = broker.client().await;
+pub async fn a_schedule_waits_for_its_time_and_can_be_cancelled_until_then<D: Deployment>() {
+    let deployment = D::start("");
+    let client = deployment.node().client().await;
     let mut due = soon(client.subscribe("due")).await.unwrap();
     let cancelled = soon(client.publish("due", "cancelled").delay(HOUR)).await.unwrap();
     soon(client.cancel(cancelled.id)).await.unwrap();
@@ -146,10 +139,9 @@ async fn a_schedule_waits_for_its_time_and_can_be_cancelled_until_then() {
     }
 }
 
-#[tokio::test]
-async fn an_expired_message_is_not_delivered() {
-    let broker = Site::start("");
-    let client = broker.client().await;
+pub async fn an_expired_message_is_not_delivered<D: Deployment>() {
+    let deployment = D::start("");
+    let client = deployment.node().client().await;
     create_group(&client, "jobs", "g").await;
     soon(client.publish("jobs", "stale").ttl(MOMENT / 2)).await.unwrap();
     soon(client.publish("jobs", "fresh").ttl(HOUR)).await.unwrap();
@@ -159,10 +151,9 @@ async fn an_expired_message_is_not_delivered() {
     assert_eq!(drain(&client, "jobs", "g").await, ["fresh"]);
 }
 
-#[tokio::test]
-async fn nacks_climb_the_ladder_and_its_last_rung_repeats() {
-    let broker = Site::start("retry.ladder = ['50ms', '200ms']");
-    let client = broker.client().await;
+pub async fn nacks_follow_the_retry_ladder_and_its_last_delay_repeats<D: Deployment>() {
+    let deployment = D::start("retry.ladder = ['50ms', '200ms']");
+    let client = deployment.node().client().await;
     let mut jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();
     let id = soon(client.publish("jobs", "hard")).await.unwrap().id;
     let mut message = next(&mut jobs).await;
@@ -175,20 +166,18 @@ async fn nacks_climb_the_ladder_and_its_last_rung_repeats() {
     }
 }
 
-#[tokio::test]
-async fn a_missing_ack_is_a_failed_attempt() {
-    let broker = Site::start("[retry]\nack_timeout = '50ms'\nladder = ['1ms']");
-    let client = broker.client().await;
+pub async fn a_missing_ack_is_a_failed_attempt<D: Deployment>() {
+    let deployment = D::start("[retry]\nack_timeout = '50ms'\nladder = ['1ms']");
+    let client = deployment.node().client().await;
     let mut jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();
     soon(client.publish("jobs", "ignored")).await.unwrap();
     let (first, second) = (next(&mut jobs).await, next(&mut jobs).await);
     assert_eq!((first.attempt(), second.attempt(), second.id()), (1, 2, first.id()));
 }
 
-#[tokio::test]
-async fn dead_letters_can_be_read_replayed_and_deleted() {
-    let site = Site::start("");
-    let setup = site.beside("retry.ladder = ['1ms']\nretry.max_attempts = 2");
+pub async fn dead_letters_can_be_read_replayed_and_deleted<D: Deployment>() {
+    let deployment = D::start("");
+    let setup = deployment.extra_node("retry.ladder = ['1ms']\nretry.max_attempts = 2");
     let broker = setup.embed();
     let client = soon(Client::connect(&broker.urls()[0])).await.unwrap();
     let mut jobs = soon(client.subscribe("jobs").group("g").manual_ack()).await.unwrap();

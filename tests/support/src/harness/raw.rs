@@ -8,7 +8,7 @@ use motemq_wire::{
     BrokerFrame, ClientFrame, Code, Frame, Header, Hello, MAGIC, Publish, Receipt, TopicRef,
 };
 
-use super::{Broker, PATIENCE};
+use super::{Broker, TIMEOUT};
 
 pub const HELLO: Hello<'static> = Hello {
     capabilities: 0,
@@ -32,8 +32,8 @@ impl Raw {
     /// Connects, and sends nothing.
     pub fn connect(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self { socket, frame: Vec::new() }
     }
 

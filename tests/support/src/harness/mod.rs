@@ -1,7 +1,7 @@
 //! Starting brokers and other programs, and waiting for them.
 //!
 //! Nothing here sleeps for a fixed time. Each wait is for a condition, and fails the test after
-//! [`PATIENCE`]. The waits that are not `async` also hold up the test's own clients.
+//! [`TIMEOUT`]. The waits that are not `async` also hold up the test's own clients.
 
 mod address;
 mod broker;
@@ -9,27 +9,26 @@ mod client;
 mod folder;
 mod process;
 mod raw;
-#[allow(dead_code, reason = "only some suites use it")]
 mod relay;
 #[cfg(feature = "tls")]
 mod secure;
-#[allow(dead_code, reason = "only some suites use it")]
 mod servers;
 
 use std::time::{Duration, Instant};
 
+pub use address::free_address;
 pub use broker::{Broker, Setup};
 pub use client::{create_group, drain, next, publish_all};
 pub use process::{Ended, Process, example, motemq, run};
 pub use raw::{HELLO, Raw, encode, http, publish};
+pub use relay::Relay;
 pub use rustix::process::Signal;
 #[cfg(feature = "tls")]
 pub use secure::SECURE;
-#[allow(unused_imports, reason = "only some suites use them")]
-pub use {address::free_address, relay::Relay, servers::server};
+pub use servers::server;
 
 /// Generous, since only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(5);
 
 /// Blocks until `condition` holds.
@@ -37,7 +36,7 @@ const POLL: Duration = Duration::from_millis(5);
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(POLL);
     }
 }
@@ -46,7 +45,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         tokio::time::sleep(POLL).await;
     }
 }
@@ -56,7 +55,7 @@ pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
     let caller = std::panic::Location::caller();
     async move {
-        let output = tokio::time::timeout(PATIENCE, future).await;
+        let output = tokio::time::timeout(TIMEOUT, future).await;
         output.unwrap_or_else(|_| panic!("gave up waiting at {caller}"))
     }
 }
@@ -70,9 +69,8 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 }
 
 /// The Python that has the clients in `tests/requirements.txt`.
-#[cfg(any(feature = "folkmq", feature = "mqtt"))]
 pub fn python() -> std::path::PathBuf {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/python");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/test-venv/bin/python");
     assert!(std::fs::exists(path).unwrap(), "the Python clients are not installed; use tests/run");
     path.into()
 }

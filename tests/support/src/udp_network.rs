@@ -23,7 +23,7 @@ pub const KEY: &str = "sensor-7";
 pub const SECRET: &str = "Zq3vXk8RtB1mWc5NhJ0yLd7F";
 pub const ACCOUNT: Option<Account> = Some(Account::new(KEY, SECRET));
 
-pub struct Radio {
+pub struct UdpNetwork {
     pub node: Node,
     links: UdpConnections,
     worker: Worker,
@@ -34,10 +34,10 @@ pub struct Radio {
     /// Where the device's datagrams seem to come from, and the only port that reaches it.
     pub port: u16,
     /// What has been sent and has not arrived, and all that was ever sent.
-    pub air: VecDeque<Packet>,
-    pub tape: Vec<Packet>,
+    pub in_transit: VecDeque<Packet>,
+    pub capture: Vec<Packet>,
     /// Whether what goes down, and what goes up, is lost.
-    pub jammed: [bool; 2],
+    pub blocked: [bool; 2],
     pub seen: Seen,
     /// Unlike the broker's clock, it runs on through a restart.
     pub now: u64,
@@ -78,7 +78,7 @@ struct Worker {
 }
 
 /// Starting and stopping.
-impl Radio {
+impl UdpNetwork {
     /// The device is on, and has sent nothing yet.
     pub fn new(account: Option<Account<'static>>) -> Self {
         let mut config = Config::new(0, 1142);
@@ -86,9 +86,9 @@ impl Radio {
         let (qos, retain) = (Qos::AtLeastOnce, false);
         config.will = Some(Will { qos, retain, topic: "gone", payload: b"gone" });
         let (node, links, worker) = start_broker(Folder::default(), WALL, 0);
-        let (air, tape, jammed, seen) = Default::default();
+        let (in_transit, capture, blocked, seen) = Default::default();
         let (device, rtc, port, now, starts) = (None, [0; _], 1, 0, 0);
-        let mut radio = Self {
+        let mut net = Self {
             node,
             links,
             worker,
@@ -96,16 +96,16 @@ impl Radio {
             config,
             rtc,
             port,
-            air,
-            tape,
-            jammed,
+            in_transit,
+            capture,
+            blocked,
             seen,
             now,
             starts,
         };
-        radio.emit();
-        assert_eq!(radio.boot(), Err(Error::NothingSaved));
-        radio
+        net.emit();
+        assert_eq!(net.boot(), Err(Error::NothingSaved));
+        net
     }
 
     pub fn device(&mut self) -> &mut Device {
@@ -142,7 +142,7 @@ impl Radio {
 }
 
 /// Requests.
-impl Radio {
+impl UdpNetwork {
     pub fn publish(&mut self, reading: &str, qos: Qos) -> Result<(), Error> {
         let Device { core, readings, .. } = self.device();
         core.publish(&Publication::aliased(*readings, reading.as_bytes()).qos(qos)).map(drop)
@@ -164,18 +164,18 @@ impl Radio {
 }
 
 /// The air and the clock.
-impl Radio {
+impl UdpNetwork {
     /// Has both sides do all that needs no datagram and no time.
     pub fn emit(&mut self) {
         let rests = (0..SPIN).any(|_| {
-            let (taped, mut busy) =
-                (self.tape.len(), self.worker.turn(&mut self.node, &mut self.seen));
+            let (captured, mut busy) =
+                (self.capture.len(), self.worker.turn(&mut self.node, &mut self.seen));
             if let Some(Device { core, link, .. }) = &mut self.device {
                 let event = link.handle_timeout(core, self.now);
                 event.into_iter().for_each(|event| self.seen.note(core, event));
                 let out = &mut [0; MAX_DATAGRAM];
                 let bytes = link.poll_transmit(core, self.now, out).map(<[u8]>::to_vec);
-                self.tape.extend(bytes.map(|bytes| Packet { up: true, port: self.port, bytes }));
+                self.capture.extend(bytes.map(|bytes| Packet { up: true, port: self.port, bytes }));
             }
             self.node.jump_to(0);
             while let Some(client) = self.node.engine.poll_woken() {
@@ -185,10 +185,10 @@ impl Radio {
             let mut bytes = Vec::new();
             let path = self.links.poll_transmit(&mut self.node.engine, &mut bytes);
             assert!(bytes.len() <= MAX_DATAGRAM);
-            self.tape.extend(path.map(|to| Packet { up: false, port: to.remote.port(), bytes }));
+            self.capture.extend(path.map(|to| Packet { up: false, port: to.remote.port(), bytes }));
             while self.links.poll_event().is_some() {}
-            self.air.extend(self.tape[taped..].iter().cloned());
-            !(self.node.step_disk() || busy || self.tape.len() > taped)
+            self.in_transit.extend(self.capture[captured..].iter().cloned());
+            !(self.node.step_disk() || busy || self.capture.len() > captured)
         });
         assert!(rests, "one side never stops");
     }
@@ -212,8 +212,8 @@ impl Radio {
     pub fn settle(&mut self) -> usize {
         self.emit();
         let count = (0..SPIN).find(|_| {
-            let Some(packet) = self.air.pop_front() else { return true };
-            if !self.jammed[usize::from(packet.up)] {
+            let Some(packet) = self.in_transit.pop_front() else { return true };
+            if !self.blocked[usize::from(packet.up)] {
                 self.deliver(packet);
             }
             false
@@ -243,7 +243,7 @@ impl Radio {
 
     /// Whether `text` has crossed in clear.
     pub fn has_leaked(&self, text: &str) -> bool {
-        self.tape
+        self.capture
             .iter()
             .any(|packet| packet.bytes.windows(text.len()).any(|w| w == text.as_bytes()))
     }

@@ -5,7 +5,7 @@ use motemq_wire::{Code, Receipt};
 
 /// A delivery.
 #[derive(Clone, Debug)]
-pub struct Got {
+pub struct Received {
     /// When it came, by the steady clock.
     pub at: u64,
     pub id: u64,
@@ -29,7 +29,7 @@ pub enum Answer {
 
 /// A message to publish.
 #[derive(Clone, Copy)]
-pub struct Mail<'a> {
+pub struct Outgoing<'a> {
     pub topic: &'a str,
     pub text: &'a str,
     pub qos: Qos,
@@ -40,12 +40,20 @@ pub struct Mail<'a> {
     pub receipt: Option<Receipt>,
 }
 
-pub fn qos1<'a>(topic: &'a str, text: &'a str) -> Mail<'a> {
-    Mail { topic, text, qos: Qos::AtLeastOnce, retain: false, due: None, ttl: None, receipt: None }
+pub fn qos1<'a>(topic: &'a str, text: &'a str) -> Outgoing<'a> {
+    Outgoing {
+        topic,
+        text,
+        qos: Qos::AtLeastOnce,
+        retain: false,
+        due: None,
+        ttl: None,
+        receipt: None,
+    }
 }
 
-pub fn qos0<'a>(topic: &'a str, text: &'a str) -> Mail<'a> {
-    Mail { qos: Qos::AtMostOnce, ..qos1(topic, text) }
+pub fn qos0<'a>(topic: &'a str, text: &'a str) -> Outgoing<'a> {
+    Outgoing { qos: Qos::AtMostOnce, ..qos1(topic, text) }
 }
 
 /// A nameless client with a window of 64, whose frames add nothing to a payload.

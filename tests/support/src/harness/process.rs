@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -29,7 +29,7 @@ pub struct Ended {
 
 /// The real binary, with none of the settings in this environment.
 pub fn motemq(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_motemq"));
+    let mut command = Command::new(binary());
     command.args(args).env_clear();
     command
 }
@@ -41,11 +41,18 @@ pub fn run(args: &[&str]) -> Ended {
 }
 
 pub fn example(name: &str, args: &[&str]) -> Command {
-    let path = Path::new(env!("CARGO_BIN_EXE_motemq")).with_file_name("examples").join(name);
+    let path = binary().with_file_name("examples").join(name);
     assert!(path.exists(), "{name} is not built; use tests/run, or cargo build --examples");
     let mut command = Command::new(path);
     command.args(args);
     command
+}
+
+/// The path of the `motemq` binary. Cargo sets the variable when it runs a test. A test that is run
+/// directly finds the binary above its own `deps` folder.
+fn binary() -> PathBuf {
+    let above_deps = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("motemq");
+    std::env::var_os("CARGO_BIN_EXE_motemq").map_or_else(above_deps, PathBuf::from)
 }
 
 impl Process {

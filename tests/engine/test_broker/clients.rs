@@ -3,9 +3,9 @@
 use motemq::internals::engine::{ClientId, Connect, Due, Filter, Name, Publish, Qos, Topic};
 use motemq_wire::Receipt;
 
-use super::{Answer, Got, Mail, Rig, hello, qos1, remembered};
+use super::{Answer, Outgoing, Received, TestBroker, hello, qos1, remembered};
 
-impl Rig {
+impl TestBroker {
     pub fn connect(&mut self, hello: Connect<'_>) -> ClientId {
         let client = self.node.engine.connect(hello).unwrap().id;
         self.settle();
@@ -66,14 +66,14 @@ impl Rig {
     }
 
     /// Publishes, and takes the publisher's latest answer, if there is one yet.
-    pub fn send(&mut self, mail: Mail<'_>) -> Option<Answer> {
-        self.queue_up(mail);
+    pub fn send(&mut self, message: Outgoing<'_>) -> Option<Answer> {
+        self.queue_up(message);
         self.answer(self.publisher)
     }
 
     /// Publishes within the current turn.
-    pub fn queue_up(&mut self, mail: Mail<'_>) {
-        let Mail { topic, text, qos, retain, due, ttl, receipt } = mail;
+    pub fn queue_up(&mut self, message: Outgoing<'_>) {
+        let Outgoing { topic, text, qos, retain, due, ttl, receipt } = message;
         self.last_number += 1;
         let next = Receipt { number: self.last_number, behind: 0 };
         let receipt = (qos == Qos::AtLeastOnce).then_some(receipt.unwrap_or(next));
@@ -94,12 +94,12 @@ impl Rig {
         Some(Due::Steady(self.now() + delay))
     }
 
-    pub fn ack(&mut self, client: ClientId, got: &Got) {
+    pub fn ack(&mut self, client: ClientId, got: &Received) {
         self.node.engine.ack(client, got.tag);
         self.settle();
     }
 
-    pub fn nack(&mut self, client: ClientId, got: &Got) {
+    pub fn nack(&mut self, client: ClientId, got: &Received) {
         self.node.engine.nack(client, got.tag);
         self.settle();
     }

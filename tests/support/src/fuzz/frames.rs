@@ -7,8 +7,8 @@
 use motemq::internals::engine::{Connect, Durability, Limits, Output, Terms};
 use motemq::internals::scheduler::Policy;
 
-use super::doors::{Datagrams, Door, Streams};
 pub use super::seeds::frames as seeds;
+use super::transports::{Datagrams, Streams, Transport};
 use super::{client, steps};
 use crate::node::{Folder, Node, SPIN, WALL};
 
@@ -48,7 +48,7 @@ pub fn run(input: &[u8]) -> u64 {
     }
 }
 
-fn serve(door: impl Door, durability: Durability, script: &[u8]) -> u64 {
+fn serve(transport: impl Transport, durability: Durability, script: &[u8]) -> u64 {
     let limits = Limits {
         durability,
         memory_budget: BUDGET,
@@ -65,14 +65,14 @@ fn serve(door: impl Door, durability: Durability, script: &[u8]) -> u64 {
     let hello = Connect { account: None, name: None, session: None, will: None, terms };
     let bystander = node.engine.connect(hello).unwrap().id;
 
-    let mut run = Run { node, door, reading: [true; 2] };
+    let mut run = Run { node, transport, reading: [true; 2] };
     steps(script).take(128).for_each(|step| run.take(step));
-    let Run { mut node, door, .. } = run;
+    let Run { mut node, transport, .. } = run;
 
     node.engine.ping(bystander);
     assert!(matches!(node.engine.poll_output(bystander), Some(Output::Pong)));
     node.engine.release(bystander);
-    door.close(&mut node);
+    transport.close(&mut node);
     assert_eq!(node.engine.status().clients, 0, "a client outlived its connection");
 
     node.stop();
@@ -83,26 +83,26 @@ fn serve(door: impl Door, durability: Durability, script: &[u8]) -> u64 {
 
 struct Run<D> {
     node: Node,
-    door: D,
+    transport: D,
     reading: [bool; 2],
 }
 
-impl<D: Door> Run<D> {
+impl<D: Transport> Run<D> {
     fn take(&mut self, step: super::Step<'_>) {
         let (peer, engine) = (usize::from(step.kind >> 7), &mut self.node.engine);
         let super::Step { arg, bytes, .. } = step;
         match step.kind & 15 {
-            LARGE => self.door.send_frame(engine, peer, 0, bytes, usize::from(arg) * 40),
+            LARGE => self.transport.send_frame(engine, peer, 0, bytes, usize::from(arg) * 40),
             BURST => (0..=arg % 32).for_each(|_| {
-                self.door.send_frame(engine, peer, 0, bytes, usize::from(arg / 32) * 150);
+                self.transport.send_frame(engine, peer, 0, bytes, usize::from(arg / 32) * 150);
             }),
-            RAW => self.door.send_raw(engine, peer, arg, bytes),
+            RAW => self.transport.send_raw(engine, peer, arg, bytes),
             WAIT => self.wait(step.wait()),
-            HANG_UP => self.door.hang_up(engine, peer),
+            HANG_UP => self.transport.hang_up(engine, peer),
             TOGGLE_READING => self.reading[peer] ^= true,
             TOGGLE_DISK => self.node.disk_is_stuck ^= true,
             SET_WALL => self.node.set_wall(WALL / 128 * u64::from(arg)),
-            _ => self.door.send_frame(engine, peer, arg, bytes, 0),
+            _ => self.transport.send_frame(engine, peer, arg, bytes, 0),
         }
         self.settle();
     }
@@ -118,13 +118,13 @@ impl<D: Door> Run<D> {
     }
 
     fn deadline(&self) -> u64 {
-        self.node.deadline().min(self.door.deadline())
+        self.node.deadline().min(self.transport.deadline())
     }
 
     fn settle(&mut self) {
         let rests = (0..SPIN).any(|_| {
             self.node.jump_to(0);
-            self.door.drain(&mut self.node.engine, self.reading);
+            self.transport.drain(&mut self.node.engine, self.reading);
             !self.node.step_disk() && self.deadline() > self.node.now()
         });
         assert!(rests, "the broker spins");

@@ -4,8 +4,8 @@ use motemq_client::sans_io::{Config, Core, DatagramLink, Event, Publication, Str
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, VERSION};
 use motemq_wire::{ClientFrame, Frame, MAGIC, Qos, split};
 
-use super::doors::datagram;
 use super::frames::{BURST, HANG_UP, LARGE, RAW, TOGGLE_READING, WAIT};
+use super::transports::datagram;
 use super::{Step, framed, steps};
 use crate::node::SPIN;
 

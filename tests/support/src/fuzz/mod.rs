@@ -1,11 +1,11 @@
 //! Each target's body and seeds. An input is a script of [`Step`]s, and any bytes are one.
 
 mod client;
-mod doors;
 pub mod frames;
 pub mod handshake;
 pub mod recovery;
 mod seeds;
+mod transports;
 pub mod typed;
 
 /// On the wire: `kind`, `arg`, the length of `bytes`, and those.

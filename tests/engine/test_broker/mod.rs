@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use motemq::internals::engine::{ClientId, Connect, Limits, NEVER, Output, Terms};
 use motemq::internals::scheduler::Policy;
 use motemq::{DropCause, QueueStatus, Status};
+use motemq_test_support::node::{Folder, Node, SPIN, WALL};
 
-use crate::node::{Folder, Node, SPIN, WALL};
 pub use values::*;
 
 pub const SECOND: u64 = 1_000;
@@ -18,7 +18,7 @@ pub const HOUR: u64 = 60 * MINUTE;
 pub const DAY: u64 = 24 * HOUR;
 pub const NOTHING: [&str; 0] = [];
 
-pub struct Rig {
+pub struct TestBroker {
     pub node: Node,
     /// Sends whatever is published.
     pub publisher: ClientId,
@@ -28,14 +28,14 @@ pub struct Rig {
 
 #[derive(Default)]
 pub struct Inbox {
-    pub got: Vec<Got>,
+    pub got: Vec<Received>,
     pub answers: Vec<Answer>,
     /// Whether it leaves its output in the engine.
     deaf: bool,
 }
 
 /// Setting up, and the clock.
-impl Rig {
+impl TestBroker {
     pub fn new() -> Self {
         Self::with(Limits::default())
     }
@@ -103,8 +103,8 @@ impl Rig {
 
     /// How long the client's next delivery takes, and what it is.
     #[track_caller]
-    pub fn wait_for(&mut self, client: ClientId) -> (u64, Got) {
-        (self.wait_until(|rig| !rig.inbox(client).got.is_empty()), self.one(client))
+    pub fn wait_for(&mut self, client: ClientId) -> (u64, Received) {
+        (self.wait_until(|broker| !broker.inbox(client).got.is_empty()), self.one(client))
     }
 
     /// Takes turns as the server does, so a missing wake-up shows as missing output.
@@ -128,7 +128,7 @@ impl Rig {
 }
 
 /// What came of it.
-impl Rig {
+impl TestBroker {
     pub fn inbox(&mut self, client: ClientId) -> &mut Inbox {
         self.inboxes.entry(client).or_default()
     }
@@ -144,7 +144,7 @@ impl Rig {
     }
 
     /// Takes what was delivered, and acks none of it.
-    pub fn take(&mut self, client: ClientId) -> Vec<Got> {
+    pub fn take(&mut self, client: ClientId) -> Vec<Received> {
         std::mem::take(&mut self.inbox(client).got)
     }
 
@@ -153,7 +153,7 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn one(&mut self, client: ClientId) -> Got {
+    pub fn one(&mut self, client: ClientId) -> Received {
         let [got] = self.take(client).try_into().expect("exactly one delivery");
         got
     }
@@ -203,7 +203,7 @@ impl Rig {
             let answer = match output {
                 Output::Deliver(delivery) => {
                     let message = delivery.message;
-                    inbox.got.push(Got {
+                    inbox.got.push(Received {
                         at: self.node.now(),
                         id: message.id,
                         tag: delivery.tag,
@@ -219,7 +219,7 @@ impl Rig {
                 Output::Refuse { refusal, .. } => Answer::Refuse(refusal.code, refusal.reason),
                 Output::Pong => Answer::Pong,
                 Output::Probe => Answer::Probe,
-                Output::Asleep { .. } => unreachable!("only a device on the radio sleeps"),
+                Output::Asleep { .. } => unreachable!("only a UDP client sleeps"),
                 Output::Close(refusal) => Answer::Close(refusal.code),
             };
             inbox.answers.push(answer);

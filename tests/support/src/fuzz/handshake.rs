@@ -6,7 +6,7 @@ use motemq_wire::Qos;
 use motemq_wire::datagram::{Datagram, VERSION};
 
 use super::{Step, step, steps};
-use crate::radio::{ACCOUNT, Packet, Radio, SECRET};
+use crate::udp_network::{ACCOUNT, Packet, SECRET, UdpNetwork};
 
 const PASS: u8 = 0;
 const DROP: u8 = 1;
@@ -42,42 +42,42 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// Returns how many readings arrived.
 pub fn run(script: &[u8]) -> usize {
-    let mut radio = Radio::new(ACCOUNT);
+    let mut net = UdpNetwork::new(ACCOUNT);
     let (mut readings, mut commands) = (Vec::new(), BTreeSet::new());
     for step in steps(script).take(MAX_STEPS) {
         match step.kind % KINDS {
             PUBLISH => {
                 readings.push(format!("reading {}", readings.len()));
-                radio.publish(&readings[readings.len() - 1], Qos::AtLeastOnce).unwrap();
+                net.publish(&readings[readings.len() - 1], Qos::AtLeastOnce).unwrap();
             }
             COMMAND => {
                 let command = format!("command {}{}", commands.len(), " ".repeat(step.arg.into()));
-                radio.command(&command);
+                net.command(&command);
                 commands.insert(command);
             }
-            SLEEP => radio.sleep(step.arg.into()),
-            CYCLE_POWER => drop(radio.power_down().map(|_| radio.boot().unwrap())),
-            CHANGE_PORT => radio.port = step.arg.into(),
-            WAIT => radio.jump(step.wait()),
-            SETTLE => drop(radio.settle()),
-            _ => meddle(&mut radio, step),
+            SLEEP => net.sleep(step.arg.into()),
+            CYCLE_POWER => drop(net.power_down().map(|_| net.boot().unwrap())),
+            CHANGE_PORT => net.port = step.arg.into(),
+            WAIT => net.jump(step.wait()),
+            SETTLE => drop(net.settle()),
+            _ => meddle(&mut net, step),
         }
-        radio.emit();
+        net.emit();
     }
 
     // Once it is left alone, the device must get everything through, and go to sleep.
-    radio.sleep(u32::MAX);
-    let is_done = |radio: &Radio| radio.may_sleep() && radio.seen.confirms == readings.len();
+    net.sleep(u32::MAX);
+    let is_done = |net: &UdpNetwork| net.may_sleep() && net.seen.confirms == readings.len();
     let ends = (0..120).any(|_| {
-        radio.wait(1_000);
-        is_done(&radio)
+        net.wait(1_000);
+        is_done(&net)
     });
-    assert!(ends, "the device is stuck: {:?}", radio.seen);
-    assert_eq!(radio.seen.readings, readings);
-    assert!(radio.seen.commands.iter().all(|command| commands.contains(command)));
-    assert!(![SECRET, "reading", "command"].iter().any(|text| radio.has_leaked(text)));
+    assert!(ends, "the device is stuck: {:?}", net.seen);
+    assert_eq!(net.seen.readings, readings);
+    assert!(net.seen.commands.iter().all(|command| commands.contains(command)));
+    assert!(![SECRET, "reading", "command"].iter().any(|text| net.has_leaked(text)));
     let mut nonces = BTreeSet::new();
-    for Packet { up, bytes, .. } in &radio.tape {
+    for Packet { up, bytes, .. } in &net.capture {
         if let Ok((Datagram::Sealed(data), _)) = Datagram::decode(bytes) {
             assert!(nonces.insert((up, data.link, data.packet)), "a nonce is used twice");
         }
@@ -85,13 +85,13 @@ pub fn run(script: &[u8]) -> usize {
     readings.len()
 }
 
-fn meddle(radio: &mut Radio, Step { kind, arg, bytes }: Step<'_>) {
+fn meddle(net: &mut UdpNetwork, Step { kind, arg, bytes }: Step<'_>) {
     let (kind, at) = (kind % KINDS, usize::from(arg));
     let chosen = match kind {
-        REPLAY => radio.tape.get(at % radio.tape.len().max(1)).cloned(),
-        FORGE => radio.tape.last().cloned(),
-        PASS => radio.air.remove(at % radio.air.len().max(1)),
-        _ => radio.air.pop_front(),
+        REPLAY => net.capture.get(at % net.capture.len().max(1)).cloned(),
+        FORGE => net.capture.last().cloned(),
+        PASS => net.in_transit.remove(at % net.in_transit.len().max(1)),
+        _ => net.in_transit.pop_front(),
     };
     let Some(mut packet) = chosen.filter(|_| kind != DROP) else { return };
     match kind {
@@ -106,5 +106,5 @@ fn meddle(radio: &mut Radio, Step { kind, arg, bytes }: Step<'_>) {
         }
         _ => {}
     }
-    radio.deliver(packet);
+    net.deliver(packet);
 }

@@ -10,13 +10,13 @@ use crate::plan::{QUEUES, Queue};
 /// How long `interval` may leave a write unsynced: its second, and the jobs ahead of the sync.
 const INTERVAL_LOSS: u64 = 1_500;
 
-/// A message's place in the ledger, which its payload carries.
+/// A message's place in the checker, which its payload carries.
 pub type Serial = usize;
-/// A promise's place in the ledger.
+/// A promise's place in the checker.
 type PromiseId = usize;
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Checker {
     pub messages: Vec<Message>,
     ids: BTreeMap<u64, Serial>,
     promises: Vec<Promise>,
@@ -95,7 +95,7 @@ pub struct Ending {
     pub failing_since: Option<u64>,
 }
 
-impl Ledger {
+impl Checker {
     pub fn payload(serial: Serial, len: usize) -> Vec<u8> {
         let mut payload = vec![serial as u8; len];
         if let Some(start) = payload.first_chunk_mut() {

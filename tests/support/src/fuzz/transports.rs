@@ -14,7 +14,7 @@ use super::framed;
 use super::frames::{FOLKMQ, JSON, MQTT};
 use crate::node::{Node, SPIN};
 
-pub trait Door {
+pub trait Transport {
     /// Sends a frame in a good wrapping. `how` varies the way.
     fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize);
     fn send_raw(&mut self, engine: &mut Engine, peer: usize, how: u8, bytes: &[u8]);
@@ -39,7 +39,7 @@ impl Streams {
     }
 }
 
-impl Door for Streams {
+impl Transport for Streams {
     fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize) {
         let filler = "x".repeat(pad);
         let bytes = match self.mode {
@@ -247,7 +247,7 @@ impl Datagrams {
     }
 }
 
-impl Door for Datagrams {
+impl Transport for Datagrams {
     fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize) {
         let sender = self.sender(engine, peer);
         let (loose, gap) = (how & 4 != 0, how & 8 != 0);
