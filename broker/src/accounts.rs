@@ -1,6 +1,6 @@
 //! Making, listing and removing accounts, whether or not a broker is running.
 //!
-//! They are kept in the data folder, and a running broker follows the changes.
+//! Accounts are kept in the data folder. A running broker reloads them when they change.
 
 use std::io;
 

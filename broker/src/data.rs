@@ -1,4 +1,4 @@
-//! Looking at a data folder and copying it, whether or not a broker is using it.
+//! Checking and backing up a data folder, whether or not a broker is using it.
 
 use std::path::Path;
 use std::{fs, io};
@@ -25,7 +25,8 @@ pub struct Report {
     pub contents: Status,
     /// A line for each file that is damaged.
     pub damage: Vec<String>,
-    /// A line, if the last write is unfinished. A crash leaves that, and a start cuts it off.
+    /// Describes the last write if it is unfinished. A crash leaves such a write, and the next
+    /// start cuts it off.
     pub unfinished: Option<String>,
     /// The copies of files that a broker found damaged earlier.
     pub set_aside: Vec<String>,
@@ -87,7 +88,8 @@ pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> R
     copied.and_then(|()| copy_credentials(folder, to)).map(|()| done).map_err(cannot_write)
 }
 
-/// Without these, a restored broker would let anyone in, and its clients would not trust it.
+/// Copies the accounts, the admin password and the certificates. Without them a restored broker
+/// would let anyone in, and its clients would not trust it.
 fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
     const FILES: [&str; 5] =
         ["accounts.toml", "admin-password", "tls/ca.key", "tls/ca.pem", "tls/server.pem"];

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// Why a broker could not be configured, started, asked or stopped.
 ///
-/// It displays as one line that names the cause and the cure.
+/// It displays as one line that names the cause and what to do about it.
 #[derive(Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -37,7 +37,7 @@ impl Error {
     }
 }
 
-/// The same line, since this is what a `main` that returns an error prints.
+/// Prints the same line as `Display`, since a `main` that returns an error prints it with `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -1,8 +1,8 @@
-//! Recent readings of the broker's counts, for charts. No clock and no timer.
+//! Recent samples of the broker's counters, for charts. It reads no clock and sets no timer.
 //!
-//! Nothing changes between turns. So the first turn of each second takes a reading for the last
-//! second that had one, and a second without a reading is like the one before. An idle broker is
-//! never woken for this.
+//! Counters change only during a turn of the hub. So the first turn of each second takes the sample
+//! for the last second that had a turn, and a second without a sample repeats the one before. An
+//! idle broker is never woken to take one.
 
 use std::collections::VecDeque;
 
@@ -15,12 +15,12 @@ const SPANS: [(u64, u64); 3] = [(1, 300), (10, 360), (300, 288)];
 
 #[derive(Debug)]
 pub struct History {
-    /// When a reading is next to be taken, by the steady clock, if there is a turn then.
+    /// The steady time from which the next turn takes a sample.
     pub due: u64,
     pub started_at: u64,
     /// The second of the latest turn, counted from the start.
     second: u64,
-    /// For each span, oldest first: a number of steps, and the reading after that many.
+    /// For each span, oldest first: a number of steps, and the sample after that many.
     samples: [VecDeque<(u64, Sample)>; 3],
 }
 
@@ -31,7 +31,7 @@ pub enum Span {
     Day,
 }
 
-/// The first six only rise.
+/// The counters at one moment. The first six are totals that only rise, and the rest are gauges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
     pub published: u64,
@@ -46,19 +46,19 @@ pub struct Sample {
     pub disk_bytes: u64,
 }
 
-/// A span's whole steps so far.
+/// The samples for a span's completed steps.
 #[derive(Debug)]
 pub struct Series {
     /// In milliseconds.
     pub step: u64,
     /// By the steady clock.
     pub end: u64,
-    /// One before the first step, and one after each.
+    /// One sample from before the first step, and one after each step.
     pub samples: Vec<Sample>,
 }
 
 impl History {
-    /// One that takes no readings.
+    /// A history that takes no samples.
     pub fn off() -> Self {
         Self { due: NEVER, started_at: 0, second: 0, samples: Default::default() }
     }
@@ -75,7 +75,7 @@ impl History {
             if second / step > self.second / step {
                 samples.push_back((self.second / step + 1, sample));
             }
-            // The last one from before the span says how that begins.
+            // Keep the last sample from before the span, since it is the span's starting value.
             while samples.get(1).is_some_and(|&(after, _)| after + steps <= second / step) {
                 samples.pop_front();
             }

@@ -1,7 +1,7 @@
 //! What all tasks share: the engine, its scheduler and its clock.
 //!
-//! Every task runs on one thread and borrows the hub for a turn, so a message crosses no lock and
-//! no channel. Only the disk has a thread of its own.
+//! Every task runs on one thread. It borrows the hub for one batch of work, called a turn, so a
+//! message crosses no lock and no channel. Only the disk has a thread of its own.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -28,50 +28,52 @@ use crate::store::replay::Damage;
 
 /// How much one read takes, which bounds a connection's turn.
 pub const READ_BYTES: usize = 64 * 1024;
-/// The same while its frames are large, and so few.
+/// How much one read takes while a connection sends large frames, which cost less for each byte.
 const LARGE_READ_BYTES: usize = 256 * 1024;
 
 pub struct Hub {
     core: RefCell<Core>,
     pub access: Rc<Access>,
-    /// The moment at which the steady clock read `.1`.
+    /// An instant, and what the engine's steady clock read at that instant.
     origin: (Instant, u64),
-    /// The deadline that the housekeeping task sleeps until, and how to cut that short.
+    /// The deadline that the main loop sleeps until.
     sleeping_until: Cell<u64>,
+    /// Wakes the main loop when the next deadline becomes earlier than that.
     pub deadline_changed: Notify,
     /// Open TCP connections.
     pub connections: Cell<usize>,
 }
 
-/// What a turn has to itself.
+/// The state that a task has exclusive use of during its turn.
 pub struct Core {
     pub engine: Engine,
     pub scheduler: Scheduler,
     pub history: History,
-    /// Lent to whichever connection has the turn, so that an idle one needs none.
+    /// All connections share these two buffers, so that an idle connection needs none.
     pub read_buffer: Vec<u8>,
     pub write_buffer: Vec<u8>,
     jobs: Sender<Job>,
-    /// By client slot.
+    /// How to wake each client's task, indexed by client slot.
     wakers: Vec<Option<Wake>>,
     peer_log: Throttle,
-    /// Who waits for the scheduler, in the order of asking.
+    /// The callbacks that wait for the scheduler, in the order of their requests.
     saves: VecDeque<Callback<()>>,
     browses: VecDeque<Callback<Glimpse>>,
     /// Present on a node of a cluster.
     pub cluster: Option<Box<ClusterState>>,
 }
 
-/// Where the cluster's tasks are reached.
+/// The state that the cluster's tasks share with the rest of the broker.
 #[derive(Default)]
 pub struct ClusterState {
     pub view: ClusterView,
-    /// Each has an operator waiting, which bounds them.
+    /// Jobs for the cluster's tasks. An operator waits for each one, which bounds their number.
     pub jobs: Vec<ClusterJob>,
     pub notifiers: BTreeMap<Bell, Rc<Notify>>,
 }
 
-/// What an operator wants of messages that the cluster has. A change answers with its count.
+/// An operator's request about messages that the cluster stores. A change returns how many messages
+/// it affected.
 #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub enum ClusterJob {
     Browse(Peek, Callback<Glimpse>),
@@ -134,7 +136,8 @@ impl Hub {
         })
     }
 
-    /// Brings the time up to date, runs `work`, and sets in motion whatever came of it.
+    /// Updates the engine's clock and runs `work`. Then it starts the next disk job, and wakes the
+    /// tasks that have output.
     pub fn turn<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
         let core = &mut *self.core.borrow_mut();
         let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
@@ -156,7 +159,8 @@ impl Hub {
         result
     }
 
-    /// When the next turn is due, if ever. [`deadline_changed`](Self::deadline_changed) rings if that gets earlier.
+    /// When the next turn is due, if ever. [`deadline_changed`](Self::deadline_changed) is notified
+    /// if that becomes earlier.
     pub fn plan_sleep(&self) -> Option<Instant> {
         self.sleeping_until.set(self.core.borrow().deadline());
         self.instant(self.sleeping_until.get())
@@ -213,13 +217,13 @@ impl Core {
             .for_each(|it| it.notify_one());
     }
 
-    /// Counts and logs a peer that never became a client.
+    /// Counts and logs a connection that was rejected before it became a client.
     pub fn reject(&mut self, peer: Contact, refusal: &Refusal) {
         self.engine.note_turned_away(peer, refusal);
         self.log_refusal(peer.address, refusal);
     }
 
-    /// Logs why a peer was closed, unless there has been too much of that.
+    /// Logs why a connection was closed. The log is rate-limited.
     pub fn log_refusal(&mut self, peer: SocketAddr, refusal: &Refusal) {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         if refusal.code != Code::SHUTTING_DOWN {

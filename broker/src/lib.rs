@@ -47,7 +47,7 @@ pub use server::Broker;
 #[doc(hidden)]
 pub use typed::payload_to_json;
 
-/// The broker's insides, for its simulator and fuzzers. No promise covers them.
+/// The broker's internals, for its simulator and fuzzers. They are not a stable API.
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {

@@ -8,7 +8,8 @@ use motemq_wire::Code;
 use super::Limits;
 use crate::engine::Refusal;
 
-/// So many connections past a limit are kept at a time, to be told why. The rest are just closed.
+/// How many connections over a limit are kept open at a time, to be told why they are rejected. Any
+/// more are closed at once.
 const MAX_REJECTED: usize = 256;
 
 #[derive(Debug, Default)]
@@ -44,7 +45,8 @@ pub enum ExceededLimit {
 impl ConnectionCounts {
     pub fn enter(&mut self, source: IpAddr, limits: &Limits) -> CountedAs {
         let own = self.by_source.get(&source).copied().unwrap_or_default();
-        // The last quarter is for newcomers, so that one address cannot keep out the rest.
+        // The last quarter of the handshakes is for addresses that have none under way, so that one
+        // address cannot keep out the rest.
         let reserved = if own.handshakes > 0 { limits.handshakes / 4 } else { 0 };
         let exceeded = if self.total.connections >= limits.connections {
             ExceededLimit::Connections

@@ -12,16 +12,17 @@ const MAX_PAIRS: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Failures {
-    /// By a keyed hash, so that an entry is small whatever a stranger sends.
+    /// The key is a keyed hash of the address and the access key, so that an entry is small
+    /// whatever a peer sends.
     pairs: BTreeMap<u64, Pair>,
     hasher: RandomState,
 }
 
 #[derive(Debug, Default)]
 struct Pair {
-    /// When its allowance is whole again.
+    /// When the pair has its full number of tries again.
     refilled_at: u64,
-    /// The hashes of its latest wrong secrets. Repeating one is no guess.
+    /// The hashes of its latest wrong secrets. Repeating one of them does not count as a new guess.
     tried: [u64; 4],
 }
 

@@ -1,4 +1,4 @@
-//! One connection's standing, from its first byte to its last.
+//! One connection's identity, and its share of the connection limits.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -12,8 +12,9 @@ use super::local::{is_local, is_local_origin, source};
 use super::{Access, Anonymous, Secret};
 use crate::engine::{Name, Quoted, Refusal};
 
-/// The transport tells it what it learns of the peer, and the protocol asks it at the hello.
-/// Clones are the same gate. The connection counts against the limits until the last is dropped.
+/// Decides whether one connection is admitted. The transport records what it learns of the peer,
+/// and the protocol calls [`admit`](Self::admit) at the hello. Clones share one state, and the
+/// connection counts against the limits until the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Gate(Rc<GateState>);
 
@@ -25,7 +26,7 @@ struct GateState {
     peer_info: RefCell<Option<Box<PeerInfo>>>,
 }
 
-/// What the transport has learnt.
+/// What the transport has learnt about the peer.
 #[derive(Debug, Default)]
 struct PeerInfo {
     identity: Option<Identity>,
@@ -36,9 +37,9 @@ struct PeerInfo {
 
 #[derive(Debug)]
 enum Identity {
-    /// From a URL, and not checked yet.
+    /// A key and secret from a URL, which are not checked yet.
     Claimed(String, Secret),
-    /// With the secret that the account had then.
+    /// A key that the transport verified, with the secret that the account had at that time.
     Proved(String, Option<Secret>),
     Operator,
 }
@@ -65,7 +66,7 @@ impl Gate {
         }))
     }
 
-    /// Refuses a connection that came past a limit, or that the broker is too late for.
+    /// Refuses a connection that is over a limit, or any connection once the broker is stopping.
     pub fn check(&self) -> Result<(), Refusal> {
         let access = &self.0.access;
         match self.0.counted_as.get() {
@@ -79,12 +80,13 @@ impl Gate {
         }
     }
 
-    /// Whether there is no room even to tell it why, so that it must be closed at once.
+    /// Whether too many rejected connections are open to keep this one and tell it why.
     pub fn must_close_at_once(&self) -> bool {
         matches!(self.0.counted_as.get(), CountedAs::Uncounted(_))
     }
 
-    /// Counts it as speaking HTTP, which takes buffers. Past that limit it is turned away.
+    /// Counts this as an HTTP connection, which has its own limit because it holds buffers. Over
+    /// that limit it returns `None`, and the connection is rejected.
     pub fn enter_http(&self) -> Option<HttpPermit> {
         let GateState { access, address, counted_as, .. } = &*self.0;
         if access.http_connections.get() < access.rules().limits.http_connections {
@@ -126,8 +128,8 @@ impl Gate {
         }
     }
 
-    /// Notes what an HTTP request says of where it really comes from. Refuses it if no hello could
-    /// get it in.
+    /// Records whether an HTTP request came through a proxy, and its origin. Refuses the request if
+    /// no later hello could be admitted.
     pub fn note_request(&self, proxied: bool, origin: Option<&str>) -> Result<(), Refusal> {
         let rules = self.0.access.rules();
         let listed = |origin: &str| rules.origins.iter().any(|o| o.eq_ignore_ascii_case(origin));
@@ -229,7 +231,8 @@ impl Drop for HttpPermit {
     }
 }
 
-/// Any site that a person on the network visits can have their browser connect.
+/// Refuses pages of foreign origins. Any site that a person on the network visits can make their
+/// browser connect.
 fn check_origin(peer_info: &PeerInfo) -> Result<(), Refusal> {
     let Some(origin) = peer_info.foreign_origin.as_deref().map(Quoted) else { return Ok(()) };
     let why = format_args!("pages from {origin} may not connect; add that to access.origins");

@@ -1,4 +1,4 @@
-//! Telling this site from the internet.
+//! Tells local addresses and origins from those on the internet.
 
 use std::net::IpAddr;
 
@@ -20,7 +20,8 @@ pub fn is_local_origin(origin: &str) -> bool {
     !host.contains('.') || reserved.iter().any(|suffix| host.ends_with(suffix))
 }
 
-/// What limits count by. One IPv6 host can use every address of its /64.
+/// The address that per-address limits count by. For IPv6 on the internet it is the /64, since one
+/// host can use every address in that.
 pub fn source(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(ip) if !is_local(address) => IpAddr::V6((ip.to_bits() >> 64 << 64).into()),

@@ -22,7 +22,7 @@ use connection_counts::ConnectionCounts;
 use failures::Failures;
 use local::source;
 
-/// The settings that decide.
+/// The settings that decide who may connect.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     /// `None` leaves it to whether there are accounts.
@@ -47,7 +47,7 @@ pub enum Anonymous {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    /// Without one, only a certificate stands for it.
+    /// An account without a secret can log in only with a certificate.
     pub secret: Option<Secret>,
     pub grant: Grant,
 }
@@ -59,9 +59,9 @@ pub struct Limits {
     pub connections_per_address: u32,
     pub handshakes: u32,
     pub http_connections: u32,
-    /// In a minute.
+    /// The most failed logins in a minute, for one key from one address.
     pub failed_logins: u32,
-    /// For each account that has no limit of its own.
+    /// The limits of each account that sets none of its own.
     pub allowance: Allowance,
 }
 
@@ -92,12 +92,13 @@ impl Rules {
         let limits = self.limits.allowance;
         let accounts =
             self.accounts.iter().map(|(key, it)| (key.clone(), within(&it.grant, limits)));
-        // Anonymous clients are many owners, so only the limit on one client applies.
+        // Anonymous clients are unrelated to each other, so only the per-client limit applies.
         let each = Allowance { subscriptions: limits.subscriptions, ..Allowance::default() };
         Grants { anonymous: within(&self.anonymous_grant, each), accounts: accounts.collect() }
     }
 
-    /// Whether those who got in with `key`, or with none, under `earlier` rules might not now.
+    /// Whether clients that logged in with `key`, or anonymously, under the `earlier` rules might
+    /// be refused under these.
     pub fn must_log_in_again(&self, earlier: &Self, key: Option<&str>) -> bool {
         match key {
             Some(key) => self.secret(key) != earlier.secret(key),
@@ -115,7 +116,7 @@ impl Rules {
 }
 
 impl Account {
-    /// Takes from `other` what it does not say itself.
+    /// Fills in from `other` the settings that this account leaves out, and adds its deny lists.
     pub fn merge_from(&mut self, other: &Self) {
         let (own, Grant { publish, subscribe, deny_publish, deny_subscribe, groups, allowance }) =
             (&mut self.grant, other.grant.clone());
@@ -158,7 +159,7 @@ impl Default for Limits {
                 connections: Some(20_000),
                 subscriptions: Some(20_000),
                 queues: Some(20_000),
-                // It depends on the disk quota.
+                // `Config::rules` sets this from the disk quota.
                 bytes: None,
             },
         }
@@ -174,7 +175,7 @@ impl Access {
         self.rules.borrow()
     }
 
-    /// Returns the rules that were in force.
+    /// Replaces the rules, and returns the old ones.
     pub fn replace(&self, rules: Rules) -> Rules {
         self.rules.replace(rules)
     }
@@ -188,7 +189,7 @@ impl Access {
         Gate::new(self.clone(), address)
     }
 
-    /// Turns everyone away from now on.
+    /// Rejects every connection from now on.
     pub fn stop(&self) {
         self.stopping.set(true);
     }
@@ -196,13 +197,15 @@ impl Access {
     /// Refuses to try a secret for a key that has failed too often from this address.
     pub fn check_login(&self, now: u64, address: IpAddr, key: &str) -> Result<(), Refusal> {
         match self.secret(key) {
-            // Guessing it is hopeless, and a lock would only let a stranger keep its devices out.
+            // A strong secret cannot be guessed, and a lockout would only let a stranger keep the
+            // account's devices out.
             Some(secret) if !secret.is_guessable() => Ok(()),
             _ => self.check_failures(now, address, key),
         }
     }
 
-    /// Counts a failed login, and returns the answer. That does not tell whether the key exists.
+    /// Counts a failed login, and returns the refusal, which does not reveal whether the key
+    /// exists.
     pub fn fail_login(&self, now: u64, address: IpAddr, key: &str, tried: &[u8]) -> Refusal {
         self.check_failures(now, address, key).err().unwrap_or_else(|| {
             let per_minute = self.rules().limits.failed_logins;
@@ -217,7 +220,7 @@ impl Access {
         let Login { key, secret: tried } = login;
         self.check_login(now, address, key)?;
         let secret = self.secret(key);
-        // An unknown key takes as long.
+        // Compare even if the key is unknown, so that the time does not reveal which keys exist.
         let matches = secret.clone().unwrap_or_else(|| Secret::new("")).matches(tried);
         match matches && secret.is_some() {
             true => Ok(Name::stored(key)),
@@ -237,7 +240,7 @@ impl Access {
     }
 }
 
-/// Checks an access key. Any that FolkMQ or a certificate may have is good.
+/// Checks an access key. It accepts the keys that FolkMQ and certificates may have.
 pub fn check_key(key: &str) -> Result<(), String> {
     let odd = key.contains(char::is_control) || key.starts_with('$') || key.trim() != key;
     if odd || !(1..=64).contains(&key.len()) {

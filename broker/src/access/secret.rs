@@ -1,4 +1,4 @@
-//! A secret, which only leaves this type on purpose.
+//! A secret. `Debug` hides it, and only `expose` gives its text.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,7 +11,7 @@ use subtle::ConstantTimeEq;
 pub struct Secret(Arc<str>);
 
 impl Secret {
-    /// The shortest that is not taken for guessable.
+    /// A secret shorter than this counts as guessable.
     pub const SAFE_LEN: usize = 20;
 
     pub fn new(text: &str) -> Self {

@@ -1,4 +1,4 @@
-//! One request that was let in: its parameters and its body. Each error names its field.
+//! One authorized request: its parameters and its body. Each error names its field.
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -29,7 +29,7 @@ pub type Params = Vec<(&'static str, String)>;
 pub struct Call {
     pub admin: Rc<Admin>,
     pub requester: Requester,
-    /// `None` on a route that is open.
+    /// The requester's account. `None` on a route that needs no login.
     pub account: Option<Name>,
     pub headers: HeaderMap,
     pub body: Incoming,
@@ -158,7 +158,7 @@ impl Call {
         timeout(TIMEOUT, wait).await.map_err(|_| Refusal::new(Code::STORAGE, why).into())
     }
 
-    /// Has the cluster make a change, and returns how many messages that was to.
+    /// Has the cluster make a change, and returns how many messages it affected.
     pub async fn change_cluster(&self, change: Change) -> Result<u64, Refusal> {
         let (answer, answered) = tokio::sync::oneshot::channel();
         let then = Box::new(|count| drop(answer.send(count)));

@@ -1,4 +1,4 @@
-//! Who is online, asleep or gone, and who was refused.
+//! The list of clients: online, asleep, disconnected and rejected.
 
 use std::net::SocketAddr;
 
@@ -15,14 +15,15 @@ const STATES: [(&str, Presence); 4] = [
     ("gone", Presence::Gone),
     ("refused", Presence::Refused),
 ];
-/// A rank holds the state above this bit, and below it how long before this a client came or left.
+/// A rank has the client's state above this bit. Below it is the time of its connect or disconnect,
+/// inverted so that the latest comes first.
 const TIME_BITS: u32 = 56;
 
 pub async fn list(call: Call) -> Answer {
     let state = call.choice("state", &STATES)?;
     let mut page = Page::new(&call)?;
     let visit = &mut |slot, client: ClientView<'_>| {
-        // An address is spelt out only if the names do not settle it.
+        // The address is formatted only if no name matches the search.
         let found = || {
             call.matches_search(client.name.into_iter().chain(client.account.as_deref()))
                 || call.matches_search(address(&client).as_deref())

@@ -13,7 +13,7 @@ use crate::transport::http::Reply;
 struct File {
     path: &'static str,
     media_type: &'static str,
-    /// Changes with its content.
+    /// The ETag, which changes with the content.
     tag: &'static str,
     gzipped: &'static [u8],
 }
@@ -58,7 +58,7 @@ impl File {
         }
         set_header(&mut reply, header::ETAG, &format!("W/{}", self.tag));
         set_header(&mut reply, header::VARY, "Accept-Encoding");
-        // Asked for each time, so that an upgrade shows at once.
+        // Browsers revalidate each time, so that an upgrade shows at once.
         set_header(&mut reply, header::CACHE_CONTROL, "no-cache");
         reply
     }

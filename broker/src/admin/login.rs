@@ -1,4 +1,4 @@
-//! Who is asking: credentials, the cookie of a login, and the page that a request comes from.
+//! Authentication: credentials, login cookies, and the origin of a request.
 
 use std::cell::RefCell;
 use std::net::IpAddr;
@@ -36,14 +36,14 @@ const SOCKET_CHECK: Duration = Duration::from_secs(2);
 
 /// The logins in force, oldest first. They are stored, so that a restart logs nobody out.
 pub struct Logins {
-    /// Each is the digest of its token and the password, and when it was made. So the file lets
-    /// nobody in, and a new password ends them all.
+    /// For each login, the digest of its token and the password, and when it was made. So reading
+    /// the file gives no access, and a new password ends every login.
     all: RefCell<Vec<(String, u64)>>,
     folder: Mutex<PathBuf>,
 }
 
 impl Logins {
-    /// What cannot be read only costs someone a login.
+    /// Skips what cannot be read, which only means that someone must log in again.
     pub fn load(folder: &Path) -> Self {
         let text = std::fs::read_to_string(folder.join(FILE)).unwrap_or_default();
         let all = text.lines().filter_map(|line| {
@@ -69,7 +69,7 @@ impl Logins {
     }
 }
 
-/// Checks a request's credentials, and returns their account. The admin's is the operator's.
+/// Checks a request's credentials, and returns their account. The admin gets the operator's.
 pub fn identify(
     admin: &Admin,
     requester: &Requester,
@@ -101,7 +101,8 @@ pub fn identify(
     Ok(Some(Name::operator()))
 }
 
-/// Refuses what a page of another origin has a browser send. Programs send neither header.
+/// Refuses a browser's request from a page of another origin. Other programs send neither `Origin`
+/// nor `Sec-Fetch-Site`.
 pub fn check_origin(headers: &HeaderMap) -> Result<(), ApiError> {
     let origin = header(headers, header::ORIGIN);
     let own = match header(headers, "sec-fetch-site") {
@@ -156,7 +157,8 @@ pub async fn ask_for_upgrade(_: Call) -> Answer {
     Err(ApiError::bad("Upgrade", "open this as a WebSocket"))
 }
 
-/// Checks that a WebSocket is the admin's. What it returns closes that once the login has ended.
+/// Checks that a WebSocket is the admin's. Returns a future that closes it once the login has
+/// ended.
 pub fn admit_socket(
     admin: Rc<Admin>,
     requester: &Requester,
@@ -216,8 +218,8 @@ fn identify_account(
     })
 }
 
-/// Whether a program on this machine is asking. A page can have its own name resolve to loopback,
-/// but then its requests bear that name.
+/// Whether the request is from a program on this machine. `Host` is checked against DNS rebinding:
+/// a page can make its own name resolve to loopback, but its requests then carry that name.
 fn is_local(requester: &Requester, headers: &HeaderMap) -> bool {
     let authority = header(headers, header::HOST).parse::<Authority>();
     let host = authority.as_ref().map_or("", |it| it.host().trim_matches(['[', ']']));
@@ -267,7 +269,8 @@ pub fn header(headers: &HeaderMap, name: impl AsHeaderName) -> &str {
     headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or("")
 }
 
-/// A Basic challenge would have a browser ask, and then send the password unasked.
+/// The challenge is Bearer. With Basic, a browser would prompt for the password, and then send it
+/// with every request.
 fn unauthorized(why: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why)
         .with_header(header::WWW_AUTHENTICATE, "Bearer realm=\"MoteMQ\"")

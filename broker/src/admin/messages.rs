@@ -1,4 +1,4 @@
-//! Looking at the messages in queues, and at scheduled ones.
+//! Browsing the messages in queues, and scheduled messages.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header;
@@ -21,7 +21,7 @@ const STATES: [(&str, Standing); 4] = [
 ];
 /// How much of a payload a list shows.
 const SHOWN: usize = 1024;
-/// How many looks may find nothing before a page is given up as empty.
+/// How many reads may find nothing before an empty page is returned.
 const MAX_READS: usize = 64;
 
 pub async fn list(call: Call) -> Answer {
@@ -62,7 +62,7 @@ pub async fn cancel(call: Call) -> Answer {
     reply::done()
 }
 
-/// A page with a message on it, if there is any to be found in reasonable time.
+/// Reads until it has a page with a message on it, reaches the end, or has made `MAX_READS` reads.
 pub async fn browse(call: &Call, mut request: Peek) -> Result<Glimpse, Refusal> {
     for _ in 0..MAX_READS {
         let (answer, answered) = oneshot::channel();

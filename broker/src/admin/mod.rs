@@ -46,12 +46,12 @@ pub struct Admin {
     logins: Logins,
     /// When the snapshot that the broker started with was written, by the wall clock.
     first_snapshot_at: Option<u64>,
-    /// For some queues, a position that was the oldest, and when its message was received.
+    /// A cache for some queues: the position of the oldest message, and when that was received.
     oldest: RefCell<BTreeMap<QueueId, (u64, u64)>>,
 }
 
 impl Admin {
-    /// Also has the engine keep what only the API shows.
+    /// Also turns on topic statistics, the client log and the history, which only the API uses.
     pub fn new(
         hub: &Rc<Hub>,
         settings: AdminSettings,

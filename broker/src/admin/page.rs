@@ -1,4 +1,4 @@
-//! One page of a list that is in no order, found in a single pass and in little memory.
+//! Pagination of an unsorted list, in a single pass and in little memory.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -34,7 +34,8 @@ impl<K: Ord + FromStr + fmt::Display, V> Page<K, V> {
         Ok(Self { after: after(call)?, limit: limit(call)?, entries: BTreeMap::new(), total: 0 })
     }
 
-    /// The entry for `key`, if it belongs on the page so far. One that falls off never returns.
+    /// The entry for `key`, if it belongs on the page so far. An entry that lower keys push off the
+    /// page is dropped for good.
     pub fn offer<Q>(&mut self, key: &Q, new: impl FnOnce() -> V) -> Option<&mut V>
     where
         K: Borrow<Q>,
@@ -74,7 +75,7 @@ pub fn after<K: FromStr>(call: &Call) -> Result<Option<K>, ApiError> {
     after.map_err(|_| ApiError::bad("after", "give the `next` of the page before"))
 }
 
-/// Takes steps from `cursor` on until there is none left, and lets others have turns between them.
+/// Calls `step` from `cursor` on until it returns `None`, and yields to other tasks between calls.
 pub async fn walk<C>(call: &Call, mut cursor: C, mut step: impl FnMut(&mut Core, C) -> Option<C>) {
     while let Some(next) = call.turn(|core| step(core, cursor)) {
         cursor = next;

@@ -12,7 +12,8 @@ use subtle::ConstantTimeEq;
 use crate::access::Secret;
 
 const FILE: &str = "admin-password";
-/// Starts the file, which leaves room for another kind. A generated password needs no slow hash.
+/// The file's prefix, which leaves room for other hashes. A generated password is strong enough to
+/// need no slow hash.
 const SCHEME: &str = "sha256:";
 
 pub enum Password {
@@ -26,7 +27,7 @@ impl Password {
         set.map_or_else(|| Self::Generated(folder.join(FILE)), Self::Set)
     }
 
-    /// What tells it from any other password. Without that, nobody gets in.
+    /// The password's digest. `None` if its file cannot be read, and then nobody can log in.
     pub fn digest(&self) -> Option<String> {
         match self {
             Self::Set(secret) => Some(digest([secret.expose().as_bytes()])),
@@ -43,7 +44,7 @@ impl Password {
 
 /// Generates a password for a data folder that has none.
 pub fn ensure(folder: &Path) -> io::Result<Option<Secret>> {
-    // A file that is there and cannot be read is not replaced behind its owner's back.
+    // A file that exists and cannot be read is an error, and is not replaced silently.
     match fs::read_to_string(folder.join(FILE)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => reset(folder).map(Some),
         Ok(text) if text.starts_with(SCHEME) => Ok(None),
@@ -67,7 +68,8 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
 /// Replaces a file whole, with one that only the folder's owner can read.
 pub fn replace(folder: &Path, name: &str, text: &str) -> io::Result<()> {
     let temporary = folder.join(format!("{name}.new"));
-    // What a crash left. It is not opened, since the folder's owner could make it a link.
+    // Remove any file that a crash left, rather than open it: the folder's owner could have made it
+    // a symbolic link.
     let _ = fs::remove_file(&temporary);
     let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
     // A reset under sudo must leave the file to the broker's user.

@@ -13,7 +13,7 @@ use super::reply::{Answer, ApiError, json, object};
 use crate::engine::{ClientId, Connect, Due, Output, Publish, Refusal, Terms};
 use crate::hub::{Hub, Wake};
 
-/// What curl calls any body that it is not told the type of.
+/// The content type that curl sends when it is given none.
 const CURLS_DEFAULT: &str = "application/x-www-form-urlencoded";
 /// The latest time that JavaScript can hold.
 const MAX_TIME: u64 = 8_640_000_000_000_000;
@@ -47,7 +47,7 @@ pub async fn publish(mut call: Call) -> Answer {
         let (topic, options, payload) = (&topic, &options[..], &payload[..]);
         let due = delay.or(at.map(Due::Wall));
         core.engine.publish(id, &Publish { topic, options, payload, retain, due, ttl, receipt });
-        // QoS 0 has no answer, unless it is that the client is closed.
+        // A QoS 0 publish has no confirm, so ping: the pong shows that it was not refused.
         (!confirmed).then(|| core.engine.ping(id));
         Ok::<_, Refusal>(())
     })?;
@@ -60,7 +60,8 @@ pub async fn publish(mut call: Call) -> Answer {
     }
 }
 
-/// A client that leaves when it is dropped, as it is if the peer hangs up.
+/// A client of the engine that disconnects when it is dropped, which also happens if the HTTP peer
+/// hangs up.
 struct TemporaryClient<'a> {
     hub: &'a Hub,
     id: ClientId,

@@ -53,7 +53,8 @@ pub async fn delete(call: Call) -> Answer {
     if is_shared {
         call.change_cluster(Change::Delete(id)).await?;
     }
-    // In slices first, since deleting frees all that is left in one turn.
+    // Delete the messages in batches first, since deleting the queue frees all that is left in one
+    // turn.
     apply(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
     call.turn(|core| core.engine.delete_durable(id));
     call.commit(format_args!("deleted {title}")).await?;
@@ -107,7 +108,7 @@ pub struct Found {
     key: usize,
     kind: QueueKind,
     is_uplink: bool,
-    /// Whether it is a cluster's.
+    /// Whether it is a cluster group.
     is_shared: bool,
     /// What the log calls it.
     title: String,
@@ -188,7 +189,7 @@ fn describe_policy(policy: QueuePolicy) -> Value {
     }
 }
 
-/// Treats the message at the request's position, or all.
+/// Applies `treatment` to the message at the request's position, or to all if it gives none.
 async fn apply_to_selection(call: Call, treatment: Treatment, verb: &str, what: &str) -> Answer {
     let Found { id, title, is_shared, .. } = find(&call)?;
     let position = call.number("position", 0..=u64::MAX)?;
@@ -205,7 +206,8 @@ async fn apply_to_selection(call: Call, treatment: Treatment, verb: &str, what: 
     json(object! { "count": count })
 }
 
-/// Leaves out the messages that come meanwhile, so that it ends.
+/// Applies `treatment` to a range of positions, in batches. It leaves out messages that arrive
+/// meanwhile, so that it ends.
 async fn apply(call: &Call, id: QueueId, treatment: Treatment, at: RangeInclusive<u64>) -> u64 {
     let last = call.turn(|core| core.engine.last_seq()).min(*at.end());
     let mut total = 0;

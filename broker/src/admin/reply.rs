@@ -1,4 +1,4 @@
-//! Answers: JSON, errors, and the headers that all of them bear.
+//! Responses: JSON, errors, and the headers that all of them carry.
 
 use std::fmt::Display;
 
@@ -79,7 +79,7 @@ pub fn content(media_type: &'static str, body: impl Into<Bytes>) -> Reply {
     reply
 }
 
-/// No stranger's text goes in a header, so every value is a valid one.
+/// Sets a header. No caller passes text from a request, so every value is valid.
 pub fn set_header(reply: &mut Reply, name: HeaderName, value: &str) {
     reply.headers_mut().extend(HeaderValue::from_str(value).map(|value| (name, value)));
 }

@@ -85,7 +85,7 @@ pub async fn dispatch(
 ) -> Answer {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
-    // The body of an answer to HEAD is left out further on.
+    // HEAD is routed as GET, and hyper leaves out the body.
     let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
     let on_path = || ROUTES.iter().filter(|route| route.fits(path));
     let route = on_path().find(|route| route.method == method);

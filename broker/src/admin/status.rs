@@ -124,7 +124,7 @@ pub fn snapshot_at(call: &Call, core: &Core) -> Option<u64> {
     since_start.or(call.admin.first_snapshot_at)
 }
 
-/// What it means that the disk's answer never came.
+/// The refusal for a callback that was dropped unanswered, which happens as the broker stops.
 pub fn stopping(_: oneshot::error::RecvError) -> Refusal {
     Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping")
 }
@@ -133,7 +133,7 @@ fn written_per_day(core: &Core) -> u64 {
     let Series { step, end, samples } = core.history.series(Span::Day);
     let written = core.scheduler.usage().written - samples[0].written_bytes;
     let elapsed = core.engine.now().steady - end + (samples.len() as u64 - 1) * step;
-    // A young broker's first seconds say little of its day.
+    // Assume at least a minute has passed, since the first seconds say little about a day.
     (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64
 }
 

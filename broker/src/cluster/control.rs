@@ -1,4 +1,4 @@
-//! Making and ending consumers. One task does so, so that no two changes cross on a node.
+//! Creates and deletes consumers. One task does so, so that a node's changes never interleave.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use super::{Node, feed, group, jobs, join, retained};
 use crate::engine::record::QueueId;
 use crate::engine::{Bell, Engine, GroupName, Request, Wish};
 
-/// The least time between surveys. One that is slow makes it longer.
+/// The least time between reconciliations. A slow one lengthens the wait.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Control {
@@ -73,7 +73,8 @@ impl Control {
             Wish::Feed { filter, .. } => Some(node.subjects.of(Stream::Log, filter)),
             _ => None,
         }));
-        // A node that is cut off still serves its own subscribers. The survey makes up for it.
+        // A node that is cut off still serves its own subscribers. Reconciliation widens the feed
+        // later.
         if !patterns.is_empty() && !is_down {
             let widened = feed::widen(&node, patterns.into_iter()).await;
             if let Err(failure) = async {
@@ -110,7 +111,8 @@ impl Control {
         }
     }
 
-    /// A member of a group that the cluster has had can wait for it to come back.
+    /// Creates a member's group in the cluster. For a known group this never fails, since the
+    /// member can wait for the cluster to return.
     async fn join(&mut self, queue: QueueId, is_down: bool) -> Result<(), Failure> {
         let Some(group) = self.node.engine(|engine| engine.shared_group(queue)) else {
             return Ok(());
@@ -123,7 +125,8 @@ impl Control {
     }
 }
 
-/// The claim goes first, since a consumer without one is taken for a leftover.
+/// Creates a group. The claim is stored first, since a consumer without one is removed as an
+/// orphan.
 pub async fn make_group(node: &Node, group: &GroupName) -> Result<(), Failure> {
     let Node { js, subjects, .. } = node;
     let name = subjects::group(&group.name, &group.filter);
@@ -143,13 +146,14 @@ pub async fn make_group(node: &Node, group: &GroupName) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Removes all that a group has but its claims. Returns how many held messages that was.
+/// Removes a group's consumers, retries and dead letters, but not its claims. Returns how many
+/// messages it removed.
 pub async fn clear_group(node: &Node, name: &str) -> Result<u64, Failure> {
     let Node { js, subjects, .. } = node;
     let held = subjects.stream(Stream::Held);
     js.delete_consumer(&held, name).await?;
     let count = js.purge(&held, &subjects.retries(name)).await?
         + js.purge(&held, &subjects.dead_letters(name)).await?;
-    // Last, since it is by this one that a leftover is found.
+    // Delete this consumer last, since reconciliation finds an unfinished removal by it.
     js.delete_consumer(&subjects.stream(Stream::Log), name).await.map(|()| count)
 }

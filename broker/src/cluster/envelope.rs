@@ -13,7 +13,7 @@ const FORMAT: u8 = 1;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Envelope<'a> {
     format: u8,
-    /// The node whose own subscribers have had it, or 0.
+    /// The node that has already delivered it to its own subscribers, or 0.
     #[serde(with = "postcard::fixint::le")]
     pub node: u64,
     pub id: u64,

@@ -27,7 +27,7 @@ const HANDOVER_POLL: Duration = Duration::from_millis(20);
 pub struct Feed {
     pub name: String,
     pattern: String,
-    /// What comes before this position is for those before it.
+    /// Messages before this position come from the earlier consumers.
     start: u64,
 }
 
@@ -42,9 +42,9 @@ impl Feed {
     }
 }
 
-/// Has the feed bring what matches these patterns too.
+/// Widens the feed to cover these patterns too.
 pub async fn widen(node: &Node, patterns: impl Iterator<Item = String>) -> Result<(), Failure> {
-    // Nothing is fed meanwhile, so all that has been is from before the new consumer's start.
+    // The lock pauses the feed, so everything delivered so far precedes the new consumer's start.
     let mut feeds = node.feeds.lock().await;
     let pattern = feeds.back().map(|feed| feed.pattern.clone());
     let wanted = patterns.chain(pattern.clone()).reduce(|a, b| subjects::cover(&a, &b));
@@ -56,7 +56,7 @@ pub async fn widen(node: &Node, patterns: impl Iterator<Item = String>) -> Resul
     let mut config = join::consumer(&wanted);
     config["inactive_threshold"] = (lifetime.clamp(60_000, 1 << 40) * 1_000_000).into();
     config["deliver_policy"] = "new".into();
-    // Names rise, also across restarts.
+    // Names sort in order of creation, also across restarts.
     let name = format!("{}{serial:016x}{:04x}", subjects::feeds(node.id), node.feeds_made.get());
     node.feeds_made.update(|count| count.wrapping_add(1));
     let made = node.js.put_consumer(&node.subjects.stream(Stream::Log), &name, config).await?;

@@ -1,7 +1,9 @@
-//! Borrowing a group's messages for this node's members, and saying what came of each.
+//! Fetches a cluster group's messages for this node's members, and reports each outcome to
+//! JetStream.
 //!
-//! A message that fails is acked in the log and stored again among the held ones, with its count of
-//! failures. JetStream's own count will not do, since it takes in what a node merely gives back.
+//! A message that fails is acked in the log and stored again as a retry or dead letter, with its
+//! count of failures. JetStream's own count is not used, since it includes messages that a node
+//! only returned.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -24,7 +26,7 @@ struct Group<'a> {
     node: &'a Node,
     queue: QueueId,
     consumer: &'a str,
-    /// By the numbers that the engine has given them.
+    /// The fetched messages, by the sequence numbers that the engine gave them.
     fetched: BTreeMap<u64, Pulled>,
 }
 
@@ -47,7 +49,8 @@ pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
             _ if !is_idle => {}
             Demand::Ended => break,
             Demand::Nobody if is_stopping && group.fetched.is_empty() => break,
-            // Not sooner: what is given back would come again, and lose its order.
+            // Return the messages only once no pull is outstanding. Otherwise they would be
+            // delivered again, out of order.
             Demand::Nobody => node.engine(|engine| engine.end_loan(queue)),
         }
         tokio::select! {

@@ -20,14 +20,15 @@ use crate::engine::Refusal;
 
 /// NATS's default, which stands in until a server has been reached.
 const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
-/// The longest that a message is put off at a time, in milliseconds.
+/// The longest delay that one negative ack asks for, in milliseconds.
 const MAX_DELAY: u64 = 3_600_000;
 
 /// The first server that spots a repeated key before it replicates the message. In older ones, repeats
 /// around an election make the replicas number their messages differently, and consumers skip some.
 const SAFE_KEYS: [u32; 3] = [2, 10, 14];
-/// How often a key may be called in process before the message goes without it. A server that has
-/// lost and regained the lead can say so for two minutes, of a message that it never stored.
+/// How often JetStream may answer that a key is in process before the message is sent without it. A
+/// server that has lost and regained the lead can answer so for two minutes, about a message that
+/// it never stored.
 pub const KEY_TRIES: u8 = 2;
 
 /// JetStream's codes for errors.
@@ -41,14 +42,14 @@ pub mod code {
 
 pub struct JetStream(pub Client);
 
-/// Why a request came to nothing. `code` is 0 if JetStream did not answer.
+/// Why a request failed. `code` is 0 if JetStream did not answer.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub code: u64,
     why: String,
 }
 
-/// What to say of a delivered message.
+/// An acknowledgement of a delivered message.
 #[derive(Clone, Copy, Debug)]
 pub enum Ack {
     Done,
@@ -179,7 +180,7 @@ impl JetStream {
         (inbox.into(), replies.expect("the client reconnects for ever"))
     }
 
-    /// One that is lost is made up for by a redelivery.
+    /// Sends an ack without waiting. If it is lost, the message is delivered again.
     pub async fn ack(&self, reply: Subject, ack: Ack) {
         let body = match ack {
             Ack::Done => Bytes::new(),
@@ -227,7 +228,7 @@ pub fn unacked(consumer: &Value) -> u64 {
     number(&consumer["num_pending"]) + number(&consumer["num_ack_pending"])
 }
 
-/// Where those begin.
+/// The stream position of a consumer's oldest unfinished message.
 pub fn oldest(consumer: &Value) -> u64 {
     let passed = if consumer["num_ack_pending"] == 0 { "delivered" } else { "ack_floor" };
     number(&consumer[passed]["stream_seq"]) + 1

@@ -1,4 +1,4 @@
-//! Looking at the messages that JetStream holds, and changing them, for operators and publishers.
+//! Browses and changes the messages that JetStream stores, for operators and publishers.
 
 use std::rc::Rc;
 
@@ -15,7 +15,7 @@ use crate::engine::{
 };
 use crate::hub::{Change, ClusterJob};
 
-/// Tells a position among the held messages from one in the log.
+/// This bit marks a position in the `held` stream, as opposed to one in the log.
 const HELD: u64 = 1 << 62;
 /// The most that one page brings into memory, beyond its last message.
 const PAGE_BYTES: usize = 1 << 20;
@@ -126,7 +126,7 @@ async fn apply(
     } else {
         subjects.dead_letters(&name)
     };
-    // What comes meanwhile is left out, so that it ends.
+    // Messages that arrive meanwhile are left out, so that the loop ends.
     let newest = number(&js.call("STREAM.INFO", &stream, json!(null)).await?["state"]["last_seq"]);
     let (mut next, last) =
         position.map_or((0, newest), |position| (position & !HELD, position & !HELD));

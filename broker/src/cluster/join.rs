@@ -128,7 +128,7 @@ pub fn consumer(pattern: &str) -> Value {
         "deliver_policy": "all",
         "ack_policy": "explicit",
         "ack_wait": ACK_WAIT.as_nanos() as u64,
-        // A message that is put off counts against this.
+        // There is no limit, since delayed messages would count against it.
         "max_ack_pending": -1,
         "max_waiting": 4096,
     })
@@ -153,7 +153,7 @@ async fn join(js: &JetStream, settings: &ClusterSettings) -> Result<u64, Failure
 fn options(settings: &ClusterSettings) -> Result<ConnectOptions, Error> {
     let mut options = ConnectOptions::new()
         .name("motemq")
-        // Three of these, unanswered, move it to another server.
+        // After three unanswered pings, the client moves to another server.
         .ping_interval(Duration::from_secs(1))
         .connection_timeout(Duration::from_secs(2))
         .request_timeout(Some(Duration::from_secs(3)))
@@ -185,7 +185,8 @@ fn with_credentials(options: ConnectOptions, path: &Path) -> Result<ConnectOptio
     Ok(options.jwt(jwt.trim().into(), move |nonce| ready(key.sign(&nonce).map_err(AuthError::new))))
 }
 
-/// A failed TLS handshake comes as an I/O error too.
+/// Whether trying again may help. A failed TLS handshake is an I/O error too, so it is told apart
+/// by its text.
 fn is_transient(error: &ConnectError) -> bool {
     matches!(
         error.kind(),

@@ -1,8 +1,9 @@
 //! A cluster on NATS JetStream. `docs/cluster.md` says what is promised, and what is kept where.
 //!
 //! Each task moves messages one way: `outbox` to JetStream, `feed` and `retained` from it, `group`
-//! for one group's members, and `schedules` from one stream to another. `control` makes and ends
-//! what they read, for clients and by its `reconciler`, and `jobs` serves operators.
+//! for one group's members, and `schedules` from one stream to another. `control` creates and
+//! deletes the consumers that they read, when clients ask and when `reconciler` finds a difference.
+//! `jobs` serves operators' requests.
 
 mod control;
 mod envelope;
@@ -37,11 +38,11 @@ use feed::Feed;
 use jetstream::JetStream;
 use subjects::Subjects;
 
-/// How long JetStream waits for word of a message before it gives that to another node.
+/// How long JetStream waits for an ack before it delivers a message to another node.
 const ACK_WAIT: Duration = Duration::from_secs(15);
 /// The pause before something that failed is tried again.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
-/// How long a stop waits to give back what this node has borrowed.
+/// How long a stop waits to return the messages that this node has fetched.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A connection to NATS, before the engine is there.
@@ -63,7 +64,7 @@ pub struct Node {
     feeds_made: Cell<u16>,
     /// How far the retained values have been read.
     mirrored: watch::Sender<u64>,
-    /// Tasks that have, or have asked for, messages that a stop should give back.
+    /// How many tasks may hold, or have pulled, messages that a stop should return.
     fetchers: Cell<usize>,
 }
 

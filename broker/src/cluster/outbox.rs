@@ -18,12 +18,13 @@ use super::{Node, RETRY_DELAY};
 use crate::engine::{ClientId, Delivery, Engine, Output};
 use crate::hub::Wake;
 
-/// How much may be on its way.
+/// The most publishes, and bytes, in flight.
 const WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 2 << 20;
-/// Without an answer for this long, what is on its way is sent again.
+/// In-flight publishes are sent again after this long without an answer.
 const RESEND: Duration = Duration::from_secs(2);
-/// Without one for this long, publishes are refused. Electing a leader takes up to nine seconds.
+/// After this long without an answer, clients' publishes are refused. Electing a leader takes up to
+/// nine seconds.
 const STALL_TIMEOUT: Duration = Duration::from_secs(12);
 
 struct Outbox<'a> {
@@ -31,7 +32,7 @@ struct Outbox<'a> {
     client: ClientId,
     inbox: Subject,
     answers: Subscriber,
-    /// From number `first` on. Those before `sent` are on their way.
+    /// The unconfirmed publishes, from number `first` on. The first `sent` of them have been sent.
     in_flight: VecDeque<InFlight>,
     first: u64,
     sent: usize,
@@ -45,11 +46,11 @@ struct Outbox<'a> {
 /// One publish to JetStream. A retained message takes two.
 struct InFlight {
     subject: Subject,
-    /// By which JetStream knows a repeat.
+    /// The key by which JetStream recognizes a duplicate.
     key: Option<String>,
     key_tries_left: u8,
     body: Bytes,
-    /// What to ack here once it is stored, or 0.
+    /// The delivery tag to ack in the engine once it is stored, or 0.
     tag: u64,
     is_stored: bool,
 }
@@ -86,8 +87,8 @@ pub async fn run(node: Rc<Node>) {
     }
 }
 
-/// Where a message is stored, and under which key. A retained value has none, so that sending
-/// several again leaves the last one standing.
+/// The subjects to store a message under, each with its deduplication key. A retained value has no
+/// key, so that after a resend of several the last one still wins.
 pub fn destinations(
     node: &Node,
     envelope: &Envelope<'_>,
@@ -163,7 +164,8 @@ impl Outbox<'_> {
     fn take(&mut self, engine: &mut Engine, Delivery { message, tag, .. }: &Delivery) {
         let envelope = Envelope::new(message, self.node.id, engine.now());
         let body = envelope.encode();
-        // A will, or what was confirmed before the limit was known. Asking for it costs a copy.
+        // An oversized message is a will, or was confirmed before the limit was known. Small ones
+        // skip the check, since reading the limit copies the server's info.
         if body.len() > 1024 && body.len() > self.node.js.max_size() + super::envelope::OVERHEAD / 2
         {
             return engine.give_up(self.client, *tag, "it is over NATS's max_payload");
@@ -188,7 +190,7 @@ impl Outbox<'_> {
 
     async fn send(&mut self) {
         let client = &self.node.js.0;
-        // Otherwise copies would pile up in the client.
+        // Send nothing while disconnected, or resends would pile up in the NATS client.
         let is_connected = self.node.js.is_connected();
         let takes_keys = self.node.js.takes_keys();
         let unsent = (self.first..).zip(&self.in_flight).skip(self.sent);
@@ -208,7 +210,8 @@ impl Outbox<'_> {
         let Some(publish) = index.and_then(|index| self.in_flight.get_mut(index as usize)) else {
             return;
         };
-        // Parsing every answer would cost more than the rest of a message's way.
+        // Recognize success by its prefix. Parsing every answer would cost more than all the other
+        // work for a message.
         match answer.payload.starts_with(br#"{"stream":"#) {
             true => publish.is_stored = true,
             false => match read_reply(&answer.payload) {

@@ -1,4 +1,4 @@
-//! Asking a consumer for messages, and knowing how many may yet come.
+//! Pulls messages from a JetStream consumer, and counts how many are still outstanding.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::{Node, RETRY_DELAY};
 
 /// How long a pull lasts. A stop, or a group that its members have left, waits this out.
 const EXPIRY: Duration = Duration::from_secs(1);
-/// How much later than that its end may be heard of, before it is taken for lost.
+/// How long after its expiry a pull with no answer counts as lost.
 const GRACE: Duration = Duration::from_secs(1);
 /// With the bytes that each may bring, this bounds what waits in the subscription.
 const MAX_PULLS: usize = 4;
@@ -26,7 +26,7 @@ pub struct Puller<'a> {
     subject: Subject,
     inbox: Subject,
     subscription: Subscriber,
-    /// What each pull has left, and when it is given up.
+    /// For each outstanding pull, how many messages it may still bring, and when it counts as lost.
     pulls: VecDeque<(u64, Instant)>,
     paused_until: Option<Instant>,
     /// Whether a pull has gone unanswered, or was turned down. The caller may clear it.
@@ -51,7 +51,7 @@ impl<'a> Puller<'a> {
         self.pulls.is_empty()
     }
 
-    /// Asks for what it takes to have `room` messages coming, unless that is only a few more.
+    /// Pulls enough to have `room` messages outstanding, unless that would add only a few.
     pub async fn pull(&mut self, room: u64) {
         let coming: u64 = self.pulls.iter().map(|(left, _)| left).sum();
         let batch = room.saturating_sub(coming);
@@ -71,7 +71,7 @@ impl<'a> Puller<'a> {
         }
     }
 
-    /// Waits for messages, or with none for a reason to pull again. It is cancel-safe.
+    /// Waits for messages. It returns none if the caller should pull again. It is cancel-safe.
     pub async fn next(&mut self) -> Vec<Pulled> {
         let deadline = self.paused_until.or(self.pulls.front().map(|&(_, deadline)| deadline));
         let mut received = tokio::select! {
@@ -113,7 +113,7 @@ impl<'a> Puller<'a> {
 }
 
 impl Pulled {
-    /// Its place in the stream, and among the consumer's deliveries.
+    /// Its sequence number in the stream, and among the consumer's deliveries.
     pub fn positions(&self) -> (u64, u64) {
         // $JS.ACK.[domain.account.]stream.consumer.deliveries.position.delivery.time.left
         let skipped = if self.reply.split('.').count() == 9 { 5 } else { 7 };

@@ -1,4 +1,5 @@
-//! A regular look at the cluster: to learn of other nodes' changes, and to clear up after them.
+//! Periodic reconciliation with JetStream: it applies other nodes' changes, and removes what they
+//! left behind.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use crate::engine::{Bell, Depth, Filter, Name, NodeView};
 
 /// A node that is silent for this long is down.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
-/// After this long it is no longer listed.
+/// A node that is silent for this long is no longer listed.
 const FORGET_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// How long a feed is kept that nothing here needs, since subscribers tend to come back.
 const LINGER: Duration = Duration::from_secs(10);
@@ -30,7 +31,8 @@ pub struct Reconciler {
     /// `None` until the feeds of an earlier start have been looked for.
     needed_feed_at: Option<Instant>,
     has_streams: bool,
-    /// Groups that had no claim at the last look. One look may be of a server that lags.
+    /// Groups that had no claim in the last pass. Removal takes two passes, since one may have read
+    /// from a server that lags.
     unclaimed: BTreeSet<String>,
 }
 
@@ -71,7 +73,7 @@ impl Reconciler {
         update_depths(node, &consumers, used / number(&log["state"]["messages"]).max(1)).await
     }
 
-    /// Says that this node is up, and lists those that have.
+    /// Publishes this node's heartbeat, and updates the list of nodes from those received.
     async fn exchange_heartbeats(&mut self, node: &Node) {
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = node.settings.node.clone().unwrap_or_else(host);
@@ -120,7 +122,7 @@ impl Reconciler {
         let (log, prefix) = (node.subjects.stream(Stream::Log), subjects::feeds(node.id));
         let own = Vec::from_iter(consumers.iter().filter(|(name, _)| name.starts_with(&prefix)));
         let has_filters = node.engine(|engine| engine.fed_filters().next().is_some());
-        // Subscribes keep a feed wide enough, unless they came while the cluster was away.
+        // Each subscribe widens the feed, unless the cluster was unreachable at the time.
         let mut may_be_narrow =
             self.needed_feed_at.is_none() || node.state(|state| state.view.last_error.is_some());
         let mut feeds = node.feeds.lock().await;
@@ -152,7 +154,8 @@ impl Reconciler {
             });
             feed::widen(node, needed.into_iter()).await?;
         }
-        // Sessions drop their oldest when full, so those of a node that is down give way to groups.
+        // When space is short, delete the feeds of nodes that are down, to keep room for groups.
+        // Those feeds serve sessions, which drop their oldest when full anyway.
         if used > node.settings.quota / 2 && self.started_at.elapsed() > HEARTBEAT_TIMEOUT {
             let up = self
                 .nodes

@@ -16,11 +16,11 @@ const WINDOW: u64 = 1024;
 /// How long a subscribe waits for the copy to catch up.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Reads them all at each start, and then every change.
+/// Reads all retained values at each start, and then every change.
 pub async fn run(node: Rc<Node>) {
     let stream = node.subjects.stream(Stream::Retained);
     loop {
-        // It lives in one server's memory, and is replaced at the first sign of trouble.
+        // The consumer lives in one server's memory, and is replaced after any error or gap.
         let config = json!({
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": *node.mirrored.borrow() + 1,

@@ -1,4 +1,5 @@
-//! Routing schedules when they are due. Every node does, so none is needed for it.
+//! Routes scheduled messages when they are due. Every node does so, so that it depends on no single
+//! node.
 
 use std::rc::Rc;
 

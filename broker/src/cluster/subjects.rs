@@ -83,13 +83,14 @@ impl Subjects {
         self.within(Stream::Held, format_args!("failed.dead.{group}"))
     }
 
-    /// A group exists while it has a claim: one that lasts, or that of a node with sessions in it.
+    /// The subject of a claim on a group. A group exists while it has a claim: a durable one, or
+    /// that of a node with sessions in it.
     pub fn claim(&self, group: &str, holder: impl std::fmt::Display) -> String {
         self.within(Stream::Claims, format_args!("group.{group}.{holder}"))
     }
 }
 
-/// The holder of the claim of a group that lasts.
+/// The holder of a durable group's claim.
 pub const DURABLE: &str = "lasting";
 
 /// The name of a group's consumers.

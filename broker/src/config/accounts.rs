@@ -7,10 +7,10 @@ use crate::access::{Account, Rules, Secret, check_key};
 use crate::engine::{Grant, Quoted};
 
 pub const SECTION: &str = "account";
-/// FolkMQ's name for an account's secret, less the key.
+/// FolkMQ names an account's secret with this prefix, followed by the key.
 const FOLKMQ_PREFIX: &str = "folkmq.access.";
 const ENV_PREFIX: &str = "MOTEMQ_ACCOUNT_";
-/// What fits a microcontroller's hello.
+/// The longest secret, chosen to fit a microcontroller's hello.
 const MAX_SECRET: usize = 128;
 
 /// The account's key and its setting, if that is what `name` is.

@@ -11,7 +11,7 @@ use super::accounts::SECTION;
 use crate::access::Secret;
 
 pub const NAME: &str = "accounts.toml";
-/// The broker holds the folder's own lock, so writers take turns by this file's.
+/// Writers lock this file, since a running broker holds the lock on the folder itself.
 const LOCK: &str = "accounts.lock";
 const TEMPORARY: &str = "accounts.new";
 const HEADING: &str = "# MoteMQ's accounts. A running broker follows changes to this file.\n";
@@ -48,7 +48,7 @@ impl AccountsFile {
         }
     }
 
-    /// Takes out the lines of an account's table, and leaves the rest as a person may have set it.
+    /// Removes the lines of an account's table, and keeps the formatting of the rest.
     pub fn remove(&mut self, key: &str) {
         let Ok(file) = DeTable::parse(&self.text) else { return };
         let section = file.get_ref().get(SECTION).and_then(|section| section.get_ref().as_table());
@@ -77,7 +77,7 @@ impl AccountsFile {
 fn create(folder: &Path, name: &str) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(true).mode(0o600);
-    // The folder's owner could otherwise have root write through a link.
+    // Without `NOFOLLOW`, the folder's owner could make root write through a symbolic link.
     let file =
         options.custom_flags(rustix::fs::OFlags::NOFOLLOW.bits() as i32).open(folder.join(name))?;
     let owner = fs::metadata(folder)?;
@@ -87,7 +87,7 @@ fn create(folder: &Path, name: &str) -> io::Result<File> {
     Ok(file)
 }
 
-/// JSON's strings are TOML's too.
+/// Quotes `text` for TOML. A JSON string is a valid TOML string.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -10,7 +10,7 @@ use crate::access::Secret;
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "cluster"), allow(dead_code, reason = "they are only refused then"))]
 pub struct ClusterSettings {
-    /// Without any, there is no cluster.
+    /// The NATS servers. If this is empty, there is no cluster.
     pub urls: Vec<String>,
     pub replicates: bool,
     pub name: String,

@@ -62,7 +62,8 @@ fn parse(
     })
 }
 
-/// Points out a character that looks right and isn't, since the parser's message would not.
+/// The advice for a syntax error. It points out any invisible or look-alike character on the line,
+/// which the parser's message would not.
 fn syntax_hint(text: &str, at: usize) -> String {
     let (before, after) = text.split_at(text.floor_char_boundary(at));
     let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
@@ -200,7 +201,7 @@ fn fill<T>(
     Ok(())
 }
 
-/// As the file has them, so that the first mistake is the one reported.
+/// A table's entries in file order, so that the first mistake is the one reported.
 fn in_order<'a, 'i>(
     table: &'a DeTable<'i>,
 ) -> Vec<(&'a Spanned<std::borrow::Cow<'i, str>>, &'a Spanned<DeValue<'i>>)> {

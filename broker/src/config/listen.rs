@@ -17,7 +17,7 @@ pub struct Listen {
     pub address: Address,
 }
 
-/// The first that a broker has is the one to recommend.
+/// The order is that of preference: `Config::url` recommends the first one that a broker has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scheme {
     Tls,
@@ -36,7 +36,7 @@ pub struct Address {
 }
 
 impl Config {
-    /// Those for messages, and then those for HTTP.
+    /// The listeners for messages, and then those for HTTP.
     pub(crate) fn listeners(&self) -> Vec<Listen> {
         // Port 0 asks for free ports throughout.
         let at = |port| Address::everywhere(if self.port == 0 { 0 } else { port });
@@ -52,7 +52,8 @@ impl Config {
         let defaults = defaults.into_iter().filter(|&(.., wanted)| wanted);
         let defaults = defaults.map(|(scheme, port, _)| Listen { scheme, address: at(port) });
         let mut all = self.listen.clone().unwrap_or(defaults.collect());
-        // Whoever has moved the HTTP port may well have the default one of HTTPS in use.
+        // HTTPS is on by default only if the HTTP port is not set. Someone who moved that port may
+        // have the default HTTPS port in use too.
         let has_https = self.http.is_none() && all.iter().any(|listen| listen.scheme.is_secure());
         let http = self.http.clone().unwrap_or(Some(at(self.port)));
         let https = self.https.clone().unwrap_or(has_https.then(|| at(self.port + 1)));
@@ -81,7 +82,7 @@ impl Listen {
     /// Reads a listener for messages.
     pub fn parse(url: &str) -> Result<Self, String> {
         let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-        // Every TCP listener takes WebSocket and MQTT too.
+        // Every TCP listener accepts WebSocket and MQTT too.
         let (scheme, default_port) = match scheme.to_ascii_lowercase().as_str() {
             "tcp" | "ws" => (Scheme::Tcp, DEFAULT_PORT),
             "mqtt" => (Scheme::Tcp, MQTT_PORT),
@@ -140,7 +141,7 @@ impl Address {
         Self { host: None, port }
     }
 
-    /// The same, with a `name` for this machine in place of every address.
+    /// This address, with `name()` as its host if it is a wildcard.
     fn or_host(self, name: fn() -> String) -> Self {
         let host = self.host.filter(|host| host != "0.0.0.0" && host != "::");
         Self { host: Some(host.unwrap_or_else(name)), ..self }

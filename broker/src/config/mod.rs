@@ -105,7 +105,7 @@ impl Config {
     /// Takes the settings in the environment: `MOTEMQ_QUEUE_QUOTA` for `queue.quota`, and so on.
     pub fn with_env(mut self) -> Result<Self, Error> {
         let mut variables: Vec<_> = std::env::vars_os().collect();
-        // FolkMQ's spellings go first, so that ours win.
+        // FolkMQ's variables are applied first, so that MoteMQ's override them.
         variables
             .sort_by_key(|(name, _)| name.as_encoded_bytes().starts_with(ENV_PREFIX.as_bytes()));
         for (name, value) in variables {

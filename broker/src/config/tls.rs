@@ -7,14 +7,14 @@ use crate::engine::Quoted;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsSettings {
-    /// Without one, the broker makes its own.
+    /// The certificate's file. Without one, the broker generates its own.
     pub cert: Option<PathBuf>,
-    /// By default it is in the certificate's file.
+    /// The private key's file. By default the key is in the certificate's file.
     pub key: Option<PathBuf>,
     pub client_ca: Option<PathBuf>,
-    /// What the broker's own certificate is for, beyond this machine's name and addresses.
+    /// More names for the generated certificate, besides this machine's name and addresses.
     pub names: Vec<String>,
-    /// In bytes on the wire.
+    /// The largest TLS record, in bytes on the wire.
     pub max_record: Option<usize>,
 }
 

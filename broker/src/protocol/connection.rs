@@ -12,13 +12,13 @@ use crate::engine::{Charge, ClientId, Contact, Engine, Message, Output, Refusal}
 
 /// What a frame may take beyond its message and its topic, and all that a hello may take.
 const FRAME_OVERHEAD: usize = 64 * 1024;
-/// A frame that is skipped shows this much of itself, which is enough to answer it.
+/// How much of a skipped frame is read, which is enough to refuse it.
 const SKIPPED_START: usize = 32;
 /// Part of a frame this small is always kept: the connection's own share of memory covers it.
 const SMALL_FRAME: usize = 1024;
 /// Frames of this size on average cost more for their bytes than for their number.
 const LARGE_FRAME: usize = 512;
-/// Copying this much of a payload costs more than lending it.
+/// A payload of this size or more is cheaper to send by reference than to copy.
 const ZERO_COPY_BYTES: usize = 32 * 1024;
 
 /// The protocol side of one stream. Its first bytes choose the protocol.
@@ -36,7 +36,7 @@ pub struct Connection {
     charge: Charge,
 }
 
-/// A piece of a payload, to be sent from where it lies.
+/// A part of a message's payload, to be sent without copying.
 pub struct PayloadRef {
     message: Rc<Message>,
     range: Range<usize>,
@@ -50,10 +50,10 @@ impl PayloadRef {
     }
 }
 
-/// What stands at the start of some bytes.
+/// What the start of the input holds.
 enum Start {
     Frame(usize),
-    /// It takes this many bytes in all to get further.
+    /// The input must have this many bytes in all before more can be decided.
     Needs(usize),
     Skipped(usize),
 }
@@ -102,7 +102,8 @@ impl Connection {
         !self.partial.is_empty() || self.skipping > 0
     }
 
-    /// The room made for that frame plus what has come of it, which only grows until it is whole.
+    /// The memory reserved for an incomplete frame plus the bytes received of it. The sum only
+    /// grows until the frame is whole.
     pub fn unfinished_len(&self) -> usize {
         self.charge.bytes() + self.partial.len()
     }
@@ -148,14 +149,15 @@ impl Connection {
         }
     }
 
-    /// Notes a sign of life that is no frame.
+    /// Resets the keep-alive for input that is not a frame, such as a WebSocket ping.
     pub fn handle_heard(&mut self, engine: &mut Engine) {
         self.endpoint.iter().for_each(|endpoint| endpoint.handle_heard(engine));
     }
 
-    /// Ends the conversation for a reason that the transport found.
+    /// Closes the connection for a reason that the transport found.
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
-        // A peer that came past a limit was not given its time, so that is the cause.
+        // A connection over a limit had a shortened deadline, so the limit is reported as the
+        // cause.
         let refusal =
             self.gate.check().err().filter(|_| self.client().is_none()).unwrap_or(refusal);
         let native = || Endpoint::new(Box::new(Native::on_stream(self.gate.clone())));
@@ -170,7 +172,8 @@ impl Connection {
         }
     }
 
-    /// The same, but it stops at a large piece of a payload, which it leaves out of `out`.
+    /// Like [`fill`](Self::fill), but it stops at a large part of a payload, and returns that in
+    /// place of copying it to `out`.
     pub fn fill_without_copying(
         &mut self,
         engine: &mut Engine,
@@ -262,7 +265,7 @@ impl Connection {
         engine: &mut Engine,
         mut bytes: &[u8],
     ) -> Result<(), Refusal> {
-        // First what was begun earlier, taking from `bytes` no more than it needs.
+        // First complete the partial frame, taking from `bytes` no more than it needs.
         while !self.partial.is_empty() {
             let partial = std::mem::take(&mut self.partial);
             match self.inspect_start(endpoint, engine, &partial)? {
@@ -281,7 +284,7 @@ impl Connection {
                 }
             }
         }
-        // Then frames where they lie.
+        // Then handle whole frames in place, without copying them.
         loop {
             let skipped = self.skipping.min(bytes.len());
             (self.skipping, bytes) = (self.skipping - skipped, &bytes[skipped..]);

@@ -1,21 +1,21 @@
-//! The broker's end of one conversation, whatever carries it.
+//! The broker's end of one connection, over any transport.
 
 use super::ProtocolHandler;
 use crate::engine::{ClientId, Engine, Output, Refusal};
 
-/// A dialect, and how far its conversation has come.
+/// A protocol handler, and whether its connection is open, closing or closed.
 pub struct Endpoint {
     pub handler: Box<dyn ProtocolHandler>,
-    /// Counts frames, for whoever last set it.
+    /// Counts the frames handled. `Connection` resets it before each read.
     pub frames: u32,
     phase: Phase,
 }
 
 enum Phase {
     Open,
-    /// The peer was turned away before it had a place in the engine, and has yet to be told.
+    /// The peer was rejected before it became a client of the engine, and has yet to be told.
     Refused(Box<Refusal>),
-    /// All has been said. If the broker ended it, this is why.
+    /// The last output has been taken. If the broker closed the connection, this is why.
     Over(Option<Box<Refusal>>),
 }
 
@@ -40,7 +40,7 @@ impl Endpoint {
         matches!(self.phase, Phase::Over(_))
     }
 
-    /// Why the broker ended the conversation, once the peer has been told.
+    /// Why the broker closed the connection, once the peer has been told.
     pub fn refusal(&self) -> Option<&Refusal> {
         match &self.phase {
             Phase::Over(refusal) => refusal.as_deref(),
@@ -48,7 +48,7 @@ impl Endpoint {
         }
     }
 
-    /// Returns whether the conversation goes on. Call it only while it is open.
+    /// Returns whether the connection is still open. Call it only while it is open.
     #[inline(always)]
     pub fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> bool {
         self.frames = self.frames.wrapping_add(1);
@@ -65,14 +65,14 @@ impl Endpoint {
         }
     }
 
-    /// Notes a sign of life.
+    /// Resets the client's keep-alive.
     pub fn handle_heard(&self, engine: &mut Engine) {
         if let Some(id) = self.client() {
             engine.handle_heard(id);
         }
     }
 
-    /// Ends the conversation, unless it is ending already.
+    /// Closes the connection, unless it is closing already.
     #[cold]
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
         match (&self.phase, self.client()) {
@@ -98,7 +98,7 @@ impl Endpoint {
         output
     }
 
-    /// Gives up the peer's place in the engine. Returns the reason it was closed with, if it was.
+    /// Removes the client from the engine. Returns the reason it was closed with, if it was.
     pub fn release(mut self, engine: &mut Engine) -> Option<Refusal> {
         if !self.is_open(engine) {
             while self.poll_output(engine).is_some() {}

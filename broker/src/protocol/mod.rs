@@ -1,7 +1,7 @@
 //! Packets in, engine calls out, and back. No socket and no clock.
 //!
-//! A [`ProtocolHandler`] translates one protocol, a frame at a time. An [`Endpoint`] adds how any
-//! conversation ends, and a [`Connection`] finds the frames in a stream of bytes.
+//! A [`ProtocolHandler`] translates one protocol, a frame at a time. An [`Endpoint`] adds the
+//! closing steps that all protocols share, and a [`Connection`] finds the frames in a byte stream.
 
 mod connection;
 mod endpoint;
@@ -26,9 +26,9 @@ use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
 /// How long a peer may take over its hello, in milliseconds.
 pub const HELLO_TIMEOUT: u64 = 10_000;
 
-/// One protocol, for one peer. An error ends the conversation, with that reason.
+/// One protocol, for one peer. An error closes the connection, with that reason.
 pub trait ProtocolHandler {
-    /// The peer's place in the engine, once its hello is accepted.
+    /// The peer's id in the engine, once its hello is accepted.
     fn client(&self) -> Option<ClientId>;
 
     fn protocol(&self) -> Protocol;
@@ -49,7 +49,8 @@ pub trait ProtocolHandler {
     /// Appends the answer to the hello, if that is owed.
     fn put_welcome(&mut self, engine: &Engine, out: &mut Vec<u8>);
 
-    /// Appends an output, all but a payload. That is returned, to be sent from where it lies.
+    /// Appends an output, except a delivery's payload. It returns that message, so that the payload
+    /// can be sent without copying.
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>>;
 
     /// Whether each frame must be a WebSocket message of its own.
@@ -58,7 +59,7 @@ pub trait ProtocolHandler {
     }
 }
 
-/// The dialect of a stream that starts with this byte.
+/// The handler for a stream that starts with this byte.
 #[cfg_attr(not(feature = "mqtt"), expect(unused_variables))]
 fn handler_for(
     first: u8,

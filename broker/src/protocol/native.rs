@@ -19,7 +19,8 @@ use crate::typed;
 
 /// The least that a client's largest frame may be, so that every answer fits.
 const MIN_FRAME: usize = 64;
-/// A datagram link has no other way to end, so it always has a keep-alive.
+/// The default keep-alive over UDP. Without one, a connection whose client vanished would never
+/// end.
 const DATAGRAM_KEEP_ALIVE_S: u16 = 60;
 /// The type byte of a publish.
 const PUBLISH: u8 = 4;
@@ -33,9 +34,9 @@ pub struct Native {
     receive_time: bool,
     /// Whether the peer is another broker's uplink.
     is_peer_broker: bool,
-    /// Of the latest sleep.
+    /// The round number of the latest `Sleep` frame, which the answer repeats.
     round: u8,
-    /// Topics come in runs, and a repeat needs no check and no copy.
+    /// The last topic. Clients often repeat it, and a repeat needs no check and no copy.
     last_topic: Option<Topic>,
     aliases: BTreeMap<u8, Binding>,
 }
@@ -256,7 +257,8 @@ impl Native {
         Ok(())
     }
 
-    /// A bad QoS 1 publish is refused. For QoS 0, closing is the only way to say no.
+    /// A bad QoS 1 publish is refused. A bad QoS 0 publish closes the connection, since it has no
+    /// answer.
     #[inline]
     fn publish(
         &mut self,
@@ -383,7 +385,8 @@ impl ProtocolHandler for Native {
             return if frame == MAGIC { Ok(()) } else { Err(Refusal::new(Code::UNSUPPORTED, why)) };
         }
         let body = wire::split(&mut frame).map_err(malformed)?.unwrap_or_default();
-        // Going by way of the enum, which is as large as a hello, would cost a tenth of the time.
+        // Acks and publishes are decoded directly. Going through `ClientFrame`, which is as large
+        // as a hello, would cost a tenth of the time.
         if let Some(id) = self.client {
             if let Some(tag) = quick::ack(body) {
                 engine.ack(id, tag);
@@ -438,7 +441,7 @@ impl ProtocolHandler for Native {
 #[inline(always)]
 fn put_head(frame: &BrokerFrame<'_>, out: &mut Vec<u8>) {
     let start = out.len();
-    // A guess of a fixed size is much quicker to make than room that is measured.
+    // Try a fixed size first, which is much faster than measuring the frame.
     out.extend_from_slice(&[0; 96]);
     match frame.encode_head(&mut out[start..]) {
         Ok(len) => out.truncate(start + len),

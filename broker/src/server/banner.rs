@@ -1,4 +1,4 @@
-//! What a broker says as it starts.
+//! The banner that a broker prints as it starts.
 
 use super::bind::Listener;
 use crate::access::{Rules, Secret};

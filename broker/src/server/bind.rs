@@ -22,7 +22,7 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, Error> {
     config.listeners().iter().map(bind).collect()
 }
 
-/// Of those that are for messages.
+/// The URLs of the listeners that carry messages.
 pub fn urls(listeners: &[Listener]) -> Vec<String> {
     let urls = listeners.iter().filter(|it| !it.scheme.is_http());
     urls.map(|it| format!("{}://{}", it.scheme, it.address)).collect()

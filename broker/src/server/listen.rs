@@ -25,7 +25,7 @@ pub struct ListenerContext {
 }
 
 impl ListenerContext {
-    /// The data folder must be ours by now.
+    /// The broker must already hold the data folder's lock.
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub fn new(config: &Config) -> Result<Self, Error> {
         Ok(Self {
@@ -37,7 +37,7 @@ impl ListenerContext {
         })
     }
 
-    /// Returns the admin password, if it had to make one.
+    /// Starts a task for each listener. Returns the admin password if it had to generate one.
     pub fn open(
         &self,
         hub: &Rc<Hub>,

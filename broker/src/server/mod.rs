@@ -36,7 +36,7 @@ pub struct Broker {
     urls: Vec<String>,
     http: Option<SocketAddr>,
     banner: String,
-    /// Each caller waits for its answer, so this holds one request a thread at most.
+    /// Each caller waits for its answer, so this holds at most one request for each thread.
     requests: UnboundedSender<Request>,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
@@ -52,7 +52,7 @@ impl Broker {
     pub fn start(config: Config) -> Result<Self, Error> {
         config.check()?;
         let reloader = AccessReloader::new(&config)?;
-        // Ports first: finding one taken must leave the data folder untouched.
+        // Bind the ports first, so that a port in use leaves the data folder untouched.
         let listeners = bind::bind_all(&config)?;
         let urls = bind::urls(&listeners);
         let http = listeners.iter().find(|it| it.scheme == Scheme::Http).map(|it| it.address);
@@ -132,7 +132,7 @@ impl Broker {
         self.apply(queue, Treatment::DeleteDead, position)
     }
 
-    /// Tells its clients, saves, and lets go of its ports and its data folder.
+    /// Disconnects its clients, saves, and releases its ports and its data folder.
     pub fn stop(mut self) -> Result<(), Error> {
         self.join()
     }
@@ -177,7 +177,7 @@ impl Broker {
     }
 
     fn join(&mut self) -> Result<(), Error> {
-        // If it has ended already, joining tells why.
+        // If the thread has ended already, joining it returns the reason.
         let _ = self.requests.send(Request::Stop);
         self.thread.take().map_or(Ok(()), |thread| thread.join().map_err(|_| ended())?)
     }

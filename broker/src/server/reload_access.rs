@@ -1,4 +1,4 @@
-//! Following the files that say who may do what, so that a change needs no restart.
+//! Reloads the accounts and access rules when their files change, so that no restart is needed.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -13,10 +13,12 @@ use crate::engine::Quoted;
 use crate::error::Error;
 use crate::hub::Hub;
 
-/// How long a config file must be left alone. Half of one would cut the accounts in its other half.
+/// How long a config file must stay unchanged before it is read. Reading a half-written file would
+/// disconnect the accounts in its other half.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 
-/// The last good reading of each. A mistake in one must not hold up a removal in the other.
+/// Holds the last valid contents of the config files and of the accounts file. They are kept apart,
+/// so that a mistake in one does not delay an account's removal from the other.
 pub struct AccessReloader {
     config: Config,
     stored: Option<StoredAccounts>,
@@ -38,7 +40,7 @@ impl AccessReloader {
         self.warn(&Rules::default(), &self.rules());
         let mut watch = Watch::new(&self.paths());
         let log_error = |error| tracing::error!("{error}; until then, what it said before holds");
-        // Both were read some time ago, so they are read again now that they are watched.
+        // The files may have changed before the watch began, so the first pass reads them again.
         let (mut seen_stored, mut seen_files) = (None, Vec::new());
         loop {
             let stored = file_version(&self.config.accounts_file());
@@ -70,7 +72,8 @@ impl AccessReloader {
 
     fn apply(&self, hub: &Hub) {
         let mut rules = self.rules();
-        // Removing the last account must not let in the device that had it.
+        // Removing the last account must not open the broker to anonymous clients, such as the
+        // device that had that account.
         rules.has_had_accounts |= hub.access.rules().has_had_accounts;
         if rules == *hub.access.rules() {
             return;

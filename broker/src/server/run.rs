@@ -25,7 +25,7 @@ use crate::store::disk::Folder;
 use crate::store::{Done, Job, Store};
 use crate::uplink;
 
-/// How long a stop waits for the acks of what members have, and then for clients to hear of it.
+/// How long a stop waits for the acks of in-flight messages, and then for connections to close.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_POLL: Duration = Duration::from_millis(5);
 
@@ -41,7 +41,7 @@ pub fn run(
     let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
     let listener_context = ListenerContext::new(&config)?;
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    // Busy connections yield to each other; this is how soon the rest are heard.
+    // Check for I/O every 16 tasks, so that busy connections do not delay the others.
     builder.enable_all().event_interval(16);
     let runtime = builder.build_local(Default::default()).map_err(system)?;
     let random = || getrandom::u64().map_err(system);
@@ -80,7 +80,7 @@ pub fn run(
         uplink::start(&main_loop.hub, config.uplinks.clone(), random()?)?;
         let password = listener_context.open(&main_loop.hub, &config, listeners)?;
         spawn_local(reloader.run(main_loop.hub.clone()));
-        // If nobody waits for this, a stop is on its way.
+        // This fails only if the caller has gone, and then a stop request follows.
         let _ = started.send(password);
         main_loop.serve(requests, &listener_context).await?;
         let stopped = main_loop.stop().await;
@@ -100,7 +100,8 @@ fn run_disk_jobs(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &Unbounde
     while jobs.recv().is_ok_and(|job| done.send(store.run(job)).is_ok()) {}
 }
 
-/// Takes the turns that no connection prompts: for timers, the disk and the broker's handle.
+/// Runs the turns that no connection triggers: for timers, finished disk jobs and calls on
+/// `Broker`.
 struct MainLoop {
     hub: Rc<Hub>,
     results: UnboundedReceiver<Done>,

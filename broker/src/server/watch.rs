@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-/// How often to look where the system cannot tell.
+/// How often to poll on a system without file notifications.
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct Watch(Option<Receiver>);
@@ -21,9 +21,10 @@ impl Watch {
     /// Returns when one may have changed.
     pub async fn changed(&mut self) {
         let Some(notifications) = &mut self.0 else { return tokio::time::sleep(POLL).await };
-        // Any notice fits, with the longest name. What it says does not matter.
+        // This fits any notification, even with the longest file name. Its content is ignored.
         let mut skipped = [0; 512];
-        // After a short read tokio would wait for the next notice, so it is read dry by hand.
+        // After a short read tokio would wait for the next notification, so the rest is drained
+        // with direct reads.
         match notifications.read(&mut skipped).await {
             Ok(_) => while rustix::io::read(&*notifications, &mut skipped).is_ok() {},
             Err(_) => self.0 = None,
@@ -31,7 +32,7 @@ impl Watch {
     }
 }
 
-/// Watches the files' folders, since editors and `motemq account` put a new file in an old's place.
+/// Watches the files' folders, since editors and `motemq account` replace a file by renaming.
 #[cfg(target_os = "linux")]
 fn notifications(files: &[PathBuf]) -> io::Result<OwnedFd> {
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
@@ -42,7 +43,7 @@ fn notifications(files: &[PathBuf]) -> io::Result<OwnedFd> {
         for path in file.canonicalize().into_iter().chain([std::path::absolute(file)?]) {
             inotify::add_watch(&notifications, path.parent().unwrap_or(&path), events)?;
         }
-        // A file that is mounted into a container changes with no word to its folder there.
+        // A file that is mounted into a container changes with no event for its folder.
         let _ = inotify::add_watch(&notifications, file, WatchFlags::CLOSE_WRITE);
     }
     Ok(notifications)

@@ -12,8 +12,9 @@ const MAX_UNSYNCED: usize = 1 << 20;
 
 /// The last segment's file, and what follows its synced part.
 ///
-/// After a failed sync the system may drop the pages and call the next sync a success. So nothing
-/// that a failure covered is trusted: the file is cut back, and it is all written again from here.
+/// After a failed sync the system may drop the pages and report the next sync as a success. So
+/// after a failure the file is truncated to its synced length, and the rest is written again from
+/// `unsynced`.
 pub struct Tail<F> {
     pub file: F,
     unsynced: Vec<u8>,
@@ -91,12 +92,12 @@ impl<D: Disk> Store<D> {
             None => file.truncate(synced).map(|()| 0)?,
         };
         if let Err(error) = file.write(synced + from as u64, &unsynced[from..]) {
-            // What came before is sound, and with `interval` it was confirmed, so it stays.
+            // Keep the earlier writes: they succeeded, and with `interval` they were confirmed.
             *written = file.truncate(synced + from as u64).ok().map(|()| from);
             return Err(error);
         }
         if sync && let Err(error) = file.sync() {
-            // Cut at once too, lest a restarted broker believe the page cache.
+            // Truncate now as well, so that a restarted broker does not replay from the page cache.
             let _ = file.truncate(synced);
             return Err(error);
         }

@@ -1,8 +1,9 @@
 //! A consistent copy of a data folder, taken while a broker may be using it.
 //!
-//! It needs no word with the broker. Files are only appended to, or replaced whole under an open
-//! handle's feet, and a body is dropped only once it is finished or stored again further on. So a
-//! set of handles that were all opened under one listing is the folder as a crash would leave it.
+//! It needs no coordination with the broker. Files are only appended to or replaced whole, which
+//! leaves an open handle intact. A body is dropped only once it is finished or stored again in a
+//! later segment. So handles that were all opened while the listing stayed the same show the folder
+//! as a crash would leave it.
 
 use std::io;
 
@@ -69,7 +70,7 @@ impl<F: File> Backup<F> {
             let len = torn.filter(|torn| !torn.has_records).map_or(*len, |torn| torn.offset);
             frame::copy(file, &to.create(&name.temporary())?, len, progress)?;
         }
-        // Only now do they look like data, so an interrupted backup is not taken for a whole one.
+        // Rename the files last, so that an interrupted backup is not mistaken for a complete one.
         self.0.iter().try_for_each(|(name, ..)| to.rename(&name.temporary(), &name.to_string()))?;
         to.sync()
     }
@@ -78,7 +79,8 @@ impl<F: File> Backup<F> {
         self.0.iter().rfind(|(name, _, len)| !name.is_snapshot && *len > 0).map(|file| file.0)
     }
 
-    /// Oldest first: whatever left an older segment before it was opened is in a later one by then.
+    /// Opens the oldest file first. Whatever left an older segment before that was opened is then
+    /// in a later one.
     fn open_all(disk: &impl Disk<File = F>, layout: &Layout) -> io::Result<Self> {
         let open = |&name: &FileName| {
             let file = disk.open(&name.to_string())?;

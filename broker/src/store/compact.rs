@@ -1,4 +1,4 @@
-//! Getting space back from the segments before the snapshot.
+//! Compaction: reclaiming space from the segments before the snapshot.
 
 use std::io;
 use std::ops::{ControlFlow, Range};
@@ -47,7 +47,7 @@ impl<D: Disk> Store<D> {
         let first = index - usize::from(merge);
         self.rewrite(first..index + 1, needs)?;
         if merge {
-            // The copies must be sure to be found before the originals go.
+            // Sync the merged segment's name before the original is removed.
             self.disk.sync()?;
             self.remove_old(number)?;
         }

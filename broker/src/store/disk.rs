@@ -1,4 +1,4 @@
-//! The little that the store asks of a file system, so that a simulator can stand in for one.
+//! The file operations that the store needs, as traits, so that the simulator can replace them.
 
 use std::cell::Cell;
 use std::fs::{self, OpenOptions};
@@ -12,7 +12,7 @@ pub trait Disk {
 
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// How many bytes its files have been given, if it counts them.
+    /// How many bytes have been written to its files, if it counts them.
     fn written(&self) -> u64 {
         0
     }
@@ -64,14 +64,15 @@ impl Folder {
 }
 
 impl Drop for Folder {
-    /// Closing is not enough: a child that the program is just starting would share the lock.
+    /// Unlocks explicitly. Closing is not enough, since a child process that is just starting would
+    /// share the lock.
     fn drop(&mut self) {
         let _ = self.handle.unlock();
     }
 }
 
 thread_local! {
-    /// A broker has a thread for its disk, so this is that broker's count.
+    /// The bytes that this thread has written. Each broker has its own disk thread.
     static WRITTEN: Cell<u64> = const { Cell::new(0) };
 }
 

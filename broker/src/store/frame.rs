@@ -8,7 +8,7 @@ use super::disk::File;
 const HEADER_LEN: usize = 10;
 /// How much is read at a time.
 const CHUNK: usize = 64 * 1024;
-/// What a disk fails to read in one piece.
+/// The unit in which a disk fails to read.
 const BLOCK: u64 = 4096;
 
 /// Appends `record`, framed for the file with this `salt`.
@@ -20,7 +20,8 @@ pub fn put(salt: u32, record: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(record);
 }
 
-/// Spares a search through damage from summing megabytes for each false start.
+/// A check of the length alone. With it, a search through damage need not checksum megabytes at
+/// each false start.
 fn length_check(salt: u32, len: u32) -> u16 {
     ((len ^ salt).wrapping_mul(0x9E37_79B1) >> 16) as u16
 }
@@ -41,7 +42,7 @@ pub struct Scanner<'a, F> {
     position: u64,
     buffer: Vec<u8>,
     buffer_at: u64,
-    /// The stretches that held no record.
+    /// The ranges that held no valid record.
     pub damage: Vec<Range<u64>>,
 }
 

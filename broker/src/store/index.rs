@@ -1,4 +1,4 @@
-//! Where things are in one segment. Reads build it as they pass, so it is never stored.
+//! A sparse index of one segment. Reads build it as they go, so it is never stored.
 
 use crate::engine::record::{QueueId, Stored};
 
@@ -13,8 +13,8 @@ pub struct Index(Vec<Block>);
 struct Block {
     offset: u64,
     first_seq: u64,
-    /// The bits of every queue that its messages reached. With few queues, that rules most out,
-    /// so a sleeping device's two commands are not looked for all through another queue's backlog.
+    /// A Bloom filter of the queues that the block's messages reached. It lets a read for a short
+    /// queue skip the blocks that hold only another queue's backlog.
     queues: u64,
 }
 
@@ -37,7 +37,8 @@ impl Index {
         }
     }
 
-    /// The next stretch, not before `offset`, that may hold messages from `first` on for `queue`.
+    /// The next range of bytes, not before `offset`, that may hold messages from `first` on for
+    /// `queue`.
     pub fn find(&self, offset: u64, first: u64, queue: Option<QueueId>) -> std::ops::Range<u64> {
         let Some((last, whole)) = self.0.split_last() else { return offset..u64::MAX };
         let by_seq = self.0.partition_point(|block| block.first_seq <= first).saturating_sub(1);
@@ -49,7 +50,7 @@ impl Index {
     }
 }
 
-/// Two of 64.
+/// A queue's two bits in a block's Bloom filter.
 fn bits(queue: QueueId) -> u64 {
     let hash = queue.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     1 << (hash >> 58) | 1 << (hash >> 52 & 63)

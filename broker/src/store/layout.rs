@@ -1,6 +1,6 @@
 //! The names in a data folder.
 //!
-//! A name holds all that a header would: the file's place, its first sequence number, its salt and
+//! A name holds all that a header would: the file's number, its first sequence number, its salt and
 //! its format. So no damage inside a file can make the rest of it unreadable, or look like a newer
 //! format, and an empty file is a valid one.
 
@@ -38,7 +38,7 @@ pub struct FileName {
 pub struct Layout {
     /// In order.
     pub segments: Vec<FileName>,
-    /// In order. Only the last counts; any other outlived a crash.
+    /// In order. Only the last is used, and any other was left by a crash.
     pub snapshots: Vec<FileName>,
     pub temporary: Vec<String>,
     pub set_aside: Vec<String>,

@@ -84,7 +84,7 @@ pub enum Job {
     Reserve,
 }
 
-/// What came of a job.
+/// The result of a job.
 #[derive(Debug)]
 pub struct Done {
     pub result: io::Result<Outcome>,
@@ -111,9 +111,9 @@ pub struct Usage {
     pub snapshot: u64,
     /// What recovery would replay.
     pub since_snapshot: u64,
-    /// The disk filled, and the store is living off its reserve.
+    /// The disk filled up, and the store has released its reserve.
     pub disk_full: bool,
-    /// Since the start.
+    /// Bytes written since the start.
     pub written: u64,
 }
 
@@ -164,7 +164,7 @@ impl<D: Disk> Store<D> {
         self.segments.partition_point(|segment| segment.name.number < replay_from)
     }
 
-    /// The sequence numbers that a segment answers for.
+    /// The range of sequence numbers that belongs to a segment.
     fn span(&self, index: usize) -> Range<u64> {
         let end = self.segments.get(index + 1).map_or(u64::MAX, |next| next.name.first_seq);
         self.segments[index].name.first_seq..end
@@ -177,7 +177,8 @@ impl<D: Disk> Store<D> {
         let file = self.disk.create(layout::RESERVE)?;
         if file.size()? != size {
             match file.allocate(size + self.segment_size) {
-                // Such a file system goes without: writing a reserve out would wear the card.
+                // Do without a reserve on such a file system, since writing one out would wear the
+                // card.
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
                 allocated => allocated.and_then(|()| file.truncate(size))?,
             }

@@ -76,7 +76,8 @@ impl<D: Disk> Store<D> {
         Ok(Opened { store, last_seq: name.first_seq - 1, findings })
     }
 
-    /// Makes the folder say what was replayed and no more, and takes stock of it.
+    /// Cuts a torn tail and removes leftover files, so that the folder holds exactly what was
+    /// replayed. It also lists the segments and the snapshot.
     fn repair(&mut self, layout: &Layout, findings: &Findings) -> io::Result<()> {
         findings.damage.iter().for_each(|damage| self.set_aside(damage.clone()));
         self.unreported.clear();
@@ -84,13 +85,14 @@ impl<D: Disk> Store<D> {
             let file = self.disk.create(&last.to_string())?;
             if let Some(torn) = &findings.torn {
                 if torn.has_records {
-                    // Worth keeping, but not worth failing to start for.
+                    // A copy may help a person recover the records, but the start must not fail for
+                    // lack of it.
                     let _ = self.copy_aside(last);
                 }
                 file.truncate(torn.offset)?;
             }
-            // After a killed process, what was replayed may be in the page cache alone. If a sync
-            // of it failed, only writing it again makes the next one take it.
+            // After a killed process, replayed records may be in the page cache only. If their sync
+            // failed, the next sync covers them only if they are written again.
             match frame::rewrite_in_place(&file, findings.synced..file.size()?) {
                 // A file system that copies on write needs room even for that.
                 Err(error) if disk::is_full(&error) => {}
@@ -104,7 +106,8 @@ impl<D: Disk> Store<D> {
                 len => self.segments.push(Segment { name, len, index: Default::default() }),
             }
         }
-        // One that is empty only in the page cache must not come back behind a later segment.
+        // Sync the removals. A segment that was empty only in the page cache must not reappear,
+        // with contents, before a later segment.
         if self.segments.len() < layout.segments.len() {
             self.disk.sync()?;
         }

@@ -1,4 +1,4 @@
-//! Finding bodies in the journal.
+//! Reading messages back from the journal.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -11,7 +11,7 @@ use super::replay::Damage;
 use crate::engine::Message;
 use crate::engine::record::{Found, QueueId, Read, Record, Records, Stored};
 
-/// A read gives the disk back after passing over this much, since confirms wait behind it.
+/// A read ends early after skipping this many bytes, since confirms wait behind it.
 const MAX_SKIPPED: usize = 4 << 20;
 
 impl<D: Disk> Store<D> {
@@ -65,7 +65,8 @@ impl<D: Disk> Store<D> {
                     }
                     (seqs, skipped) = (&seqs[1..], 0);
                 }
-                // The next is far off, so the index gets there sooner.
+                // Stop if the next wanted message is far ahead, since seeking by the index is
+                // faster.
                 let done = seqs.is_empty() || skipped > 2 * BLOCK_BYTES;
                 if done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
@@ -76,8 +77,8 @@ impl<D: Disk> Store<D> {
         Ok(found)
     }
 
-    /// Shows `visit` each message from `first` on, and returns whether it broke off. Given a
-    /// `queue`, it may pass over the messages of others.
+    /// Calls `visit` with each message from `first` on, and returns whether `visit` stopped the
+    /// scan. Given a `queue`, it may skip the messages of other queues.
     fn scan(
         &mut self,
         first: u64,
@@ -138,5 +139,5 @@ impl<D: Disk> Store<D> {
     }
 }
 
-/// Is shown a message, decoded and as it is stored.
+/// A callback that gets a message, both decoded and as stored.
 pub(super) type Visit<'a> = dyn FnMut(&Stored<'_>, &[u8]) -> ControlFlow<()> + 'a;

@@ -117,15 +117,15 @@ pub fn last_written(disk: &impl Disk, layout: &Layout) -> io::Result<Option<File
     Ok(None)
 }
 
-/// The first hole that no later record vouches for.
+/// Finds the first hole that no later `Synced` record covers.
 ///
-/// Records after such a hole must go too, even whole ones: nothing was confirmed on the strength
-/// of them, and they may build on what the hole held.
+/// Records after such a hole must be cut too, even whole ones. No confirm depended on them, and
+/// they may depend on what the hole held.
 pub fn find_torn_tail(file: &impl File, name: FileName, len: u64) -> Option<TornTail> {
     examine_tail(file, name, len).1
 }
 
-/// Also returns how far the file is vouched for.
+/// Returns the length that is known to have been synced, and the torn tail if there is one.
 fn examine_tail(file: &impl File, name: FileName, len: u64) -> (u64, Option<TornTail>) {
     let mut scanner = Scanner::new(file, name.salt, len);
     let (mut synced, mut last_record) = (0, 0);

@@ -28,9 +28,10 @@ impl<D: Disk> Store<D> {
         self.extend_snapshot(&Records::from_iter([Record::End]))?;
         let (name, writer) = self.next_snapshot.take().ok_or(io::ErrorKind::NotFound)?;
         let len = self.install(&name.temporary(), &name.to_string(), writer.finish())?;
-        // Nothing that the old snapshot needs may go until the new one is sure to be found.
+        // Sync the new snapshot's name before anything that the old snapshot needs is removed.
         self.disk.sync().inspect_err(|_| {
-            // Either snapshot will do, but only the old one would ever be retired.
+            // Either snapshot is valid, but the store goes on with the old one and would never
+            // remove the new one.
             let _ = self.disk.remove(&name.to_string());
         })?;
         if let Some((old, _)) = self.snapshot.replace((name, len)) {

@@ -23,7 +23,7 @@ const FOLDER: &str = "tls";
 const PUBLIC: u32 = 0o644;
 const PRIVATE: u32 = 0o600;
 
-/// What clients are to trust.
+/// The CA certificate that clients must trust.
 pub fn ca_file(data_dir: &Path) -> PathBuf {
     data_dir.join(FOLDER).join("ca.pem")
 }
@@ -78,11 +78,13 @@ impl LocalCa {
              new CA, which every client then needs",
             self.ca.parent().unwrap_or(&self.ca).display()
         );
-        // One that lacks a name still serves the others.
+        // An old certificate that lacks a name still works for its other names, so this is only a
+        // warning if there is one.
         self.covers(&BTreeSet::new()).map(|_| tracing::warn!("{why}")).ok_or(why)
     }
 
-    /// `None` if there is no usable certificate.
+    /// Whether the certificate is valid for all of `names`. `None` if there is no usable
+    /// certificate.
     fn covers(&self, names: &BTreeSet<String>) -> Option<bool> {
         let identity = pem::identity(&self.server, &self.server).ok()?;
         let leaf = ParsedCertificate::try_from(identity.cert.first()?).ok()?;
@@ -91,7 +93,8 @@ impl LocalCa {
     }
 
     fn issue(&self, names: BTreeSet<String>) -> Result<(), Box<dyn Error>> {
-        // The key is the CA: clients go on trusting a lost ca.pem that is made again from it.
+        // Keep an existing CA key. If `ca.pem` was lost and is made again from the same key,
+        // clients still trust it.
         if !self.ca.exists() && !self.ca_key.exists() {
             write(&self.ca_key, &KeyPair::generate()?.serialize_pem(), PRIVATE)?;
         }
@@ -101,7 +104,7 @@ impl LocalCa {
         ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
 
-        // The key stays, for devices that pin it.
+        // Keep the server's key too, for devices that pin it.
         let old_key = pem::private_key(&self.server).ok().and_then(|key| (&key).try_into().ok());
         let key = old_key.map_or_else(KeyPair::generate, Ok)?;
         let mut server = params("MoteMQ", Vec::from_iter(names))?;
@@ -112,7 +115,7 @@ impl LocalCa {
         let certificate = server.signed_by(&key, &Issuer::from_params(&ca, &ca_key))?;
         write(&self.server, &(certificate.pem() + &key.serialize_pem()), PRIVATE)?;
 
-        // Last, so that a start that was cut short begins again.
+        // Write `ca.pem` last, so that an interrupted start does all of this again.
         if !self.ca.exists() {
             write(&self.ca, &ca.self_signed(&ca_key)?.pem(), PUBLIC)?;
         }
@@ -124,15 +127,16 @@ fn params(common_name: &str, names: Vec<String>) -> Result<CertificateParams, Bo
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    // Neither a Pi nor its devices may know the date.
+    // The certificate is valid at any date, since a Pi and its devices may have no clock.
     (params.not_before, params.not_after) =
         (date_time_ymd(1970, 1, 1), date_time_ymd(9999, 12, 31));
-    // By default it comes from the key, and Firefox refuses a serial number that it has seen.
+    // By default the serial number comes from the key, and Firefox refuses one that it has seen on
+    // another certificate.
     params.serial_number = Some(getrandom::u64().map_err(|error| error.to_string())?.into());
     Ok(params)
 }
 
-/// After a power cut the file is the old one or the new.
+/// Replaces a file atomically, so that a power cut leaves the old one or the new one.
 fn write(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;

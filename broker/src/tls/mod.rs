@@ -20,7 +20,8 @@ use crate::config::{Config, TlsSettings};
 use crate::error::{Error, ErrorKind};
 use local::LocalCa;
 
-/// A handshake looks for renewed files, but no more often than this. No timer does.
+/// The least time between checks for renewed files. Handshakes trigger the checks, so there is no
+/// timer.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The most that any of our cipher suites adds to a record: TLS 1.2's GCM nonce and tag.
 const RECORD_OVERHEAD: usize = 8 + 16;
@@ -31,7 +32,7 @@ const SESSIONS: usize = 256;
 pub struct Certificates {
     source: Source,
     current: RefCell<Arc<ServerConfig>>,
-    /// The source's fingerprint at the last attempt to load it, so that a failure is told once.
+    /// The source's fingerprint at the last attempt to load it, so that a failure is logged once.
     tried: Cell<u32>,
     checked: Cell<Instant>,
 }
@@ -43,7 +44,7 @@ struct Source {
 }
 
 impl Certificates {
-    /// The data folder must be ours by now.
+    /// The broker must already hold the data folder's lock.
     pub fn open(config: &Config) -> Result<Self, Error> {
         let settings = config.tls.clone();
         let (local, cert) = match settings.cert.clone() {
@@ -60,7 +61,7 @@ impl Certificates {
         })
     }
 
-    /// For one handshake.
+    /// The configuration for one handshake. It is reloaded first if its files have changed.
     pub fn current(&self) -> Arc<ServerConfig> {
         if self.checked.get().elapsed() >= CHECK_INTERVAL {
             self.checked.set(Instant::now());
@@ -98,8 +99,8 @@ impl Source {
         self.settings.key.as_ref().unwrap_or(&self.cert)
     }
 
-    /// Changes with anything that [`load`](Self::load) reads. Contents tell more than times do, on
-    /// a machine with no clock.
+    /// A checksum of all that [`load`](Self::load) reads. It uses contents, since file times are
+    /// unreliable on a machine with no clock.
     fn fingerprint(&self) -> u32 {
         let mut sum = crc32fast::Hasher::new();
         for path in [&*self.cert, self.key()].into_iter().chain(self.settings.client_ca.as_deref())
@@ -110,7 +111,8 @@ impl Source {
         sum.finalize()
     }
 
-    /// The fingerprint is from before the reading, so that a change meanwhile is not missed.
+    /// Also returns the fingerprint. That is taken before the files are read, so that a change
+    /// during the read is noticed later.
     fn load(&self) -> (u32, Result<Arc<ServerConfig>, String>) {
         let renewed = self.local.as_ref().map_or(Ok(()), LocalCa::renew);
         (self.fingerprint(), renewed.and_then(|()| self.configure()))

@@ -1,4 +1,4 @@
-//! Whom a client's certificate is for.
+//! Reads the subject of a client's certificate.
 
 use rustls::pki_types::CertificateDer;
 use yasna::ASN1Result;

@@ -33,7 +33,8 @@ const MAX_LIFE: Duration = Duration::from_secs(300);
 /// The most that a request's head may take.
 const MAX_HEAD: usize = 16 * 1024;
 
-/// The first bytes choose the protocol. These are only echoed, since clients insist on that.
+/// The subprotocols that are accepted. They are only echoed, as clients require; the first bytes
+/// choose the protocol.
 const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D", "mqtt", "mqttv3.1"];
 
 pub type Reply = Response<Full<Bytes>>;
@@ -46,8 +47,8 @@ pub trait Site {
         request: Request<Incoming>,
     ) -> LocalBoxFuture<'static, Reply>;
 
-    /// Decides on a WebSocket that is the admin's own, and leaves any other alone. What it returns
-    /// runs for as long as the socket does.
+    /// Authorizes a request for the admin's own WebSocket, and returns `None` for any other. The
+    /// guard that it returns runs for as long as the socket is open.
     fn authorize_socket(
         self: Rc<Self>,
         _visitor: &Requester,
@@ -106,7 +107,7 @@ pub async fn serve(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(hello_timeout).max_buf_size(MAX_HEAD);
-    // Boxed, so that a WebSocket does not carry it along.
+    // The HTTP future is boxed, so that a WebSocket's task does not keep its memory.
     let serve = || builder.serve_connection(TokioIo::new(socket), service).without_shutdown();
     let Ok(served) = Box::pin(timeout(MAX_LIFE, serve())).await else { return };
     let (mut socket, early) = match served {
@@ -224,7 +225,7 @@ fn upgrade(
         response = response.header(header::SEC_WEBSOCKET_PROTOCOL, chosen);
     }
     let response = response.body(Full::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
-    // Last, since a connection whose upgrade fails goes on to other requests.
+    // Do this last, since a connection whose upgrade fails can go on to other requests.
     is_admin.then(|| gate.authenticate_as_admin());
     Ok((response, chosen.map(|chosen| chosen == SUBPROTOCOL_JSON)))
 }

@@ -17,7 +17,8 @@ use crate::engine::{Charge, Contact, Engine};
 use crate::hub::Hub;
 use crate::protocol::{Connection, PayloadRef};
 
-/// One write, lent payloads aside. It holds what one read's publishes become.
+/// The most that one write copies, besides payloads sent by reference. It holds the deliveries that
+/// one read's publishes become.
 const WRITE_BYTES: usize = 96 * 1024;
 
 pub fn serve(
@@ -132,7 +133,7 @@ impl StreamTransport for Plain {
     }
 }
 
-/// Writes `buffered` with `payloads` in its places, from `written` to the end.
+/// Writes `buffered`, with `payloads` inserted at their offsets, from byte `written` to the end.
 fn poll_write(
     socket: &mut Socket,
     cx: &mut Context<'_>,
@@ -161,7 +162,8 @@ fn poll_write(
     }
 }
 
-/// Closing with input unread sends a reset, which could cost the peer the reason for the close.
+/// Ends the output and drains the input. Closing with unread input sends a reset, and the peer
+/// could then lose the reason for the close.
 pub(super) async fn shut_down(socket: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
     if socket.shutdown().await.is_ok() {
         while socket.read(&mut [0; 2048]).await.is_ok_and(|len| len > 0) {}

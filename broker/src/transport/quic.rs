@@ -49,8 +49,9 @@ pub struct Quic {
 
 impl Quic {
     pub fn new(socket: UdpSocket, certificates: Rc<Certificates>) -> Result<Self, Box<dyn Error>> {
-        // With the same two keys after a restart, the broker can reset a connection that it has
-        // forgotten. Its client would otherwise wait out a timeout.
+        // Both keys are derived from the private key, so they survive a restart. The broker can
+        // then reset a connection that it has forgotten, whose client would otherwise wait for a
+        // timeout.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let listener = format!("{host} {}", socket.local_addr()?);
         let reset_key = certificates.derive(&format!("QUIC reset {listener}"))?;
@@ -59,7 +60,8 @@ impl Quic {
         let mut endpoint =
             EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_ref())));
         endpoint.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-        // A whole site comes back at once, and each reset is smaller than what prompted it.
+        // Allow frequent resets, since all of a site's clients need one after a restart. Each is
+        // smaller than the packet that caused it, so it amplifies nothing.
         endpoint.min_reset_interval(Duration::from_millis(1));
 
         let configured = certificates.current();
@@ -138,7 +140,7 @@ async fn serve(hub: Rc<Hub>, connecting: Connecting, peer: Contact, gate: Gate, 
         Ok(Ok(opened)) => opened,
         failed => {
             let why = match failed {
-                // It may quote the peer.
+                // The error may quote the peer, so control characters are replaced.
                 Ok(Err(error)) => error.to_string().replace(char::is_control, "\u{FFFD}"),
                 _ => "no stream in time".into(),
             };
@@ -164,7 +166,7 @@ async fn serve(hub: Rc<Hub>, connecting: Connecting, peer: Contact, gate: Gate, 
 pub struct QuicStream {
     send: SendStream,
     receive: RecvStream,
-    /// For the window, while the peer leaves it full.
+    /// Counts the send window against the memory budget while the peer leaves it full.
     charge: Charge,
 }
 

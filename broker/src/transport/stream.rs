@@ -25,7 +25,7 @@ const LARGE_INPUT: usize = 64 * 1024;
 /// How much one turn writes. It is far above a read, so that many publishers can feed one reader.
 const WRITE_BYTES: usize = 2 << 20;
 
-/// What carries a connection's bytes.
+/// A transport that carries one connection's byte stream: a plain socket or a WebSocket.
 pub trait StreamTransport {
     /// Passes a bounded batch of input to `connection`. `Pending` may come after some input.
     fn poll_receive(
@@ -36,10 +36,10 @@ pub trait StreamTransport {
         connection: &mut Connection,
     ) -> Poll<io::Result<Received>>;
 
-    /// How many bytes have come, ever.
+    /// The total number of bytes received.
     fn received(&self) -> u64;
 
-    /// How many bytes are held of something that waits for its rest.
+    /// How many bytes of an incomplete message are buffered.
     fn unfinished_len(&self) -> usize;
 
     /// Appends the output for one [`send`](Self::send).
@@ -67,11 +67,11 @@ pub trait StreamTransport {
 pub struct Filled {
     /// Whether there may be more output.
     pub more: bool,
-    /// What goes between the bytes that were appended.
+    /// Payloads to send by reference, between the bytes that were appended.
     pub payloads: PayloadRefs,
 }
 
-/// As many as one write takes.
+/// The payloads that one write sends by reference.
 pub type PayloadRefs = SmallVec<[PayloadRef; 4]>;
 
 pub enum Received {
@@ -80,7 +80,8 @@ pub enum Received {
     End,
 }
 
-/// How long a peer has for its hello. Past a limit, that only tells which protocol to refuse it in.
+/// How long a peer has for its hello. A connection over a limit gets less, since its hello only
+/// shows which protocol to refuse it in.
 pub fn hello_timeout(gate: &Gate) -> Duration {
     gate.check().map_or(LINGER, |()| Duration::from_millis(HELLO_TIMEOUT))
 }
@@ -113,12 +114,12 @@ pub async fn serve<P: StreamTransport>(
 struct Task<P> {
     transport: P,
     connection: Connection,
-    /// There is none while all is well: the engine keeps the keep-alive.
+    /// An idle, established connection has no timer, since the engine tracks its keep-alive.
     timer: Option<(Waiting, Pin<Box<Sleep>>)>,
     registered: bool,
     /// Whether the peer is holding up output.
     blocked: bool,
-    /// The size of the input that waits for its rest, and since when it has.
+    /// The size of the incomplete input, and the time at which it began.
     unfinished: (usize, u64),
 }
 
@@ -178,10 +179,11 @@ impl<P: StreamTransport> Task<P> {
         Poll::Pending
     }
 
-    /// Tells the engine of the memory that the peer keeps in use, in case that runs short.
+    /// Tells the engine whether the peer is stalling output or input. The engine uses that to
+    /// choose whom to close when memory is short.
     fn report_stalls(&mut self, engine: &mut Engine) {
         let len = self.transport.unfinished_len().max(self.connection.unfinished_len());
-        // While it only grows, it is taken for the same frame.
+        // While the incomplete input only grows, it counts as the same frame.
         let since = match self.unfinished {
             _ if len < LARGE_INPUT => NEVER,
             (before, since) if len >= before => since.min(engine.now().steady),

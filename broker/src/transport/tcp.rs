@@ -26,7 +26,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// What a listener serves.
 pub struct Port {
     pub hub: Rc<Hub>,
-    /// With one, this is an HTTP port.
+    /// Present on an HTTP port.
     pub site: Option<Rc<dyn Site>>,
     pub transport: Transport,
     #[cfg(feature = "tls")]
@@ -82,7 +82,7 @@ async fn serve(port: Rc<Port>, socket: TcpStream, peer: Contact, gate: Gate) {
     port.hub.connections.update(|count| count - 1);
 }
 
-/// Shakes hands if the port has TLS, and finds out whether the peer speaks HTTP.
+/// Does the TLS handshake if the port has TLS, and finds out whether the peer speaks HTTP.
 #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
 async fn open(
     port: &Port,
@@ -90,7 +90,8 @@ async fn open(
     peer: (Contact, &Gate),
     deadline: Instant,
 ) -> Option<(Socket, bool)> {
-    // Without these it still works. The probes find a dead peer that asked for no keep-alive.
+    // The connection works even if these options fail. TCP keep-alive finds a dead peer that asked
+    // for no keep-alive of its own.
     let _ = socket.set_nodelay(true);
     let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
     let mut socket = match port {

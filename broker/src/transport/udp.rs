@@ -21,7 +21,7 @@ const SOCKET_BUFFER: usize = 2 << 20;
 /// it never fills cost no memory.
 const SLOTS: usize = 8;
 const SLOT_BYTES: usize = 64 * 1024;
-/// The most that goes to the kernel as one run of datagrams.
+/// The most that goes to the kernel as one batch of datagrams.
 const MAX_BATCH_BYTES: usize = 60 * 1024;
 /// How many datagrams a turn sends.
 const SEND_BUDGET: usize = 1024;
@@ -34,9 +34,10 @@ pub struct Udp {
     slots: Vec<u8>,
     /// Datagrams that are ready to go, end to end.
     out: Vec<u8>,
-    /// The first of them, all of one size but the last, and to one place.
+    /// The batch at the front of `out`. Its datagrams have one destination and, but for the last,
+    /// one size.
     batch: Option<Batch>,
-    /// The datagram after those, which could not join them.
+    /// The path of the datagram after the batch, which could not join it.
     next_path: Option<Path>,
     timer: Pin<Box<Sleep>>,
     timer_at: u64,
@@ -87,7 +88,7 @@ impl Udp {
         if self.socket.poll_recv_ready(cx).is_pending() {
             return;
         }
-        // Whatever comes of it, the next turn finds out whether there is more.
+        // Always poll again: the next turn finds out whether there is more to read.
         cx.waker().wake_by_ref();
         let mut chunks = self.slots.chunks_mut(SLOT_BYTES);
         let mut slots: [_; SLOTS] =
@@ -183,7 +184,7 @@ impl Udp {
     }
 
     fn arm(&mut self, cx: &mut Context<'_>, hub: &Hub) {
-        // With a run waiting for the socket, timers could only spin.
+        // While a batch waits for the socket nothing can be sent, so a timer would only spin.
         let deadline = if self.batch.is_some() { NEVER } else { self.udp_connections.deadline() };
         let Some(instant) = hub.instant(deadline) else { return };
         if std::mem::replace(&mut self.timer_at, deadline) != deadline {

@@ -33,7 +33,7 @@ pub enum TranscodeError {
     TooLong,
 }
 
-/// The JSON of a message with these carried options. `None` if it is untyped, or a misfit.
+/// The JSON of a message with these options. `None` if it is untyped, or cannot be transcoded.
 pub fn to_json(options: &[u8], payload: &[u8]) -> Option<String> {
     payload_to_json(Options(options).get(SCHEMA)?.value, payload)
 }
@@ -50,7 +50,8 @@ pub fn check(schema: &[u8], payload: &[u8]) -> Result<(), TranscodeError> {
     transcode(schema, payload, io::sink())
 }
 
-/// Swaps a typed message for its JSON twin, unless it is stamped for another broker.
+/// Replaces a typed message with a copy whose payload is JSON, unless it is stamped for another
+/// broker.
 #[inline]
 pub fn translate(message: &mut Rc<Message>) {
     if message.options().first().is_some_and(|&tag| tag != STAMP)

@@ -1,4 +1,4 @@
-//! An uplink's place in the engine for the length of one connection, whatever the protocol.
+//! An uplink as a client of the engine, for the length of one connection over either protocol.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -14,24 +14,25 @@ use crate::hub::{Core, Hub, Wake};
 
 /// How much is taken from the queue ahead of the connection.
 const READY_BYTES: usize = 32 * 1024;
-/// How much may be on its way. With a round trip of 100 ms that is 160 Mbit/s.
+/// The most bytes in flight. With a round trip of 100 ms that allows 160 Mbit/s.
 pub const MAX_IN_FLIGHT_BYTES: usize = 2 << 20;
-/// Fewer than there are packet identifiers, however the upstream orders its answers.
+/// The most messages in flight. It is below the number of packet ids, so that none is reused early,
+/// however the upstream orders its acks.
 const MAX_IN_FLIGHT: usize = 32_768;
-/// A message that has ended this many connections with nothing else on its way is given up on.
+/// A message is dead-lettered once this many connections have failed with only it in flight.
 const MAX_FAILURES: u32 = 5;
-/// How long a connection that one side has jammed still serves the other direction.
+/// How long a connection that is blocked in one direction still serves the other.
 const BLOCKED_LINGER: u64 = 1_000;
-/// A connection that has lasted this long was a success, whatever it carried.
+/// A connection that lasts this long resets the backoff, even if it carried nothing.
 const STABLE_AFTER: u64 = 10_000;
-/// The request that waits for the journal. Publishes are numbered from 1.
+/// The request number for waiting until a message is in the journal. Publishes are numbered from 1.
 const DURABILITY_REQUEST: u64 = 0;
 
-/// `A` is what acks a message from the upstream.
+/// The uplink's client in the engine. `A` is the handle that acks a message from the upstream.
 pub struct Member<'a, A> {
     pub uplink: &'a mut Uplink,
     client: ClientId,
-    /// Whether the upstream is a MoteMQ, which knows a repeat.
+    /// Whether the upstream is a MoteMQ, which recognizes a duplicate by its stamp.
     stamps: bool,
     window: u16,
     paused: bool,
@@ -41,12 +42,13 @@ pub struct Member<'a, A> {
     ready: VecDeque<Delivery>,
     ready_bytes: usize,
     awaiting_durability: bool,
-    /// What was sent, from number `first_in_flight` on. Those that are answered leave from the front.
+    /// The messages sent, from number `first_in_flight` on. An answered one becomes `None`, and is
+    /// removed when it reaches the front.
     in_flight: VecDeque<Option<InFlight>>,
     first_in_flight: u64,
     in_flight_bytes: usize,
 
-    /// What came, from number `first_inbound` on, and whether the engine is done with it.
+    /// The acks for inbound messages, from number `first_inbound` on, and whether each may be sent.
     inbound_acks: VecDeque<(A, bool)>,
     first_inbound: u64,
     last_topic: Option<Topic>,
@@ -62,21 +64,23 @@ struct InFlight {
     size: usize,
 }
 
-/// One side could not take a message yet. Only a new connection brings that again in its place.
+/// One side refused a message for now. The connection must then end, since only a new one resends
+/// that message in order.
 struct Blocked {
     failure: Failure,
     outbound: bool,
     ends_at: u64,
 }
 
-/// The message that was first in line when a connection failed. It goes alone next time.
+/// The first in-flight message when a connection failed. It is sent alone next time, to find out
+/// whether it was the cause.
 #[derive(Clone, Copy)]
 pub struct PoisonCandidate {
     seq: u64,
     failures: u32,
 }
 
-/// What the upstream made of a message.
+/// The upstream's answer to a message.
 pub enum Outcome {
     Accepted,
     Rejected(String),
@@ -133,7 +137,8 @@ impl<'a, A> Member<'a, A> {
         })
     }
 
-    /// Leaves the queue, and notes what the end of the connection says about the next.
+    /// Detaches from the queue, and updates the backoff and the poison candidate for the next
+    /// connection.
     pub fn leave(mut self, core: &mut Core, failure: &Failure) {
         if self.blocked.is_none() {
             self.mark_poison_candidate(failure.may_be_poison);
@@ -146,8 +151,8 @@ impl<'a, A> Member<'a, A> {
         core.engine.uplink_status(self.uplink.index).connected = false;
     }
 
-    /// Takes what the engine has for the uplink. It never stops asking, so that a slow link holds
-    /// up no confirm; the window is closed instead.
+    /// Takes all of the engine's output for the uplink. When the buffers are full it closes the
+    /// window and keeps polling, so that a slow network delays no confirm.
     pub fn handle_outputs(&mut self, engine: &mut Engine) -> Result<(), Failure> {
         loop {
             let full = self.is_full();
@@ -191,7 +196,9 @@ impl<'a, A> Member<'a, A> {
             if self.is_holding_back(now) || self.uplink.rate_limiter.ready_at() > now {
                 return None;
             }
-            // After a crash its publisher would send it again, and it would pass for another.
+            // Wait until the message is in the journal. Otherwise its publisher would resend it
+            // after a crash, with a new stamp, and the upstream would not see that it is a
+            // duplicate.
             if self.stamps
                 && confirmed
                 && !engine.await_safety(self.client, DURABILITY_REQUEST, sent.seq)
@@ -270,7 +277,7 @@ impl<'a, A> Member<'a, A> {
             return Err(Failure::new("the upstream sends more than can be acked"));
         }
         self.inbound_acks.extend(ack.map(|ack| (ack, false)));
-        // Its session may have filters that the settings no longer do.
+        // The upstream's session may still have filters that were removed from the settings.
         let Some(name) = self.uplink.settings.local_topic(topic) else {
             self.finish_inbound(number);
             return Ok(());
@@ -314,7 +321,7 @@ impl<'a, A> Member<'a, A> {
         let own = paced.into_iter().chain(self.blocked.as_ref().map(|blocked| blocked.ends_at));
         let due = own.filter(|&at| at > now).fold(deadline, u64::min);
         let Some(due) = hub.instant(due) else { return Poll::Pending };
-        // Most deadlines only ever move away, and waking early costs less than moving the timer.
+        // Most deadlines only move later, and waking early costs less than resetting the timer.
         if due < self.timer.deadline() || self.timer.is_elapsed() {
             self.timer.as_mut().reset(due);
         }
@@ -334,7 +341,8 @@ impl<'a, A> Member<'a, A> {
 
     fn mark_poison_candidate(&mut self, counts_as_failure: bool) {
         let Some(&Some(InFlight { seq, .. })) = self.in_flight.front() else { return };
-        // A MoteMQ says what it will never take.
+        // Failures are not counted against a message if the upstream is a MoteMQ, which refuses
+        // explicitly what it will never accept.
         let failures = match self.uplink.poison_candidate {
             Some(poison_candidate)
                 if poison_candidate.seq == seq && counts_as_failure && !self.stamps =>
@@ -377,7 +385,8 @@ impl<'a, A> Member<'a, A> {
         }
     }
 
-    /// Topics come in runs, and a repeat needs no check and no copy.
+    /// Parses a topic, or reuses the last one. Topics often repeat, and a repeat needs no check and
+    /// no copy.
     fn topic(&mut self, engine: &Engine, name: Cow<'_, str>) -> Result<Topic, Refusal> {
         Ok(match &mut self.last_topic {
             Some(last) if **last == *name => last.clone(),
@@ -386,10 +395,11 @@ impl<'a, A> Member<'a, A> {
     }
 }
 
-/// The rate cap. A message goes when nothing is owed, so none is too large for it.
+/// Limits the send rate. A message may go once the earlier ones have used up their time, so no
+/// message is too large for the limit.
 pub struct RateLimiter {
     bytes_per_second: Option<u64>,
-    /// By the steady clock, in microseconds.
+    /// When the bytes sent so far have used up their time, in microseconds by the steady clock.
     busy_until: u64,
 }
 

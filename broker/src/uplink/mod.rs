@@ -1,7 +1,7 @@
 //! Forwarding to and from a broker elsewhere. `docs/uplink.md` says what is promised.
 //!
-//! An uplink's backlog is an ordinary session. For each connection a [`member`] joins that, and
-//! `mqtt` or `native` carries what it hands out. This file connects, and connects again.
+//! An uplink's backlog is an ordinary session. For each connection a [`member`] attaches to that
+//! session, and `mqtt` or `native` sends its messages. This file connects and reconnects.
 
 mod member;
 #[cfg(feature = "mqtt")]
@@ -20,11 +20,12 @@ use crate::error::{Error, ErrorKind};
 use crate::hub::Hub;
 use member::{PoisonCandidate, RateLimiter};
 
-/// From the lookup to the upstream's welcome. Satellite links take several seconds a round trip.
+/// The time allowed from the DNS lookup to the CONNACK. A satellite link takes several seconds for
+/// a round trip.
 #[cfg(feature = "mqtt")]
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What outlasts a connection.
+/// An uplink's state that is kept between connections.
 struct Uplink {
     index: usize,
     settings: UplinkSettings,
@@ -39,13 +40,14 @@ struct Uplink {
 #[derive(Debug)]
 struct Failure {
     why: String,
-    /// Whether the message that was on its way could be the cause.
+    /// Whether the first in-flight message could be the cause.
     may_be_poison: bool,
 }
 
 /// Opens the queues of all uplinks, and starts a task for each.
 pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(), Error> {
-    // Without the feature the settings refuse any. Saying so here lets the linker drop the rest.
+    // Without the feature, the settings refuse any uplink. This check lets the compiler drop the
+    // code below.
     for settings in uplinks {
         if cfg!(not(feature = "uplink")) {
             break;
@@ -96,11 +98,11 @@ impl Uplink {
         }
     }
 
-    /// Shows what went wrong, and logs it unless it is the same as before.
+    /// Records an error in the uplink's status, and logs it unless it repeats the last one.
     fn report(&mut self, engine: &mut Engine, why: &str) {
         let now = engine.now();
         let status = engine.uplink_status(self.index);
-        // Some of it may be the upstream's own words.
+        // The text may quote the upstream, so it is shortened and cleaned.
         let why = why[..why.floor_char_boundary(400)].replace(char::is_control, " ");
         let repeated = status.last_error.as_ref() == Some(&why)
             && status.last_error_at_ms.is_some_and(|at| now.wall.abs_diff(at) < 60_000);

@@ -27,7 +27,7 @@ const WRITE_BYTES: usize = 64 * 1024;
 const MAX_WELCOME: usize = 16 * 1024;
 /// How much of a packet that is too large is read, which reaches past any topic.
 const SKIPPED_START: usize = 64 * 1024 + 16;
-/// An upstream that answers pings and no publish gets this many keep-alives.
+/// How many keep-alive periods an upstream may answer pings without acking a publish.
 const ACK_TIMEOUT_PERIODS: u64 = 4;
 
 trait Stream: AsyncRead + AsyncWrite {}
@@ -52,7 +52,7 @@ struct UpstreamConnection<'a> {
 
     /// For each unanswered ping, the number of the first message sent after it.
     pings: VecDeque<u64>,
-    /// Since when the upstream has been silent, and has answered no publish.
+    /// When the upstream last sent anything, and when it last acked a publish.
     heard_at: u64,
     acked_at: u64,
     sent_at: u64,
@@ -281,7 +281,8 @@ impl<'a> UpstreamConnection<'a> {
                 }
             }
             Incoming::Pong => {
-                // With no PUBACK to be had, this shows that the upstream has read that far.
+                // An upstream without QoS 1 sends no PUBACK, so a pong confirms what was sent
+                // before its ping.
                 let through = self.pings.pop_front().filter(|_| !self.negotiated.acks);
                 for number in self.member.in_flight_numbers().start..through.unwrap_or(0) {
                     self.acked_at = engine.now().steady;

@@ -22,7 +22,8 @@ const BATCH: usize = 256;
 
 struct UpstreamConnection<'a> {
     member: Member<'a, Rc<Message>>,
-    /// Each with its next message. The client sorts them by filter, and they are merged again here.
+    /// Each subscription, with its next message. The client splits messages by filter, and they are
+    /// merged back into order here.
     subscriptions: Vec<(Subscription, Option<Message>)>,
     last_number: u64,
     confirms: VecDeque<(u64, Pending)>,
@@ -137,7 +138,7 @@ impl UpstreamConnection<'_> {
         }
     }
 
-    /// Takes in what has come, and fills `batch` with what is to go.
+    /// Handles confirms and inbound messages, and fills `batch` with the messages to send.
     fn take_turn(
         &mut self,
         cx: &mut Context<'_>,
@@ -174,7 +175,8 @@ impl UpstreamConnection<'_> {
             .filter_map(Rc::into_inner)
             .for_each(Message::ack);
         batch.extend(std::iter::from_fn(|| self.member.poll_message(engine)).take(BATCH));
-        // What expired or was given up on may have made room, with nothing else to say so.
+        // Expired or dead-lettered messages may have made room, and nothing else would wake this
+        // task.
         let room = batch.is_empty() && self.member.has_made_room();
         let timer = self.member.poll_timer(cx, hub, engine.now().steady, NEVER);
         if taken == BATCH || room || timer.is_ready() {

@@ -17,7 +17,7 @@ use crate::engine::{OUTBOX, QueueRule, Quoted, UPLINK, WhenFull};
 /// What an uplink is called unless it is given a name.
 const MAIN: &str = "main";
 
-/// The keys of a table, but for `url`.
+/// The keys of an `[[uplink]]` table, except `url`.
 pub const UPLINK_SETTINGS: &[Setting<UplinkSettings>] = settings! {
     "name" => |v| name = name(v.text()?)?;
     "out" => |v| outward = v.list(filter)?;
@@ -137,7 +137,8 @@ impl Config {
         Ok(())
     }
 
-    /// The rules for the uplinks' queues. Together they leave half of the disk to the site.
+    /// The rules for the uplinks' queues. By default they take at most half of the disk quota
+    /// together, which leaves the rest for local queues.
     pub(crate) fn uplink_rules(&self) -> impl Iterator<Item = QueueRule> {
         let share = self.policy.disk_quota / (2 * self.uplinks.len().max(1) as u64);
         let rule = move |name: &str, quota: Option<u64>, when_full| QueueRule {
@@ -147,7 +148,7 @@ impl Config {
             ..QueueRule::default()
         };
         let uplinks = self.uplinks.iter().map(move |it| rule(&it.name, it.quota, it.when_full));
-        // The outbox holds what is meant for groups, which reject.
+        // The cluster's outbox holds messages for groups, so it rejects when full as groups do.
         uplinks.chain([rule(OUTBOX, None, WhenFull::Reject)])
     }
 }
@@ -184,7 +185,8 @@ fn rate(value: &Value) -> Result<u64, String> {
     Value::Text(text.strip_suffix("/s").unwrap_or(text).into()).size(1..=ANY)
 }
 
-/// The text is not repeated, since it may be a password.
+/// Checks a text's length and characters. The error leaves the text out, since it may be a
+/// password.
 fn short(text: &str, max: usize) -> Result<&str, String> {
     match text.len() <= max && !text.contains(char::is_control) {
         true => Ok(text),

@@ -1,4 +1,4 @@
-//! What the settings say of one uplink, and the names that topics have at either end.
+//! One uplink's settings, and the mapping between its local and remote topics.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -74,12 +74,12 @@ impl UplinkSettings {
         }
     }
 
-    /// What its queue collects.
+    /// The filters of the uplink's local queue.
     pub fn local_filters(&self) -> impl Iterator<Item = String> {
         self.outward.iter().map(|filter| format!("{}{filter}", self.local_prefix))
     }
 
-    /// What it subscribes to upstream.
+    /// The filters that the uplink subscribes to upstream.
     pub fn remote_filters(&self) -> impl Iterator<Item = String> {
         self.inward.iter().map(|filter| format!("{}{filter}", self.remote_prefix))
     }
@@ -110,7 +110,8 @@ impl UplinkSettings {
         }
     }
 
-    /// Read at each connection, so that a renewed certificate needs no restart.
+    /// Loads the TLS files. Each connection calls this, so that a renewed certificate needs no
+    /// restart.
     #[cfg(feature = "tls")]
     pub fn tls(&self) -> Result<motemq_client::Tls, motemq_client::Error> {
         let mut tls = motemq_client::Tls::new();

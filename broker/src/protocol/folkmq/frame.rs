@@ -42,7 +42,7 @@ pub struct Frame<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meta<'a>(pub &'a str);
 
-/// How frames stand in a stream.
+/// How frames are delimited in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Plain,

@@ -20,7 +20,8 @@ impl<'a> Keys<'a> {
     pub fn read(meta: Meta<'a>, now: Now) -> Result<Self, Refusal> {
         let mut keys = Self::default();
         let (mut scheduled, mut expires) = (0, 0);
-        // No key of one set means something else in the other, so `v0` need not be consulted.
+        // FolkMQ has long and short key names. They never collide, so both are accepted without
+        // checking the version key, `v0`.
         for (key, value) in meta.iter() {
             match (key, value) {
                 ("mq.topic" | "t1", _) => keys.topic = value,

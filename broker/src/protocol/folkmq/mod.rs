@@ -38,7 +38,7 @@ pub struct Folkmq {
     connack: Vec<u8>,
     /// A client from before 1.2. It may take any reply to a publish for a confirm.
     is_old: bool,
-    /// Why it was told to go, if it was.
+    /// The reason for the Close frame, once one has been sent.
     close_reason: Option<Box<Refusal>>,
     requests: u64,
     pending: BTreeMap<u64, PendingRequest>,
@@ -88,7 +88,8 @@ impl Folkmq {
             frame_len: |delivery| delivery.message.payload().len(),
             keep_alive: KEEP_ALIVE,
         };
-        // Many instances of one program share its name, so that is not the engine's kind of name.
+        // The client's name is not passed on: many instances of a program share it, and the
+        // engine's names are unique.
         self.client = Some(
             engine.connect(Connect { account, name: None, session: None, will: None, terms })?.id,
         );
@@ -114,7 +115,8 @@ impl Folkmq {
     }
 
     fn put_delivery(&self, delivery: &Delivery, out: &mut Vec<u8>) {
-        // Streams are named by their tag. One that wants no reply gets a name that is no tag.
+        // A delivery's sid is its tag. One that needs no ack gets a sid that cannot be read as a
+        // tag.
         let (flag, sid) = match delivery.tag {
             0 => (frame::MESSAGE, format_args!("m{}", delivery.message.shown_id())),
             _ => (frame::REQUEST, format_args!("{}", delivery.tag)),
@@ -131,7 +133,7 @@ impl Folkmq {
         );
     }
 
-    /// Says no in the way that this client will notice.
+    /// Writes a refusal in the form that this client will notice.
     fn put_refusal(&mut self, pending: &PendingRequest, refusal: Box<Refusal>, out: &mut Vec<u8>) {
         let (sid, event, data) = (&*pending.sid, &*pending.event, refusal.reason.as_bytes());
         // These take any reply for success, or the reply for the result.

@@ -24,7 +24,7 @@ pub struct PendingRequest {
 }
 
 impl Folkmq {
-    /// Acts on a whole request. Whatever comes of it, the conversation goes on.
+    /// Acts on a whole request. A failure is sent as a refusal, and leaves the connection open.
     pub(super) fn handle_request(&mut self, engine: &mut Engine, id: ClientId, frame: &Frame<'_>) {
         let number = self.next_number();
         match self.try_request(engine, id, number, frame) {

@@ -25,7 +25,8 @@ pub const DEFAULT_HELLO: Hello<'static> = Hello {
     options: Options::NONE,
 };
 
-/// The fields of every frame. A tagged enum would have serde buffer a stranger's values first.
+/// The fields of every type of frame. With a tagged enum, serde would buffer untrusted values
+/// before it checked them.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Incoming {
@@ -101,7 +102,8 @@ impl Incoming {
             "hello" => ClientFrame::Hello(self.hello()?),
             "publish" => ClientFrame::Publish(self.publish()?),
             "subscribe" => {
-                // A watcher that wants no more than to watch need not ack.
+                // The default is QoS 1 in a group, and otherwise QoS 0, so that a watcher need not
+                // ack.
                 let qos = qos(self.qos.unwrap_or(group.is_some().into()))?;
                 ClientFrame::Subscribe {
                     number: number()?,

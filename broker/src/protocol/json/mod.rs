@@ -13,7 +13,7 @@ use crate::engine::{ClientId, Engine, Message, Output, Protocol, Refusal};
 use crate::typed;
 use incoming::Incoming;
 
-/// Spells frames differently, and leaves their meaning to [`Native`].
+/// Converts frames from and to JSON, and leaves their handling to [`Native`].
 pub struct Json(Native);
 
 impl Json {

@@ -278,7 +278,7 @@ pub fn put_binary(bytes: &[u8], mut put: impl FnMut(&[u8])) {
     put(bytes);
 }
 
-/// Appends an ack that says no more than yes.
+/// Appends an ack with no reason code, which means success.
 #[inline]
 pub fn put_ack(first: u8, packet_id: u16, out: &mut Vec<u8>) {
     let [high, low] = packet_id.to_be_bytes();

@@ -1,4 +1,4 @@
-//! CONNECT and DISCONNECT, and the broker's word at either end of a connection.
+//! CONNECT, CONNACK and DISCONNECT.
 
 use motemq_wire::Code;
 use mqtt5_protocol::packet::MqttPacket;
@@ -120,7 +120,7 @@ impl Mqtt {
         Ok(())
     }
 
-    /// Appends the CONNACK that turns a client away, if its version has one for the occasion.
+    /// Appends the CONNACK that rejects a client, if its version has a code for the reason.
     pub(super) fn put_rejection(&self, code: ReasonCode, refusal: &Refusal, out: &mut Vec<u8>) {
         if self.peer.version == Version::V5 {
             let code = match code {
@@ -152,7 +152,7 @@ impl Mqtt {
         codec::put_packet(&packet, out);
     }
 
-    /// Learns the version first, so that whatever else is wrong can be said in it.
+    /// Reads the version first, so that any other error can be reported in that version.
     fn decode_connect(&mut self, body: &[u8]) -> Result<ConnectPacket, PacketError> {
         let mut fields = Reader(body);
         let (protocol, [level, mut flags]) = (fields.binary()?, fields.array()?);

@@ -60,7 +60,7 @@ impl Mqtt {
     }
 }
 
-/// The size of an MQTT 5 PUBLISH with no alias. One is used only where it fits too.
+/// The size of an MQTT 5 PUBLISH with no alias. An alias is added only if the packet still fits.
 pub fn packet_len(delivery: &Delivery) -> usize {
     let mut message = delivery.message.clone();
     typed::translate(&mut message);

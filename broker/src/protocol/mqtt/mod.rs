@@ -1,6 +1,6 @@
 //! MQTT 3.1, 3.1.1 and 5.0. `docs/mqtt.md` describes what a client sees.
 //!
-//! PUBLISH and its plain acks are read and written here, where they lie. Every other packet is
+//! PUBLISH and its plain acks are read and written here, without copying. Every other packet is
 //! decoded by `mqtt5-protocol`, and `codec` adds the checks that it lacks. Statements in brackets
 //! are numbered as in the 5.0 standard, unless they say 3.1.1.
 
@@ -45,7 +45,7 @@ pub struct Mqtt {
     persistent_session: bool,
     /// Whether it is another MoteMQ's uplink.
     is_peer_broker: bool,
-    /// The reason code for the close, where the refusal's own code says less.
+    /// The reason code for the close, which can be more specific than the refusal's own code.
     closing: Option<ReasonCode>,
     /// The steady clock, as of the output that is being written.
     now: u64,

@@ -9,10 +9,11 @@ use super::codec::{self, Reader};
 use super::error::PacketError;
 use crate::engine::{Delivery, NEVER};
 
-/// The user property by which two MoteMQs know each other. In a PUBLISH between them, each one is an
-/// option that MQTT has no property for: its tag as a character, and its value in base64.
+/// The user property by which two MoteMQ brokers recognize each other. In a PUBLISH between them,
+/// each such property carries an option that MQTT has no property for: its tag as a character, and
+/// then its value in base64.
 pub const PEER_BROKER_PROPERTY: &str = "motemq";
-/// The longest value that fits one.
+/// The longest option value that fits in such a property.
 const MAX_PEER_OPTION: usize = 48_000;
 
 /// What the properties of a PUBLISH or a will say.
@@ -63,7 +64,8 @@ impl Properties {
                 self.text = format == 1;
                 self.options.put_option(options::PAYLOAD_FORMAT, &[format]);
             }
-            // With no time to wait, it still reaches those who are ready for it.
+            // An expiry of 0 becomes 1 ms, so that the message still reaches subscribers that are
+            // ready.
             PropertyId::MessageExpiryInterval => self.ttl = Some(millis(list.array()?).max(1)),
             PropertyId::WillDelayInterval => self.will_delay = Some(millis(list.array()?)),
             PropertyId::TopicAlias => self.alias = Some(list.u16()?),

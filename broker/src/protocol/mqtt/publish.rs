@@ -21,9 +21,9 @@ pub const RECEIVE_MAXIMUM: u16 = 1024;
 /// The topics that a client has named.
 #[derive(Default)]
 pub struct Destinations {
-    /// Topics come in runs, and a repeat needs no check and no copy.
+    /// The last topic. Clients often repeat it, and a repeat needs no check and no copy.
     last: Option<Destination>,
-    /// Few clients set any, so an idle connection has no room for them.
+    /// Boxed, since few clients set aliases and an idle connection should stay small.
     aliases: Option<Box<IncomingAliases>>,
 }
 
@@ -97,7 +97,7 @@ impl Mqtt {
                 engine.refuse(id, number, error.refusal);
                 Ok(())
             }
-            // With no way to say no, the publisher is disconnected unconfirmed.
+            // If the refusal cannot go in an ack, the publisher is disconnected without a confirm.
             (published, _) => published,
         }
     }

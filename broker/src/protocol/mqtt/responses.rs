@@ -1,7 +1,7 @@
-//! Answers, put back in the order of their requests (section 4.6).
+//! Responses, put back in the order of their requests (section 4.6).
 //!
-//! The engine confirms each publish as soon as it is safe, which one that reached no queue is at
-//! once. It also answers each filter of a SUBSCRIBE by itself.
+//! The engine confirms each publish as soon as it is safe, so one that reached no queue can
+//! overtake earlier ones. The engine also answers each filter of a SUBSCRIBE separately.
 
 use std::collections::VecDeque;
 
@@ -12,7 +12,7 @@ use super::codec::{self, Peer, Version, first};
 use super::error::PacketError;
 use crate::engine::{Charge, Engine, MAX_PIPELINE, Output, Refusal};
 
-/// Refusals beyond this many that wait for their turn go out with a code alone.
+/// The most reason strings that are kept for waiting responses. Further refusals carry only a code.
 const MAX_REASONS: usize = 4;
 /// An idle connection keeps room for this many answers.
 const IDLE_SLOTS: usize = 8;
@@ -43,7 +43,7 @@ impl Responses {
         Self { slots, first: 0, ready: 0, reasons, charge: engine.new_charge() }
     }
 
-    /// Takes a place for a packet, and returns the number to make the request with.
+    /// Reserves a slot for a response, and returns the request number to give the engine.
     #[inline]
     pub fn reserve(
         &mut self,
@@ -54,7 +54,7 @@ impl Responses {
         self.reserve_part(first, packet_id, code, true)
     }
 
-    /// Takes a place for one of a packet's codes.
+    /// Reserves a slot for one of a response's reason codes.
     #[inline]
     pub fn reserve_part(
         &mut self,
@@ -70,7 +70,7 @@ impl Responses {
         let grows = self.slots.len() == self.slots.capacity();
         self.slots.push_back(Slot { first, packet_id, code, done: false, last });
         if grows {
-            // Each has a place in the engine too.
+            // Each slot also has an output in the engine.
             self.charge.set(self.slots.capacity() * (size_of::<Slot>() + size_of::<Output>()));
         }
         Ok(self.first + self.slots.len() as u64 - 1)
@@ -80,7 +80,7 @@ impl Responses {
         self.slots[(number - self.first) as usize].code = code;
     }
 
-    /// Notes an answer, and appends those whose turn has come.
+    /// Marks a response as done, and appends those that are now at the front.
     #[inline]
     pub fn handle_done(&mut self, number: u64, matched: bool, peer: Peer, out: &mut Vec<u8>) {
         let Some(slot) = self.slots.get_mut(number.wrapping_sub(self.first) as usize) else {

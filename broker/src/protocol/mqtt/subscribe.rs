@@ -99,7 +99,8 @@ impl Mqtt {
         self.check_answerable(packet.filters.len())?;
         let filters: Vec<_> = packet.filters.iter().map(|f| split(f)).collect::<Result<_, _>>()?;
         for (index, &(filter, share)) in filters.iter().enumerate() {
-            // Not parsed, since it may have been made when the limits were higher.
+            // The filter is not checked against the limits, since they may have been higher when
+            // the client subscribed.
             let (filter, group) = (Filter::stored(filter), share.map(Name::stored));
             let code = match engine.is_subscribed(id, &filter, group.as_ref()) {
                 true => ReasonCode::Success,

@@ -14,7 +14,7 @@ const DISCONNECT: u8 = 0xE0;
 /// The most that a packet may take, by its length field (section 2.1.4).
 const LARGEST: usize = 268_435_455;
 
-/// What an uplink says of itself.
+/// The fields of an uplink's CONNECT.
 pub struct Hello<'a> {
     pub v5: bool,
     pub client_id: &'a str,
@@ -27,7 +27,7 @@ pub struct Hello<'a> {
     pub max_packet: u32,
 }
 
-/// What an upstream has agreed to.
+/// The limits and features that an upstream's CONNACK grants.
 #[derive(Clone, Copy, Debug)]
 pub struct Negotiated {
     version: Version,
@@ -72,7 +72,7 @@ pub struct Reason {
     text: Option<String>,
 }
 
-/// How far the message in question is to blame.
+/// Whether a refusal or a disconnect was caused by the message itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MessageAtFault {
     Yes,

@@ -27,7 +27,7 @@ const SESSION_BYTES: usize = 4 * 1024;
 const HANDSHAKE: u8 = 22;
 const NOT_TLS: &str = "this port needs TLS; use tls://, wss://, https://, or MQTT over TLS";
 
-/// Shakes hands by `deadline`. A failure has been logged, and told to the peer if it can be.
+/// Does the handshake by `deadline`. A failure is logged, and reported to the peer if possible.
 pub async fn accept(
     hub: &Hub,
     certificates: &Certificates,
@@ -37,7 +37,7 @@ pub async fn accept(
 ) -> Option<Socket> {
     let log = |refusal: Refusal| hub.turn(|core| core.reject(peer, &refusal));
     let late = |_| log(Refusal::new(Code::TIMED_OUT, "no TLS handshake in time; check the link"));
-    // One that leaves without a word is only a check that the port is open.
+    // A peer that closes without sending is only checking the port, so it is not logged.
     let first = timeout_at(deadline, socket::peek(&socket)).await.map_err(late).ok()??;
     if first != HANDSHAKE {
         log(Refusal::new(Code::UNSUPPORTED, NOT_TLS));
@@ -56,8 +56,8 @@ pub async fn accept(
     Some(Socket::Tls(stream))
 }
 
-/// Lets a verified certificate stand for the account that it names. If it names none, the client is
-/// as one that showed no certificate.
+/// Authenticates a client as the account that its verified certificate names. If it names none, the
+/// client is treated as having no certificate.
 pub fn identify(hub: &Hub, (peer, gate): (Contact, &Gate), chain: &[CertificateDer<'_>]) {
     let why = match common_name(chain).map(|name| gate.authenticate_as(&name)) {
         _ if chain.is_empty() => return,
@@ -88,7 +88,8 @@ fn hint(error: &io::Error) -> &'static str {
     }
 }
 
-/// HTTP and our own protocol can carry the reason.
+/// The unencrypted answer to a peer that did not start TLS. Only HTTP and the native protocol can
+/// carry the reason.
 fn answer_in_clear(first: u8) -> Vec<u8> {
     if first.is_ascii_uppercase() {
         let head = "HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-type: text/plain";

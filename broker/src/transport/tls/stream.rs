@@ -28,7 +28,7 @@ const MAX_UNFINISHED: usize = 64 * 1024;
 pub struct TlsStream {
     socket: TcpStream,
     session: UnbufferedServerConnection,
-    /// Records that wait for their rest.
+    /// Input that does not make a whole record yet.
     ciphertext: Vec<u8>,
     /// Plain text that the reader has yet to take.
     plaintext: VecDeque<u8>,
@@ -42,7 +42,7 @@ pub struct TlsStream {
     buffer_charge: Charge,
 }
 
-/// What to seal, once the input has been dealt with.
+/// What to encrypt, once the input has been processed.
 enum Outgoing<'a> {
     Nothing,
     Data(&'a [u8]),
@@ -120,7 +120,7 @@ impl TlsStream {
         self.input_ended |= read.filled().is_empty();
         self.ciphertext.extend_from_slice(read.filled());
         let advanced = self.advance(Outgoing::Nothing);
-        // What the session had to say to that, such as an alert.
+        // Send what the session produced in response, such as an alert.
         match self.poll_unsent(cx) {
             Poll::Ready(sent) => Poll::Ready(advanced.and(sent)),
             Poll::Pending => Poll::Ready(advanced),
@@ -139,7 +139,7 @@ impl TlsStream {
         Poll::Ready(Ok(()))
     }
 
-    /// Opens every whole record, and then seals `outgoing`.
+    /// Decrypts every whole record, and then encrypts `outgoing`.
     fn advance(&mut self, outgoing: Outgoing<'_>) -> io::Result<()> {
         if self.failed {
             return Err(io::ErrorKind::BrokenPipe.into());

@@ -1,4 +1,4 @@
-//! One UDP client: its link, and the address that it is at now.
+//! One UDP connection: its link layer, and the client's current address.
 
 use motemq_wire::datagram::{Data, Datagram, TAG_LEN, Token};
 use motemq_wire::link::Link;
@@ -24,7 +24,7 @@ pub struct UdpConnection {
     encryption: Option<Encryption>,
     path: Path,
     validation: Option<PathValidation>,
-    /// When the hello is overdue, or once it is closing, when it is forgotten.
+    /// The deadline for the hello or, once the connection is closing, for its removal.
     give_up_at: u64,
     closing: bool,
     pub ready: bool,
@@ -32,12 +32,13 @@ pub struct UdpConnection {
     charge: Charge,
 }
 
-/// The state of an address that has not proved it can receive. It may be a victim's, forged.
+/// Limits what is sent to a new address until it has answered a challenge. The address may be
+/// forged, to direct traffic at a victim.
 struct PathValidation {
     token: Token,
-    /// Three times what came from it, less what went to it.
+    /// The bytes that may be sent: three times those received from the address, less those sent.
     send_budget: usize,
-    /// Whether the allowance is holding something back.
+    /// Whether output is waiting for more budget.
     blocked: bool,
     challenge_at: u64,
 }
@@ -108,7 +109,8 @@ impl UdpConnection {
         let acked = self.link.acked();
         let Some(mut arrival) = self.link.handle_header(engine.now().steady, data) else { return };
         if arrival.newest {
-            // A sleeper keeps the timer for both sides, so this is how it asks for a resend.
+            // The broker runs no resend timer for a sleeping client. A datagram that acknowledges
+            // nothing new is how that client asks for a resend.
             if self.link.acked() == acked && self.is_sleeping(engine) {
                 self.link.resend();
             }
@@ -128,7 +130,7 @@ impl UdpConnection {
             validation.send_budget = validation.send_budget.saturating_add(3 * len);
         }
         self.send_buffer.handle_acked(self.link.acked());
-        // Loose frames that overtook the hello are lost, as any may be.
+        // Unordered frames that overtook the hello are dropped, as the network might drop them.
         let mut open =
             self.endpoint.is_open(engine) && (data.first.is_some() || self.client().is_some());
         while !frames.is_empty() {
@@ -166,7 +168,7 @@ impl UdpConnection {
         self.update_give_up_at(engine);
         self.send_buffer.refill(&mut self.endpoint, engine, &self.link);
         self.charge.set(Self::COST + self.send_buffer.capacity());
-        // The acknowledgement of a goodbye is the last word, so it cannot wait for company.
+        // Acknowledge a goodbye at once, since no later datagram could carry the acknowledgement.
         let owes_ack = self.link.owes_ack(if self.endpoint.is_over() { NEVER } else { now });
         let batch = self.send_buffer.next_batch(&self.link);
         if self.validation.is_some() {
@@ -220,7 +222,8 @@ impl UdpConnection {
         }
     }
 
-    /// Keeps `give_up_at` in step with the conversation.
+    /// Updates `give_up_at` after the hello or a close, and fails the connection if its hello is
+    /// late.
     fn update_give_up_at(&mut self, engine: &mut Engine) {
         let now = engine.now().steady;
         if self.closing {
@@ -237,7 +240,7 @@ impl UdpConnection {
         }
     }
 
-    /// Sends frames if the allowance covers them, or else an acknowledgement, or else a challenge.
+    /// Sends frames if the budget covers them, or else an acknowledgement, or else a challenge.
     fn transmit_unvalidated(&mut self, now: u64, owes_ack: bool, out: &mut Vec<u8>) -> bool {
         let batch = self.send_buffer.next_batch(&self.link);
         let tag_len = if self.is_encrypted() { TAG_LEN } else { 0 };
@@ -249,7 +252,7 @@ impl UdpConnection {
             put_header(&Datagram::Data(data), out);
             let len = out.len() - start + batch.map_or(0, |batch| batch.len) + tag_len;
             out.truncate(start);
-            // What is left must pay for a challenge, or the link could never get out of this.
+            // Leave budget for a challenge, or the address could never be validated.
             if len + CHALLENGE_LEN <= validation.send_budget {
                 validation.send_budget -= len;
                 self.link = link;

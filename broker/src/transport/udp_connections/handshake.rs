@@ -1,4 +1,4 @@
-//! The broker's side of an encrypted link's handshake.
+//! The broker's side of an encrypted UDP connection's handshake.
 
 use std::net::IpAddr;
 
@@ -9,17 +9,18 @@ use motemq_wire::noise::{Ephemeral, Handshake, Keys, Message};
 use crate::access::{Access, Gate};
 use crate::engine::Refusal;
 
-/// What a client sent for a link that it was invited to.
+/// A client's handshake message, for a connection that it was invited to.
 pub struct Offer<'a> {
     pub link: Token,
     message: &'a Message,
     key: &'a str,
 }
 
-/// An encrypted link's keys.
+/// An encrypted connection's keys.
 pub struct Encryption {
     pub keys: Keys,
-    /// Kept to be sent again, until a sealed datagram shows that it arrived.
+    /// The broker's handshake message. It is kept for resending, until a sealed datagram shows that
+    /// it arrived.
     pub answer: Option<Message>,
 }
 
@@ -30,7 +31,8 @@ impl<'a> Offer<'a> {
         Some(Self { link, message, key: str::from_utf8(key).ok()? })
     }
 
-    /// Tells `gate` the account, if the offer proves it. Only then is the costly part done.
+    /// Verifies the offer, and records its account in `gate`. The costly key exchange is done only
+    /// after that.
     pub fn accept(
         &self,
         access: &Access,
@@ -43,7 +45,7 @@ impl<'a> Offer<'a> {
         gate.check()?;
         access.check_login(now, address, key)?;
         let secret = access.secret(key);
-        // An unknown key takes as long.
+        // Verify even if the key is unknown, so that the time does not reveal which keys exist.
         let known = secret.as_ref().map_or("", |secret| secret.expose());
         let handshake = Handshake::new(key.as_bytes(), known.as_bytes(), link);
         if !handshake.is_genuine(message) || secret.is_none() {

@@ -1,4 +1,4 @@
-//! Every UDP client of one socket, with no socket: datagrams in, datagrams out.
+//! The UDP connections of one socket. This module does no I/O: it takes datagrams and returns them.
 
 mod connection;
 mod handshake;
@@ -16,7 +16,8 @@ use crate::protocol::HELLO_TIMEOUT;
 use connection::UdpConnection;
 use handshake::{Encryption, Offer};
 
-/// Knocks can be forged, so the oldest invite makes way. A real client answers long before that.
+/// The most invites that are open. A `Knock` can be forged, so a new invite replaces the oldest. A
+/// real client answers long before its own is replaced.
 const MAX_INVITES: usize = 8192;
 /// Invites and resets beyond this are dropped until some have been sent. Clients repeat themselves.
 const MAX_REPLIES: usize = 1024;
@@ -39,16 +40,16 @@ pub enum UdpEvent {
 
 pub struct UdpConnections {
     access: Rc<Access>,
-    /// Must be unpredictable: knowing a link's token is being that client.
+    /// Must be unpredictable: anyone who knows a plain connection's token can act as its client.
     random: Box<dyn FnMut() -> Token>,
     invites: BTreeMap<Token, SocketAddr>,
-    /// The same, oldest first, with when each lapses.
+    /// The invites again, oldest first, each with its expiry.
     invited: VecDeque<(u64, Token)>,
-    /// Each with what follows its header.
+    /// Replies that belong to no connection, each with the bytes that follow its header.
     replies: VecDeque<(Path, Datagram, Box<[u8]>)>,
     connections: BTreeMap<Token, Box<UdpConnection>>,
     by_client: BTreeMap<ClientId, Token>,
-    /// The peers that may have something to send.
+    /// The connections that may have something to send.
     ready: VecDeque<Token>,
     timers: BTreeSet<(u64, Token)>,
     events: VecDeque<UdpEvent>,
@@ -113,7 +114,8 @@ impl UdpConnections {
             self.connections.entry(token).and_modify(|connection| connection.timer = NEVER);
             self.mark_ready(token);
         }
-        // A peer keeps its turn until it has nothing more, which its window sees to.
+        // A connection stays at the front until it has nothing more to send. Its window bounds
+        // that.
         while let Some(&token) = self.ready.front() {
             if let Some(path) = self
                 .connections
@@ -154,14 +156,16 @@ impl UdpConnections {
         }
     }
 
-    /// A reply is under three times the size of what prompts it, unless that bore an invite's token.
+    /// Queues a reply. To prevent amplification, a reply is under three times the size of its
+    /// request, unless the request had an invite's token.
     fn reply(&mut self, path: Path, reply: Datagram, rest: &[u8]) {
         if self.replies.len() < MAX_REPLIES {
             self.replies.push_back((path, reply, rest.into()));
         }
     }
 
-    /// Uses up an invite, and returns where it went: only someone who receives there can know it.
+    /// Consumes an invite, and returns the path that it was sent to. Only someone who receives at
+    /// that address can know its token.
     fn take_invite(
         &mut self,
         engine: &mut Engine,
@@ -285,7 +289,7 @@ impl UdpConnections {
         }
     }
 
-    /// Sets the timer of a peer that has nothing to send, or ends it.
+    /// Sets the timer of a connection that has nothing to send, or removes it if it is finished.
     fn handle_idle(&mut self, engine: &mut Engine, token: Token) {
         let Some(connection) = self.connections.get_mut(&token) else { return };
         connection.ready = false;

@@ -1,4 +1,4 @@
-//! The frames on their way to one UDP client.
+//! The send buffer of one UDP connection.
 
 use std::collections::VecDeque;
 
@@ -12,27 +12,27 @@ use crate::protocol::Endpoint;
 const ROOM: usize = MAX_FRAME;
 const PADDING_FRAME: [u8; 2] = [1, 0];
 
-/// Ordered frames until they are acknowledged, and loose ones until they are sent.
+/// Holds ordered frames until they are acknowledged, and unordered ones until they are sent.
 ///
-/// Nothing acknowledges a loose frame, so a QoS 0 backlog would go out at once and drown a small
-/// device. To pace it, a padding frame is ordered in now and then, and its acknowledgement stands
-/// for the loose bytes before it.
+/// An unordered frame is never acknowledged, so a QoS 0 backlog would go out at once and overrun a
+/// small device. To pace it, an ordered padding frame is sent now and then, and its acknowledgement
+/// counts for the unordered bytes before it.
 #[derive(Default)]
 pub struct SendBuffer {
     ordered: VecDeque<u8>,
-    /// Where each ordered frame ends, counted from the start of the link.
+    /// Where each ordered frame ends, counted from the start of the connection.
     ends: VecDeque<u64>,
     /// The position of the first ordered frame, and where it starts.
     acked: u64,
     acked_bytes: u64,
 
-    /// At most a datagram of loose frames, and then the frame that didn't fit.
+    /// At most one datagram of unordered frames, and then the frame that didn't fit.
     unordered: Vec<u8>,
     unordered_fit: usize,
-    /// The loose frames go after this many ordered ones.
+    /// The unordered frames go after this many ordered ones.
     unordered_after: u64,
 
-    /// The position of each padding frame, with the loose bytes that it stands for.
+    /// The position of each padding frame, with the unordered bytes that it counts for.
     markers: VecDeque<(u64, usize)>,
     unmarked_bytes: usize,
     unordered_in_flight: usize,
@@ -41,7 +41,7 @@ pub struct SendBuffer {
 /// The frames for one datagram.
 #[derive(Clone, Copy)]
 pub struct Batch {
-    /// How many ordered frames; 0 for loose ones.
+    /// How many ordered frames it has, or 0 if its frames are unordered.
     pub ordered: u64,
     pub len: usize,
     start: usize,
@@ -68,7 +68,7 @@ impl SendBuffer {
 
     /// Takes output from the engine, up to a datagram ahead of what may be sent.
     pub fn refill(&mut self, endpoint: &mut Endpoint, engine: &mut Engine, link: &Link) {
-        // The loose buffer doubles as the place where frames are encoded.
+        // Every frame is first encoded at the end of the unordered buffer.
         let mut start = self.unordered.len();
         endpoint.handler.put_welcome(engine, &mut self.unordered);
         self.order_from(start);
@@ -105,10 +105,10 @@ impl SendBuffer {
         }
     }
 
-    /// What may go now.
+    /// The frames that may be sent now, if any.
     pub fn next_batch(&self, link: &Link) -> Option<Batch> {
         let last = if self.unordered.is_empty() { self.queued() } else { self.unordered_after };
-        // Loose frames wait for the welcome to arrive, and for room.
+        // Unordered frames wait until the welcome is acknowledged, and for room in the window.
         let unordered_may_go = self.acked > 0 && self.unordered_in_flight < link.window();
         if link.next() >= last && !self.unordered.is_empty() && unordered_may_go {
             return Some(Batch { ordered: 0, len: self.unordered_fit, start: 0 });
@@ -122,7 +122,7 @@ impl SendBuffer {
         (ordered > 0 && start < link.window()).then_some(Batch { ordered, len, start })
     }
 
-    /// Appends the frames of a run that is being sent.
+    /// Appends the frames of a batch that is being sent.
     pub fn take(&mut self, batch: Batch, out: &mut Vec<u8>) {
         if batch.ordered > 0 {
             let (front, back) = self.ordered.as_slices();
@@ -137,7 +137,8 @@ impl SendBuffer {
         self.unordered_fit = self.unordered.len();
         self.unordered_in_flight += batch.len;
         self.unmarked_bytes += batch.len;
-        // Often enough for two markers in the smallest window, since a lone one is acknowledged late.
+        // Add markers often enough that the smallest window has two, since a client delays its
+        // acknowledgement of a single one.
         if self.unmarked_bytes >= (self.unordered_in_flight / 3).max(ROOM / 2) {
             self.mark();
             self.unordered_after = self.queued();
@@ -150,7 +151,7 @@ impl SendBuffer {
         self.order_from(self.unordered.len() - PADDING_FRAME.len());
     }
 
-    /// Makes an ordered frame of what was just encoded at `start` of the loose buffer.
+    /// Moves the frame that was just encoded at `start` of the unordered buffer to the ordered one.
     fn order_from(&mut self, start: usize) {
         if self.unordered.len() > start {
             self.ordered.extend(&self.unordered[start..]);

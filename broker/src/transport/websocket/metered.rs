@@ -1,4 +1,4 @@
-//! Watches what the WebSocket library reads, since it shows nothing of a message until its end.
+//! Measures what the WebSocket library reads, since it reports nothing of a message until its end.
 
 use std::io::{self, Cursor};
 use std::pin::Pin;

@@ -26,7 +26,7 @@ const WRITE_BYTES: usize = 32 * 1024;
 const MAX_PONGS: usize = 1024;
 
 pub struct WebSocket {
-    /// Always there, except while it is being renewed.
+    /// This is `None` only within `renew_if_grown`.
     stream: Option<WebSocketStream<MeteredSocket<Socket>>>,
     /// Whether it speaks JSON; unknown until the first message, if the client named no subprotocol.
     text: Option<bool>,
@@ -110,7 +110,8 @@ impl WebSocket {
         self.charge.set(READ_BUFFER + self.metered().largest + self.largest_out);
     }
 
-    /// Frees the library's buffers, in the only way that there is. All output must be flushed.
+    /// Frees the library's buffers by making a new stream, which is the only way that it offers.
+    /// All output must be flushed.
     fn renew_if_grown(&mut self) {
         let grown = self.metered().largest + self.largest_out > READ_BUFFER;
         let is_idle = self.drained && self.metered().unfinished == 0;
@@ -118,7 +119,7 @@ impl WebSocket {
             let config = *stream.get_config();
             let mut metered = stream.into_inner();
             (metered.largest, self.largest_out) = (0, 0);
-            // It is async in name only: there is no handshake.
+            // The future is ready at once, since there is no handshake.
             self.stream = WebSocketStream::from_raw_socket(metered, Role::Server, Some(config))
                 .now_or_never();
             self.account();
