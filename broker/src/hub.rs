@@ -16,11 +16,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::access::Access;
-use crate::engine::record::QueueId;
 use crate::engine::{
     Bell, ClientId, ClusterView, Contact, Engine, Glimpse, NEVER, Now, Peek, Refusal, Throttle,
-    Treatment,
 };
+#[cfg(feature = "cluster")]
+use crate::engine::{Treatment, record::QueueId};
 use crate::history::{History, Sample};
 use crate::scheduler::{Event, Scheduler};
 use crate::store::Job;
@@ -68,20 +68,21 @@ pub struct Core {
 pub struct ClusterState {
     pub view: ClusterView,
     /// Jobs for the cluster's tasks. An operator waits for each one, which bounds their number.
+    #[cfg(feature = "cluster")]
     pub jobs: Vec<ClusterJob>,
     pub notifiers: BTreeMap<Bell, Rc<Notify>>,
 }
 
 /// An operator's request about messages that the cluster stores. A change returns how many messages
 /// it affected.
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+#[cfg(feature = "cluster")]
 pub enum ClusterJob {
     Browse(Peek, Callback<Glimpse>),
     Change(Change, Callback<u64>),
 }
 
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+#[cfg(feature = "cluster")]
 pub enum Change {
     Apply { queue: QueueId, treatment: Treatment, position: Option<u64> },
     Purge(QueueId),
@@ -198,6 +199,7 @@ impl Core {
     }
 
     pub fn browse(&mut self, request: Peek, then: Callback<Glimpse>) {
+        #[cfg(feature = "cluster")]
         if self.engine.is_shared(request.place) {
             return self.submit_cluster_job(ClusterJob::Browse(request, then));
         }
@@ -205,6 +207,7 @@ impl Core {
         self.scheduler.browse(request);
     }
 
+    #[cfg(feature = "cluster")]
     pub fn submit_cluster_job(&mut self, job: ClusterJob) {
         self.cluster.as_mut().expect("only a node has cluster jobs").jobs.push(job);
         self.notify(Bell::Requests);

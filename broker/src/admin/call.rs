@@ -15,7 +15,9 @@ use tokio::time::{sleep, timeout};
 use super::Admin;
 use super::reply::ApiError;
 use crate::engine::{Charge, Name, Quoted, Refusal, Topic};
-use crate::hub::{Change, ClusterJob, Core};
+use crate::hub::Core;
+#[cfg(feature = "cluster")]
+use crate::hub::{Change, ClusterJob};
 use crate::transport::http::Requester;
 
 /// The most that a body of JSON may take.
@@ -159,6 +161,7 @@ impl Call {
     }
 
     /// Has the cluster make a change, and returns how many messages it affected.
+    #[cfg(feature = "cluster")]
     pub async fn change_cluster(&self, change: Change) -> Result<u64, Refusal> {
         let (answer, answered) = tokio::sync::oneshot::channel();
         let then = Box::new(|count| drop(answer.send(count)));

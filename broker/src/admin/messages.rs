@@ -10,6 +10,7 @@ use super::call::Call;
 use super::reply::{self, Answer, ApiError, json, merge, object};
 use super::{page, queues, status};
 use crate::engine::{Browsed, Glimpse, Peek, Place, Refusal, Standing};
+#[cfg(feature = "cluster")]
 use crate::hub::Change;
 use crate::typed;
 
@@ -52,9 +53,12 @@ pub async fn schedules(call: Call) -> Answer {
 
 pub async fn cancel(call: Call) -> Answer {
     let id = call.id("id")?;
-    let (cancelled, is_node) =
-        call.turn(|core| (core.engine.unschedule(id), core.engine.is_node()));
-    if !(cancelled || is_node && call.change_cluster(Change::Cancel(id)).await? > 0) {
+    let cancelled = match call.turn(|core| (core.engine.unschedule(id), core.engine.is_node())) {
+        #[cfg(feature = "cluster")]
+        (false, true) => call.change_cluster(Change::Cancel(id)).await? > 0,
+        (cancelled, _) => cancelled,
+    };
+    if !cancelled {
         let why = format_args!("message {id} is not waiting: it was routed or cancelled");
         return Err(ApiError::not_found(why).in_field("id"));
     }

@@ -10,6 +10,7 @@ use super::page::{self, Page, Rank, SLICE};
 use super::reply::{self, Answer, ApiError, json, merge, object, word};
 use crate::engine::record::QueueId;
 use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, Treatment, WhenFull};
+#[cfg(feature = "cluster")]
 use crate::hub::Change;
 
 const KINDS: [(&str, QueueKind); 3] =
@@ -46,10 +47,18 @@ pub async fn show(call: Call) -> Answer {
 }
 
 pub async fn delete(call: Call) -> Answer {
-    let Found { id, title, is_shared, is_uplink, .. } = find_durable(&call)?;
+    let Found {
+        id,
+        title,
+        #[cfg(feature = "cluster")]
+        is_shared,
+        is_uplink,
+        ..
+    } = find_durable(&call)?;
     if is_uplink {
         return Err(ApiError::bad("queue", "the settings ask for it; purge it, or change them"));
     }
+    #[cfg(feature = "cluster")]
     if is_shared {
         call.change_cluster(Change::Delete(id)).await?;
     }
@@ -82,8 +91,9 @@ pub async fn set_policy(mut call: Call) -> Answer {
 pub async fn purge(call: Call) -> Answer {
     let Found { id, title, is_shared, .. } = find_durable(&call)?;
     let waiting = match is_shared {
+        #[cfg(feature = "cluster")]
         true => call.change_cluster(Change::Purge(id)).await?,
-        false => call.turn(|core| core.engine.purge_backlog(id)),
+        _ => call.turn(|core| core.engine.purge_backlog(id)),
     };
     let count = waiting + apply(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
     call.commit(format_args!("purged {count} messages from {title}")).await?;
@@ -195,8 +205,9 @@ async fn apply_to_selection(call: Call, treatment: Treatment, verb: &str, what: 
     let position = call.number("position", 0..=u64::MAX)?;
     let positions = position.unwrap_or(0)..=position.unwrap_or(u64::MAX);
     let count = match is_shared {
+        #[cfg(feature = "cluster")]
         true => call.change_cluster(Change::Apply { queue: id, treatment, position }).await?,
-        false => apply(&call, id, treatment, positions).await,
+        _ => apply(&call, id, treatment, positions).await,
     };
     if let (Some(position), 0) = (position, count) {
         let why = format_args!("none of the {what} is at position {position}; list them again");

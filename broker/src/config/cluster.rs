@@ -8,17 +8,20 @@ use crate::access::Secret;
 
 /// `docs/settings.md` gives the reason for each default.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "cluster"), allow(dead_code, reason = "they are only refused then"))]
 pub struct ClusterSettings {
     /// The NATS servers. If this is empty, there is no cluster.
     pub urls: Vec<String>,
     pub replicates: bool,
     pub name: String,
+    #[cfg(feature = "cluster")]
     pub node: Option<String>,
+    #[cfg(feature = "cluster")]
     pub quota: u64,
     pub user: Option<String>,
     pub password: Option<Secret>,
+    #[cfg(feature = "cluster")]
     pub credentials: Option<PathBuf>,
+    #[cfg(feature = "cluster")]
     pub ca: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -30,11 +33,15 @@ impl Default for ClusterSettings {
             urls: Vec::new(),
             replicates: true,
             name: "motemq".into(),
+            #[cfg(feature = "cluster")]
             node: None,
+            #[cfg(feature = "cluster")]
             quota: 1 << 30,
             user: None,
             password: None,
+            #[cfg(feature = "cluster")]
             credentials: None,
+            #[cfg(feature = "cluster")]
             ca: None,
             certificate: None,
             key: None,

@@ -1,5 +1,7 @@
 //! Every setting: its key, and how its value is read.
 
+use std::path::PathBuf;
+
 use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
 use super::{Config, accounts, cluster, tls, uplink};
@@ -15,12 +17,18 @@ pub struct Setting<T> {
     pub apply: fn(&mut T, &Value) -> Result<(), String>,
 }
 
+/// Builds a table of settings. A key marked `if "feature"` has a field only in builds with that
+/// feature. Other builds check its value and discard it, so that one file suits them all.
 macro_rules! settings {
-    ($($key:literal => |$value:ident| $($field:ident).+ = $read:expr;)+) => {
+    ($($key:literal $(if $feature:literal)? => |$value:ident| $($field:ident).+ = $read:expr;)+) => {
         &[$(Setting {
             key: $key,
-            apply: |target, $value| {
-                target.$($field).+ = $read;
+            apply: |_target, $value| {
+                let _parsed = $read;
+                $(#[cfg(feature = $feature)])?
+                {
+                    _target.$($field).+ = _parsed;
+                }
                 Ok(())
             },
         }),+]
@@ -74,12 +82,12 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "cluster.urls" => |v| cluster.urls = v.list(cluster::url)?;
     "cluster.confirm" => |v| cluster.replicates = v.choice(&[("replicated", true), ("local", false)])?;
     "cluster.name" => |v| cluster.name = cluster::name(v)?;
-    "cluster.node" => |v| cluster.node = Some(v.text()?.into());
-    "cluster.quota" => |v| cluster.quota = v.size(MIB..=ANY)?;
+    "cluster.node" if "cluster" => |v| cluster.node = Some(v.text()?.to_owned());
+    "cluster.quota" if "cluster" => |v| cluster.quota = v.size(MIB..=ANY)?;
     "cluster.user" => |v| cluster.user = Some(v.text()?.into());
     "cluster.password" => |v| cluster.password = Some(Secret::new(v.text()?));
-    "cluster.credentials" => |v| cluster.credentials = Some(v.text()?.into());
-    "cluster.ca" => |v| cluster.ca = Some(v.text()?.into());
+    "cluster.credentials" if "cluster" => |v| cluster.credentials = Some(PathBuf::from(v.text()?));
+    "cluster.ca" if "cluster" => |v| cluster.ca = Some(PathBuf::from(v.text()?));
     "cluster.certificate" => |v| cluster.certificate = Some(v.text()?.into());
     "cluster.key" => |v| cluster.key = Some(v.text()?.into());
     "mqtt.max_inflight" => |v| limits.max_window = mqtt(v)?.number(1..=16_384)? as u16;

@@ -16,7 +16,9 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use crate::config::{Config, Scheme};
 use crate::engine::{DeadLetter, Glimpse, Peek, Place, Refusal, Standing, Status, Treatment};
 use crate::error::{Error, ErrorKind};
-use crate::hub::{Callback, Change, ClusterJob, Core};
+use crate::hub::{Callback, Core};
+#[cfg(feature = "cluster")]
+use crate::hub::{Change, ClusterJob};
 use banner::Banner;
 use reload_access::AccessReloader;
 
@@ -144,11 +146,12 @@ impl Broker {
         position: Option<u64>,
     ) -> Result<usize, Error> {
         let count = self.wait_for(move |core, then| match core.engine.shared_group(queue) {
+            #[cfg(feature = "cluster")]
             Some(_) => core.submit_cluster_job(ClusterJob::Change(
                 Change::Apply { queue, treatment, position },
                 then,
             )),
-            None => then(Ok(core.engine.treat_all(queue, treatment, position) as u64)),
+            _ => then(Ok(core.engine.treat_all(queue, treatment, position) as u64)),
         });
         Ok(count? as usize)
     }
