@@ -1,6 +1,6 @@
 //! What an operator sees and does, wherever the messages are.
 
-use motemq::internals::engine::{Browsed, Limits, NEVER, Peek, Place, Standing, Topic, Treatment};
+use motemq::internals::engine::{Limits, NEVER, Peek, Peeked, Place, Standing, Topic, Treatment};
 use motemq::internals::scheduler::Event;
 use proptest::prelude::*;
 
@@ -8,7 +8,7 @@ use crate::test_broker::*;
 
 impl TestBroker {
     /// Every message of group `g` with this standing, in pages of `limit`.
-    pub fn peek_all(&mut self, standing: Standing, limit: usize) -> Vec<Browsed> {
+    pub fn peek_all(&mut self, standing: Standing, limit: usize) -> Vec<Peeked> {
         let place = Place::Queue(self.queue("g").id, standing);
         let (mut all, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
@@ -25,7 +25,7 @@ impl TestBroker {
     }
 
     fn peek_numbers(&mut self, standing: Standing, limit: usize) -> Vec<usize> {
-        let text = |it: Browsed| String::from_utf8(it.message.payload().into()).unwrap();
+        let text = |it: Peeked| String::from_utf8(it.message.payload().into()).unwrap();
         numbers(self.peek_all(standing, limit).into_iter().map(text).collect())
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::call::Call;
 use super::reply::{self, Answer, ApiError, json, merge, object};
 use super::{page, queues, status};
-use crate::engine::{Browsed, Glimpse, Peek, Place, Refusal, Standing};
+use crate::engine::{Glimpse, Peek, Peeked, Place, Refusal, Standing};
 #[cfg(feature = "cluster")]
 use crate::hub::Change;
 use crate::typed;
@@ -35,7 +35,7 @@ pub async fn payload(call: Call) -> Answer {
     for (_, state) in STATES {
         let request = Peek { place: Place::Queue(queue, state), from: position, limit: 1 };
         let found = browse(&call, request).await?.messages.pop();
-        if let Some(Browsed { message, .. }) = found.filter(|it| it.message.seq == position) {
+        if let Some(Peeked { message, .. }) = found.filter(|it| it.message.seq == position) {
             let mut reply = reply::content("application/octet-stream", message.payload().to_vec());
             let name = format!("attachment; filename=\"message-{}\"", message.shown_id());
             reply::set_header(&mut reply, header::CONTENT_DISPOSITION, &name);
@@ -113,7 +113,7 @@ async fn page(call: &Call, source: Place) -> Result<Value, ApiError> {
     Ok(object! { "items": items, "next": next })
 }
 
-fn describe(Browsed { message, failures, due_at }: &Browsed) -> Value {
+fn describe(Peeked { message, failures, due_at }: &Peeked) -> Value {
     let content_type = Options(message.options()).get(options::CONTENT_TYPE);
     let content_type = content_type.and_then(|entry| entry.text().ok());
     let fields = object! {

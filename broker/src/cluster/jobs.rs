@@ -11,7 +11,7 @@ use super::subjects::{self, Stream};
 use super::{Node, control};
 use crate::engine::record::QueueId;
 use crate::engine::{
-    Browsed, Engine, Glimpse, GroupName, Owner, Peek, Place, Request, Standing, Treatment,
+    Engine, Glimpse, GroupName, Owner, Peek, Peeked, Place, Request, Standing, Treatment,
 };
 use crate::hub::{Change, ClusterJob};
 
@@ -105,7 +105,7 @@ async fn browse(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimps
         page.messages.extend(Envelope::decode(&body).map(|it| {
             let message = node
                 .engine(|engine| engine.exhibit(position | mark, it.id, &it.open(engine.now())));
-            Browsed { message, failures: it.failures, due_at: it.due_at }
+            Peeked { message, failures: it.failures, due_at: it.due_at }
         }));
     }
     Ok(page)

@@ -1,7 +1,7 @@
 //! What a program that embeds the broker can see of it.
 
 use super::state::{Kind, Queue};
-use super::{Browsed, Engine, Stats, UplinkStatus};
+use super::{Engine, Peeked, Stats, UplinkStatus};
 
 /// The broker at a glance.
 #[derive(Clone, Debug)]
@@ -100,8 +100,8 @@ impl Engine {
     }
 }
 
-impl From<&Browsed> for DeadLetter {
-    fn from(Browsed { message, failures, .. }: &Browsed) -> Self {
+impl From<&Peeked> for DeadLetter {
+    fn from(Peeked { message, failures, .. }: &Peeked) -> Self {
         let (topic, payload) = ((*message.topic).into(), message.payload().into());
         Self { position: message.seq, id: message.id, failures: *failures, topic, payload }
     }

@@ -57,7 +57,7 @@ pub use model::{
 };
 pub use node::{Bell, ClusterView, Later, NODE_BITS, NodeView, OUTBOX, Request, Wish};
 pub use operate::Treatment;
-pub use peek::{Browsed, Glimpse, Peek, Place, Standing};
+pub use peek::{Glimpse, Peek, Peeked, Place, Standing};
 pub use publish::Publish;
 pub use restore::Restore;
 pub use resume::Resume;

@@ -36,13 +36,13 @@ pub enum Standing {
 /// The answer to a [`Peek`]. Even an empty one may have a `next`.
 #[derive(Debug, Default)]
 pub struct Glimpse {
-    pub messages: Vec<Browsed>,
+    pub messages: Vec<Peeked>,
     /// The position to go on from, if there may be more.
     pub next: Option<u64>,
 }
 
 #[derive(Debug)]
-pub struct Browsed {
+pub struct Peeked {
     pub message: Rc<Message>,
     pub failures: u32,
     /// Of a retry or a schedule, by the wall clock.
@@ -233,7 +233,7 @@ impl Page<'_> {
             return Err(message.seq);
         }
         self.room = self.room.saturating_sub(message.cost());
-        self.glimpse.messages.push(Browsed { message, failures, due_at });
+        self.glimpse.messages.push(Peeked { message, failures, due_at });
         Ok(())
     }
 }
