@@ -20,7 +20,9 @@ pub struct Setting<T> {
 /// Builds a table of settings. A key marked `if "feature"` has a field only in builds with that
 /// feature. Other builds check its value and discard it, so that one file suits them all.
 macro_rules! settings {
-    ($($key:literal $(if $feature:literal)? => |$value:ident| $($field:ident).+ = $read:expr;)+) => {
+    ($(
+        $key:literal $(if $feature:literal)? => |$value:ident| $($field:ident).+ = $read:expr;
+    )+) => {
         &[$(Setting {
             key: $key,
             apply: |_target, $value| {

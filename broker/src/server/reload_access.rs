@@ -39,7 +39,8 @@ impl AccessReloader {
     pub async fn run(mut self, hub: Rc<Hub>) {
         self.warn(&Rules::default(), &self.rules());
         let mut watch = Watch::new(&self.paths());
-        let log_error = |error| tracing::error!("{error}; until then, what it said before holds");
+        let log_error =
+            |error| tracing::error!("{error}; until then, its last valid contents stay in use");
         // The files may have changed before the watch began, so the first pass reads them again.
         let (mut seen_stored, mut seen_files) = (None, Vec::new());
         loop {

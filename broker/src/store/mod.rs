@@ -1,7 +1,7 @@
 //! The data folder: a journal in segments, and a snapshot of the state that points into it.
 //!
-//! The segments are also where backlogs live. [`Store`] runs one [`Job`] at a time, on the disk
-//! thread. It has no clock and decides nothing; the scheduler does. `docs/storage.md` has the format.
+//! The segments also hold the backlogs. [`Store`] runs one [`Job`] at a time, on the disk thread.
+//! It has no clock, and the scheduler decides what it does. `docs/storage.md` has the format.
 
 mod append;
 pub mod backup;

@@ -118,7 +118,8 @@ async fn open(
             Welcome::WrongVersion => {}
             Welcome::Refused(why) => {
                 return Err(Failure::new(format_args!(
-                    "the upstream rejected the connection: {why}; check username, password and client_id"
+                    "the upstream rejected the connection: {why}; check username, password and \
+                     client_id"
                 )));
             }
         }
