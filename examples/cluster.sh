@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin
 
 nodes=() servers=()
 stop() {
-    # The nodes go first, so that they can give back what they have borrowed.
+    # The nodes stop first, so that they can return their unacked messages to NATS.
     if kill "${nodes[@]}" 2>/dev/null; then wait "${nodes[@]}" || true; fi
     kill "${servers[@]}" 2>/dev/null || true
     wait

@@ -1,5 +1,5 @@
-//! Handles sensor readings in the group `workers`. Start several, and they share the work; stop
-//! them all, and the broker keeps it for them.
+//! Handles sensor readings in the group `workers`. Several workers share the readings between
+//! them. While none is running, the broker keeps the readings for them.
 //!
 //! `cargo run --example worker -- [URL]`
 
@@ -14,9 +14,11 @@ async fn main() -> Result<(), Error> {
     let readings = client.subscribe("sensors/#").group("workers").await?;
     eprintln!("subscribed");
 
-    // `Ok` acks the message. An error nacks it, and the broker tries again later.
+    // The ack is sent after the work, so a worker that is killed loses no message.
+    // `Ok` acks the message. An error nacks it, and the broker delivers it again later.
     let work = readings.handle(|message| async move {
         writeln!(std::io::stdout(), "{} {}", message.topic(), message.text())
+            .inspect_err(|error| eprintln!("attempt {} failed: {error}", message.attempt()))
     });
     tokio::select! {
         ended = work => ended?,
