@@ -31,10 +31,10 @@ fn bench(url: &str, load: &str, count: u32) {
     run(&Vec::from_iter(["bench", url, &count].into_iter().chain(load.split(' ')))).success();
 }
 
-/// The load is another process, so all of them are the broker's.
+/// Allocations per message. The load runs in another process, so only the broker's are counted.
 fn allocations(scheme: &str, load: &str) -> f64 {
     const COUNT: u32 = 50_000;
-    // A write takes some, and how many there are depends on the speed of the acks.
+    // A disk write allocates, and the number of writes depends on how fast the acks come.
     let setup = Setup::new("disk.ack_wait = '250ms'");
     let broker = setup.embed();
     let region = Region::new(ALLOCATOR);
@@ -46,7 +46,7 @@ fn system_calls(scheme: &str, load: &str, count: u32) -> f64 {
     let setup = Setup::new("");
     let serve = setup.command();
     let mut traced = Command::new("strace");
-    // `--daemonize` leaves the broker with the process id that is known here.
+    // With `--daemonize` the broker, and not strace, has the child's process id.
     traced.args(["--daemonize", "--follow-forks", "--output=calls"]).current_dir(setup.path(""));
     traced.arg(serve.get_program()).args(serve.get_args());
     let broker = setup.start_with(traced);

@@ -1,5 +1,6 @@
-//! What a cluster does for a group, done by a plain async-nats client: publish with a message id
-//! and await the ack, pull from a durable consumer, and ack each. It prints messages a second.
+//! A baseline for the cluster benchmark: a plain async-nats client that does what a cluster does
+//! for a group. It publishes with a message id and awaits the ack, pulls from a durable consumer,
+//! and acks each message. It prints messages a second.
 //!
 //! Usage: plain_jetstream URL SECONDS
 

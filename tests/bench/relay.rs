@@ -1,4 +1,4 @@
-//! The physical limit for a broker: copies a publisher's bytes to every subscriber, unread.
+//! An upper bound on any broker's speed: copies a publisher's bytes to every subscriber unparsed.
 //!
 //! It answers only what an MQTT client needs to get started, so it serves one publisher at QoS 0.
 

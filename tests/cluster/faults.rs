@@ -59,7 +59,7 @@ async fn every_confirmed_message_arrives_whatever_fails_under_load() {
     };
     let fail = async {
         carries_on().await;
-        // Both clients are on this node. It never comes back.
+        // Both clients are connected to this node, which is never restarted.
         first.end(Signal::KILL);
         carries_on().await;
         let leader = nats.leader().await;
@@ -74,7 +74,7 @@ async fn every_confirmed_message_arrives_whatever_fails_under_load() {
     let account = async {
         tokio::join!(publish, fail);
         let mut missing = confirmed.borrow().clone();
-        // Going through them all each time would starve the worker.
+        // Only the first missing message is checked, since a full scan would starve the worker.
         let has_all = || {
             while missing.first().is_some_and(|it| arrived.borrow().contains_key(it)) {
                 missing.pop_first();
@@ -128,12 +128,13 @@ async fn without_a_quorum_replicated_refuses_and_local_goes_on() {
 }
 
 #[tokio::test]
-async fn a_key_that_stays_in_process_holds_nothing_up() {
+async fn a_message_id_that_nats_keeps_in_process_blocks_nothing() {
     const STUCK: &str = r#"{"error":{"code":409,"err_code":10158,"description":"in process"}}"#;
     let nats = Nats::start_current(1);
     let node = nats.node("").start();
 
-    // Only a rare race makes NATS answer so. The log moves aside, and the test answers for it.
+    // NATS gives this error only in a rare race. So the test moves the log stream to another
+    // subject, and answers the node's publishes itself.
     let stand_in = async_nats::connect(nats.addresses[0].to_string()).await.unwrap();
     let call = async |verb, body: String| {
         let subject = format!("$JS.API.STREAM.{verb}.motemq_motemq_log");

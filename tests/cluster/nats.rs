@@ -14,14 +14,14 @@ pub struct Nats {
 }
 
 impl Nats {
-    /// Debian's, with JetStream, and `settings` in each config file.
+    /// Starts Debian's `nats-server`, with JetStream, and `settings` in each config file.
     pub fn start(count: usize, settings: &str) -> Self {
         Self::start_with(count, |index| {
             format!("jetstream {{ store_dir: store{index} }}\n{settings}")
         })
     }
 
-    /// A current release, which `tests/run` installs.
+    /// Starts a current release, which `tests/run` installs.
     pub fn start_current(count: usize) -> Self {
         const PATH: &str =
             concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/nats-server");
@@ -72,7 +72,7 @@ impl Nats {
         self.servers[index] = self.spawn(index);
     }
 
-    /// The server that leads the log.
+    /// The server that is the leader of the log stream.
     pub async fn leader(&self) -> usize {
         let client = async_nats::connect(self.addresses[0].to_string()).await.unwrap();
         let info =

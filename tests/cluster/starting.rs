@@ -26,7 +26,7 @@ fn a_nats_without_jetstream_or_out_of_reach_is_an_error() {
 fn it_warns_of_replicas_that_can_lose_messages() {
     let log = |nats: Nats| nats.node("").start().log();
     let warning = "can lose confirmed messages";
-    // Debian 12's is old, but another system's may not be.
+    // Debian 12's NATS is old enough for the warning, but another system's may not be.
     let version = Process::spawn(server("nats-server").arg("--version")).wait().success();
     let numbers = Vec::from_iter(version.split(['v', '.', '-', '\n']).flat_map(str::parse::<u32>));
     assert_eq!(log(Nats::start(3, "")).contains(warning), numbers < vec![2, 10, 14], "{version}");

@@ -8,11 +8,11 @@ use motemq_test_support::harness::*;
 
 const SECRET: &str = "Kq3vT9xLm2Rw7ZpB4nYc";
 
-fn account(setup: &Setup, args: &[&str]) -> Ended {
+fn account(setup: &Setup, args: &[&str]) -> Exited {
     run(&[&["account"], args, &["--data-dir", setup.path("data").to_str().unwrap()]].concat())
 }
 
-fn publish_as(broker: &Broker, login: &str, topic: &str) -> Ended {
+fn publish_as(broker: &Broker, login: &str, topic: &str) -> Exited {
     run(&["pub", &format!("{}?{login}", broker.url("tcp")), topic, "hello"])
 }
 
@@ -46,7 +46,7 @@ async fn the_command_adds_and_removes_accounts_under_a_running_broker() {
     assert_eq!(closed(&over_udp).await.code(), Some(Code::NOT_ALLOWED));
     account(&broker.setup, &["remove", "pump"]).failure(&["no account"]);
     assert!(!broker.log().contains(secret));
-    // Removing the last account opens no door, not even after a restart.
+    // Removing the last account does not let anonymous clients in, not even after a restart.
     publish_as(&broker.stop().start(), "", "t").failure(&["needs an account"]);
 }
 

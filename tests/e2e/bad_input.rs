@@ -1,4 +1,4 @@
-//! One bad peer costs only itself.
+//! A misbehaving client must not affect the others.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -36,7 +36,7 @@ fn each_bad_frame_is_closed_with_its_code() {
         peer.write(&bytes);
         peer.assert_closed(code);
     }
-    // It claims 256 MiB, and is judged by its first bytes.
+    // This frame claims 256 MiB, and is refused from its header alone.
     let huge = [&[0xff, 0xff, 0xff, 0x7f, 4, 0, 0, 0, 1, b't', 0][..], &[0; 64]].concat();
     let frames = [
         (vec![0], Code::MALFORMED),
@@ -123,11 +123,11 @@ fn a_silent_connection_is_closed() {
 #[test]
 fn a_client_that_never_reads_its_answers_is_closed() {
     let (bystander, mut broker) = start("");
-    let mut deaf = Raw::hello(&broker, HELLO);
+    let mut not_reading = Raw::hello(&broker, HELLO);
     // A refusal is much longer than its request, so the socket's buffers fill soon.
     let cancels = (1..1000).flat_map(|number| encode(ClientFrame::Cancel { number, id: 1 }));
     let cancels: Vec<_> = cancels.collect();
-    let _ = (0..2_000).try_for_each(|_| deaf.socket.write_all(&cancels));
+    let _ = (0..2_000).try_for_each(|_| not_reading.socket.write_all(&cancels));
     broker.process.wait_for_stderr("not-reading");
     assert_unharmed(bystander, broker);
 }
@@ -135,10 +135,10 @@ fn a_client_that_never_reads_its_answers_is_closed() {
 #[tokio::test]
 async fn a_watcher_that_never_reads_slows_nobody() {
     let broker = Broker::start("watch.quota = '1MiB'");
-    let mut deaf = Raw::hello(&broker, HELLO);
+    let mut not_reading = Raw::hello(&broker, HELLO);
     let (qos, options) = (Qos::AtMostOnce, Options::NONE);
     let subscribe = ClientFrame::Subscribe { number: 1, qos, filter: "t", group: None, options };
-    assert_eq!(deaf.ask(subscribe), BrokerFrame::Done { number: 1 });
+    assert_eq!(not_reading.ask(subscribe), BrokerFrame::Done { number: 1 });
     let client = broker.client().await;
     let mut watch = soon(client.subscribe("t")).await.unwrap();
     let payload = vec![7; 100_000];
@@ -151,13 +151,13 @@ async fn a_watcher_that_never_reads_slows_nobody() {
 }
 
 #[test]
-fn foreign_pages_and_proxied_requests_need_leave() {
+fn foreign_pages_and_proxied_requests_need_permission() {
     const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
         Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     let mut broker = Broker::start("access.origins = ['https://listed.example']");
     let upgrade = |address, header: &str| http(address, "/", &format!("{UPGRADE}{header}\r\n"));
     for address in [broker.setup.tcp, broker.setup.http] {
-        for (header, status, cure) in [
+        for (header, status, advice) in [
             ("Origin: http://localhost:3000", 101, ""),
             ("Origin: https://listed.example", 101, ""),
             ("Origin: https://foreign.example", 403, "access.origins"),
@@ -167,7 +167,7 @@ fn foreign_pages_and_proxied_requests_need_leave() {
             ("Sec-WebSocket-Protocol: chat", 400, "motemq.json"),
         ] {
             let answer = upgrade(address, header);
-            assert!(answer.0 == status && answer.1.contains(cure), "{header}: {answer:?}");
+            assert!(answer.0 == status && answer.1.contains(advice), "{header}: {answer:?}");
         }
     }
     broker.process.wait_for_stderr("foreign.example");
@@ -179,7 +179,7 @@ fn foreign_pages_and_proxied_requests_need_leave() {
 }
 
 #[test]
-fn out_of_descriptors_it_turns_newcomers_away_and_still_saves() {
+fn out_of_descriptors_it_rejects_new_connections_and_still_saves() {
     let setup = Setup::new("");
     let serve = setup.command();
     let mut limited = Command::new("/bin/sh");

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use motemq_test_support::harness::*;
 use serde_json::{Value, json};
 
-fn feed(args: &[&str], input: &[u8]) -> Ended {
+fn feed(args: &[&str], input: &[u8]) -> Exited {
     Process::spawn_with_input(motemq(args), input).wait()
 }
 
@@ -22,7 +22,7 @@ fn pub_feeds_sub_on_each_transport() {
         run(&["pub", &url, "t", "argument"]).success();
         feed(&["pub", &url, "t"], b"all of\ninput").success();
         feed(&["pub", &url, "t", "--lines"], b"one\r\ntwo\nthree").success();
-        // What one leaves unprinted stays for the next.
+        // Messages that one `sub` does not print stay queued for the next.
         assert_eq!(take(&url, "3", &[]), "argument\nall of\ninput\none\n");
         assert_eq!(take(&url, "2", &[]), "two\nthree\n");
         run(&["pub", &url, "t", "fleeting", "--qos", "0"]).success();
@@ -85,7 +85,7 @@ fn exit_codes() {
 
 #[test]
 fn with_no_broker_they_give_up_and_say_why() {
-    // One that is gone, and sockets that never answer.
+    // A port that refuses connections, and sockets that never answer.
     let broker = Broker::start("");
     let mut urls = ["tcp", "ws", "udp"].map(|transport| broker.url(transport)).to_vec();
     broker.stop();

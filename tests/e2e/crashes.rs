@@ -28,7 +28,7 @@ async fn kill_again_and_again(durability: &str, seed: u64) {
     let load = Load::start(&broker).await;
     for _ in 0..KILLS {
         load.advance(random.usize(1..300)).await;
-        // The publishers have plenty on its way, and this picks the moment within that.
+        // Many publishes are in flight, and this sleep picks a random moment among them.
         std::thread::sleep(Duration::from_micros(random.u64(..3000)));
         broker = broker.end(Signal::KILL).start();
         assert!(!broker.log().contains("damaged"));
@@ -52,7 +52,7 @@ async fn a_backup_under_load_restores_all_that_was_confirmed_before_it() {
             assert_has(&run(&["data", "backup", &to, "--data-dir", &from]).success(), &["copied"]);
             assert_has(&run(&["data", "check", "--data-dir", &from]).success(), &["no damage"]);
         });
-        // Enough to outlast the commands as a rule, and never enough to reach the quota.
+        // This load usually outlasts the commands, and never reaches the quota.
         load.advance(1000).await;
         commands.await.unwrap();
         copies.push((copy, confirmed));
@@ -68,8 +68,8 @@ async fn a_backup_under_load_restores_all_that_was_confirmed_before_it() {
 
 /// Two publishers and a consumer, which reconnect and resend by themselves.
 ///
-/// The topic `kept` reaches a group that is away. `passing` reaches only the consumer, whose acks
-/// can stand in for a write.
+/// The topic `kept` goes to a group with no member. `passing` goes only to the consumer, whose acks
+/// can confirm a publish without a write.
 struct Load {
     history: Arc<Mutex<History>>,
     publishers: [JoinHandle<()>; 2],
@@ -77,13 +77,13 @@ struct Load {
 
 #[derive(Default)]
 struct History {
-    /// Each publisher goes no further than this, or stops if it is `None`.
+    /// The most that each publisher may publish. `None` tells them to stop.
     allowed: Option<usize>,
     /// The confirmed payloads of `kept`, in order.
     kept: Vec<String>,
     confirmed: HashSet<String>,
     consumed: HashSet<String>,
-    /// The payload of every id that anybody was told.
+    /// The payload of each id that was confirmed or delivered.
     ids: HashMap<u64, String>,
 }
 
@@ -109,7 +109,7 @@ impl Load {
         load
     }
 
-    /// Waits for `count` more confirms on `kept`, and leaves more on their way.
+    /// Waits for `count` more confirms on `kept`, and leaves more publishes in flight.
     async fn advance(&self, count: usize) {
         let target = self.history.lock().unwrap().kept.len() + count;
         self.history.lock().unwrap().allowed = Some(target + 3 * Self::WINDOW);
@@ -150,7 +150,10 @@ impl Load {
                 history.kept.extend((topic == "kept").then(|| payload.clone()));
                 history.confirmed.insert(payload);
             } else if allowed.is_some() {
-                eventually("leave to go on", || history.lock().unwrap().allowed != allowed).await;
+                eventually("permission to publish more", || {
+                    history.lock().unwrap().allowed != allowed
+                })
+                .await;
             } else {
                 return;
             }

@@ -151,7 +151,7 @@ async fn blocking_drivers_publish_subscribe_and_ack() {
 async fn async_drivers_publish_subscribe_and_ack() {
     let broker = Broker::start(Echo::RETRY);
     let clock = &mut Uptime(Instant::now());
-    macro_rules! converse {
+    macro_rules! exchange {
         ($topic:literal, $client:expr $(, $socket:expr)?) => {
             let mut client = $client;
             let mut echo = Echo::start(&mut client, $topic);
@@ -164,11 +164,11 @@ async fn async_drivers_publish_subscribe_and_ack() {
         };
     }
     let tcp = async || Adapted(tokio::net::TcpStream::connect(broker.setup.tcp).await.unwrap());
-    converse!("tcp", on_stream(tcp().await));
-    converse!("ws", on_websocket(tcp().await));
+    exchange!("tcp", on_stream(tcp().await));
+    exchange!("ws", on_websocket(tcp().await));
     let (client, socket) = on_datagrams(&broker);
     let socket = &mut Adapted(tokio::net::UdpSocket::from_std(socket).unwrap());
-    converse!("udp", client, socket);
+    exchange!("udp", client, socket);
 }
 
 #[test]
@@ -201,7 +201,7 @@ impl Clock for Uptime {
     }
 }
 
-/// A socket of this machine's, with the traits of a microcontroller's.
+/// Wraps a host socket in the traits that a microcontroller's socket has.
 struct Adapted<S>(S);
 
 impl<S> embedded_io::ErrorType for Adapted<S> {

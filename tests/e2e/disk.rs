@@ -129,8 +129,8 @@ async fn a_backlog_larger_than_the_memory_budget_comes_back_in_order() {
 
 #[tokio::test]
 async fn data_check_reports_and_changes_nothing() {
-    let broker = Broker::start(crate::stock::SETTINGS);
-    crate::stock::fill(&broker, "a").await;
+    let broker = Broker::start(crate::sample_data::SETTINGS);
+    crate::sample_data::fill(&broker, "a").await;
     let setup = broker.stop();
     let before = setup.fingerprint();
     let report = setup.data(&["check"]).success();

@@ -27,7 +27,7 @@ const CASES: [(Option<&str>, &str, &str); 4] = [
     (Some(SECRET), "pump/t", ""),
 ];
 
-/// Makes a login and a QoS 1 publish, and gives the bytes of the confirm.
+/// Encodes a login and a QoS 1 publish, and returns them with the bytes of the expected confirm.
 type Script = fn(Option<&str>, &str, &str) -> ([Vec<u8>; 2], &'static [u8]);
 
 #[tokio::test]
@@ -49,7 +49,7 @@ async fn only_the_right_key_on_a_permitted_topic_gets_through() {
                 let payload = format!("{protocol} on {transport}: {why}");
                 let told = match script {
                     Some(script) => {
-                        converse(&broker, transport, script(secret, topic, &payload), why)
+                        exchange(&broker, transport, script(secret, topic, &payload), why)
                     }
                     None => native(&broker, transport, secret, topic, &payload),
                 };
@@ -82,8 +82,8 @@ trait Stream: Read + Write {}
 
 impl<T: Read + Write> Stream for T {}
 
-/// Reads until the confirm, or else until `why` or the end, and then returns all that was said.
-fn converse(
+/// Reads until the confirm arrives. If `why` or the end comes first, returns all that was read.
+fn exchange(
     broker: &Broker,
     transport: &str,
     (frames, confirm): ([Vec<u8>; 2], &[u8]),

@@ -15,9 +15,9 @@ mod folkmq;
 #[cfg(all(feature = "folkmq", feature = "mqtt", feature = "quic"))]
 mod logins;
 mod queues;
+mod sample_data;
 mod snapshots;
 mod startup;
-mod stock;
 #[cfg(feature = "tls")]
 mod tls;
 mod transports;

@@ -4,52 +4,52 @@ use std::time::Duration;
 
 use motemq_test_support::harness::*;
 
-use crate::stock;
+use crate::sample_data;
 
-/// A stocked broker that promises nothing until it saves.
-async fn stocked(save_rules: &str) -> Broker {
+/// A broker with the sample data, in the mode where only a snapshot makes it durable.
+async fn with_sample_data(save_rules: &str) -> Broker {
     let settings =
-        format!("durability = 'snapshot'\ndisk.save = [{save_rules}]{}", stock::SETTINGS);
+        format!("durability = 'snapshot'\ndisk.save = [{save_rules}]{}", sample_data::SETTINGS);
     let broker = Broker::start(&settings);
-    stock::fill(&broker, "a").await;
+    sample_data::fill(&broker, "a").await;
     broker
 }
 
 #[tokio::test]
 async fn on_sigterm_and_sigint() {
     for signal in [Signal::TERM, Signal::INT] {
-        let setup = stocked("").await.end(signal);
+        let setup = with_sample_data("").await.end(signal);
         assert_eq!(setup.files(".snapshot").len(), 1);
-        stock::assert_whole(&setup, &["a"]).await;
+        sample_data::assert_whole(&setup, &["a"]).await;
     }
 }
 
 #[tokio::test]
 async fn on_a_save_frame() {
-    let broker = stocked("").await;
+    let broker = with_sample_data("").await;
     assert_eq!(broker.setup.files(".snapshot").len(), 0);
     soon(broker.client().await.save()).await.unwrap();
-    stock::assert_whole(&broker.end(Signal::KILL), &["a"]).await;
+    sample_data::assert_whole(&broker.end(Signal::KILL), &["a"]).await;
 }
 
 #[tokio::test]
 async fn on_sigusr1() {
-    let mut broker = stocked("").await;
+    let mut broker = with_sample_data("").await;
     broker.process.signal(Signal::USR1);
     broker.process.wait_for_stderr("saved a snapshot");
-    stock::assert_whole(&broker.end(Signal::KILL), &["a"]).await;
+    sample_data::assert_whole(&broker.end(Signal::KILL), &["a"]).await;
 }
 
 #[tokio::test]
 async fn on_a_save_rule() {
-    let broker = stocked("'1h 1', '100ms 1'").await;
-    // A snapshot that has this has all that came before it.
+    let broker = with_sample_data("'1h 1', '100ms 1'").await;
+    // A snapshot that holds this message also holds everything before it.
     create_group(&broker.client().await, "z", "sentinel").await;
     wait_until("a snapshot with the last change", || {
         let files = broker.setup.files(".snapshot").into_iter().flat_map(std::fs::read);
         files.into_iter().any(|bytes| bytes.windows(8).any(|name| name == b"sentinel"))
     });
-    stock::assert_whole(&broker.end(Signal::KILL), &["a"]).await;
+    sample_data::assert_whole(&broker.end(Signal::KILL), &["a"]).await;
 }
 
 #[tokio::test]
@@ -57,11 +57,12 @@ async fn switching_durability_keeps_the_data() {
     let modes = ["sync", "snapshot", "interval", "sync", "interval", "snapshot", "sync"];
     let mut setup = Setup::new("");
     for (round, mode) in modes.into_iter().enumerate() {
-        let broker = setup.configure(&format!("durability = '{mode}'{}", stock::SETTINGS)).start();
+        let broker =
+            setup.configure(&format!("durability = '{mode}'{}", sample_data::SETTINGS)).start();
         assert_has(&broker.process.stdout(), &[&format!("({mode}:")]);
         let client = broker.client().await;
         if round == 0 {
-            stock::fill(&broker, "a").await;
+            sample_data::fill(&broker, "a").await;
             create_group(&client, "modes", "g").await;
             soon(client.save()).await.unwrap();
         }
@@ -69,7 +70,7 @@ async fn switching_durability_keeps_the_data() {
         soon(client.close()).await.unwrap();
         setup = broker.end(if mode == "snapshot" { Signal::TERM } else { Signal::KILL });
     }
-    stock::assert_whole(&setup, &["a"]).await;
+    sample_data::assert_whole(&setup, &["a"]).await;
     let broker = setup.start();
     assert_eq!(drain(&broker.client().await, "modes", "g").await, modes);
 }

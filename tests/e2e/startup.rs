@@ -5,7 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 
 use motemq_test_support::harness::*;
 
-fn try_start(setup: &Setup) -> Ended {
+fn try_start(setup: &Setup) -> Exited {
     Process::spawn(setup.command()).wait()
 }
 

@@ -101,7 +101,7 @@ fn bad_json_is_refused_if_it_has_a_number_and_closed_if_not() {
     assert!(page.0.read().unwrap().is_close());
 }
 
-/// What a web page would hold.
+/// A WebSocket client that speaks JSON, as a web page would.
 struct Page(WebSocket<TcpStream>);
 
 impl Page {

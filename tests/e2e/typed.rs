@@ -150,7 +150,7 @@ async fn the_json_is_what_serde_json_would_write() {
 }
 
 #[tokio::test]
-async fn a_misfit_is_passed_on_as_bytes_and_counted() {
+async fn a_payload_that_does_not_match_its_schema_is_passed_on_as_bytes_and_counted() {
     let deep = [&[OPTION; MAX_DEPTH][..], &[U8]].concat();
     let wide = [&[LIST, STRUCT, 1, 50][..], &[b'x'; 50], &[U8]].concat();
     let many = [&[0x80, 0x80, 2][..], &[1; 1 << 15]].concat();

@@ -35,7 +35,7 @@ async fn loss_copies_and_reordering_leave_qos_1_once_and_in_order() {
 }
 
 #[tokio::test]
-async fn a_restart_resets_the_link_and_loses_nothing() {
+async fn a_restart_resets_the_connection_and_loses_nothing() {
     let broker = Broker::start("");
     let relay = Relay::start(&broker).await;
     let device = soon(Client::connect(&relay.url)).await.unwrap();
@@ -49,7 +49,7 @@ async fn a_restart_resets_the_link_and_loses_nothing() {
 }
 
 #[tokio::test]
-async fn a_link_follows_its_client_to_a_new_port() {
+async fn a_connection_follows_its_client_to_a_new_port() {
     let broker = Broker::start("");
     let (relay, wired) = (Relay::start(&broker).await, broker.client().await);
     let device = soon(Client::connect(&relay.url)).await.unwrap();
@@ -85,7 +85,8 @@ async fn an_unproven_address_gets_at_most_three_times_its_bytes() {
     while !matches!(home.receive(), Datagram::Data(Data { ack: 2, .. })) {}
     publish_all(&broker.client().await, "t", &[[0; 1000]; 10]).await;
 
-    // Plenty waits, and is resent, while the new address keeps talking and proves nothing.
+    // The broker has a backlog to resend, while the new address keeps sending but answers no
+    // challenge.
     let mut challenges = Vec::new();
     for packet in 2.. {
         assert!(packet < 200, "no second challenge came");
@@ -164,7 +165,8 @@ impl Relay {
             };
             assert!(bytes.len() <= MAX_DATAGRAM);
             if way == 0 && std::mem::take(&mut state.lock().unwrap().rebind) {
-                // Kept open, so that nobody else gets what still goes there.
+                // The old socket stays open, so that no other test gets datagrams that are still
+                // sent to it.
                 old_ports.push(std::mem::replace(&mut back, Self::bind().await));
             }
             let out = state.lock().unwrap().pass(way, bytes, &mut random[way], &mut held[way]);
@@ -177,7 +179,7 @@ impl Relay {
 }
 
 impl State {
-    /// What goes on when `bytes` come.
+    /// The datagrams to forward when `bytes` arrive.
     fn pass(
         &mut self,
         way: usize,

@@ -1,4 +1,4 @@
-//! Confirmed means safe.
+//! When a publish is confirmed, in each durability mode.
 
 use motemq::internals::engine::{Durability, Limits};
 
@@ -40,7 +40,7 @@ fn a_sync_confirms_only_what_was_written_before_it_began() {
 #[test]
 fn acks_from_every_group_and_session_confirm_without_the_disk() {
     let mut broker = TestBroker::new();
-    let session = broker.connect(remembered("pump"));
+    let session = broker.connect(persistent("pump"));
     broker.subscribe(session, "t", None);
     let (worker, _watcher) = (broker.worker("t", "g"), broker.watcher("t"));
     broker.set_disk_stuck(true);
@@ -83,7 +83,7 @@ fn subscribes_deletes_and_cancels_wait_for_the_disk() {
     let mut broker = TestBroker::new();
     broker.idle_group("t", "old");
     let id = confirmed(broker.send(Outgoing { due: broker.after(HOUR), ..qos1("t", "x") }));
-    let (session, worker) = (broker.connect(remembered("pump")), broker.client());
+    let (session, worker) = (broker.connect(persistent("pump")), broker.client());
     broker.set_disk_stuck(true);
     assert_eq!(broker.subscribe(session, "s", None), None);
     assert_eq!(broker.subscribe(worker, "t", Some("new")), None);
@@ -142,7 +142,7 @@ fn snapshot_saves_by_its_rules() {
     for (changes, after) in [(1, 900_000), (10, 300_000), (10_000, 60_000)] {
         let mut broker = with(Durability::Snapshot);
         for _ in 0..changes {
-            broker.queue_up(Outgoing { retain: true, ..qos1("t", "precious") });
+            broker.send_in_turn(Outgoing { retain: true, ..qos1("t", "precious") });
         }
         broker.wear();
         broker.settle();

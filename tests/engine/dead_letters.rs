@@ -80,7 +80,7 @@ fn deleting_frees_the_quota_for_good() {
 }
 
 #[test]
-fn a_message_that_kills_its_members_dies_by_its_own_queues_rule() {
+fn a_message_that_crashes_its_members_becomes_a_dead_letter_by_its_queues_rule() {
     let rule = QueueRule { group: Some("g".into()), max_attempts: Some(3), ..QueueRule::default() };
     let mut broker = TestBroker::with(Limits { queue_rules: vec![rule], ..Limits::default() });
     for group in ["g", "h"] {
@@ -90,7 +90,7 @@ fn a_message_that_kills_its_members_dies_by_its_own_queues_rule() {
     for group in ["g", "h"].repeat(3) {
         let worker = broker.worker("t", group);
         broker.one(worker);
-        broker.vanish(worker);
+        broker.drop_connection(worker);
     }
     assert_eq!((broker.queue("g").dead_letters, broker.queue("h").dead_letters), (1, 0));
 }
@@ -106,7 +106,7 @@ fn a_message_too_large_for_one_member_goes_to_another() {
 }
 
 #[test]
-fn a_message_too_large_for_every_member_is_a_dead_letter_and_wedges_nothing() {
+fn a_message_too_large_for_every_member_is_a_dead_letter_and_blocks_nothing() {
     let mut broker = TestBroker::new();
     let small = small_client(&mut broker);
     broker.subscribe(small, "t", Some("g"));

@@ -1,4 +1,4 @@
-//! Encrypted links, against someone who records, repeats and changes their datagrams.
+//! Encrypted UDP, against an attacker who records, replays and alters datagrams.
 
 use std::collections::BTreeSet;
 
@@ -107,7 +107,7 @@ fn a_replayed_conversation_repeats_nothing_and_evicts_nobody() {
     assert_eq!(net.seen.commands, ["once", "still here"]);
     assert_eq!((net.seen.connects, net.seen.wills), (1, 0));
 
-    // A broker that has forgotten the link has forgotten its replay window too.
+    // A broker that has forgotten the connection has forgotten its replay window too.
     net.restart_broker();
     net.device = None;
     capture.into_iter().for_each(|packet| net.deliver(packet));
@@ -175,7 +175,7 @@ fn a_damaged_datagram_has_no_effect_in_either_direction() {
     }
     assert!(net.in_transit.iter().all(|packet| matches!(header(packet), Datagram::Reset { .. })));
     assert_eq!((net.seen.readings.len(), net.seen.commands.len()), (0, 0));
-    // Nor have they used up a packet number, or moved the link.
+    // The damaged datagrams have not used up a packet number, or changed the client's address.
     net.in_transit.extend(genuine);
     net.settle();
     assert_eq!((&*net.seen.readings[0], &*net.seen.commands[0]), ("21.5", "open"));

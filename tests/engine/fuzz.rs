@@ -78,7 +78,7 @@ fn changed_folders_are_recovered() {
 }
 
 #[test]
-fn meddling_with_an_encrypted_link_does_no_harm() {
+fn tampering_with_encrypted_udp_does_no_harm() {
     assert!(handshake::seeds().iter().all(|seed| handshake::run(seed) == 2));
     run_changed(&handshake::seeds(), 100, handshake::run);
 }

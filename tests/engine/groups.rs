@@ -88,7 +88,7 @@ fn unsubscribing_only_removes_the_member() {
 #[test]
 fn leaving_returns_messages_at_once_and_costs_an_attempt_only_without_a_goodbye() {
     for (depart, attempt) in
-        [(TestBroker::leave as fn(&mut TestBroker, _), 1), (TestBroker::vanish, 2)]
+        [(TestBroker::leave as fn(&mut TestBroker, _), 1), (TestBroker::drop_connection, 2)]
     {
         let mut broker = TestBroker::new();
         let first = broker.worker("t", "g");
@@ -107,7 +107,7 @@ fn a_delivery_that_never_left_the_broker_costs_no_attempt() {
     let first = broker.worker("t", "g");
     broker.set_reading(first, false);
     broker.publish("t", &["1"]);
-    broker.vanish(first);
+    broker.drop_connection(first);
     let second = broker.worker("t", "g");
     assert_eq!(broker.one(second).attempt, 1);
 }

@@ -1,4 +1,4 @@
-//! One budget, which no flood gets past.
+//! The memory budget, under floods of each kind.
 
 use motemq::DropCause;
 use motemq::internals::engine::{ClientId, Limits, Refusal};
@@ -166,7 +166,7 @@ fn a_flood_of_groups_leaves_room_for_their_workers() {
     let client = broker.client();
     flood(&mut broker, |broker, n| broker.subscribe(client, "t", Some(&format!("g{n}"))));
     flood(&mut broker, |broker, n| {
-        let connected = broker.node.engine.connect(remembered(&n.to_string()));
+        let connected = broker.node.engine.connect(persistent(&n.to_string()));
         let left = connected.map(|connected| broker.leave(connected.id));
         left.err().map(|refusal| Answer::Refuse(refusal.code, refusal.reason))
     });
@@ -181,7 +181,7 @@ fn a_client_that_was_closed_in_mid_request_joins_nothing() {
     let client = broker.client();
     broker.node.engine.close(client, Refusal::new(Code::OVERLOADED, "memory is short"));
     broker.subscribe(client, "t", Some("g"));
-    broker.vanish(client);
+    broker.drop_connection(client);
     broker.publish("t", &["kept"]);
     let worker = broker.worker("t", "g");
     assert_eq!(broker.drain(worker), ["kept"]);
@@ -193,7 +193,7 @@ fn a_publisher_that_reads_is_not_closed_for_a_slow_disk() {
     broker.idle_group("t", "g");
     broker.set_disk_stuck(true);
     for _ in 0..10_000 {
-        broker.queue_up(qos1("t", "x"));
+        broker.send_in_turn(qos1("t", "x"));
         broker.node.engine.enforce_reading(broker.publisher);
     }
     broker.set_disk_stuck(false);

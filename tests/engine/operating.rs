@@ -1,4 +1,4 @@
-//! What an operator sees and does, wherever the messages are.
+//! Browsing and changing queues, in memory and on disk, and the topic statistics.
 
 use motemq::internals::engine::{Limits, NEVER, Peek, Peeked, Place, Standing, Topic, Treatment};
 use motemq::internals::scheduler::Event;
@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use crate::test_broker::*;
 
 impl TestBroker {
-    /// Every message of group `g` with this standing, in pages of `limit`.
-    pub fn peek_all(&mut self, standing: Standing, limit: usize) -> Vec<Peeked> {
+    /// Every message of group `g` in this state, read in pages of `limit`.
+    pub fn browse_all(&mut self, standing: Standing, limit: usize) -> Vec<Peeked> {
         let place = Place::Queue(self.queue("g").id, standing);
         let (mut all, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
@@ -24,9 +24,9 @@ impl TestBroker {
         all
     }
 
-    fn peek_numbers(&mut self, standing: Standing, limit: usize) -> Vec<usize> {
+    fn browse_numbers(&mut self, standing: Standing, limit: usize) -> Vec<usize> {
         let text = |it: Peeked| String::from_utf8(it.message.payload().into()).unwrap();
-        numbers(self.peek_all(standing, limit).into_iter().map(text).collect())
+        numbers(self.browse_all(standing, limit).into_iter().map(text).collect())
     }
 
     fn rate(&mut self, topic: &str) -> f32 {
@@ -51,7 +51,7 @@ proptest! {
     })]
 
     #[test]
-    fn a_peek_shows_what_would_be_delivered(
+    fn browsing_shows_what_would_be_delivered(
         bursts in prop::collection::vec((1..120_usize, 50..3000_usize, any::<bool>()), 1..5),
         window in 0..20_u16,
         limit in 1..70_usize,
@@ -63,7 +63,8 @@ proptest! {
         let mut count = 0;
         for (messages, size, pause) in bursts {
             for _ in 0..messages {
-                // QoS 0 stays unwritten for a while, so backlogs come to have all three parts.
+                // QoS 0 messages are written late, so a backlog ends up partly in memory and partly
+                // on disk.
                 let text = sized(count, size);
                 broker.send(if pause || count < 20 { qos1("t", &text) } else { qos0("t", &text) });
                 broker.send(qos0("u", &text));
@@ -71,9 +72,9 @@ proptest! {
             }
             broker.wait(if pause { 2 * SECOND } else { 0 });
         }
-        let in_flight = broker.peek_numbers(Standing::InFlight, limit);
+        let in_flight = broker.browse_numbers(Standing::InFlight, limit);
         prop_assert_eq!(in_flight.len() as u64, broker.queue("g").in_flight);
-        let seen = [in_flight, broker.peek_numbers(Standing::Waiting, limit)].concat();
+        let seen = [in_flight, broker.browse_numbers(Standing::Waiting, limit)].concat();
         prop_assert_eq!(&seen, &Vec::from_iter(0..count));
         broker.set_window(worker, 64);
         prop_assert_eq!(numbers(broker.drain(worker)), seen);
@@ -81,7 +82,7 @@ proptest! {
 }
 
 #[test]
-fn many_dead_letters_are_treated_a_slice_at_a_time() {
+fn many_dead_letters_are_processed_in_batches() {
     let mut broker = TestBroker::with(Limits { max_attempts: Some(1), ..Limits::default() });
     let worker = broker.worker("t", "g");
     for number in 0..2500 {
@@ -90,7 +91,7 @@ fn many_dead_letters_are_treated_a_slice_at_a_time() {
         broker.nack(worker, &got);
     }
     broker.leave(worker);
-    assert_eq!(broker.peek_numbers(Standing::Dead, 500), Vec::from_iter(0..2500));
+    assert_eq!(broker.browse_numbers(Standing::Dead, 500), Vec::from_iter(0..2500));
     let (queue, mut left, mut counts) = (broker.queue("g").id, Some(0..=u64::MAX), Vec::new());
     while let Some(positions) = left {
         let (count, rest) = broker.node.engine.treat(queue, Treatment::Replay, positions);

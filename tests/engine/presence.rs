@@ -1,7 +1,7 @@
 //! Keep-alives and wills.
 
 use motemq::internals::engine::{ClientId, Connect, Name, Qos, Terms, Topic, Will};
-use motemq_test_support::node::WALL;
+use motemq_test_support::node::START_TIME;
 use motemq_wire::Code;
 
 use crate::test_broker::*;
@@ -45,7 +45,7 @@ fn silence_is_probed_at_the_keep_alive_and_closed_at_one_and_a_half() {
 fn a_clock_step_disconnects_nobody() {
     let mut broker = TestBroker::new();
     let pump = device(&mut broker, "gone", 0);
-    for wall in [WALL + 365 * DAY, 0, WALL] {
+    for wall in [START_TIME + 365 * DAY, 0, START_TIME] {
         broker.set_wall(wall);
         broker.wait(SECOND);
     }
@@ -59,7 +59,7 @@ fn a_will_is_published_only_without_a_goodbye() {
     let pump = device(&mut broker, "first", 0);
     broker.leave(pump);
     let pump = device(&mut broker, "second", 0);
-    broker.vanish(pump);
+    broker.drop_connection(pump);
     broker.wait(DAY);
     assert_eq!(
         (broker.texts(watcher).first(), broker.status().retained),
@@ -73,10 +73,10 @@ fn a_delayed_will_waits_for_the_name_to_return() {
     let mut broker = TestBroker::new();
     let watcher = broker.watcher("state");
     let pump = device(&mut broker, "first", 10 * SECOND);
-    broker.vanish(pump);
+    broker.drop_connection(pump);
     broker.wait(10 * SECOND - 1);
     let pump = device(&mut broker, "second", 10 * SECOND);
-    broker.vanish(pump);
+    broker.drop_connection(pump);
     let (wait, got) = broker.wait_for(watcher);
     assert_eq!((wait, &*got.text), (10_000, "second"));
 }
@@ -86,7 +86,7 @@ fn a_takeover_publishes_no_will() {
     let mut broker = TestBroker::new();
     let pump = device(&mut broker, "gone", 0);
     return_without_will(&mut broker);
-    broker.vanish(pump);
+    broker.drop_connection(pump);
     broker.wait(DAY);
     assert_eq!(broker.status().stats.published, 0);
 }
@@ -96,7 +96,7 @@ fn after_a_restart_a_will_is_published_unless_its_client_returns() {
     for returns in [false, true] {
         let mut broker = TestBroker::new();
         device(&mut broker, "gone", 0);
-        broker.restart_at(WALL + DAY);
+        broker.restart_at(START_TIME + DAY);
         let watcher = broker.watcher("state");
         broker.wait(89_999);
         assert_eq!(broker.texts(watcher), NOTHING);

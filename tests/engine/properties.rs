@@ -1,4 +1,4 @@
-//! What holds under any operations. A failure names the seed that repeats it.
+//! Invariants under random operations. A failure prints the seed that reproduces it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -52,7 +52,7 @@ fn routing_agrees_with_matches() {
             }
         }
         for (client, _) in clients {
-            broker.vanish(client);
+            broker.drop_connection(client);
             broker.client();
         }
         broker.wait(6_000);
@@ -73,10 +73,10 @@ fn every_message_is_accounted_for_and_memory_returns() {
 }
 
 const QUOTA: u64 = 6_000;
-/// One rejects, and the others drop their oldest.
+/// One queue rejects when it is full, and the others drop their oldest.
 const QUEUES: [&str; 3] = ["strict", "lossy", "session"];
 
-/// Three queues on one topic, with members that do as they please.
+/// Three queues on one topic, whose members act at random.
 struct World {
     broker: TestBroker,
     baseline: usize,
@@ -127,7 +127,7 @@ impl World {
             (1, Some(member)) if rng.bool() => {
                 self.broker.leave(self.members.remove(member).client)
             }
-            (1, Some(member)) => self.broker.vanish(self.members.remove(member).client),
+            (1, Some(member)) => self.broker.drop_connection(self.members.remove(member).client),
             (2 | 3, _) => self.broker.wait(rng.choice([1, 6, SECOND, 5 * SECOND, MINUTE]).unwrap()),
             (4, _) => self.broker.set_disk_stuck(rng.u8(..3) == 0),
             (5, _) if rng.bool() => self.broker.node.scheduler.save(),
@@ -155,7 +155,7 @@ impl World {
         if is_session && self.members.iter().any(|member| member.queue == queue) {
             return;
         }
-        let mut hello = if is_session { remembered("session") } else { hello() };
+        let mut hello = if is_session { persistent("session") } else { hello() };
         hello.terms.window = window;
         let Ok(connected) = self.broker.node.engine.connect(hello) else { return };
         if !is_session {
@@ -203,7 +203,8 @@ impl World {
             let held = queue.backlog + queue.in_flight + queue.retrying + queue.dead_letters;
             let accounted = held + queue.dropped + self.finished[index].len() as u64;
             assert_eq!(accounted, status.stats.published - status.stats.unmatched, "{queue:?}");
-            // Dropping what is on disk takes a read, which waits for a sixteenth to gather.
+            // Dropping messages on disk needs a read, which waits until the excess is a 16th of the
+            // quota.
             if queue.name == "strict" {
                 assert!(queue.bytes <= QUOTA, "{queue:?}");
             } else if !self.broker.node.disk_is_stuck {

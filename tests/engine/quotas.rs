@@ -1,9 +1,9 @@
-//! Full queues, and that nothing is lost in silence.
+//! Full queues. Every message that is dropped or refused must be counted.
 
 use motemq::DropCause;
 use motemq::internals::engine::{Limits, QueueRule, WhenFull};
 use motemq::internals::scheduler::Policy;
-use motemq_test_support::node::{Folder, Node, WALL};
+use motemq_test_support::node::{Folder, Node, START_TIME};
 use motemq_wire::Code;
 
 use crate::test_broker::*;
@@ -76,7 +76,7 @@ fn sessions_and_watches_drop_their_oldest_at_no_cost_to_others() {
     assert_eq!(["pump", "", "g"].map(|name| broker.queue(name).dropped), [2, 2, 0]);
     assert_eq!(broker.dropped(), [(DropCause::QueueFull, 4)]);
     broker.set_window(watcher, 1);
-    let (session, worker) = (broker.connect(remembered("pump")), broker.worker("t", "g"));
+    let (session, worker) = (broker.connect(persistent("pump")), broker.worker("t", "g"));
     assert_eq!([session, watcher].map(|client| numbers(broker.drain(client))), [[3, 4, 5]; 2]);
     assert_eq!(numbers(broker.drain(worker)), [1, 2, 3, 4, 5]);
 }
@@ -135,7 +135,7 @@ fn a_message_over_the_size_limit_is_refused_or_counted() {
 fn at_the_disk_quota_acks_and_pings_work_and_make_room() {
     let policy = Policy { disk_quota: 64 * 1024, ..Policy::default() };
     let mut broker =
-        TestBroker::on(Node::start(Folder::default(), Limits::default(), policy, WALL));
+        TestBroker::on(Node::start(Folder::default(), Limits::default(), policy, START_TIME));
     broker.idle_group("t", "g");
     let accepted = |answer| matches!(answer, Some(Answer::Confirm { .. }));
     let count =

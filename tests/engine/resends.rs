@@ -116,7 +116,7 @@ fn a_retained_value_is_stored_with_the_number_that_would_confirm_its_resend() {
     let mut broker = TestBroker::with(Limits { durability, memory_budget, ..Limits::default() });
     broker.idle_group("t", "g");
     broker.send(Outgoing { retain: true, ..qos1("t", "on") });
-    // Enough to spill to the journal, which is synced in the end. No snapshot is due.
+    // These messages spill to the journal, which is eventually synced. No snapshot is due.
     (0..100).for_each(|n| drop(broker.send(qos0("t", &sized(n, 1_000)))));
     broker.wait(MINUTE);
     broker.cut_power();

@@ -16,7 +16,7 @@ fn a_new_watch_or_session_gets_the_last_values_and_a_group_none() {
     }
     broker.publish("a/2", &["not retained"]);
     broker.cut_power();
-    let session = broker.connect(remembered("pump"));
+    let session = broker.connect(persistent("pump"));
     broker.subscribe(session, "a/+", None);
     for client in [session, broker.watcher("a/+")] {
         let got = broker.take(client);
@@ -28,7 +28,7 @@ fn a_new_watch_or_session_gets_the_last_values_and_a_group_none() {
 }
 
 #[test]
-fn a_live_value_is_not_marked_and_a_repeated_subscribe_recalls_nothing() {
+fn a_live_value_is_not_marked_and_a_repeated_subscribe_replays_nothing() {
     let mut broker = TestBroker::new();
     let watcher = broker.watcher("t");
     retain(&mut broker, "t", "x");
@@ -60,7 +60,7 @@ fn a_hundred_thousand_values_reach_a_watch_with_a_small_quota() {
     let mut broker = TestBroker::with(Limits { watch_quota: 8 * 1024, ..Limits::default() });
     let texts: Vec<_> = (0..100_000).map(|n| format!("{n:06}")).collect();
     for text in &texts {
-        broker.queue_up(Outgoing { retain: true, ..qos0(text, text) });
+        broker.send_in_turn(Outgoing { retain: true, ..qos0(text, text) });
     }
     let watcher = broker.watcher("#");
     assert!(broker.drain(watcher) == texts);
@@ -70,7 +70,7 @@ fn a_hundred_thousand_values_reach_a_watch_with_a_small_quota() {
 }
 
 #[test]
-fn a_value_that_changes_during_a_recall_is_not_followed_by_its_old_one() {
+fn a_value_that_changes_during_a_replay_is_not_followed_by_its_old_one() {
     let mut broker = TestBroker::new();
     for n in 0..1_000 {
         retain(&mut broker, &format!("{n:03}"), "old");
@@ -90,7 +90,7 @@ fn a_session_that_is_owed_values_gets_them_after_a_power_cut() {
     }
     broker.idle_session("pump", "#");
     broker.cut_power();
-    let session = broker.connect(remembered("pump"));
+    let session = broker.connect(persistent("pump"));
     let got: std::collections::BTreeSet<_> = broker.drain(session).into_iter().collect();
     assert_eq!(got.len(), 1_000);
 }
@@ -110,7 +110,7 @@ fn values_wait_for_acks_when_the_window_is_wider_than_the_quota() {
 fn a_search_through_many_values_lets_others_have_turns() {
     let mut broker = TestBroker::new();
     for n in 0..10_000 {
-        broker.queue_up(Outgoing { retain: true, ..qos0(&format!("{n:05}/other"), "no") });
+        broker.send_in_turn(Outgoing { retain: true, ..qos0(&format!("{n:05}/other"), "no") });
     }
     broker.send(Outgoing { retain: true, ..qos1("last/wanted", "yes") });
     let watcher = broker.watcher("+/wanted");

@@ -1,4 +1,4 @@
-//! Failed attempts, and the ladder.
+//! Failed attempts, and the delays of `retry.ladder`.
 
 use motemq::internals::engine::Limits;
 
@@ -9,19 +9,21 @@ const LADDER: [u64; 10] = [
 ];
 
 #[test]
-fn every_rung_is_exact() {
-    assert_eq!(climb(TestBroker::new(), LADDER.len()), LADDER);
+fn every_retry_delay_is_exact() {
+    assert_eq!(retry_delays(TestBroker::new(), LADDER.len()), LADDER);
 }
 
 #[test]
 fn the_ladder_can_be_set_and_without_max_attempts_never_ends() {
-    let waits =
-        climb(TestBroker::with(Limits { retry_ladder: vec![7, 20], ..Limits::default() }), 300);
+    let waits = retry_delays(
+        TestBroker::with(Limits { retry_ladder: vec![7, 20], ..Limits::default() }),
+        300,
+    );
     assert_eq!((waits[0], &waits[1..]), (7, &[20; 299][..]));
 }
 
 /// Nacks one message again and again, and returns the waits.
-fn climb(mut broker: TestBroker, failures: usize) -> Vec<u64> {
+fn retry_delays(mut broker: TestBroker, failures: usize) -> Vec<u64> {
     let worker = broker.worker("t", "g");
     broker.publish("t", &["x"]);
     let mut got = broker.one(worker);
@@ -74,7 +76,7 @@ fn a_retry_does_not_block_those_behind_it() {
 
 #[test]
 fn sessions_and_watches_use_the_ladder_too() {
-    for hello in [hello(), remembered("pump")] {
+    for hello in [hello(), persistent("pump")] {
         let mut broker = TestBroker::new();
         let client = broker.connect(hello);
         broker.subscribe(client, "t", None);

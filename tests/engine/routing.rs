@@ -47,7 +47,7 @@ fn bad_names_are_refused() {
 
 #[test]
 fn overlapping_filters_give_one_copy_at_the_highest_qos() {
-    for hello in [hello(), remembered("pump")] {
+    for hello in [hello(), persistent("pump")] {
         let mut broker = TestBroker::new();
         let client = broker.connect(hello);
         for (filter, qos) in
@@ -65,7 +65,7 @@ fn overlapping_filters_give_one_copy_at_the_highest_qos() {
 #[test]
 fn each_queue_gets_its_own_copy_under_one_id() {
     let mut broker = TestBroker::new();
-    let session = broker.connect(remembered("pump"));
+    let session = broker.connect(persistent("pump"));
     broker.subscribe(session, "t", None);
     let clients = [session, broker.worker("t", "g"), broker.worker("t", "h"), broker.watcher("t")];
     broker.publish("t", &["hello"]);
@@ -108,7 +108,7 @@ fn a_watch_lives_as_long_as_its_connection() {
     broker.publish("t", &["no"]);
     broker.publish("u", &["yes"]);
     assert_eq!(broker.texts(watcher), ["yes"]);
-    broker.vanish(watcher);
+    broker.drop_connection(watcher);
     assert_eq!(broker.status().queues, []);
 }
 

@@ -3,14 +3,14 @@
 use motemq::DropCause;
 use motemq::internals::engine::{Due, Limits};
 use motemq::internals::scheduler::Policy;
-use motemq_test_support::node::{Folder, Node, WALL};
+use motemq_test_support::node::{Folder, Node, START_TIME};
 use motemq_wire::Code;
 
 use crate::test_broker::*;
 
 #[test]
 fn a_delay_is_exact_whatever_the_wall_clock_does() {
-    for wall in [WALL, WALL + DAY, 0] {
+    for wall in [START_TIME, START_TIME + DAY, 0] {
         let mut broker = TestBroker::new();
         let watcher = broker.watcher("t");
         let id = confirmed(broker.send(Outgoing { due: broker.after(HOUR + 1), ..qos1("t", "x") }));
@@ -22,12 +22,16 @@ fn a_delay_is_exact_whatever_the_wall_clock_does() {
 
 #[test]
 fn a_time_follows_the_wall_clock() {
-    let steps =
-        [(WALL, HOUR), (WALL + 45 * MINUTE, 15 * MINUTE), (WALL - HOUR, 2 * HOUR), (WALL + DAY, 0)];
+    let steps = [
+        (START_TIME, HOUR),
+        (START_TIME + 45 * MINUTE, 15 * MINUTE),
+        (START_TIME - HOUR, 2 * HOUR),
+        (START_TIME + DAY, 0),
+    ];
     for (wall, expected) in steps {
         let mut broker = TestBroker::new();
         let watcher = broker.watcher("t");
-        broker.send(Outgoing { due: Some(Due::Wall(WALL + HOUR)), ..qos1("t", "x") });
+        broker.send(Outgoing { due: Some(Due::Wall(START_TIME + HOUR)), ..qos1("t", "x") });
         broker.set_wall(wall);
         assert_eq!(broker.wait_for(watcher).0, expected);
     }
@@ -36,7 +40,7 @@ fn a_time_follows_the_wall_clock() {
 #[test]
 fn a_broker_that_waits_for_a_time_looks_at_the_clock_every_5_seconds() {
     let mut broker = TestBroker::new();
-    broker.send(Outgoing { due: Some(Due::Wall(WALL + DAY)), ..qos1("t", "x") });
+    broker.send(Outgoing { due: Some(Due::Wall(START_TIME + DAY)), ..qos1("t", "x") });
     broker.wait(HOUR);
     assert_eq!(broker.node.engine.deadline() - broker.now(), 5_000);
 }
@@ -47,7 +51,7 @@ fn schedules_fire_by_due_time_and_then_in_publish_order() {
     let watcher = broker.watcher("t");
     let dues = [
         broker.after(30),
-        Some(Due::Wall(WALL + 20)),
+        Some(Due::Wall(START_TIME + 20)),
         broker.after(10),
         broker.after(10),
         Some(Due::Wall(1)),
@@ -91,9 +95,11 @@ fn a_schedule_can_be_cancelled_until_it_is_due() {
 
 #[test]
 fn a_delay_counts_downtime_only_if_the_wall_clock_moved_forward() {
-    for (wall, left) in
-        [(WALL + 25 * MINUTE, 35 * MINUTE), (WALL - DAY, 50 * MINUTE), (WALL + DAY, 0)]
-    {
+    for (wall, left) in [
+        (START_TIME + 25 * MINUTE, 35 * MINUTE),
+        (START_TIME - DAY, 50 * MINUTE),
+        (START_TIME + DAY, 0),
+    ] {
         let mut broker = TestBroker::new();
         broker.idle_group("t", "g");
         let id = confirmed(broker.send(Outgoing { due: broker.after(HOUR), ..qos1("t", "x") }));
@@ -127,7 +133,7 @@ fn expired_messages_leave_an_idle_queue_and_are_counted() {
     broker.send(Outgoing { ttl: Some(MINUTE), ..qos1("t", "1") });
     broker.send(Outgoing { ttl: Some(HOUR), ..qos1("t", "2") });
     broker.send(qos1("t", "3"));
-    broker.set_wall(WALL + DAY);
+    broker.set_wall(START_TIME + DAY);
     assert_eq!(broker.wait_until(|broker| broker.queue("g").backlog == 2), MINUTE);
     assert_eq!(broker.wait_until(|broker| broker.queue("g").backlog == 1), 59 * MINUTE);
     assert_eq!(broker.dropped(), [(DropCause::Expired, 2)]);
@@ -149,7 +155,7 @@ fn a_message_that_expires_between_attempts_is_not_retried() {
 fn a_torn_write_and_a_start_in_1970_do_not_stretch_a_delay() {
     let mut broker = TestBroker::new();
     broker.idle_group("t", "g");
-    broker.restart_at(WALL + DAY);
+    broker.restart_at(START_TIME + DAY);
     confirmed(broker.send(Outgoing { due: broker.after(MINUTE), ..qos1("t", "soon") }));
     for torn in 0..40 {
         let mut files = broker.node.folder.synced();

@@ -1,30 +1,30 @@
 //! Devices that declare a sleep, and lose their RAM during it.
 
 use motemq_client::sans_io::{Account, Error, SLEEP_STATE_BYTES};
-use motemq_test_support::node::WALL;
+use motemq_test_support::node::START_TIME;
 use motemq_test_support::udp_network::{ACCOUNT, Device, UdpNetwork};
 use motemq_wire::Qos::{AtLeastOnce, AtMostOnce};
 
 use crate::test_broker::{DAY, HOUR, MINUTE, NOTHING, SECOND};
 
-const NAP_S: u32 = 3600;
+const SLEEP_S: u32 = 3600;
 
-/// Connected once, and now in deep sleep.
+/// A device that has connected once, and is now in deep sleep.
 fn asleep(account: Option<Account<'static>>) -> UdpNetwork {
     let mut net = UdpNetwork::new(account);
-    net.sleep(NAP_S);
+    net.sleep(SLEEP_S);
     net.wait(SECOND);
     assert!(net.may_sleep());
     net.power_down().unwrap();
     net
 }
 
-/// Wakes behind a new port, publishes, and asks to sleep again.
+/// Wakes the device on a new port, publishes, and asks to sleep again.
 fn wake(net: &mut UdpNetwork, reading: &str) {
     net.port += 1;
     net.boot().unwrap();
     net.publish(reading, AtLeastOnce).unwrap();
-    net.sleep(NAP_S);
+    net.sleep(SLEEP_S);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_wake_takes_two_datagrams_and_a_sleep_none() {
             assert_eq!(net.settle(), 2);
             assert!(net.may_sleep());
             assert_eq!((net.seen.confirms, net.seen.readings.len()), (count, count));
-            assert_eq!(net.seen.time_ms, WALL + net.now);
+            assert_eq!(net.seen.time_ms, START_TIME + net.now);
             assert!(net.power_down().unwrap() <= SLEEP_STATE_BYTES / 2);
         }
         assert_eq!((net.seen.connects, net.seen.wills), (1, 0));
@@ -52,7 +52,7 @@ fn a_slow_disk_costs_no_datagram_and_sleep_waits_for_the_confirm() {
     // A retained value is never confirmed before it is on disk.
     let retained = motemq_client::sans_io::Publication::new("readings", b"21.5").retain(true);
     net.device().core.publish(&retained).unwrap();
-    net.sleep(NAP_S);
+    net.sleep(SLEEP_S);
     net.node.disk_is_stuck = true;
     assert_eq!(net.wait(200), 1);
     assert!(!net.may_sleep());
@@ -84,7 +84,7 @@ fn commands_that_are_only_on_disk_come_before_the_sleep() {
     net.wait(MINUTE);
     net.restart_broker();
     net.boot().unwrap();
-    net.sleep(NAP_S);
+    net.sleep(SLEEP_S);
     net.node.disk_is_stuck = true;
     net.wait(5 * SECOND);
     assert!(net.seen.connects == 2 && !net.may_sleep());
@@ -136,7 +136,7 @@ fn sleeping_writes_nothing() {
     net.node.folder.wear.bytes.take();
     for _ in 0..5 {
         net.boot().unwrap();
-        net.sleep(NAP_S);
+        net.sleep(SLEEP_S);
         assert_eq!(net.settle(), 2);
         net.power_down().unwrap();
         net.wait(HOUR);
@@ -175,7 +175,7 @@ fn a_device_can_sleep_at_any_moment_and_each_reading_arrives_once() {
                 net.boot().unwrap();
             }
             net.publish("first", AtLeastOnce).unwrap();
-            net.sleep(NAP_S);
+            net.sleep(SLEEP_S);
             net.emit();
             for _ in 0..delivered {
                 net.in_transit.pop_front().into_iter().for_each(|packet| net.deliver(packet));
@@ -225,7 +225,7 @@ fn saved_state_is_restored_once() {
 }
 
 #[test]
-fn a_saved_link_seals_nothing_more() {
+fn a_saved_link_encrypts_nothing_more() {
     let mut net = UdpNetwork::new(ACCOUNT);
     net.wait(SECOND);
     let Device { core, link, .. } = net.device();
@@ -256,7 +256,7 @@ fn damaged_state_and_changed_firmware_start_cold() {
 fn a_device_that_stays_up_is_served_and_timed_as_before() {
     for is_deep in [true, false] {
         let mut net = UdpNetwork::new(ACCOUNT);
-        net.sleep(NAP_S);
+        net.sleep(SLEEP_S);
         net.wait(SECOND);
         net.command("open");
         assert_eq!((net.wait(HOUR), net.seen.commands.len()), (0, 0));
@@ -279,7 +279,7 @@ fn a_device_that_stays_up_is_served_and_timed_as_before() {
 #[test]
 fn a_sleep_that_keeps_the_ram_takes_two_datagrams_too() {
     let mut net = UdpNetwork::new(ACCOUNT);
-    net.sleep(NAP_S);
+    net.sleep(SLEEP_S);
     net.wait(HOUR);
     for _ in 0..3 {
         net.publish("21.5", AtLeastOnce).unwrap();
@@ -294,7 +294,7 @@ fn a_late_qos_0_reading_wakes_nobody() {
     let mut net = asleep(ACCOUNT);
     net.boot().unwrap();
     net.publish("21.5", AtMostOnce).unwrap();
-    net.sleep(NAP_S);
+    net.sleep(SLEEP_S);
     net.emit();
     net.in_transit.make_contiguous().reverse();
     net.settle();

@@ -1,11 +1,11 @@
-//! Kind to SD cards.
+//! How much the broker writes and syncs, which wears out SD cards.
 
 use motemq::internals::engine::{Durability, Limits, NEVER};
 
 use crate::test_broker::*;
 
-/// Lets what is under way be written, and starts counting.
-fn rest(broker: &mut TestBroker) {
+/// Lets pending writes finish, and resets the counts.
+fn reset_wear(broker: &mut TestBroker) {
     broker.wait(2 * MINUTE);
     broker.wear();
 }
@@ -13,13 +13,13 @@ fn rest(broker: &mut TestBroker) {
 #[test]
 fn what_only_watches_need_is_never_written() {
     let mut broker = TestBroker::new();
-    rest(&mut broker);
+    reset_wear(&mut broker);
     let watcher = broker.watcher("t");
     for message in [qos0("t", "x"), qos1("t", "x"), qos1("nobody", "x")] {
         broker.send(message);
     }
     broker.wait(HOUR);
-    broker.vanish(watcher);
+    broker.drop_connection(watcher);
     broker.wait(HOUR);
     assert_eq!(broker.wear(), (0, 0));
 }
@@ -28,7 +28,7 @@ fn what_only_watches_need_is_never_written() {
 fn a_message_that_is_acked_within_5_ms_needs_no_write() {
     let mut broker = TestBroker::new();
     let worker = broker.worker("t", "g");
-    rest(&mut broker);
+    reset_wear(&mut broker);
     for _ in 0..1_000 {
         broker.send(qos0("t", "0"));
         assert_eq!(broker.send(qos1("t", "1")), None);
@@ -45,7 +45,7 @@ fn a_slow_consumer_is_no_longer_waited_for_until_it_is_quick_again() {
     let mut broker = TestBroker::new();
     let worker = broker.worker("t", "g");
     let confirm_time = |broker: &mut TestBroker| {
-        broker.queue_up(qos1("t", "x"));
+        broker.send_in_turn(qos1("t", "x"));
         broker.settle();
         let time = broker.wait_until(|broker| !broker.inbox(broker.publisher).answers.is_empty());
         confirmed(broker.answer(broker.publisher));
@@ -63,11 +63,11 @@ fn a_slow_consumer_is_no_longer_waited_for_until_it_is_quick_again() {
 fn one_sync_serves_all_waiting_publishers() {
     let mut broker = TestBroker::new();
     broker.idle_group("t", "g");
-    rest(&mut broker);
+    reset_wear(&mut broker);
     let publishers = [(); 50].map(|()| broker.client());
     for publisher in publishers {
         broker.publisher = publisher;
-        broker.queue_up(qos1("t", "x"));
+        broker.send_in_turn(qos1("t", "x"));
     }
     assert_eq!(publishers.map(|publisher| broker.answers(publisher).len()), [1; 50]);
     assert_eq!(broker.wear().1, 1);
@@ -105,7 +105,7 @@ fn idle_means_no_writes_and_no_deadline() {
     for durability in [Durability::Sync, Durability::Interval, Durability::Snapshot] {
         let mut broker = TestBroker::with(Limits { durability, ..Limits::default() });
         broker.idle_group("t", "backlog");
-        let session = broker.connect(remembered("pump"));
+        let session = broker.connect(persistent("pump"));
         broker.subscribe(session, "t", None);
         let clients = [session, broker.worker("t", "g"), broker.watcher("t")];
         broker.send(Outgoing { retain: true, ..qos1("t", "x") });

@@ -6,7 +6,7 @@ use motemq_test_support::harness::{Broker, Signal};
 
 use crate::peer::*;
 
-/// A stop leaves a snapshot.
+/// The ways to end the broker. A clean stop leaves a snapshot, and a kill only the journal.
 const ENDS: [Signal; 2] = [Signal::KILL, Signal::TERM];
 
 #[test]
@@ -31,7 +31,7 @@ fn a_qos_2_publish_is_taken_once_across_a_restart() {
 }
 
 #[test]
-fn each_step_of_a_qos_2_delivery_is_taken_up_after_a_restart() {
+fn each_step_of_a_qos_2_delivery_is_resumed_after_a_restart() {
     for end in ENDS {
         let broker = Broker::start("");
         let mut device = kept("d").connect(&broker);

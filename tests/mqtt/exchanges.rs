@@ -33,7 +33,7 @@ fn acks_keep_their_order_through_a_full_pipeline() {
     let mut away = kept("away").connect(&broker);
     away.subscribe("stored", 1);
     away.leave(&[]);
-    // Most reach no queue, and are safe before those ahead of them that wait for the disk.
+    // Most publishes match no queue, so they are done before earlier ones that wait for the disk.
     let mut publisher = v3("").connect(&broker);
     let qos = |id: u16| if id.is_multiple_of(5000) { 2 } else { 1 };
     let publish = |id: u16| {
@@ -71,7 +71,7 @@ fn an_unacked_delivery_never_times_out_and_keeps_its_id() {
     subscriber.subscribe("a", 1);
     publisher.publish(&message("a", 1, "never acked"));
     let first = subscriber.message();
-    // So many go by that the same id is due again.
+    // After this many messages, the next delivery would get the same packet id.
     publisher.send(&publisher.encode(&message("lost", 0, "")).repeat(usize::from(u16::MAX) - 1));
     publisher.publish(&message("a", 1, "next"));
     let next = subscriber.take();

@@ -21,7 +21,7 @@ pub struct Hello<'a> {
     pub resume: bool,
     pub keep_alive: u16,
     pub properties: &'a [u8],
-    /// Its properties and its payload. It goes to `will`, at QoS 1.
+    /// The will's properties and payload. It is published to `will`, at QoS 1.
     pub will: Option<(&'a [u8], &'a str)>,
 }
 
@@ -68,7 +68,7 @@ impl Hello<'_> {
         )
     }
 
-    /// Connects, and is accepted.
+    /// Connects, and expects a successful CONNACK.
     #[track_caller]
     pub fn connect(self, broker: &Broker) -> Peer {
         let mut peer = Peer::open(broker, self.level == 5);
@@ -148,8 +148,8 @@ impl Peer {
         while self.receive().is_some() {}
     }
 
-    /// Ends the stream without a word, and waits until the broker has noticed.
-    pub fn vanish(mut self) {
+    /// Ends the stream without a DISCONNECT, and waits until the broker has noticed.
+    pub fn drop_connection(mut self) {
         self.socket.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
         while self.receive().is_some() {}
     }
@@ -220,7 +220,7 @@ impl Peer {
         Message { flags: first & 0x0F, topic, id, properties, payload }
     }
 
-    /// The same, with the whole exchange.
+    /// Receives the next PUBLISH, and completes its acks.
     #[track_caller]
     pub fn take(&mut self) -> Message {
         let message = self.message();

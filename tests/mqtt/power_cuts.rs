@@ -1,4 +1,4 @@
-//! QoS 2 on a pretend disk and clock, where a power cut can leave any prefix of what was not synced.
+//! QoS 2 on a simulated disk and clock. A power cut can leave any prefix of the unsynced bytes.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
@@ -10,14 +10,14 @@ use motemq::internals::engine::{Engine, Limits, NEVER};
 use motemq::internals::protocol::Connection;
 use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
-use motemq_test_support::node::{Folder, Node, WALL};
+use motemq_test_support::node::{Folder, Node, START_TIME};
 
 use crate::peer::{DUP, PUBCOMP, PUBREC, PUBREL, kept, packet, text};
 
-/// So few that each is used again and again.
+/// Few enough that each id is reused many times.
 const PACKET_IDS: u16 = 5;
 
-/// A client that follows section 4.3.3, and is subscribed to what all of them publish.
+/// A client that follows section 4.3.3, and subscribes to what every device publishes.
 #[derive(Default)]
 struct Device {
     name: u8,
@@ -90,7 +90,7 @@ fn the_counts_cost_nothing_once_their_subscriber_has_left() {
     assert!(node.engine.deadline() <= node.now() + node.engine.limits().report_interval);
     device.connection.take().unwrap().release(&mut node.engine);
     rest(&mut node);
-    // All that is left to wake for is the end of its session, after an hour.
+    // The only deadline left is the session's expiry, after an hour.
     assert!((node.now() + 3_000_000..NEVER).contains(&node.engine.deadline()));
     let written = node.folder.wear.bytes.get();
     rest(&mut node);
@@ -98,7 +98,7 @@ fn the_counts_cost_nothing_once_their_subscriber_has_left() {
 }
 
 fn start(folder: Folder) -> Node {
-    Node::start(folder, Limits::default(), Policy::default(), WALL)
+    Node::start(folder, Limits::default(), Policy::default(), START_TIME)
 }
 
 fn cut(folder: &Folder, rng: &mut Rng) -> Folder {
@@ -124,7 +124,7 @@ fn settle(node: &mut Node, devices: &mut [Device]) {
 }
 
 impl Device {
-    /// Whatever was on its way in either direction is lost.
+    /// Reconnects. Bytes in transit in either direction are lost.
     fn connect(&mut self, engine: &mut Engine) {
         if let Some(mut old) = self.connection.take() {
             old.release(engine);

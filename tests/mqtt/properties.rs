@@ -92,7 +92,7 @@ fn the_receive_maximum_holds_until_an_exchange_is_complete() {
     subscriber.expect_ack(PUBREL, first.id);
     subscriber.assert_quiet();
     subscriber.ack(PUBCOMP, first.id);
-    // Turning one down ends its exchange at once.
+    // A PUBREC with an error code ends the exchange at once.
     let second = subscriber.message();
     subscriber.send(&packet(PUBREC, &[&second.id.to_be_bytes(), &[0x80]]));
     assert_eq!(subscriber.take().payload, "third");

@@ -48,7 +48,7 @@ fn unfinished_deliveries_are_resent_in_order_with_their_ids() {
     let [released, unacked @ ..] = [(); 4].map(|()| device.message());
     device.ack(PUBREC, released.id);
     device.expect_ack(PUBREL, released.id);
-    device.vanish();
+    device.drop_connection();
 
     let mut device = kept("d").connect(&broker);
     let mut packets = [(); 4].map(|()| device.receive().unwrap()).to_vec();
@@ -65,7 +65,7 @@ fn a_session_expires_as_connect_and_disconnect_say() {
     let passing = Hello { resume: true, ..v5("d") };
     passing.connect(&broker).leave(&[]);
     assert!(!kept("d").connect(&broker).session_present());
-    // This takes the session up, and ends it with the connection.
+    // This resumes the session, and makes it end with the connection.
     let first = passing.connect(&broker);
     assert!(first.session_present());
     assert!(!passing.connect(&broker).session_present());
@@ -86,7 +86,7 @@ fn a_will_is_published_unless_the_client_disconnects_normally() {
     hello("normal").connect(&broker).leave(&[]);
     hello("asked for").connect(&broker).leave(&[0x04]);
     assert_eq!(watcher.take().payload, "asked for");
-    Hello { level: 4, ..hello("vanished") }.connect(&broker).vanish();
+    Hello { level: 4, ..hello("vanished") }.connect(&broker).drop_connection();
     assert_eq!(watcher.take().payload, "vanished");
     let first = hello("taken over").connect(&broker);
     let second = Hello { keep_alive: 1, ..hello("silent") }.connect(&broker);
@@ -100,15 +100,15 @@ fn a_delayed_will_waits_for_the_client_but_not_beyond_its_session() {
     let broker = Broker::start("");
     let mut watcher = will_watcher(&broker);
     let hello = |says| Hello { will: Some((DELAYED, says)), ..kept("d") };
-    hello("came back").connect(&broker).vanish();
-    hello("started afresh").connect(&broker).vanish();
+    hello("came back").connect(&broker).drop_connection();
+    hello("started afresh").connect(&broker).drop_connection();
     watcher.assert_quiet();
     let brief = Hello { resume: false, properties: &[0x11, 0, 0, 0, 1], ..hello("expired") };
-    brief.connect(&broker).vanish();
+    brief.connect(&broker).drop_connection();
     assert_eq!([watcher.take().payload, watcher.take().payload], ["started afresh", "expired"]);
 
     let properties = [&[0x18, 0, 0, 0, 1, 0x02, 0, 0, 1, 0, 0x03], &text("x/y")[..]].concat();
-    Hello { will: Some((&properties, "late")), ..kept("d") }.connect(&broker).vanish();
+    Hello { will: Some((&properties, "late")), ..kept("d") }.connect(&broker).drop_connection();
     let will = watcher.take();
     assert_eq!((&*will.payload, &will.properties[..]), ("late", &properties[5..]));
 }

@@ -16,7 +16,7 @@ fn members_take_turns_and_take_over_what_one_leaves() {
         publisher.publish(&message("jobs", 2, job));
     }
     assert_eq!([first.message().payload, second.take().payload], ["a", "b"]);
-    first.vanish();
+    first.drop_connection();
     assert_eq!(second.take().payload, "a");
     assert_eq!([second.unsubscribe(SHARE), second.unsubscribe(SHARE)], [0, 0x11]);
     assert_eq!(publisher.publish(&message("jobs", 1, "")), 0x10);
@@ -59,7 +59,7 @@ fn a_group_that_only_mqtt_made_drops_its_oldest() {
 }
 
 #[tokio::test]
-async fn a_native_member_makes_a_group_a_lasting_one() {
+async fn a_native_member_makes_a_group_permanent() {
     let broker = Broker::start("queue.quota = 150");
     let mut worker = v5("worker").connect(&broker);
     worker.subscribe(SHARE, 1);

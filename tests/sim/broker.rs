@@ -1,4 +1,4 @@
-//! One life of the broker: the real engine, scheduler and store, taking turns as the server does.
+//! One broker process: the real engine, scheduler and store, taking turns as the server does.
 
 use fastrand::Rng;
 use motemq::internals::engine::{
@@ -8,7 +8,7 @@ use motemq::internals::scheduler::{Event, Recovered, Scheduler};
 use motemq::internals::store::{Job, Outcome, Store};
 
 use crate::checker::Checker;
-use crate::device::Scene;
+use crate::device::Context;
 use crate::disk::FakeDisk;
 use crate::net::Packet;
 use crate::plan::{Plan, RETAINED, SESSION};
@@ -18,7 +18,8 @@ use crate::sockets::Sockets;
 const MAX_SPINS: u32 = 2_000;
 /// Room for the records of acks and of clients' arrivals, which are never refused.
 const RECORDS: usize = 4 << 10;
-/// A link's buffers for one datagram: where it is encoded, which doubles, and its copy to resend.
+/// A UDP connection's buffers for one datagram: the encoding buffer, which may double, and the copy
+/// for resending.
 const DATAGRAM: usize = 3 * motemq_wire::datagram::MAX_FRAME;
 
 pub struct Broker {
@@ -32,13 +33,13 @@ pub struct Broker {
     /// Both clocks at the start: the simulation's, and the engine's steady one.
     started: (u64, u64),
     spins: (u64, u32),
-    /// The lasting state when the budget last held.
+    /// The memory of long-lived state when the broker was last within its budget.
     lasting: usize,
     /// Whether a save was asked for with `stop`, and whether that succeeded.
     pub stopping: bool,
     pub saved: Option<bool>,
-    /// Since when the journal may not have been synced because of a failure, and whether the disk
-    /// has failed since then for another reason than room.
+    /// When a failure first kept the journal from being synced, and whether any failure since then
+    /// was other than a full disk.
     pub failing: Option<(u64, bool)>,
     pub reported_damage: bool,
 }
@@ -76,31 +77,31 @@ impl Broker {
         self.engine.handle_time(Now { steady: now - self.started.0 + self.started.1, wall });
     }
 
-    pub fn turn(&mut self, plan: &Plan, scene: &mut Scene, wall: u64, packet: Option<Packet>) {
-        let now = scene.now;
+    pub fn turn(&mut self, plan: &Plan, cx: &mut Context, wall: u64, packet: Option<Packet>) {
+        let now = cx.now;
         self.handle_time(now, wall);
         match packet {
             Some(_) if self.stopping => {}
-            Some(packet) => self.sockets.handle_packet(&mut self.engine, scene, packet),
+            Some(packet) => self.sockets.handle_packet(&mut self.engine, cx, packet),
             None => {
                 self.spins = (now, if self.spins.0 == now { self.spins.1 + 1 } else { 0 });
                 assert!(self.spins.1 < MAX_SPINS, "spin: {:?}", self.scheduler);
             }
         }
         if let Some((_, job)) = self.job.take_if(|(at, _)| *at <= now) {
-            self.run(scene, job);
-            if self.disk.state().dead {
+            self.run(cx, job);
+            if self.disk.state().crashed {
                 return;
             }
         }
         if let Some(job) = self.scheduler.poll_job(&mut self.engine) {
-            self.job = Some((now + scene.rng.u64(..=plan.max_job_ms), job));
+            self.job = Some((now + cx.rng.u64(..=plan.max_job_ms), job));
         }
-        self.sockets.drain(&mut self.engine, scene);
-        if plan.prods_keeper && self.job.is_none() && self.deadline() > now {
+        self.sockets.drain(&mut self.engine, cx);
+        if plan.polls_early && self.job.is_none() && self.deadline() > now {
             let job = self.scheduler.poll_job(&mut self.engine);
-            assert!(job.is_none(), "overslept: no deadline was set for {job:?}");
-            self.sockets.drain(&mut self.engine, scene);
+            assert!(job.is_none(), "missed deadline: no deadline was set for {job:?}");
+            self.sockets.drain(&mut self.engine, cx);
         }
         self.check_budget(plan);
     }
@@ -134,23 +135,23 @@ impl Broker {
         }
     }
 
-    /// Passes on what the broker has counted. Call it once, as its life ends.
-    pub fn account(&self, scene: &mut Scene) {
+    /// Adds the broker's statistics to the run's counts. Call it once, when the process ends.
+    pub fn add_stats(&self, cx: &mut Context) {
         let stats = self.engine.status().stats;
-        scene.counts.add_many("work: resend recognised", stats.duplicates);
-        scene.counts.add_many("work: dead letter", stats.dead_lettered);
+        cx.counts.add_many("work: resend recognised", stats.duplicates);
+        cx.counts.add_many("work: dead letter", stats.dead_lettered);
         for (cause, count) in stats.dropped() {
             let what = match cause {
                 DropCause::Expired => "dropped: expired",
                 DropCause::QueueFull => "dropped: queue full",
                 _ => "dropped: other",
             };
-            scene.counts.add_many(what, count);
+            cx.counts.add_many(what, count);
         }
     }
 
-    /// Tells the checker of what the broker has owned up to.
-    pub fn confess(&self, plan: &Plan, checker: &mut Checker) {
+    /// Tells the checker about the refusals and drops that the broker has counted.
+    pub fn report_losses(&self, plan: &Plan, checker: &mut Checker) {
         let status = self.engine.status();
         checker.refusals |= status.stats.refused().any(|(code, _)| code != "not-found");
         let overflowed = status.stats.dropped().any(|(cause, _)| cause == DropCause::QueueFull)
@@ -160,41 +161,41 @@ impl Broker {
         }
     }
 
-    fn run(&mut self, scene: &mut Scene, job: Job) {
+    fn run(&mut self, cx: &mut Context, job: Job) {
         let what = match &job {
-            Job::Append { .. } => "upkeep: append",
-            Job::Read(_) => "upkeep: read of spilled messages",
-            Job::CommitSnapshot => "upkeep: snapshot",
-            Job::Remove(_) => "upkeep: sweep",
-            Job::Compact { .. } => "upkeep: compaction",
-            Job::Reserve => "upkeep: reserve regained",
-            _ => "upkeep: other",
+            Job::Append { .. } => "storage: append",
+            Job::Read(_) => "storage: read of spilled messages",
+            Job::CommitSnapshot => "storage: snapshot",
+            Job::Remove(_) => "storage: segments removed",
+            Job::Compact { .. } => "storage: compaction",
+            Job::Reserve => "storage: reserve regained",
+            _ => "storage: other",
         };
         let observe = |disk: &FakeDisk| {
             let state = disk.state();
             (state.failures, state.errors)
         };
-        let (before, told) = (observe(&self.disk), crate::tracing().then(|| describe(&job)));
+        let (before, description) = (observe(&self.disk), crate::tracing().then(|| describe(&job)));
         let files = matches!(job, Job::Compact { .. }).then(|| self.disk.state().listing().len());
-        let rewrites = self.disk.state().counts.get("upkeep: segment rewritten");
+        let rewrites = self.disk.state().counts.get("storage: segment rewritten");
         let done = self.store.run(job);
         if files.is_some_and(|files| files > self.disk.state().listing().len()) {
-            let merges = self.disk.state().counts.get("upkeep: segment rewritten") - rewrites;
-            scene.counts.add_many("upkeep: segments merged", merges);
+            let merges = self.disk.state().counts.get("storage: segment rewritten") - rewrites;
+            cx.counts.add_many("storage: segments merged", merges);
         }
         let after = observe(&self.disk);
-        trace!(scene.now, "{} -> {:?}", told.unwrap_or_default(), done.result.as_ref().err());
+        trace!(cx.now, "{} -> {:?}", description.unwrap_or_default(), done.result.as_ref().err());
         if after != before {
-            let (_, errors) = self.failing.get_or_insert((scene.now, false));
+            let (_, errors) = self.failing.get_or_insert((cx.now, false));
             *errors |= after.1 > before.1;
         }
-        if self.disk.state().dead {
+        if self.disk.state().crashed {
             return;
         }
         if matches!(done.result, Ok(Outcome::Appended { synced: true })) {
             self.failing = None;
         }
-        scene.counts.add_many(what, done.result.is_ok().into());
+        cx.counts.add_many(what, done.result.is_ok().into());
         self.scheduler.handle_done(&mut self.engine, done);
         while let Some(event) = self.scheduler.poll_event() {
             match event {
@@ -205,17 +206,17 @@ impl Broker {
         }
     }
 
-    /// A read may go over by one message, and a link by one datagram. Clients get in while traffic
-    /// waits for the disk.
+    /// Checks the memory budget. A read may exceed it by one message, and a UDP connection by one
+    /// datagram. New clients are accepted while traffic waits for the disk.
     fn check_budget(&mut self, plan: &Plan) {
         let (used, budget) = (self.engine.memory_used(), plan.limits.memory_budget);
         if used <= budget {
             self.lasting = self.engine.lasting_memory();
             self.sockets.sent_to.clear();
         }
-        let newcomers = self.engine.lasting_memory().saturating_sub(self.lasting);
+        let new_clients = self.engine.lasting_memory().saturating_sub(self.lasting);
         let datagrams = self.sockets.sent_to.len() * DATAGRAM;
-        let allowed = budget + plan.max_payload + newcomers + datagrams + RECORDS;
+        let allowed = budget + plan.max_payload + new_clients + datagrams + RECORDS;
         assert!(used <= allowed, "over budget: {used} bytes are in use, of {budget}");
     }
 }

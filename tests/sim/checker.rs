@@ -1,4 +1,4 @@
-//! What clients sent, were promised and received, and the checks of one against the other.
+//! Records what clients sent, were promised and received, and checks these against each other.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use motemq_wire::{Deliver, topic};
 
 use crate::plan::{QUEUES, Queue};
 
-/// How long `interval` may leave a write unsynced: its second, and the jobs ahead of the sync.
+/// How long `interval` may leave a write unsynced: one second, plus the jobs ahead of the sync.
 const INTERVAL_LOSS: u64 = 1_500;
 
-/// A message's place in the checker, which its payload carries.
+/// An index into [`Checker::messages`]. Each payload starts with its own.
 pub type Serial = usize;
-/// A promise's place in the checker.
+/// An index into the checker's promises.
 type PromiseId = usize;
 
 #[derive(Default)]
@@ -20,12 +20,12 @@ pub struct Checker {
     pub messages: Vec<Message>,
     ids: BTreeMap<u64, Serial>,
     promises: Vec<Promise>,
-    /// Promises before this are safe in every mode, or have been judged.
+    /// Promises before this one are durable in every mode, or were made before the last restart.
     saved: PromiseId,
-    books: [Book; QUEUES.len()],
+    queues: [QueueState; QUEUES.len()],
     cancels: BTreeMap<u64, PromiseId>,
-    /// For each life of the broker that has ended, whether it stopped cleanly.
-    lives: Vec<bool>,
+    /// For each broker process that has ended, whether it stopped cleanly.
+    clean_exits: Vec<bool>,
     /// The most that the broker's steady clock may have gained, by counting downtime.
     pub clock_gain: u64,
     /// The broker reported damage or a cut tail after a bit was flipped.
@@ -36,10 +36,10 @@ pub struct Checker {
     pub replayed: bool,
 }
 
-/// A confirm or a done, as a client received it.
+/// A Confirm or a Done frame that a client has received.
 struct Promise {
     at: u64,
-    /// The mode does not cover it, or the client has since asked for the opposite.
+    /// The durability mode does not cover it, or the client has since undone the request.
     void: bool,
 }
 
@@ -61,32 +61,34 @@ pub struct Message {
 
 #[derive(Default)]
 pub struct History {
-    /// When it was sent, by a clock that the broker's never outruns.
+    /// When it was sent, by a clock that is never behind the broker's.
     sent_at: u64,
     sent_in: usize,
     confirm: Option<(PromiseId, u64)>,
-    /// The id that it last had, and the life in which it was last delivered.
+    /// The id that it last had. `delivered` has the process and the id of its last delivery.
     last_id: Option<u64>,
     delivered: Option<(usize, u64)>,
-    /// For each queue: the promise that it existed, and whether a member has acked.
-    owed: [Option<PromiseId>; QUEUES.len()],
+    /// For each queue, the promise that it existed at the publish. `acked` is whether a member has
+    /// acked.
+    expected: [Option<PromiseId>; QUEUES.len()],
     acked: [bool; QUEUES.len()],
-    /// For each queue, the id that an ack which surely arrived was for, and in which life.
+    /// For each queue, the id of an ack that the broker is known to have received, and in which
+    /// process.
     finished: [Option<(u64, usize)>; QUEUES.len()],
 }
 
 #[derive(Default)]
-struct Book {
+struct QueueState {
     exists: Option<PromiseId>,
     /// Each confirmed delete, and how many promises had been made when it was asked for.
     deletes: Vec<(PromiseId, PromiseId)>,
-    /// It drops its oldest, and the broker has counted such a drop.
+    /// The queue drops its oldest when full, and the broker has counted such a drop.
     overflowed: bool,
 }
 
-/// How a life of the broker ended.
+/// How a broker process ended.
 #[derive(Clone, Copy)]
-pub struct Ending {
+pub struct Exit {
     pub at: u64,
     pub mode: Durability,
     pub clean: bool,
@@ -104,16 +106,17 @@ impl Checker {
         payload
     }
 
-    /// A point in the order of promises.
+    /// The number of promises so far, which orders a request among them.
     pub fn mark(&self) -> PromiseId {
         self.promises.len()
     }
 
     pub fn note_sent(&mut self, now: u64, mut message: Message) {
         let history = &mut message.history;
-        (history.sent_at, history.sent_in) = (now + self.clock_gain, self.lives.len());
-        for ((owed, book), queue) in history.owed.iter_mut().zip(&self.books).zip(&QUEUES) {
-            *owed = book.exists.filter(|_| topic::matches(queue.filter, message.topic));
+        (history.sent_at, history.sent_in) = (now + self.clock_gain, self.clean_exits.len());
+        for ((expected, state), queue) in history.expected.iter_mut().zip(&self.queues).zip(&QUEUES)
+        {
+            *expected = state.exists.filter(|_| topic::matches(queue.filter, message.topic));
         }
         self.messages.push(message);
     }
@@ -124,20 +127,20 @@ impl Checker {
     }
 
     pub fn note_subscribed(&mut self, now: u64, queue: Queue) {
-        if self.books[queue].exists.is_none() && QUEUES[queue].is_durable() {
-            self.books[queue].exists = Some(self.promise(now));
+        if self.queues[queue].exists.is_none() && QUEUES[queue].is_durable() {
+            self.queues[queue].exists = Some(self.promise(now));
         }
     }
 
     pub fn note_deleting(&mut self, queue: Queue) {
-        if let Some(promise) = self.books[queue].exists.take() {
+        if let Some(promise) = self.queues[queue].exists.take() {
             self.promises[promise].void = true;
         }
     }
 
     pub fn note_deleted(&mut self, now: u64, queue: Queue, asked: PromiseId) {
         let promise = self.promise(now);
-        self.books[queue].deletes.push((promise, asked));
+        self.queues[queue].deletes.push((promise, asked));
     }
 
     pub fn note_cancelled(&mut self, now: u64, id: u64) {
@@ -150,7 +153,7 @@ impl Checker {
     }
 
     pub fn note_overflow(&mut self, queue: Queue) {
-        self.books[queue].overflowed = true;
+        self.queues[queue].overflowed = true;
     }
 
     pub fn note_acked(&mut self, serial: Serial, queue: Queue) {
@@ -159,16 +162,16 @@ impl Checker {
 
     /// Notes an ack that the broker has received in time.
     pub fn note_finished(&mut self, id: u64, queue: Queue) {
-        self.messages[self.ids[&id]].history.finished[queue] = Some((id, self.lives.len()));
+        self.messages[self.ids[&id]].history.finished[queue] = Some((id, self.clean_exits.len()));
     }
 
-    /// Lets the broker off whatever its mode does not promise.
-    pub fn note_ending(&mut self, ending: Ending) {
-        let unsafe_from = match ending.mode {
-            _ if ending.clean => u64::MAX,
+    /// Voids the promises that the durability mode does not cover for this kind of exit.
+    pub fn note_exit(&mut self, exit: Exit) {
+        let unsafe_from = match exit.mode {
+            _ if exit.clean => u64::MAX,
             Durability::Snapshot => 0,
-            Durability::Interval if ending.cache_lost => {
-                ending.failing_since.unwrap_or(ending.at).saturating_sub(INTERVAL_LOSS)
+            Durability::Interval if exit.cache_lost => {
+                exit.failing_since.unwrap_or(exit.at).saturating_sub(INTERVAL_LOSS)
             }
             _ => u64::MAX,
         };
@@ -176,16 +179,16 @@ impl Checker {
             promise.void |= promise.at >= unsafe_from;
         }
         self.saved = self.mark();
-        self.lives.push(ending.clean);
-        for book in &mut self.books {
-            book.exists.take_if(|&mut promise| self.promises[promise].void);
+        self.clean_exits.push(exit.clean);
+        for state in &mut self.queues {
+            state.exists.take_if(|&mut promise| self.promises[promise].void);
         }
     }
 
-    /// Checks a delivery, and returns the message, unless it is a clear.
+    /// Checks a delivery, and returns its message, unless it is one that clears a retained value.
     pub fn check_delivery(&mut self, now: u64, queue: Queue, got: &Deliver) -> Option<Serial> {
         let serial = self.identify(got.topic, got.payload)?;
-        let (id, name, life) = (got.id, QUEUES[queue].name, self.lives.len());
+        let (id, name, process) = (got.id, QUEUES[queue].name, self.clean_exits.len());
         let matches = topic::matches(QUEUES[queue].filter, got.topic);
         assert!(matches, "invented: {name} got message {serial}, which is not for it");
         if got.retained {
@@ -194,7 +197,7 @@ impl Checker {
         }
         self.check_id(serial, id);
         let Message { delay, history, .. } = &mut self.messages[serial];
-        let other = history.delivered.replace((life, id)).filter(|&(then, _)| then == life);
+        let other = history.delivered.replace((process, id)).filter(|&(then, _)| then == process);
         let early = now + self.clock_gain < history.sent_at + *delay;
         assert!(!early, "early: message {serial} came before its delay had passed");
         if self.damaged {
@@ -205,12 +208,12 @@ impl Checker {
 
         let history = &self.messages[serial].history;
         let repeated = history.finished[queue]
-            .is_some_and(|(acked, then)| acked == id && self.lives.get(then) == Some(&true));
+            .is_some_and(|(acked, then)| acked == id && self.clean_exits.get(then) == Some(&true));
         assert!(!repeated, "repeated: {name} acked message {serial} before a clean stop");
         let cancelled = self.cancels.get(&id).is_some_and(|&cancel| self.holds(cancel));
         assert!(!cancelled, "revived: message {serial} was cancelled");
         if let Some((confirm, _)) = history.confirm.filter(|_| !self.messages[serial].scheduled) {
-            let deletes = &self.books[queue].deletes;
+            let deletes = &self.queues[queue].deletes;
             let deleted = deletes.iter().any(|&(done, asked)| confirm < asked && self.holds(done));
             assert!(!deleted, "revived: message {serial} was deleted with {name}");
         }
@@ -237,15 +240,15 @@ impl Checker {
         assert!(survives, "lost: {topic} retains {value:?}, but message {last} was confirmed");
     }
 
-    /// Checks that a drained queue has had all that it is owed, and returns how much that was.
+    /// Checks that a drained queue has had every message that it must, and returns how much that was.
     pub fn check_drained(&self, now: u64, queue: Queue) -> u64 {
-        if self.damaged || self.books[queue].overflowed {
+        if self.damaged || self.queues[queue].overflowed {
             return 0;
         }
         let mut checked = 0;
         for (serial, message) in self.messages.iter().enumerate() {
-            let History { sent_at, confirm, owed, acked, .. } = &message.history;
-            let Some(((confirm, id), exists)) = confirm.zip(owed[queue]) else { continue };
+            let History { sent_at, confirm, expected, acked, .. } = &message.history;
+            let Some(((confirm, id), exists)) = confirm.zip(expected[queue]) else { continue };
             let expired = message.ttl.is_some_and(|ttl| sent_at + ttl <= now + self.clock_gain);
             let excused = expired || message.cancelled || message.len == 0;
             if self.holds(confirm) && self.holds(exists) && !excused {
@@ -280,7 +283,7 @@ impl Checker {
         self.check_unique(serial, id);
         let history = &mut self.messages[serial].history;
         let changed = history.last_id.replace(id).is_some_and(|last| last != id);
-        let excused = self.damaged || self.lives[history.sent_in..].contains(&false);
+        let excused = self.damaged || self.clean_exits[history.sent_in..].contains(&false);
         assert!(!changed || excused, "queued twice: message {serial} has a second id, {id}");
     }
 

@@ -16,8 +16,8 @@ use crate::plan::{PAIR, QUEUES, Queue, SESSION, STUCK, WATCH};
 const WILL: Will = Will { qos: Qos::AtLeastOnce, retain: false, topic: "a/will", payload: b"gone" };
 const WINDOW: u16 = 8;
 
-/// What a device is surrounded by.
-pub struct Scene {
+/// The simulation state that the devices and the broker share.
+pub struct Context {
     pub now: u64,
     pub rng: Rng,
     pub net: Net,
@@ -27,17 +27,18 @@ pub struct Scene {
 
 pub struct Device {
     index: usize,
-    /// What it consumes. Without one, it publishes.
+    /// The queue that it consumes from. A device without one publishes.
     pub queue: Option<Queue>,
-    pub mood: Mood,
+    pub ack_faults: AckFaults,
     uses_datagrams: bool,
     core: Core<Vec<u8>>,
     link: Link,
     connections: u64,
     requests: BTreeMap<u64, Request>,
-    /// The prompt acks in the outbox.
+    /// The acks in the outbox that were made as soon as their message arrived.
     acks: Vec<(Queue, u64)>,
-    /// The latest first delivery on this connection: its id, and the message of each publisher.
+    /// The id of the latest first delivery on this connection, and the latest message from each
+    /// publisher.
     last_id: u64,
     last_serials: [Option<Serial>; 2],
     /// Its confirmed schedules, with their ids.
@@ -46,7 +47,7 @@ pub struct Device {
 
 /// The chance, in percent, that a delivery is nacked or left to time out.
 #[derive(Clone, Copy, Default)]
-pub struct Mood {
+pub struct AckFaults {
     pub nacks: u8,
     pub ignores: u8,
 }
@@ -71,7 +72,7 @@ impl Device {
     pub fn new(index: usize, queue: Option<Queue>, uses_datagrams: bool) -> Self {
         let mut config = Config::new(1 + index as u64, 8 << 10);
         config.window = if queue == Some(STUCK) { 0 } else { WINDOW };
-        // Pings would wake a broker that had overslept.
+        // Pings would wake a broker that had missed a deadline.
         config.keep_alive_s = if uses_datagrams { 30 } else { 0 };
         if queue == Some(SESSION) {
             (config.name, config.session, config.will) = (QUEUES[SESSION].name, true, Some(WILL));
@@ -80,7 +81,7 @@ impl Device {
         let mut device = Self {
             index,
             queue,
-            mood: Mood::default(),
+            ack_faults: AckFaults::default(),
             uses_datagrams,
             core: Core::new(outbox, &config).unwrap(),
             link: Link::Down { until: 0 },
@@ -115,19 +116,16 @@ impl Device {
     }
 
     /// Returns whether the outbox had room.
-    pub fn publish(&mut self, scene: &mut Scene, message: Message, qos: Qos, how: Options) -> bool {
-        let serial = scene.checker.messages.len();
+    pub fn publish(&mut self, cx: &mut Context, message: Message, qos: Qos, how: Options) -> bool {
+        let serial = cx.checker.messages.len();
         let payload = Checker::payload(serial, message.len);
         let publication =
             Publication::new(message.topic, &payload).qos(qos).retain(message.retain).options(how);
         let Ok(number) = self.core.publish(&publication) else { return false };
-        trace!(
-            scene.now,
-            "device {} sends {serial} on {} as {number:?}", self.index, message.topic
-        );
+        trace!(cx.now, "device {} sends {serial} on {} as {number:?}", self.index, message.topic);
         self.requests.extend(number.map(|number| (number, Request::Publish(serial))));
         let unordered = self.uses_datagrams && number.is_none();
-        scene.checker.note_sent(scene.now, Message { publisher: self.index, unordered, ..message });
+        cx.checker.note_sent(cx.now, Message { publisher: self.index, unordered, ..message });
         true
     }
 
@@ -154,26 +152,26 @@ impl Device {
         self.requests.extend(self.core.save().map(|number| (number, request)));
     }
 
-    /// Drops the link, and stays away `until` then. The broker may never hear of it.
-    pub fn cut(&mut self, scene: &mut Scene, until: u64, tells_broker: bool) {
+    /// Drops the connection, and reconnects at `until`. The broker notices only if `tells_broker`.
+    pub fn cut(&mut self, cx: &mut Context, until: u64, tells_broker: bool) {
         match std::mem::replace(&mut self.link, Link::Down { until }) {
             Link::Down { .. } => {}
             Link::Datagram(link) => link.close(&mut self.core),
             Link::Stream(link, socket, _) => {
                 link.close(&mut self.core);
-                scene.net.lose(Some(socket));
+                cx.net.lose(Some(socket));
                 if tells_broker {
-                    self.send(scene, Body::End(socket));
+                    self.send(cx, Body::End(socket));
                 }
             }
         }
-        self.handle_lost(&mut scene.checker);
+        self.handle_lost(&mut cx.checker);
     }
 
-    /// A stream notices that the broker has gone. Datagrams find out for themselves.
-    pub fn handle_outage(&mut self, scene: &mut Scene) {
+    /// Tells a stream that the broker has gone. A UDP client has to detect that itself.
+    pub fn handle_outage(&mut self, cx: &mut Context) {
         if matches!(self.link, Link::Stream(..)) {
-            self.reconnect(scene);
+            self.reconnect(cx);
         }
     }
 
@@ -186,15 +184,15 @@ impl Device {
         .unwrap_or(u64::MAX)
     }
 
-    pub fn handle_deadline(&mut self, scene: &mut Scene) {
-        let (core, now) = (&mut self.core, scene.now);
+    pub fn handle_deadline(&mut self, cx: &mut Context) {
+        let (core, now) = (&mut self.core, cx.now);
         let lost = match &mut self.link {
             Link::Stream(link, ..) => link.handle_timeout(core, now),
             Link::Datagram(link) => link.handle_timeout(core, now),
             link @ Link::Down { .. } => {
                 self.connections += 1;
                 *link = if self.uses_datagrams {
-                    let seed = std::array::from_fn(|_| scene.rng.u8(..));
+                    let seed = std::array::from_fn(|_| cx.rng.u8(..));
                     Link::Datagram(DatagramLink::open(core, now, seed).unwrap().into())
                 } else {
                     let socket = self.connections << 8 | self.index as u64;
@@ -204,21 +202,20 @@ impl Device {
             }
         };
         if lost.is_some() {
-            self.reconnect(scene);
+            self.reconnect(cx);
         }
-        self.transmit(scene);
+        self.transmit(cx);
     }
 
-    pub fn handle_packet(&mut self, scene: &mut Scene, body: Body) {
-        let (mut link, now) =
-            (std::mem::replace(&mut self.link, Link::Down { until: 0 }), scene.now);
+    pub fn handle_packet(&mut self, cx: &mut Context, body: Body) {
+        let (mut link, now) = (std::mem::replace(&mut self.link, Link::Down { until: 0 }), cx.now);
         let mut lost = false;
         match (&mut link, body) {
             (Link::Stream(link, socket, unread), Body::Bytes(on, bytes, _)) if on == *socket => {
                 unread.extend(bytes);
                 let mut input = &unread[..];
                 while let Some(event) = link.handle_input(&mut self.core, now, &mut input) {
-                    lost |= self.handle_event(scene, event);
+                    lost |= self.handle_event(cx, event);
                 }
                 unread.drain(..unread.len() - input.len());
             }
@@ -226,19 +223,19 @@ impl Device {
             (Link::Datagram(link), Body::Datagram(mut bytes)) => {
                 let mut incoming = link.handle_datagram(&mut self.core, now, &mut bytes);
                 while let Some(event) = link.poll_event(&mut self.core, now, &mut incoming) {
-                    lost |= self.handle_event(scene, event);
+                    lost |= self.handle_event(cx, event);
                 }
             }
             _ => {}
         }
         self.link = link;
         if lost {
-            self.reconnect(scene);
+            self.reconnect(cx);
         }
-        self.transmit(scene);
+        self.transmit(cx);
     }
 
-    pub fn transmit(&mut self, scene: &mut Scene) {
+    pub fn transmit(&mut self, cx: &mut Context) {
         loop {
             let body = match &mut self.link {
                 Link::Down { .. } => return,
@@ -247,27 +244,27 @@ impl Device {
                     if bytes.is_empty() {
                         return;
                     }
-                    link.handle_sent(&mut self.core, scene.now, bytes.len());
+                    link.handle_sent(&mut self.core, cx.now, bytes.len());
                     Body::Bytes(*socket, bytes, std::mem::take(&mut self.acks))
                 }
                 Link::Datagram(link) => {
-                    match link.poll_transmit(&mut self.core, scene.now, &mut [0; MAX_DATAGRAM]) {
+                    match link.poll_transmit(&mut self.core, cx.now, &mut [0; MAX_DATAGRAM]) {
                         Some(datagram) => Body::Datagram(datagram.to_vec()),
                         None => return,
                     }
                 }
             };
-            self.send(scene, body);
+            self.send(cx, body);
         }
     }
 
-    fn send(&self, scene: &mut Scene, body: Body) {
-        scene.net.send(scene.now, Packet { device: self.index, up: true, body });
+    fn send(&self, cx: &mut Context, body: Body) {
+        cx.net.send(cx.now, Packet { device: self.index, up: true, body });
     }
 
-    fn reconnect(&mut self, scene: &mut Scene) {
-        let until = scene.now + scene.rng.u64(1..300);
-        self.cut(scene, until, true);
+    fn reconnect(&mut self, cx: &mut Context) {
+        let until = cx.now + cx.rng.u64(1..300);
+        self.cut(cx, until, true);
     }
 
     fn is_deleting(&self) -> bool {
@@ -285,13 +282,13 @@ impl Device {
     }
 
     /// Returns whether the link is lost.
-    fn handle_event(&mut self, scene: &mut Scene, event: Event) -> bool {
-        let Scene { now, checker, counts, .. } = scene;
+    fn handle_event(&mut self, cx: &mut Context, event: Event) -> bool {
+        let Context { now, checker, counts, .. } = cx;
         if !matches!(event, Event::Message(..)) {
             trace!(*now, "device {}: {event:?}", self.index);
         }
         match event {
-            Event::Message(delivery, ticket) => self.handle_delivery(scene, &delivery, ticket),
+            Event::Message(delivery, ticket) => self.handle_delivery(cx, &delivery, ticket),
             Event::Confirmed { number, id, .. } => {
                 let Some(Request::Publish(serial)) = self.requests.remove(&number) else {
                     panic!("invented: a confirm of request {number}");
@@ -300,7 +297,7 @@ impl Device {
                 checker.note_confirm(*now, serial, id);
                 self.schedules.extend(checker.messages[serial].scheduled.then_some((serial, id)));
             }
-            Event::Done { number } => self.handle_done(scene, number),
+            Event::Done { number } => self.handle_done(cx, number),
             Event::Refused { number, code, reason } => {
                 counts.add(match code {
                     Code::STORAGE => "refused: storage",
@@ -316,8 +313,8 @@ impl Device {
         matches!(event, Event::Lost(_))
     }
 
-    fn handle_done(&mut self, scene: &mut Scene, number: u64) {
-        let Scene { now, checker, counts, .. } = scene;
+    fn handle_done(&mut self, cx: &mut Context, number: u64) {
+        let Context { now, checker, counts, .. } = cx;
         match (self.requests.remove(&number), self.queue) {
             (Some(Request::Subscribe), Some(queue)) => {
                 self.requests.insert(number, Request::Subscribe);
@@ -338,21 +335,21 @@ impl Device {
         }
     }
 
-    fn handle_delivery(&mut self, scene: &mut Scene, delivery: &Deliver, ticket: Ticket) {
-        let Scene { now, rng, checker, counts, .. } = scene;
+    fn handle_delivery(&mut self, cx: &mut Context, delivery: &Deliver, ticket: Ticket) {
+        let Context { now, rng, checker, counts, .. } = cx;
         let queue = self.queue.expect("invented: a delivery to a publisher");
         let is_will = (delivery.topic, delivery.payload) == (WILL.topic, WILL.payload);
         let serial = if is_will { None } else { checker.check_delivery(*now, queue, delivery) };
-        let (roll, Deliver { id, attempt, tag, .. }) = (rng.u8(..100), *delivery);
+        let (chance, Deliver { id, attempt, tag, .. }) = (rng.u8(..100), *delivery);
         trace!(*now, "{} gets {serial:?}: id {id}, try {attempt}, tag {tag}", QUEUES[queue].name);
         counts.add(if attempt == 1 { "work: first delivery" } else { "work: retry" });
         if let Some(serial) = serial.filter(|_| attempt == 1 && !delivery.retained) {
             self.check_order(checker, queue, serial, delivery);
         }
-        if tag != 0 && roll < self.mood.nacks {
+        if tag != 0 && chance < self.ack_faults.nacks {
             counts.add("work: nack");
             self.core.nack(ticket).unwrap();
-        } else if tag != 0 && roll < self.mood.nacks + self.mood.ignores {
+        } else if tag != 0 && chance < self.ack_faults.nacks + self.ack_faults.ignores {
             counts.add("work: delivery left unacked");
         } else {
             self.core.ack(ticket).unwrap();
@@ -365,7 +362,8 @@ impl Device {
 
     fn check_order(&mut self, checker: &Checker, queue: Queue, serial: Serial, got: &Deliver) {
         let Message { scheduled, unordered, publisher, .. } = checker.messages[serial];
-        // What a member gives back unsent goes to the other late, and still as a first delivery.
+        // A message that one member returns unsent reaches the other late, and still as a first
+        // delivery.
         let returned = queue == PAIR || checker.replayed;
         if scheduled || returned || checker.damaged || (self.uses_datagrams && got.tag == 0) {
             return;

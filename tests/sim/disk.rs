@@ -1,4 +1,4 @@
-//! A folder in memory that keeps only what a real one promises to.
+//! An in-memory folder that gives only the guarantees of a real file system.
 //!
 //! - A power cut keeps any of the unsynced sectors, any length that a file had or was reaching
 //!   for, and any of the unsynced creates, renames and removes. Synced bytes stay whole.
@@ -24,24 +24,24 @@ const SECTOR: usize = 128;
 #[derive(Clone)]
 pub struct FakeDisk(Rc<RefCell<State>>);
 
-/// A promise that the disk breaks, to show that the checkers notice.
+/// The syncs that a faulty disk ignores, to show that the checks notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lie {
-    FileSyncs,
-    FolderSyncs,
+pub enum IgnoredSyncs {
+    Files,
+    Folders,
 }
 
 pub struct State {
     rng: Rng,
-    lie: Option<Lie>,
+    ignored_syncs: Option<IgnoredSyncs>,
     names: BTreeMap<String, Inode>,
     synced_names: BTreeMap<String, Inode>,
-    /// Those that are not synced.
+    /// The creates, renames and removes that are not yet synced.
     changes: Vec<Change>,
     capacity: Option<usize>,
-    /// The process dies in the change after this many.
-    pub fuse: Option<u32>,
-    pub dead: bool,
+    /// The process crashes during the change that follows this many more.
+    pub crash_after: Option<u32>,
+    pub crashed: bool,
     /// The chance that a change fails, in percent.
     pub failure_percent: u8,
     pub operations: u64,
@@ -51,7 +51,7 @@ pub struct State {
     pub counts: Counts,
 }
 
-/// A name that goes, a name that comes, or both at once.
+/// The name that is removed, the name that is added, or both for a rename.
 type Change = (Option<String>, Option<(String, Inode)>);
 type Inode = Rc<RefCell<Content>>;
 
@@ -65,16 +65,16 @@ struct Content {
 pub struct FakeFile(FakeDisk, Inode);
 
 impl FakeDisk {
-    pub fn new(rng: Rng, lie: Option<Lie>) -> Self {
+    pub fn new(rng: Rng, ignored_syncs: Option<IgnoredSyncs>) -> Self {
         Self(Rc::new(RefCell::new(State {
             rng,
-            lie,
+            ignored_syncs,
             names: BTreeMap::new(),
             synced_names: BTreeMap::new(),
             changes: Vec::new(),
             capacity: None,
-            fuse: None,
-            dead: false,
+            crash_after: None,
+            crashed: false,
             failure_percent: 0,
             operations: 0,
             failures: 0,
@@ -87,25 +87,26 @@ impl FakeDisk {
         self.0.borrow_mut()
     }
 
-    fn look(&self) -> io::Result<RefMut<'_, State>> {
+    fn access(&self) -> io::Result<RefMut<'_, State>> {
         let mut state = self.state();
         state.operations += 1;
-        if state.dead { Err(io::Error::other("the process is dead")) } else { Ok(state) }
+        if state.crashed { Err(io::Error::other("the process is dead")) } else { Ok(state) }
     }
 
-    /// Does `change`, telling it whether it is to fail. A dying process may get it done or not.
+    /// Runs `change`, and tells it whether to fail. If the process crashes here, it may or may not
+    /// run.
     fn change(&self, change: impl FnOnce(&mut State, bool) -> io::Result<()>) -> io::Result<()> {
-        let state = &mut *self.look()?;
-        state.dead = state.fuse == Some(0);
-        state.fuse = state.fuse.and_then(|fuse| fuse.checked_sub(1));
-        if state.dead && state.rng.bool() {
+        let state = &mut *self.access()?;
+        state.crashed = state.crash_after == Some(0);
+        state.crash_after = state.crash_after.and_then(|crash_after| crash_after.checked_sub(1));
+        if state.crashed && state.rng.bool() {
             return Err(io::Error::other("the process is dead"));
         }
         let fails = state.rng.u8(..100) < state.failure_percent;
         let result = change(state, fails);
         state.failures += u64::from(fails || result.is_err());
         state.errors += u64::from(fails);
-        if fails || state.dead { Err(io::Error::other("input/output error")) } else { result }
+        if fails || state.crashed { Err(io::Error::other("input/output error")) } else { result }
     }
 
     fn change_names(&self, from: Option<&str>, to: Option<&str>) -> io::Result<()> {
@@ -225,11 +226,11 @@ impl Disk for FakeDisk {
     type File = FakeFile;
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.look()?.names.keys().cloned().collect())
+        Ok(self.access()?.names.keys().cloned().collect())
     }
 
     fn open(&self, name: &str) -> io::Result<FakeFile> {
-        let inode = self.look()?.names.get(name).ok_or(ErrorKind::NotFound)?.clone();
+        let inode = self.access()?.names.get(name).ok_or(ErrorKind::NotFound)?.clone();
         Ok(FakeFile(self.clone(), inode))
     }
 
@@ -243,7 +244,7 @@ impl Disk for FakeDisk {
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.change_names(Some(from), Some(to))?;
         if to.ends_with(".journal") {
-            self.state().counts.add("upkeep: segment rewritten");
+            self.state().counts.add("storage: segment rewritten");
         }
         Ok(())
     }
@@ -256,7 +257,7 @@ impl Disk for FakeDisk {
         self.change(|state, fails| {
             if fails {
                 state.counts.add("fault: failed folder sync");
-            } else if state.lie != Some(Lie::FolderSyncs) {
+            } else if state.ignored_syncs != Some(IgnoredSyncs::Folders) {
                 for (from, to) in state.changes.drain(..) {
                     from.and_then(|from| state.synced_names.remove(&from));
                     state.synced_names.extend(to);
@@ -269,11 +270,11 @@ impl Disk for FakeDisk {
 
 impl File for FakeFile {
     fn size(&self) -> io::Result<u64> {
-        self.0.look().map(|_| self.1.borrow().cache.len() as u64)
+        self.0.access().map(|_| self.1.borrow().cache.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.0.look()?;
+        self.0.access()?;
         let (content, at) = (self.1.borrow(), offset as usize);
         out.copy_from_slice(content.cache.get(at..at + out.len()).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
@@ -284,7 +285,7 @@ impl File for FakeFile {
             let (at, room) = (offset as usize, state.room());
             let content = &mut *self.1.borrow_mut();
             let fits = content.cache.len().saturating_add(room).saturating_sub(at).min(bytes.len());
-            let len = if fails || state.dead { state.rng.usize(..=fits) } else { fits };
+            let len = if fails || state.crashed { state.rng.usize(..=fits) } else { fits };
             if len > 0 {
                 content.resize(content.cache.len().max(at + len));
                 content.cache[at..at + len].copy_from_slice(&bytes[..len]);
@@ -331,7 +332,7 @@ impl File for FakeFile {
                     state.counts.add("fault: dirty pages dropped");
                     content.dirty.clear();
                 }
-            } else if state.lie != Some(Lie::FileSyncs) {
+            } else if state.ignored_syncs != Some(IgnoredSyncs::Files) {
                 content.stored.resize(content.cache.len(), 0);
                 for sector in std::mem::take(&mut content.dirty) {
                     content.store_sector(sector);

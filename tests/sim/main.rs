@@ -1,8 +1,9 @@
-//! A deterministic simulator: the real broker and client core over a pretend disk, network and
+//! A deterministic simulator: the real broker and client core on a simulated disk, network and
 //! clock, all driven by one seed.
 //!
-//! `script` tells the course of a run, `disk` and `net` list the faults, and `checker` judges.
-//! `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints every event.
+//! `script` has the steps of a run, `disk` and `net` list the faults, and `checker` checks the
+//! results. `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints
+//! every event.
 
 macro_rules! trace {
     ($now:expr, $($message:tt)+) => {
@@ -31,13 +32,13 @@ use motemq::internals::store::disk::{Disk, File};
 use motemq::internals::store::{Job, Store};
 
 use counts::Counts;
-use disk::{FakeDisk, Lie};
+use disk::{FakeDisk, IgnoredSyncs};
 
 const BATCH: u64 = 250;
 /// A batch stops after this many failures.
 const MAX_FAILURES: usize = 30;
 
-/// What any full batch must have seen.
+/// Events that a full batch must include at least once.
 const EXERCISED: [&str; 42] = [
     "checked: confirmed message arrived",
     "checked: stuck message arrived",
@@ -66,14 +67,14 @@ const EXERCISED: [&str; 42] = [
     "refused: queue full",
     "refused: storage",
     "stop: clean",
-    "upkeep: damage set aside",
-    "upkeep: read of spilled messages",
-    "upkeep: reserve regained",
-    "upkeep: segment rewritten",
-    "upkeep: segments merged",
-    "upkeep: snapshot",
-    "upkeep: sweep",
-    "upkeep: torn tail cut",
+    "storage: damage set aside",
+    "storage: read of spilled messages",
+    "storage: reserve regained",
+    "storage: segment rewritten",
+    "storage: segments merged",
+    "storage: segments removed",
+    "storage: snapshot",
+    "storage: torn tail cut",
     "work: dead letter",
     "work: delivery left unacked",
     "work: durability switched",
@@ -91,7 +92,7 @@ fn every_promise_holds() {
     let failures: Vec<_> = outcomes
         .filter_map(|(seed, outcome)| {
             let why = outcome.map(|counts| total.merge(&counts)).err()?;
-            // At once, since a long run may be cut short.
+            // Printed at once, since a long run may be interrupted.
             eprintln!("seed {seed} failed");
             Some(format!(
                 "seed {seed}: {:.200}\n  SIM_SEED={seed} SIM_COUNT=1 SIM_TRACE=1 \
@@ -108,7 +109,7 @@ fn every_promise_holds() {
     }
 }
 
-/// In these, a sweep comes between a schedule's firing and the sync of it.
+/// With these seeds, a segment is removed after a schedule fires and before that is synced.
 #[test]
 fn the_space_of_fired_schedules_comes_back() {
     for seed in [46035, 47945, 92295] {
@@ -116,15 +117,16 @@ fn the_space_of_fired_schedules_comes_back() {
     }
 }
 
-/// In this one, every client comes back in the millisecond in which resent publishes fill the memory.
+/// With this seed, every client reconnects in the millisecond in which resent publishes fill the
+/// memory.
 #[test]
-fn newcomers_go_over_the_budget_by_no_more_than_they_take() {
+fn new_clients_exceed_the_budget_by_no_more_than_their_own_size() {
     assert_eq!(run(38240, None).err(), None);
 }
 
-/// In these, a message goes out on several UDP links while the memory is full.
+/// With these seeds, a message goes out on several UDP connections while the memory is full.
 #[test]
-fn a_link_goes_over_the_budget_by_no_more_than_a_datagram() {
+fn a_udp_connection_exceeds_the_budget_by_no_more_than_a_datagram() {
     for seed in [53506, 84270] {
         assert_eq!(run(seed, None).err(), None);
     }
@@ -137,17 +139,17 @@ fn a_seed_always_runs_the_same() {
 
 #[test]
 fn a_disk_that_ignores_file_syncs_is_caught() {
-    assert_loses(Lie::FileSyncs);
+    assert_loses(IgnoredSyncs::Files);
 }
 
 #[test]
 fn a_disk_that_ignores_folder_syncs_is_caught() {
-    assert_loses(Lie::FolderSyncs);
+    assert_loses(IgnoredSyncs::Folders);
 }
 
-/// One start cuts a segment to nothing and is killed. The next removes it, and loses power.
+/// One start truncates a segment to zero bytes and is killed. The next removes it, and loses power.
 #[test]
-fn a_segment_that_was_cut_to_nothing_stays_away() {
+fn a_removed_empty_segment_does_not_come_back() {
     for seed in 0..20 {
         let disk = FakeDisk::new(fastrand::Rng::with_seed(seed), None);
         let open = || Store::open(disk.clone(), 4096, 1, seed, &mut |_| {}).unwrap();
@@ -162,17 +164,20 @@ fn a_segment_that_was_cut_to_nothing_stays_away() {
     }
 }
 
-/// Some seed must lose a message to the lie, and pass without it.
-fn assert_loses(lie: Lie) {
-    let loses = |&seed: &u64| run(seed, Some(lie)).is_err_and(|why| why.starts_with("lost:"));
+/// Checks that some seed loses a message on a disk that ignores syncs, and passes on a sound one.
+fn assert_loses(ignored_syncs: IgnoredSyncs) {
+    let loses =
+        |&seed: &u64| run(seed, Some(ignored_syncs)).is_err_and(|why| why.starts_with("lost:"));
     let seed = (0..BATCH).find(loses).expect("no checker saw a loss");
     run(seed, None).unwrap();
 }
 
-fn run(seed: u64, lie: Option<Lie>) -> Result<Counts, String> {
-    panic::catch_unwind(|| script::run(seed, lie)).map_err(|panic| match panic.downcast() {
-        Ok(text) => *text,
-        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
+fn run(seed: u64, ignored_syncs: Option<IgnoredSyncs>) -> Result<Counts, String> {
+    panic::catch_unwind(|| script::run(seed, ignored_syncs)).map_err(|panic| {
+        match panic.downcast() {
+            Ok(text) => *text,
+            Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
+        }
     })
 }
 

@@ -1,4 +1,4 @@
-//! The network: streams that delay and split, and datagrams that also get lost, copied and passed.
+//! The network. Streams are delayed and split. Datagrams are dropped, duplicated and reordered.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::counts::Counts;
 use crate::plan::Queue;
 
-/// Names a stream connection, and never another.
+/// The id of a stream connection. Ids are never reused.
 pub type Socket = u64;
 
 pub struct Net {
@@ -17,7 +17,7 @@ pub struct Net {
     sent: u64,
     /// When the last bytes of each device's stream arrive, up and down.
     arrivals: BTreeMap<(usize, bool), u64>,
-    /// The chance of each thing that can befall a datagram, in percent.
+    /// The chance of each kind of datagram fault, in percent.
     pub fault_percent: u8,
     pub counts: Counts,
 }
@@ -68,7 +68,7 @@ impl Net {
         self.packets.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
     }
 
-    /// Loses what is under way on one stream, or with `None` everything.
+    /// Drops the packets in transit on one stream, or with `None` all packets.
     pub fn lose(&mut self, socket: Option<Socket>) {
         self.packets.retain(|_, packet| match packet.body {
             Body::Bytes(on, ..) | Body::End(on) => socket.is_some_and(|socket| socket != on),
@@ -78,25 +78,25 @@ impl Net {
 
     fn send_datagram(&mut self, now: u64, packet: Packet) {
         let mut at = now + 1;
-        if self.befalls("fault: datagram dropped") {
+        if self.injects("fault: datagram dropped") {
             return;
         }
-        if self.befalls("fault: datagram duplicated") {
+        if self.injects("fault: datagram duplicated") {
             let at = at + self.rng.u64(..200);
             self.insert(at, packet.clone());
         }
-        if self.befalls("fault: datagram reordered") {
+        if self.injects("fault: datagram reordered") {
             at += self.rng.u64(..50);
         }
         self.insert(at, packet);
     }
 
-    fn befalls(&mut self, fault: &'static str) -> bool {
-        let befalls = self.rng.u8(..100) < self.fault_percent;
-        if befalls {
+    fn injects(&mut self, fault: &'static str) -> bool {
+        let injects = self.rng.u8(..100) < self.fault_percent;
+        if injects {
             self.counts.add(fault);
         }
-        befalls
+        injects
     }
 
     fn insert(&mut self, at: u64, packet: Packet) {

@@ -13,8 +13,8 @@ pub type Queue = usize;
 pub const SOLO: Queue = 0;
 pub const PAIR: Queue = 1;
 /// Its member deletes it now and then, and makes it again.
-pub const DOOMED: Queue = 2;
-/// It takes no delivery until the very end, so its one message outlives all others.
+pub const RECREATED: Queue = 2;
+/// Its member takes no delivery until the end, so its one message outlives all others.
 pub const STUCK: Queue = 3;
 pub const SESSION: Queue = 4;
 pub const WATCH: Queue = 5;
@@ -51,9 +51,10 @@ pub struct Plan {
     pub max_payload: usize,
     pub max_job_ms: u64,
     pub datagram_percent: u8,
-    /// Asks the scheduler for work whenever it claims to have none. That could also hide a stall.
-    pub prods_keeper: bool,
-    /// Which faults there are. A run with few of them lets the checkers excuse little.
+    /// Whether to poll the scheduler before its deadline, to check that it has no job. Only some
+    /// runs do, since polling could hide a stall.
+    pub polls_early: bool,
+    /// Which kinds of fault the run injects. With fewer of them, the checks are stricter.
     pub crashes: bool,
     pub fills: bool,
     pub errors: bool,
@@ -89,7 +90,7 @@ impl Plan {
             max_payload: pick(rng, &[16, 100, 400, 1_000]),
             max_job_ms: pick(rng, &[1, 5, 60]),
             datagram_percent: pick(rng, &[0, 0, 30]),
-            prods_keeper: rng.bool(),
+            polls_early: rng.bool(),
             crashes: rng.u8(..8) > 0,
             fills: rng.u8(..3) == 0,
             errors: rng.u8(..3) == 0,

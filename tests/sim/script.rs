@@ -1,4 +1,5 @@
-//! The course of a run: a storm of work and faults, then a calm in which all must come right.
+//! The steps of a run: random work and faults, then a phase without faults in which the broker must
+//! recover.
 
 use motemq::internals::engine::{NEVER, QueueKind, QueueStatus, Treatment};
 use motemq_wire::Qos;
@@ -7,9 +8,11 @@ use motemq_wire::options::{self, Options, PutOption};
 use crate::broker::Broker;
 use crate::checker::{Checker, Message};
 use crate::counts::Counts;
-use crate::device::{Device, Mood};
-use crate::disk::{Lie, is_data};
-use crate::plan::{DAY, DOOMED, HOUR, PAIR, QUEUES, RETAINED, SESSION, SOLO, STUCK, TOPICS, pick};
+use crate::device::{AckFaults, Device};
+use crate::disk::{IgnoredSyncs, is_data};
+use crate::plan::{
+    DAY, HOUR, PAIR, QUEUES, RECREATED, RETAINED, SESSION, SOLO, STUCK, TOPICS, pick,
+};
 use crate::world::{CONSUMERS, PUBLISHERS, World};
 
 const STEPS: usize = 100;
@@ -17,32 +20,32 @@ const STEPS: usize = 100;
 const TIMEOUT: u64 = 120_000;
 
 /// Panics if a checker fails.
-pub fn run(seed: u64, lie: Option<Lie>) -> Counts {
-    let mut world = World::new(seed, lie);
+pub fn run(seed: u64, ignored_syncs: Option<IgnoredSyncs>) -> Counts {
+    let mut world = World::new(seed, ignored_syncs);
     world.run_for(50);
     world.publish(0, Message { topic: "s", len: 20, ..Message::default() }, Qos::AtLeastOnce, &[]);
     for _ in 0..STEPS {
         world.step();
-        let longest = pick(&mut world.scene.rng, &[0, 3, 3, 10, 10, 100, 100, 1_500, 1_500, 8_000]);
-        let pause = world.scene.rng.u64(..=longest);
+        let longest = pick(&mut world.cx.rng, &[0, 3, 3, 10, 10, 100, 100, 1_500, 1_500, 8_000]);
+        let pause = world.cx.rng.u64(..=longest);
         world.run_for(pause);
     }
-    world.calm();
+    world.stop_faults();
     world.drain();
-    world.check_rest();
+    world.check_idle();
     world.check_resumed();
     world.check_stuck_message();
 
-    let mut counts = world.scene.counts;
-    counts.merge(&world.scene.net.counts);
+    let mut counts = world.cx.counts;
+    counts.merge(&world.cx.net.counts);
     counts.merge(&world.disk.state().counts);
     counts
 }
 
 impl World {
     fn step(&mut self) {
-        let Self { plan, scene, devices, disk, .. } = self;
-        let (now, rng) = (scene.now, &mut scene.rng);
+        let Self { plan, cx, devices, disk, .. } = self;
+        let (now, rng) = (cx.now, &mut cx.rng);
         let (publisher, consumer) = (rng.usize(..PUBLISHERS), rng.usize(PUBLISHERS..devices.len()));
         match rng.u8(..100) {
             0..48 => {
@@ -53,18 +56,18 @@ impl World {
                 let device = rng.usize(..devices.len());
                 let away = if device < PUBLISHERS { 1 } else { pick(rng, &[1, 2_000, 30_000]) };
                 let tells_broker = rng.u8(..4) > 0;
-                scene.counts.add("fault: link cut");
+                cx.counts.add("fault: link cut");
                 trace!(now, "device {device} is cut off");
-                devices[device].cut(scene, now + away, tells_broker);
+                devices[device].cut(cx, now + away, tells_broker);
             }
             58..63 => {
                 let (nacks, ignores) = (pick(rng, &[0, 0, 20, 60]), pick(rng, &[0, 0, 10]));
-                devices[consumer].mood = Mood { nacks, ignores };
+                devices[consumer].ack_faults = AckFaults { nacks, ignores };
             }
-            63..67 => devices[publisher].cancel(&mut scene.checker),
-            67..69 => devices[publisher].save(&scene.checker),
-            69..71 => (devices.iter_mut().filter(|device| device.queue == Some(DOOMED)))
-                .for_each(|device| device.delete_group(&mut scene.checker)),
+            63..67 => devices[publisher].cancel(&mut cx.checker),
+            67..69 => devices[publisher].save(&cx.checker),
+            69..71 => (devices.iter_mut().filter(|device| device.queue == Some(RECREATED)))
+                .for_each(|device| device.delete_group(&mut cx.checker)),
             71..73 => {
                 self.loses_power = rng.bool();
                 self.operate(|broker, _| broker.stop());
@@ -74,7 +77,8 @@ impl World {
                 self.kill();
             }
             75..80 if plan.crashes => {
-                (disk.state().fuse, self.loses_power) = (Some(rng.u32(..25)), rng.u8(..4) > 0);
+                (disk.state().crash_after, self.loses_power) =
+                    (Some(rng.u32(..25)), rng.u8(..4) > 0);
             }
             80..86 if plan.fills => disk.state().set_room(rng.bool().then(|| rng.usize(..2_000))),
             86..93 if plan.errors => disk.state().failure_percent = pick(rng, &[0, 0, 5, 30, 100]),
@@ -85,11 +89,11 @@ impl World {
             }
             _ => devices.iter_mut().for_each(Device::subscribe),
         }
-        self.devices.iter_mut().for_each(|device| device.transmit(&mut self.scene));
+        self.devices.iter_mut().for_each(|device| device.transmit(&mut self.cx));
     }
 
     fn publish_any(&mut self, publisher: usize) {
-        let (wall, rng) = (self.wall(), &mut self.scene.rng);
+        let (wall, rng) = (self.wall(), &mut self.cx.rng);
         let len = rng.usize(4..=self.plan.max_payload);
         let mut message = Message { topic: pick(rng, &TOPICS), len, ..Message::default() };
         let mut how = Vec::new();
@@ -117,22 +121,22 @@ impl World {
     }
 
     fn publish(&mut self, publisher: usize, message: Message, qos: Qos, how: &[u8]) {
-        self.devices[publisher].publish(&mut self.scene, message, qos, Options(how));
-        self.devices[publisher].transmit(&mut self.scene);
+        self.devices[publisher].publish(&mut self.cx, message, qos, Options(how));
+        self.devices[publisher].transmit(&mut self.cx);
     }
 
-    /// Ends every fault, and brings every client back in a good mood.
-    fn calm(&mut self) {
-        trace!(self.scene.now, "calm");
+    /// Ends every fault, and reconnects every client. From now on they ack everything.
+    fn stop_faults(&mut self) {
+        trace!(self.cx.now, "faults stop");
         let mut disk = self.disk.state();
-        (disk.fuse, disk.failure_percent, self.stormy) = (None, 0, false);
+        (disk.crash_after, disk.failure_percent, self.injects_faults) = (None, 0, false);
         disk.set_room(None);
         drop(disk);
-        self.scene.net.fault_percent = 0;
+        self.cx.net.fault_percent = 0;
         let is_up = |world: &Self| world.broker.as_ref().is_some_and(|broker| !broker.stopping);
         assert!(self.run_until(TIMEOUT, is_up), "stall: the broker did not finish stopping");
         if self.plan.jumps {
-            // Past every time that a message was scheduled for.
+            // This is later than every time that a message was scheduled for.
             self.set_wall(2 * DAY + HOUR);
         }
         self.reconnect_all(0);
@@ -143,7 +147,7 @@ impl World {
         let moving = |queue: &&QueueStatus| queue.name != QUEUES[STUCK].name;
         for round in 0.. {
             self.devices.iter_mut().for_each(Device::subscribe);
-            self.devices.iter_mut().for_each(|device| device.transmit(&mut self.scene));
+            self.devices.iter_mut().for_each(|device| device.transmit(&mut self.cx));
             self.operate(replay_dead_letters);
             self.run_for(5_000);
             let status = self.broker().engine.status();
@@ -156,16 +160,17 @@ impl World {
         }
         self.run_for(10);
         self.operate(Broker::check_retained);
-        // A session may fairly have ended by then.
-        let session = (self.scene.checker.clock_gain < 6 * DAY).then_some(SESSION);
-        for queue in [SOLO, PAIR, DOOMED].into_iter().chain(session) {
-            let checked = self.scene.checker.check_drained(self.scene.now, queue);
-            self.scene.counts.add_many("checked: confirmed message arrived", checked);
+        // The session may have expired if the clock has gained this much.
+        let session = (self.cx.checker.clock_gain < 6 * DAY).then_some(SESSION);
+        for queue in [SOLO, PAIR, RECREATED].into_iter().chain(session) {
+            let checked = self.cx.checker.check_drained(self.cx.now, queue);
+            self.cx.counts.add_many("checked: confirmed message arrived", checked);
         }
     }
 
-    /// With every client gone, space must come back, and then the disk must be left alone.
-    fn check_rest(&mut self) {
+    /// Checks that once every client has left, the broker frees its disk space and then stops using
+    /// the disk.
+    fn check_idle(&mut self) {
         self.reconnect_all(NEVER);
         self.run_for(2 * TIMEOUT);
         // The session's will is published by then, and waits in a queue.
@@ -182,16 +187,16 @@ impl World {
         assert_eq!(
             self.disk.state().operations,
             operations,
-            "restless: an idle broker used the disk"
+            "not idle: an idle broker used the disk"
         );
     }
 
     fn check_resumed(&mut self) {
         self.reconnect_all(0);
-        let confirmed = self.scene.counts.get("work: publish confirmed");
+        let confirmed = self.cx.counts.get("work: publish confirmed");
         let message = Message { topic: "a/x", len: 20, ..Message::default() };
         self.publish(0, message, Qos::AtLeastOnce, &[]);
-        let resumed = |world: &Self| world.scene.counts.get("work: publish confirmed") > confirmed;
+        let resumed = |world: &Self| world.cx.counts.get("work: publish confirmed") > confirmed;
         assert!(self.run_until(TIMEOUT, resumed), "stall: {:?}", self.broker().scheduler);
     }
 
@@ -207,19 +212,19 @@ impl World {
         // The reconnect may have cost it its only attempt.
         self.operate(replay_dead_letters);
         self.run_for(2_000);
-        let checked = self.scene.checker.check_drained(self.scene.now, STUCK);
-        self.scene.counts.add_many("checked: stuck message arrived", checked);
+        let checked = self.cx.checker.check_drained(self.cx.now, STUCK);
+        self.cx.counts.add_many("checked: stuck message arrived", checked);
     }
 
     fn reconnect_all(&mut self, at: u64) {
         for device in &mut self.devices {
-            device.mood = Mood::default();
-            device.cut(&mut self.scene, at, true);
+            device.ack_faults = AckFaults::default();
+            device.cut(&mut self.cx, at, true);
         }
     }
 
     fn broker(&self) -> &Broker {
-        self.broker.as_ref().expect("nothing stops the broker in the calm")
+        self.broker.as_ref().expect("nothing stops the broker once the faults have ended")
     }
 }
 

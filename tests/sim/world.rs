@@ -5,43 +5,45 @@ use motemq::internals::engine::NEVER;
 use motemq::internals::scheduler::recover;
 
 use crate::broker::Broker;
-use crate::checker::{Checker, Ending};
+use crate::checker::{Checker, Exit};
 use crate::counts::Counts;
-use crate::device::{Device, Scene};
-use crate::disk::{FakeDisk, Lie};
+use crate::device::{Context, Device};
+use crate::disk::{FakeDisk, IgnoredSyncs};
 use crate::net::{Body, Net, Packet};
-use crate::plan::{self, DAY, DOOMED, PAIR, Plan, Queue, SESSION, SOLO, STUCK, WATCH};
+use crate::plan::{self, DAY, PAIR, Plan, Queue, RECREATED, SESSION, SOLO, STUCK, WATCH};
 
-/// The first two publish.
-pub const CONSUMERS: [Queue; 7] = [SOLO, PAIR, PAIR, DOOMED, SESSION, WATCH, STUCK];
+/// The queue of each consumer. The consumers follow the publishers in the list of devices.
+pub const CONSUMERS: [Queue; 7] = [SOLO, PAIR, PAIR, RECREATED, SESSION, WATCH, STUCK];
 pub const PUBLISHERS: usize = 2;
 /// The start of 2027.
 const EPOCH: u64 = 1_798_761_600_000;
 
 pub struct World {
     pub plan: Plan,
-    pub scene: Scene,
+    pub cx: Context,
     pub disk: FakeDisk,
     pub devices: Vec<Device>,
     pub broker: Option<Broker>,
     /// When a broker that is down is started.
     start_at: u64,
-    /// How the last life ended, until a start has succeeded: the power may yet be cut.
-    ending: Option<Ending>,
+    /// How the last process ended. It is kept until a start succeeds, since the power may still be
+    /// cut.
+    exit: Option<Exit>,
     /// Whether the next death of the process is a power cut.
     pub loses_power: bool,
-    /// Whether a start may be struck by a new fault.
-    pub stormy: bool,
+    /// Whether new faults may be injected during a start.
+    pub injects_faults: bool,
     pub flipped: bool,
-    /// How far the wall clock is ahead, unless it reads the time since `unset_at`.
+    /// How far the wall clock is ahead. If `unset_at` is set, the clock counts from 1970 at that
+    /// time.
     skew: u64,
     unset_at: Option<u64>,
-    /// Steps forward that a crash could make the broker take for downtime.
+    /// Forward clock steps that the broker could mistake for downtime after a crash.
     unsaved_steps: u64,
 }
 
 impl World {
-    pub fn new(seed: u64, lie: Option<Lie>) -> Self {
+    pub fn new(seed: u64, ignored_syncs: Option<IgnoredSyncs>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let plan = Plan::new(&mut rng);
         trace!(0, "{plan:?}");
@@ -49,11 +51,11 @@ impl World {
         let devices = (queues.enumerate())
             .map(|(index, queue)| Device::new(index, queue, rng.u8(..100) < plan.datagram_percent))
             .collect();
-        let (disk, net) = (FakeDisk::new(rng.fork(), lie), Net::new(rng.fork()));
+        let (disk, net) = (FakeDisk::new(rng.fork(), ignored_syncs), Net::new(rng.fork()));
         Self {
             unset_at: (plan.jumps && rng.bool()).then_some(0),
             plan,
-            scene: Scene {
+            cx: Context {
                 now: 0,
                 rng,
                 net,
@@ -64,9 +66,9 @@ impl World {
             devices,
             broker: None,
             start_at: 0,
-            ending: None,
+            exit: None,
             loses_power: false,
-            stormy: true,
+            injects_faults: true,
             flipped: false,
             skew: DAY,
             unsaved_steps: 0,
@@ -74,19 +76,19 @@ impl World {
     }
 
     pub fn wall(&self) -> u64 {
-        self.unset_at.map_or(EPOCH + self.skew + self.scene.now, |at| self.scene.now - at)
+        self.unset_at.map_or(EPOCH + self.skew + self.cx.now, |at| self.cx.now - at)
     }
 
     pub fn set_wall(&mut self, skew: u64) {
         let step = skew.saturating_sub(self.skew);
         let what = if step > 0 { "fault: clock set forward" } else { "fault: clock set back" };
-        self.scene.counts.add(what);
-        trace!(self.scene.now, "{what}");
+        self.cx.counts.add(what);
+        trace!(self.cx.now, "{what}");
         (self.skew, self.unset_at) = (skew, None);
-        // A step after the last write of a stop is as good as one in the downtime.
+        // To the broker, a step after its last write looks the same as one during the downtime.
         match &self.broker {
             Some(broker) if !broker.stopping => self.unsaved_steps += step,
-            _ => self.scene.checker.clock_gain += step,
+            _ => self.cx.checker.clock_gain += step,
         }
     }
 
@@ -96,22 +98,22 @@ impl World {
 
     /// Returns whether `done` came true within `limit`.
     pub fn run_until(&mut self, limit: u64, done: impl Fn(&Self) -> bool) -> bool {
-        let end = self.scene.now + limit;
+        let end = self.cx.now + limit;
         while !done(self) {
             let broker = self.broker.as_ref().map_or(self.start_at, Broker::deadline);
             let devices = self.devices.iter().map(Device::deadline).zip(0..);
             let (device, index) = devices.min().unwrap();
-            let next = broker.min(device).min(self.scene.net.deadline());
-            self.scene.now = next.clamp(self.scene.now, end);
+            let next = broker.min(device).min(self.cx.net.deadline());
+            self.cx.now = next.clamp(self.cx.now, end);
             if next > end {
                 return false;
             }
-            match self.scene.net.poll(self.scene.now) {
+            match self.cx.net.poll(self.cx.now) {
                 Some(packet) if packet.up => self.turn(Some(packet)),
                 Some(Packet { device, body, .. }) => {
-                    self.devices[device].handle_packet(&mut self.scene, body);
+                    self.devices[device].handle_packet(&mut self.cx, body);
                 }
-                None if device < broker => self.devices[index].handle_deadline(&mut self.scene),
+                None if device < broker => self.devices[index].handle_deadline(&mut self.cx),
                 None if self.broker.is_some() => self.turn(None),
                 None => self.start(),
             }
@@ -123,43 +125,43 @@ impl World {
     pub fn operate(&mut self, operation: impl FnOnce(&mut Broker, &mut Checker)) {
         let wall = self.wall();
         let Some(broker) = self.broker.as_mut().filter(|broker| !broker.stopping) else { return };
-        broker.handle_time(self.scene.now, wall);
-        broker.confess(&self.plan, &mut self.scene.checker);
-        operation(broker, &mut self.scene.checker);
+        broker.handle_time(self.cx.now, wall);
+        broker.report_losses(&self.plan, &mut self.cx.checker);
+        operation(broker, &mut self.cx.checker);
         self.turn(None);
     }
 
     /// Ends the process, and cuts the power if that was planned.
     pub fn kill(&mut self) {
-        let Scene { now, rng, .. } = &mut self.scene;
+        let Context { now, rng, .. } = &mut self.cx;
         self.start_at = *now + rng.u64(..500);
         if let Some(broker) = self.broker.take() {
-            broker.confess(&self.plan, &mut self.scene.checker);
-            broker.account(&mut self.scene);
+            broker.report_losses(&self.plan, &mut self.cx.checker);
+            broker.add_stats(&mut self.cx);
             let clean = broker.saved == Some(true);
             let steps = std::mem::take(&mut self.unsaved_steps);
-            self.scene.checker.clock_gain += if clean { 0 } else { steps };
-            self.scene.counts.add(if clean { "stop: clean" } else { "stop: crash" });
-            self.ending = Some(Ending {
-                at: self.scene.now,
+            self.cx.checker.clock_gain += if clean { 0 } else { steps };
+            self.cx.counts.add(if clean { "stop: clean" } else { "stop: crash" });
+            self.exit = Some(Exit {
+                at: self.cx.now,
                 mode: self.plan.limits.durability,
                 clean,
                 cache_lost: broker.failing.is_some_and(|(_, errors)| errors),
                 failing_since: broker.failing.map(|(since, _)| since),
             });
-            self.scene.net.lose(None);
-            self.devices.iter_mut().for_each(|device| device.handle_outage(&mut self.scene));
+            self.cx.net.lose(None);
+            self.devices.iter_mut().for_each(|device| device.handle_outage(&mut self.cx));
         }
-        trace!(self.scene.now, "the process ends; power cut: {}", self.loses_power);
+        trace!(self.cx.now, "the process ends; power cut: {}", self.loses_power);
         let mut disk = self.disk.state();
-        (disk.dead, disk.fuse) = (false, None);
+        (disk.crashed, disk.crash_after) = (false, None);
         if std::mem::take(&mut self.loses_power) {
-            self.scene.counts.add("fault: power cut");
+            self.cx.counts.add("fault: power cut");
             disk.cut_power();
-            self.ending.iter_mut().for_each(|ending| ending.cache_lost = true);
-            if self.stormy && self.plan.jumps && self.scene.rng.u8(..3) == 0 {
-                self.scene.counts.add("fault: clock starts in 1970");
-                self.unset_at = Some(self.scene.now);
+            self.exit.iter_mut().for_each(|exit| exit.cache_lost = true);
+            if self.injects_faults && self.plan.jumps && self.cx.rng.u8(..3) == 0 {
+                self.cx.counts.add("fault: clock starts in 1970");
+                self.unset_at = Some(self.cx.now);
             }
         }
     }
@@ -168,27 +170,27 @@ impl World {
         let wall = self.wall();
         let Some(broker) = &mut self.broker else {
             if let Some(Packet { device, body: Body::Bytes(..), .. }) = packet {
-                self.devices[device].handle_outage(&mut self.scene);
+                self.devices[device].handle_outage(&mut self.cx);
             }
             return;
         };
-        broker.turn(&self.plan, &mut self.scene, wall, packet);
+        broker.turn(&self.plan, &mut self.cx, wall, packet);
         assert!(self.flipped || !broker.reported_damage, "damage was reported, and none was done");
-        self.scene.checker.damaged |= broker.reported_damage;
-        if self.disk.state().dead || (broker.saved.is_some() && broker.scheduler.is_idle()) {
+        self.cx.checker.damaged |= broker.reported_damage;
+        if self.disk.state().crashed || (broker.saved.is_some() && broker.scheduler.is_idle()) {
             self.kill();
         }
     }
 
     fn start(&mut self) {
         let wall = self.wall();
-        let Scene { now, rng, checker, counts, .. } = &mut self.scene;
-        if self.plan.switches_mode && self.ending.is_some() {
+        let Context { now, rng, checker, counts, .. } = &mut self.cx;
+        if self.plan.switches_mode && self.exit.is_some() {
             counts.add("work: durability switched");
             self.plan.limits.durability = plan::durability(rng);
         }
-        if self.stormy && self.plan.crashes && rng.u8(..5) == 0 {
-            (self.disk.state().fuse, self.loses_power) = (Some(rng.u32(..8)), rng.bool());
+        if self.injects_faults && self.plan.crashes && rng.u8(..5) == 0 {
+            (self.disk.state().crash_after, self.loses_power) = (Some(rng.u32(..8)), rng.bool());
         }
         if self.disk.state().failure_percent > 0 && rng.u8(..4) == 0 {
             self.disk.state().failure_percent = 0;
@@ -198,28 +200,28 @@ impl World {
         let errors = self.disk.state().errors;
         trace!(*now, "starting with {mode:?} on {:?}", self.disk.state().listing());
         let recovered = recover(self.disk.clone(), limits, policy, wall, rng.u64(..));
-        let (dead, struck) = {
+        let (crashed, had_errors) = {
             let disk = self.disk.state();
-            (disk.dead, disk.errors > errors)
+            (disk.crashed, disk.errors > errors)
         };
-        self.ending.iter_mut().for_each(|ending| ending.cache_lost |= struck);
+        self.exit.iter_mut().for_each(|exit| exit.cache_lost |= had_errors);
         let recovered = match recovered {
-            Ok(recovered) if !dead => recovered,
-            Err(error) if !dead && !struck => panic!("did not start: {error}"),
+            Ok(recovered) if !crashed => recovered,
+            Err(error) if !crashed && !had_errors => panic!("did not start: {error}"),
             _ => {
                 counts.add("fault: recovery cut short");
-                // What it cut off or found damaged, it may not have lived to report.
+                // Recovery may have removed damage, and crashed before it could report that.
                 checker.damaged |= self.flipped;
                 return self.kill();
             }
         };
         trace!(*now, "found {:?}", recovered.findings);
         let torn = recovered.findings.torn.is_some();
-        counts.add_many("upkeep: torn tail cut", torn.into());
-        counts.add_many("upkeep: damage set aside", recovered.findings.damage.len() as u64);
+        counts.add_many("storage: torn tail cut", torn.into());
+        counts.add_many("storage: damage set aside", recovered.findings.damage.len() as u64);
         let mut broker = Broker::new(recovered, self.disk.clone(), *now, rng.fork());
         checker.damaged |= self.flipped && (torn || broker.reported_damage);
-        self.ending.take().into_iter().for_each(|ending| checker.note_ending(ending));
+        self.exit.take().into_iter().for_each(|exit| checker.note_exit(exit));
         broker.check_retained(checker);
         (self.broker, self.start_at) = (Some(broker), NEVER);
         self.turn(None);

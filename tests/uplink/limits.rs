@@ -1,4 +1,4 @@
-//! Upstreams that take less than MoteMQ does.
+//! Upstream brokers whose limits are lower than MoteMQ's.
 
 use std::time::Instant;
 
@@ -7,7 +7,7 @@ use motemq_test_support::harness::{
 };
 
 use crate::mosquitto::Mosquitto;
-use crate::{Gateway, firsts, numbers, uplink};
+use crate::{Gateway, numbers, uplink, without_repeats};
 
 /// Sends one message that the upstream will never take, between two that it will.
 async fn check_dead_letter(upstream: &Mosquitto, more: &str, topic: &str, len: usize, why: &str) {
@@ -16,7 +16,7 @@ async fn check_dead_letter(upstream: &Mosquitto, more: &str, topic: &str, len: u
     publish_all(&gateway.client, "t", &["before"]).await;
     publish_all(&gateway.client, topic, &["x".repeat(len)]).await;
     publish_all(&gateway.client, "t", &["after"]).await;
-    assert_eq!(firsts(watcher.through("after").await), ["before", "after"]);
+    assert_eq!(without_repeats(watcher.through("after").await), ["before", "after"]);
     let status = gateway.drained().await;
     assert_eq!((status.dead_letters, gateway.dead_letters()), (1, vec![topic.into()]));
     assert_has(&status.last_error.unwrap(), &[why]);
@@ -40,7 +40,7 @@ async fn a_message_that_is_refused_for_good_is_a_dead_letter() {
 
 #[tokio::test]
 async fn a_message_that_always_ends_the_connection_is_a_dead_letter() {
-    // Before MQTT 5 it cannot state this limit, and can only close.
+    // Before MQTT 5, Mosquitto cannot announce this limit, and can only close the connection.
     let upstream = Mosquitto::start("max_packet_size 500");
     check_dead_letter(&upstream, "mqtt_version = \"3.1.1\"", "big", 600, "this message alone")
         .await;
@@ -72,7 +72,7 @@ async fn an_upstream_without_qos_1_or_retain_still_gets_everything() {
     eventually("it to be sent", || relay.bytes_sent() > before).await;
     assert_eq!(gateway.status().backlog, 1);
     relay.cut();
-    relay.mend();
+    relay.restore();
     assert_eq!(watcher.through("lost once").await, ["00 lost once"]);
     assert_eq!(gateway.drained().await.forwarded, 1);
 }
@@ -103,6 +103,6 @@ async fn the_rate_cap_holds() {
     publish_all(&gateway.client, "t", &vec!["x".repeat(1000); 24]).await;
     publish_all(&gateway.client, "t", &["end"]).await;
     assert_eq!(watcher.through("3").await.len(), 25);
-    // A slow machine can only make it longer.
+    // A slow machine can only make the elapsed time longer.
     assert!(began.elapsed().as_millis() >= 1100);
 }

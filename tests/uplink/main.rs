@@ -23,8 +23,8 @@ fn numbers(range: Range<usize>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
 }
 
-/// What is left of `payloads` without those that have come before.
-fn firsts(payloads: Vec<String>) -> Vec<String> {
+/// `payloads` without repeats, in order of first arrival.
+fn without_repeats(payloads: Vec<String>) -> Vec<String> {
     let mut seen = std::collections::BTreeSet::new();
     payloads.into_iter().filter(|payload| seen.insert(payload.clone())).collect()
 }

@@ -24,7 +24,7 @@ impl Mosquitto {
     /// `files` are names and contents, in its working directory.
     pub fn start_with(settings: &str, files: &[(&str, &str)]) -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
-        // Started as root, it becomes another user.
+        // Started as root, Mosquitto would switch to another user.
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
         let listener = format!("listener {} {}", address.port(), address.ip());
         let common = "allow_anonymous true\nmax_queued_messages 0\nset_tcp_nodelay true";
@@ -58,7 +58,7 @@ impl Mosquitto {
         let mut command = self.client("mosquitto_sub");
         command.args(["-t", "#", "--retain-as-published", "-F", &format!("%t {format}")]);
         let process = Process::spawn(command);
-        // It says nothing when it has subscribed.
+        // `mosquitto_sub` does not report its subscription, so publish until a message arrives.
         wait_until("the subscriber", || {
             self.publish("ready", "", &[]);
             process.stdout().contains("ready ")

@@ -3,7 +3,7 @@
 use motemq_test_support::harness::{Broker, Relay, Setup, Signal, free_address, publish_all, soon};
 
 use crate::mosquitto::Mosquitto;
-use crate::{Gateway, firsts, numbers, uplink};
+use crate::{Gateway, numbers, uplink, without_repeats};
 
 #[tokio::test]
 async fn a_backlog_from_before_the_first_connection_survives_a_kill() {
@@ -20,7 +20,7 @@ async fn a_backlog_from_before_the_first_connection_survives_a_kill() {
     publish_all(&gateway.client().await, "plant/line 1", &numbers(0..3000)).await;
     let gateway = start(gateway.end(Signal::KILL));
     publish_all(&gateway.client().await, "plant/line 1", &numbers(3000..4000)).await;
-    relay.mend();
+    relay.restore();
     let lines: Vec<_> = (0..4000).map(|number| format!("plant/line 1 {number}")).collect();
     assert_eq!(watcher.lines_through(" 3999").await, lines);
 }
@@ -35,12 +35,12 @@ async fn cuts_and_kills_lose_nothing_and_keep_the_order() {
         watcher.through(&(round * 500).to_string()).await;
         if round % 2 == 0 {
             relay.cut();
-            relay.mend();
+            relay.restore();
         } else {
             gateway = gateway.end(Signal::KILL).start();
         }
     }
-    assert_eq!(firsts(watcher.through("2999").await), numbers(0..3000));
+    assert_eq!(without_repeats(watcher.through("2999").await), numbers(0..3000));
 }
 
 #[tokio::test]
@@ -67,7 +67,7 @@ async fn a_full_queue_drops_its_oldest_and_the_site_goes_on() {
     publish_all(&gateway.client, "t", &numbers(1000..3000)).await;
     let status = gateway.error("gave no CONNACK").await;
     assert!(!status.connected);
-    relay.mend();
+    relay.restore();
     let arrived = watcher.through("2999").await;
     // A message counts 45 bytes.
     assert_eq!(arrived, numbers(3000 - 10_000 / 45..3000));

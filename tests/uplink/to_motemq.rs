@@ -1,4 +1,4 @@
-//! Between two MoteMQs, which know each other's repeats.
+//! Uplinks between two MoteMQ brokers, which recognise each other's resends.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ async fn ids_times_and_options_are_kept_on_every_scheme() {
         let hub = Broker::start("");
         let timed = async |url: &str| soon(Client::builder().receive_time().connect(url)).await;
         let there = timed(&hub.url("tcp")).await.unwrap();
-        // So that the hub's own ids differ.
+        // This makes the hub's own ids differ from the gateway's.
         publish_all(&there, "other", &numbers(0..50)).await;
         let gateway = Gateway::start(&uplink("mqtt", free_address(), "")).await;
         let here = timed(&gateway.broker.urls()[0]).await.unwrap();
@@ -63,7 +63,7 @@ async fn lost_acks_and_kills_at_either_end_make_no_duplicates() {
                     relay.cut();
                 }
             }
-            relay.mend();
+            relay.restore();
         }
         let mut last = soon(hub.client().await.subscribe("last")).await.unwrap();
         publish_all(&gateway.client().await, "last", &["x"]).await;
@@ -83,7 +83,7 @@ async fn what_comes_down_is_in_order_and_comes_once() {
         let mut up = soon(there.subscribe("up")).await.unwrap();
         create_group(&here, "c/#", "g").await;
         let mut watch = soon(here.subscribe("c/#")).await.unwrap();
-        // It forwards only once it has subscribed.
+        // The gateway forwards only after it has subscribed.
         publish_all(&here, "up", &["x"]).await;
         next(&mut up).await;
         let mut confirms = Vec::new();
@@ -119,7 +119,7 @@ async fn a_ring_of_two_way_uplinks_does_not_loop() {
     }
     publish_all(&ring[0].client, "t", &["once"]).await;
     let counts = || ring.iter().map(|it| it.broker.status().unwrap()).collect::<Vec<_>>();
-    // In a loop there would always be a message in some queue, or a count that has moved.
+    // If the message looped, some queue would always hold it, or some count would keep rising.
     let mut before = Vec::new();
     eventually("rest", || {
         let all = counts();
@@ -128,7 +128,7 @@ async fn a_ring_of_two_way_uplinks_does_not_loop() {
         std::mem::replace(&mut before, published.clone()) == published && empty
     })
     .await;
-    // The others can be reached both ways round.
+    // The other brokers may get it twice, once from each direction of the ring.
     assert!(before[0] == 1 && before[1..].iter().all(|n| (1..=2).contains(n)), "{before:?}");
 }
 
@@ -190,7 +190,7 @@ async fn a_dead_letter_can_be_replayed_after_later_messages() {
 }
 
 #[tokio::test]
-async fn a_gateway_that_is_restored_from_a_backup_is_not_taken_for_repeating() {
+async fn messages_of_a_gateway_restored_from_a_backup_are_not_mistaken_for_resends() {
     let hub = Broker::start("");
     create_group(&hub.client().await, "t", "g").await;
     let setup = Gateway::start(&uplink("tcp", hub.setup.tcp, "")).await.stop();

@@ -1,4 +1,4 @@
-//! What crosses, in which direction, and under which name.
+//! Which topics an uplink forwards, in which direction, and with which prefix.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ async fn two_way_forwarding_has_no_echo_and_survives_an_outage() {
     relay.cut();
     gateway.until("the cut", |status| !status.connected).await;
     upstream.publish("t", "down", &[]);
-    relay.mend();
+    relay.restore();
     assert_eq!(next(&mut local).await.text(), "up");
     assert_eq!(next(&mut local).await.text(), "down");
     publish_all(&gateway.client, "t", &["up again"]).await;

@@ -1,4 +1,4 @@
-"""What `compare` and `storage` share. It reads /proc, so it needs Linux."""
+"""Code that the benchmark scripts share. It reads /proc, so it needs Linux."""
 
 
 class BenchError(Exception):

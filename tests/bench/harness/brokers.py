@@ -205,7 +205,7 @@ class Nats(Broker):
 
 
 class FlashMQ(Broker):
-    """With one thread, as MoteMQ has."""
+    """Runs with one thread, as MoteMQ does."""
 
     name = "FlashMQ"
 
@@ -230,7 +230,7 @@ class FlashMQ(Broker):
 
 
 class Relay(Broker):
-    """No broker, but the physical limit for one: see relay.rs."""
+    """Not a broker, but an upper bound on any broker's speed: see relay.rs."""
 
     name = "Relay"
 

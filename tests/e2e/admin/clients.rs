@@ -1,4 +1,4 @@
-//! Who is there, and why the others are not.
+//! The list of connected, disconnected and rejected clients.
 
 use motemq_client::Client;
 use motemq_test_support::harness::{Broker, HELLO, Raw, assert_has, eventually, soon};
@@ -18,7 +18,7 @@ fn rows(broker: &Broker, query: &str, fields: &[&str]) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn each_client_shows_how_it_speaks_and_why_it_left() {
+async fn each_client_shows_its_protocol_and_why_it_left() {
     let broker = start("");
     let mut clients = Vec::new();
     for transport in ["tcp", "udp", "ws"] {

@@ -1,14 +1,14 @@
 //! `motemq status`, `queues` and `clients`.
 
 use motemq_test_support::harness::{
-    Broker, Ended, HELLO, Process, Raw, assert_has, create_group, motemq, publish_all,
+    Broker, Exited, HELLO, Process, Raw, assert_has, create_group, motemq, publish_all,
 };
 use motemq_wire::Hello;
 use serde_json::Value;
 
 use super::{ODD, PASSWORD, start};
 
-fn ask(broker: &Broker, password: &str, args: &[&str]) -> Ended {
+fn ask(broker: &Broker, password: &str, args: &[&str]) -> Exited {
     let mut command = motemq(args);
     command.arg(format!("http://{}", broker.setup.http)).env("MOTEMQ_ADMIN_PASSWORD", password);
     Process::spawn(command).wait()
@@ -46,7 +46,7 @@ fn a_list_takes_every_page_and_the_settings_say_where_to_ask() {
 }
 
 #[test]
-fn each_failure_names_its_cure() {
+fn each_failure_says_how_to_fix_it() {
     let broker = start("");
     ask(&broker, "wrong", &["status"]).failure(&["password is wrong"]);
     let run = |url: String| Process::spawn(motemq(&["status", &url])).wait();

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use futures_util::{SinkExt, StreamExt};
 use motemq_test_support::harness::{
-    Broker, Ended, Process, Setup, Signal, assert_has, motemq, soon,
+    Broker, Exited, Process, Setup, Signal, assert_has, motemq, soon,
 };
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -37,7 +37,7 @@ fn generated(broker: &Broker) -> Option<String> {
         .filter(|_| banner.contains("once"))
 }
 
-fn reset(setup: &Setup) -> Ended {
+fn reset(setup: &Setup) -> Exited {
     let mut command = motemq(&["reset-password", "--config", "motemq.toml", "--data-dir", "data"]);
     Process::spawn(command.current_dir(setup.path(""))).wait()
 }
@@ -151,7 +151,7 @@ fn a_logout_ends_only_its_own_login_and_for_good() {
 }
 
 #[test]
-fn guessing_is_cut_short_and_spares_those_who_are_in() {
+fn password_guessing_is_limited_and_existing_logins_still_work() {
     let broker = start("limit.failed_logins = 1");
     let login = cookie(&broker, PASSWORD);
     log_in(&broker, "a guess").fails(401, "password");

@@ -33,7 +33,7 @@ async fn queues_are_listed_searched_and_paged() {
 }
 
 #[tokio::test]
-async fn a_backlog_on_disk_is_peeked_at_and_left_whole() {
+async fn a_backlog_on_disk_is_browsed_and_left_whole() {
     let broker = start("");
     let client = broker.client().await;
     create_group(&client, "jobs", "g").await;
@@ -70,7 +70,7 @@ async fn payloads_are_shown_as_text_or_base64_and_fetched_whole() {
 }
 
 #[tokio::test]
-async fn a_retry_can_be_hurried() {
+async fn a_retry_can_be_made_due_at_once() {
     let broker = start("retry.ladder = ['1h']");
     let client = broker.client().await;
     let queue = fail_once(&broker, &client, &["1", "2"]).await;

@@ -1,4 +1,4 @@
-//! Making requests. Every answer from a route is held against the API's description.
+//! Making requests. Every API response is checked against the OpenAPI description.
 
 use std::io::Read;
 use std::sync::LazyLock;
@@ -109,7 +109,7 @@ impl Response {
         self.json()
     }
 
-    /// Checks that it failed so, and blames `field`.
+    /// Checks that the request failed in the given way, and that the error names `field`.
     #[track_caller]
     pub fn fails(&self, status: u16, field: &str) {
         let error = self.json();

@@ -107,7 +107,7 @@ fn the_old_client_subscribes_publishes_and_acks_twice() {
             "mq.topic=demo&mq.consumer=g&mq.qos=1&mq.times={times}&mq.scheduled=0&mq.tid=k1"
         );
         assert_eq!(delivery.meta, keys);
-        // The first answer counts.
+        // Only the first of two acks counts.
         consumer.send(49, &delivery.sid, "", &format!("mq.ack={ack}"), "");
         consumer.send(49, &delivery.sid, "", &format!("mq.ack={}", 1 - ack), "");
     }

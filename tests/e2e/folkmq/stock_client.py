@@ -67,7 +67,7 @@ async def model(client):
     assert message.get_times() == 1
     message.acknowledge(True)
 
-    # An unsubscribed group keeps collecting, less what expires or is withdrawn.
+    # An unsubscribed group keeps collecting, except messages that expire or are withdrawn.
     await client.unsubscribe("orders", "billing")
     await client.publish("orders", MqMessage("expired").expiration(in_ms(-1)))
     await client.publish("orders", MqMessage("withdrawn", "k2"))

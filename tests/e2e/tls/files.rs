@@ -125,7 +125,7 @@ async fn a_renewal_needs_no_signal_and_cuts_nobody() {
         let (url, ca) = (broker.url(transport), broker.setup.file("next.pem"));
         wait_until("the new certificate", || publish_with(&url, &ca, &[]).code == Some(0));
     }
-    // It could not connect again, since it trusts only the old one.
+    // The client could not have reconnected, since it trusts only the old certificate.
     soon(client.publish("t", "still here")).await.unwrap();
 }
 

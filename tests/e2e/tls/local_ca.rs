@@ -59,7 +59,7 @@ fn clients_keep_their_trust_when_one_of_its_files_is_lost() {
         publish_with(&broker.url("tls"), &broker.ca(), &[]).success();
         setup = broker.stop();
     }
-    // With no key to sign a new name, it serves the old ones.
+    // Without the CA's key the broker cannot sign a new name, so it serves the old certificate.
     let broker = setup.configure("tls.names = ['gate.example.com']").start();
     assert_has(&broker.log(), &["cannot make a certificate", "ca.key"]);
     publish_with(&broker.url("tls"), &copy, &[]).success();

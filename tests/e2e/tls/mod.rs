@@ -11,7 +11,7 @@ mod serving;
 use motemq_test_support::harness::*;
 
 /// Runs `motemq pub`, trusting `ca`.
-fn publish_with(url: &str, ca: &str, more: &[&str]) -> Ended {
+fn publish_with(url: &str, ca: &str, more: &[&str]) -> Exited {
     run(&[&["pub", url, "t", "hello", "--ca", ca], more].concat())
 }
 

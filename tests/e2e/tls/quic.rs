@@ -40,7 +40,8 @@ async fn a_client_that_changes_address_in_mid_stream_loses_nothing() {
     let client = soon(builder.connect(&format!("quic://{address}"))).await.unwrap();
     let mut status = client.status();
     status.mark_unchanged();
-    // A watch at QoS 0 has no resend and outlives no connection, so only QUIC can save these.
+    // A watch at QoS 0 has no resends and ends with its connection, so these messages arrive only
+    // if QUIC migrates the connection.
     let mut watch = soon(client.subscribe("t")).await.unwrap();
     let payload = |number: u32| format!("{number:0500}");
     for round in 0..4 {
@@ -72,7 +73,7 @@ async fn a_restarted_broker_resets_the_connections_that_it_forgot() {
 }
 
 #[tokio::test]
-async fn a_stop_is_told_to_its_clients() {
+async fn a_stopping_broker_tells_its_clients() {
     let broker = Broker::start_secure("");
     let client = broker.client_over("quic").await;
     let mut status = client.status();

@@ -96,7 +96,7 @@ async fn records_in_pieces_and_new_keys_lose_nothing() {
         stream.write_all(&encode(publish(None, "t", &[number; 100]))).unwrap();
         stream.conn.refresh_traffic_keys().unwrap();
     }
-    // The end of its input, right behind the last message, still gets an orderly answer.
+    // The client closes right after its last message, and must still get an orderly answer.
     stream.conn.send_close_notify();
     stream.flush().unwrap();
     assert_ne!(stream.read_to_end(&mut Vec::new()).unwrap(), 0);

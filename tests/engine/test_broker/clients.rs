@@ -3,7 +3,7 @@
 use motemq::internals::engine::{ClientId, Connect, Due, Filter, Name, Publish, Qos, Topic};
 use motemq_wire::Receipt;
 
-use super::{Answer, Outgoing, Received, TestBroker, hello, qos1, remembered};
+use super::{Answer, Outgoing, Received, TestBroker, hello, persistent, qos1};
 
 impl TestBroker {
     pub fn connect(&mut self, hello: Connect<'_>) -> ClientId {
@@ -37,7 +37,7 @@ impl TestBroker {
 
     /// Makes a session whose client is away.
     pub fn idle_session(&mut self, name: &str, filter: &str) {
-        let client = self.connect(remembered(name));
+        let client = self.connect(persistent(name));
         self.subscribe(client, filter, None);
         self.leave(client);
     }
@@ -67,12 +67,12 @@ impl TestBroker {
 
     /// Publishes, and takes the publisher's latest answer, if there is one yet.
     pub fn send(&mut self, message: Outgoing<'_>) -> Option<Answer> {
-        self.queue_up(message);
+        self.send_in_turn(message);
         self.answer(self.publisher)
     }
 
-    /// Publishes within the current turn.
-    pub fn queue_up(&mut self, message: Outgoing<'_>) {
+    /// Publishes without running the broker, so that several publishes share a turn.
+    pub fn send_in_turn(&mut self, message: Outgoing<'_>) {
         let Outgoing { topic, text, qos, retain, due, ttl, receipt } = message;
         self.last_number += 1;
         let next = Receipt { number: self.last_number, behind: 0 };
@@ -110,7 +110,7 @@ impl TestBroker {
     }
 
     pub fn set_reading(&mut self, client: ClientId, reading: bool) {
-        self.inbox(client).deaf = !reading;
+        self.inbox(client).not_reading = !reading;
         self.read(client);
         self.settle();
     }
@@ -118,10 +118,10 @@ impl TestBroker {
     /// Leaves with a goodbye.
     pub fn leave(&mut self, client: ClientId) {
         self.node.engine.goodbye(client);
-        self.vanish(client);
+        self.drop_connection(client);
     }
 
-    pub fn vanish(&mut self, client: ClientId) {
+    pub fn drop_connection(&mut self, client: ClientId) {
         self.node.engine.release(client);
         self.settle();
     }

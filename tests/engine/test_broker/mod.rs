@@ -1,4 +1,4 @@
-//! Clients for a [`Node`]. After each call, all that needs no time has happened.
+//! A [`Node`] with test clients. Each call runs the broker until it has to wait for the clock.
 
 mod clients;
 mod values;
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use motemq::internals::engine::{ClientId, Connect, Limits, NEVER, Output, Terms};
 use motemq::internals::scheduler::Policy;
 use motemq::{DropCause, QueueStatus, Status};
-use motemq_test_support::node::{Folder, Node, SPIN, WALL};
+use motemq_test_support::node::{Folder, MAX_TURNS, Node, START_TIME};
 
 pub use values::*;
 
@@ -20,7 +20,7 @@ pub const NOTHING: [&str; 0] = [];
 
 pub struct TestBroker {
     pub node: Node,
-    /// Sends whatever is published.
+    /// The client that sends every publish.
     pub publisher: ClientId,
     inboxes: BTreeMap<ClientId, Inbox>,
     last_number: u64,
@@ -30,8 +30,8 @@ pub struct TestBroker {
 pub struct Inbox {
     pub got: Vec<Received>,
     pub answers: Vec<Answer>,
-    /// Whether it leaves its output in the engine.
-    deaf: bool,
+    /// Whether the client has stopped reading, which leaves its output in the engine.
+    not_reading: bool,
 }
 
 /// Setting up, and the clock.
@@ -41,7 +41,7 @@ impl TestBroker {
     }
 
     pub fn with(limits: Limits) -> Self {
-        Self::on(Node::start(Folder::default(), limits, Policy::default(), WALL))
+        Self::on(Node::start(Folder::default(), limits, Policy::default(), START_TIME))
     }
 
     pub fn on(mut node: Node) -> Self {
@@ -107,9 +107,10 @@ impl TestBroker {
         (self.wait_until(|broker| !broker.inbox(client).got.is_empty()), self.one(client))
     }
 
-    /// Takes turns as the server does, so a missing wake-up shows as missing output.
+    /// Runs the broker until it is idle. Like the server, it reads only from woken clients, so a
+    /// missing wake-up shows as missing output.
     pub fn settle(&mut self) {
-        let rests = (0..SPIN).any(|_| {
+        let rests = (0..MAX_TURNS).any(|_| {
             self.node.jump_to(0);
             let mut busy = false;
             while let Some(client) = self.node.engine.poll_woken() {
@@ -127,7 +128,7 @@ impl TestBroker {
     }
 }
 
-/// What came of it.
+/// Inspecting the results.
 impl TestBroker {
     pub fn inbox(&mut self, client: ClientId) -> &mut Inbox {
         self.inboxes.entry(client).or_default()
@@ -189,7 +190,7 @@ impl TestBroker {
         (self.node.folder.wear.bytes.take(), self.node.folder.wear.syncs.take())
     }
 
-    /// How often `text` stands in what a power cut would leave.
+    /// How many times `text` occurs in the synced files.
     pub fn copies_on_disk(&self, text: &str) -> usize {
         let copies = |bytes: &[u8]| String::from_utf8_lossy(bytes).matches(text).count();
         self.node.folder.synced().iter().map(|(_, bytes)| copies(bytes)).sum()
@@ -197,7 +198,7 @@ impl TestBroker {
 
     fn read(&mut self, client: ClientId) {
         let inbox = self.inboxes.entry(client).or_default();
-        while !inbox.deaf
+        while !inbox.not_reading
             && let Some(output) = self.node.engine.poll_output(client)
         {
             let answer = match output {

@@ -36,7 +36,7 @@ pub struct Outgoing<'a> {
     pub retain: bool,
     pub due: Option<Due>,
     pub ttl: Option<u64>,
-    /// In place of the next number.
+    /// Overrides the next publish number.
     pub receipt: Option<Receipt>,
 }
 
@@ -63,7 +63,7 @@ pub fn hello() -> Connect<'static> {
     Connect { account: None, name: None, session: None, will: None, terms }
 }
 
-pub fn remembered(name: &str) -> Connect<'static> {
+pub fn persistent(name: &str) -> Connect<'static> {
     Connect {
         name: Some(Name::client(name).unwrap()),
         session: Some(Session::default()),

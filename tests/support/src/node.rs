@@ -1,4 +1,4 @@
-//! The real engine, scheduler and store, on a folder in memory and a pretend clock.
+//! The real engine, scheduler and store, on an in-memory folder and a simulated clock.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,16 +12,16 @@ use motemq::internals::store::replay::Findings;
 use motemq::internals::store::{Job, Store};
 
 /// What the wall clock reads at first: 2030-01-01.
-pub const WALL: u64 = 1_893_456_000_000;
+pub const START_TIME: u64 = 1_893_456_000_000;
 /// More jobs or turns than this in one instant mean that the broker would spin.
-pub const SPIN: usize = 20_000;
+pub const MAX_TURNS: usize = 20_000;
 
 pub struct Node {
     pub engine: Engine,
     pub scheduler: Scheduler,
     pub folder: Folder,
     pub findings: Findings,
-    /// While this is set, the job that the disk has begun does not end.
+    /// While this is set, the disk's current job does not finish.
     pub disk_is_stuck: bool,
     store: Store<Folder>,
     running: Option<Job>,
@@ -62,7 +62,7 @@ impl Node {
     }
 
     pub fn run_disk(&mut self) {
-        assert!((0..SPIN).any(|_| !self.step_disk()), "the disk never rests");
+        assert!((0..MAX_TURNS).any(|_| !self.step_disk()), "the disk never rests");
     }
 
     /// Stops cleanly, as on SIGTERM.
@@ -70,7 +70,7 @@ impl Node {
         self.disk_is_stuck = false;
         self.engine.close_all();
         self.scheduler.stop();
-        let stopped = (0..SPIN).any(|_| {
+        let stopped = (0..MAX_TURNS).any(|_| {
             self.jump_to(0);
             !self.step_disk() && self.scheduler.is_idle()
         });
@@ -85,7 +85,7 @@ pub struct Folder {
     pub wear: Rc<Wear>,
 }
 
-/// What has been asked of a disk.
+/// Counts of the bytes written and the syncs.
 #[derive(Default)]
 pub struct Wear {
     pub bytes: Cell<usize>,
@@ -110,7 +110,7 @@ impl Folder {
         folder
     }
 
-    /// What a power cut would leave.
+    /// The files as a power cut would leave them.
     pub fn synced(&self) -> Vec<(String, Vec<u8>)> {
         let kept = |file: &Handle| file.bytes.borrow()[..file.synced_len.get()].to_vec();
         self.files.borrow().iter().map(|(name, file)| (name.clone(), kept(file))).collect()
@@ -179,7 +179,7 @@ impl File for Handle {
         Ok(())
     }
 
-    /// The store then goes without a reserve, which would only take memory here.
+    /// Unsupported, so that the store keeps no reserve file, which would only waste memory here.
     fn allocate(&self, _: u64) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
     }

@@ -1,5 +1,5 @@
-//! The real client on datagrams, the real links and a [`Node`], with the air between in our hands.
-//! A worker on a stream takes the readings, sends the commands and watches for the will.
+//! A simulated UDP network between the real client and a [`Node`]. The test decides when each
+//! datagram arrives. A worker on a stream receives the readings and the will, and sends commands.
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -17,7 +17,7 @@ use motemq_client::sans_io::{
 use motemq_wire::datagram::MAX_DATAGRAM;
 use motemq_wire::{Qos, Will};
 
-use crate::node::{Folder, Node, SPIN, WALL};
+use crate::node::{Folder, MAX_TURNS, Node, START_TIME};
 
 pub const KEY: &str = "sensor-7";
 pub const SECRET: &str = "Zq3vXk8RtB1mWc5NhJ0yLd7F";
@@ -25,7 +25,7 @@ pub const ACCOUNT: Option<Account> = Some(Account::new(KEY, SECRET));
 
 pub struct UdpNetwork {
     pub node: Node,
-    links: UdpConnections,
+    connections: UdpConnections,
     worker: Worker,
     /// `None` while it is in deep sleep.
     pub device: Option<Device>,
@@ -33,13 +33,13 @@ pub struct UdpNetwork {
     pub rtc: [u8; SLEEP_STATE_BYTES],
     /// Where the device's datagrams seem to come from, and the only port that reaches it.
     pub port: u16,
-    /// What has been sent and has not arrived, and all that was ever sent.
+    /// Datagrams that have been sent and not delivered. `capture` has every one that was sent.
     pub in_transit: VecDeque<Packet>,
     pub capture: Vec<Packet>,
-    /// Whether what goes down, and what goes up, is lost.
+    /// Whether datagrams are dropped: `[to the device, to the broker]`.
     pub blocked: [bool; 2],
     pub seen: Seen,
-    /// Unlike the broker's clock, it runs on through a restart.
+    /// The device's clock. Unlike the broker's, it keeps running through a restart.
     pub now: u64,
     /// Counts starts of either side, so that no two have the same random numbers.
     starts: u64,
@@ -60,13 +60,13 @@ pub struct Packet {
 
 #[derive(Debug, Default)]
 pub struct Seen {
-    /// By the device.
+    /// What the device has seen.
     pub connects: usize,
     pub confirms: usize,
     pub commands: Vec<String>,
     pub losses: Vec<String>,
     pub time_ms: u64,
-    /// By the worker.
+    /// What the worker has seen.
     pub readings: Vec<String>,
     pub wills: usize,
 }
@@ -85,12 +85,12 @@ impl UdpNetwork {
         (config.account, config.name, config.session) = (account, "valve", true);
         let (qos, retain) = (Qos::AtLeastOnce, false);
         config.will = Some(Will { qos, retain, topic: "gone", payload: b"gone" });
-        let (node, links, worker) = start_broker(Folder::default(), WALL, 0);
+        let (node, connections, worker) = start_broker(Folder::default(), START_TIME, 0);
         let (in_transit, capture, blocked, seen) = Default::default();
         let (device, rtc, port, now, starts) = (None, [0; _], 1, 0, 0);
         let mut net = Self {
             node,
-            links,
+            connections,
             worker,
             device,
             config,
@@ -112,7 +112,7 @@ impl UdpNetwork {
         self.device.as_mut().expect("the device is on")
     }
 
-    /// Runs the firmware from its start, which takes up what is in `rtc`.
+    /// Starts the firmware, which restores the state saved in `rtc`.
     pub fn boot(&mut self) -> Result<(), Error> {
         self.starts += 1;
         self.config.epoch = 1000 + self.starts;
@@ -137,7 +137,7 @@ impl UdpNetwork {
         self.node.stop();
         self.starts += 1;
         let (folder, wall) = (Folder::of(self.node.folder.synced()), self.node.engine.now().wall);
-        (self.node, self.links, self.worker) = start_broker(folder, wall, self.starts);
+        (self.node, self.connections, self.worker) = start_broker(folder, wall, self.starts);
     }
 }
 
@@ -163,11 +163,11 @@ impl UdpNetwork {
     }
 }
 
-/// The air and the clock.
+/// Delivering datagrams, and advancing the clock.
 impl UdpNetwork {
-    /// Has both sides do all that needs no datagram and no time.
+    /// Runs both sides until they need a datagram to arrive or time to pass.
     pub fn emit(&mut self) {
-        let rests = (0..SPIN).any(|_| {
+        let is_idle = (0..MAX_TURNS).any(|_| {
             let (captured, mut busy) =
                 (self.capture.len(), self.worker.turn(&mut self.node, &mut self.seen));
             if let Some(Device { core, link, .. }) = &mut self.device {
@@ -179,24 +179,28 @@ impl UdpNetwork {
             }
             self.node.jump_to(0);
             while let Some(client) = self.node.engine.poll_woken() {
-                self.links.handle_woken(client);
+                self.connections.handle_woken(client);
                 busy = true;
             }
             let mut bytes = Vec::new();
-            let path = self.links.poll_transmit(&mut self.node.engine, &mut bytes);
+            let path = self.connections.poll_transmit(&mut self.node.engine, &mut bytes);
             assert!(bytes.len() <= MAX_DATAGRAM);
             self.capture.extend(path.map(|to| Packet { up: false, port: to.remote.port(), bytes }));
-            while self.links.poll_event().is_some() {}
+            while self.connections.poll_event().is_some() {}
             self.in_transit.extend(self.capture[captured..].iter().cloned());
             !(self.node.step_disk() || busy || self.capture.len() > captured)
         });
-        assert!(rests, "one side never stops");
+        assert!(is_idle, "one side never stops");
     }
 
     pub fn deliver(&mut self, Packet { up, port, mut bytes }: Packet) {
         if up {
             let remote = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-            self.links.handle_datagram(&mut self.node.engine, Path { remote, local: None }, &bytes);
+            self.connections.handle_datagram(
+                &mut self.node.engine,
+                Path { remote, local: None },
+                &bytes,
+            );
         } else if let Some(Device { core, link, .. }) =
             self.device.as_mut().filter(|_| port == self.port)
         {
@@ -208,10 +212,10 @@ impl UdpNetwork {
         self.emit();
     }
 
-    /// Delivers in order until the air is empty, and returns how many datagrams that was.
+    /// Delivers datagrams in order until none is in transit, and returns how many there were.
     pub fn settle(&mut self) -> usize {
         self.emit();
-        let count = (0..SPIN).find(|_| {
+        let count = (0..MAX_TURNS).find(|_| {
             let Some(packet) = self.in_transit.pop_front() else { return true };
             if !self.blocked[usize::from(packet.up)] {
                 self.deliver(packet);
@@ -225,7 +229,7 @@ impl UdpNetwork {
     pub fn wait(&mut self, ms: u64) -> usize {
         let (end, mut count) = (self.now + ms, self.settle());
         while self.now < end {
-            let broker = self.node.deadline().min(self.links.deadline()) - self.node.now();
+            let broker = self.node.deadline().min(self.connections.deadline()) - self.node.now();
             let device = self.device.as_ref().and_then(|device| device.link.deadline(&device.core));
             let step = broker.min(device.unwrap_or(NEVER).min(end).saturating_sub(self.now));
             self.jump(step.max(1));
@@ -234,14 +238,14 @@ impl UdpNetwork {
         count
     }
 
-    /// Lets time pass in one step, with whatever is in the air staying there.
+    /// Advances the clock in one step, and delivers nothing.
     pub fn jump(&mut self, ms: u64) {
         self.now += ms;
         self.node.jump_to(self.node.now() + ms);
         self.emit();
     }
 
-    /// Whether `text` has crossed in clear.
+    /// Whether any datagram held `text` unencrypted.
     pub fn has_leaked(&self, text: &str) -> bool {
         self.capture
             .iter()

@@ -1,4 +1,4 @@
-//! The client's core, with requests under way, against a broker that says anything.
+//! Fuzzes the client's core: it has requests pending, and the input is what the broker sends.
 
 use motemq_client::sans_io::{Config, Core, DatagramLink, Event, Publication, StreamLink};
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, VERSION};
@@ -7,9 +7,9 @@ use motemq_wire::{ClientFrame, Frame, MAGIC, Qos, split};
 use super::frames::{BURST, HANG_UP, LARGE, RAW, TOGGLE_READING, WAIT};
 use super::transports::datagram;
 use super::{Step, framed, steps};
-use crate::node::SPIN;
+use crate::node::MAX_TURNS;
 
-/// Declares a sleep of `arg` seconds, or with 0 wakes. Only a datagram link can.
+/// Declares a sleep of `arg` seconds, or wakes if `arg` is 0. It applies only over UDP.
 pub const TOGGLE_SLEEP: u8 = 7;
 
 const MAX_FRAME: usize = 512;
@@ -59,7 +59,7 @@ pub fn on_datagrams(script: &[u8]) -> u64 {
     let mut link = DatagramLink::open(&mut device.core, 0, [1; 32]).unwrap();
     let (mut packet, mut sent, mut taken) = (0, 0, 0);
     for step in steps(script) {
-        let ends = (0..SPIN).any(|_| {
+        let ends = (0..MAX_TURNS).any(|_| {
             let out = &mut [0; MAX_DATAGRAM];
             let Some(bytes) = link.poll_transmit(&mut device.core, device.now, out) else {
                 return true;
@@ -67,7 +67,8 @@ pub fn on_datagrams(script: &[u8]) -> u64 {
             match Datagram::decode(bytes).unwrap() {
                 (Datagram::Knock { nonce }, _) => {
                     (packet, sent, taken) = (0, 0, 0);
-                    device.hear(&mut link, &datagram(Datagram::Invite { nonce, link: LINK }, &[]));
+                    device
+                        .receive(&mut link, &datagram(Datagram::Invite { nonce, link: LINK }, &[]));
                 }
                 (Datagram::Data(Data { first: Some(first), .. }), frames) => {
                     taken = taken.max(first + check_frames(frames));
@@ -78,7 +79,7 @@ pub fn on_datagrams(script: &[u8]) -> u64 {
         });
         assert!(ends, "the client never stops sending");
         if step.kind & 15 == RAW {
-            device.hear(&mut link, &[&[VERSION, step.arg % 7], &LINK[..], step.bytes].concat());
+            device.receive(&mut link, &[&[VERSION, step.arg % 7], &LINK[..], step.bytes].concat());
         } else if step.kind & 15 == TOGGLE_SLEEP {
             match step.arg {
                 0 => link.wake(&mut device.core),
@@ -89,7 +90,7 @@ pub fn on_datagrams(script: &[u8]) -> u64 {
             let first = (step.arg & 4 == 0).then_some(sent);
             (packet, sent) = (packet + 1, sent + u64::from(first.is_some()));
             let data = Data { link: LINK, packet, ack, gap, first };
-            device.hear(&mut link, &datagram(Datagram::Data(data), &frame));
+            device.receive(&mut link, &datagram(Datagram::Data(data), &frame));
         }
         link.handle_timeout(&mut device.core, device.now);
         if std::mem::take(&mut device.lost) {
@@ -124,7 +125,7 @@ impl Device {
         match step.kind & 15 {
             WAIT => self.now += step.wait(),
             HANG_UP => self.lost = true,
-            // A full outbox is an ordinary answer.
+            // A full outbox is expected, so errors are ignored.
             BURST => drop(self.core.publish(&Publication::new("a/b", step.bytes))),
             TOGGLE_READING => match step.arg % 4 {
                 0 => drop(self.core.subscribe("b", None, Qos::AtMostOnce)),
@@ -138,7 +139,7 @@ impl Device {
         None
     }
 
-    fn hear(&mut self, link: &mut DatagramLink, bytes: &[u8]) {
+    fn receive(&mut self, link: &mut DatagramLink, bytes: &[u8]) {
         let mut bytes = bytes.to_vec();
         let mut incoming = link.handle_datagram(&mut self.core, self.now, &mut bytes);
         while let Some(event) = link.poll_event(&mut self.core, self.now, &mut incoming) {

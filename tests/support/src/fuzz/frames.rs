@@ -1,8 +1,9 @@
-//! Whatever two peers send, the broker keeps its budget, answers in whole frames, serves a
-//! bystander, rests between deadlines, and stores nothing that it cannot read back.
+//! Fuzzes the broker's protocols with two clients. The broker must keep its memory budget, send
+//! whole frames, serve a third client, stay idle between deadlines, and store only what it can read
+//! back.
 //!
-//! The first byte picks how frames are wrapped and sent to the broker, or else one of the client's
-//! two links. The top bit of a step's kind picks the peer.
+//! The first byte picks the protocol and transport, or else one of the two client modes. The top
+//! bit of a step's kind picks which of the two clients acts.
 
 use motemq::internals::engine::{Connect, Durability, Limits, Output, Terms};
 use motemq::internals::scheduler::Policy;
@@ -10,7 +11,7 @@ use motemq::internals::scheduler::Policy;
 pub use super::seeds::frames as seeds;
 use super::transports::{Datagrams, Streams, Transport};
 use super::{client, steps};
-use crate::node::{Folder, Node, SPIN, WALL};
+use crate::node::{Folder, MAX_TURNS, Node, START_TIME};
 
 pub const STREAM: u8 = 0;
 pub const JSON: u8 = 1;
@@ -60,7 +61,7 @@ fn serve(transport: impl Transport, durability: Durability, script: &[u8]) -> u6
         ..Limits::default()
     };
     let policy = Policy { disk_quota: 128 * 1024, ..Policy::default() };
-    let mut node = Node::start(Folder::default(), limits.clone(), policy.clone(), WALL);
+    let mut node = Node::start(Folder::default(), limits.clone(), policy.clone(), START_TIME);
     let terms = Terms { epoch: 0, window: 1, max_frame: 64, frame_len: |_| 0, keep_alive: 0 };
     let hello = Connect { account: None, name: None, session: None, will: None, terms };
     let bystander = node.engine.connect(hello).unwrap().id;
@@ -76,7 +77,7 @@ fn serve(transport: impl Transport, durability: Durability, script: &[u8]) -> u6
     assert_eq!(node.engine.status().clients, 0, "a client outlived its connection");
 
     node.stop();
-    let again = Node::start(Folder::of(node.folder.synced()), limits, policy, WALL);
+    let again = Node::start(Folder::of(node.folder.synced()), limits, policy, START_TIME);
     assert_eq!(again.findings.damage, []);
     node.engine.status().stats.delivered
 }
@@ -101,13 +102,13 @@ impl<D: Transport> Run<D> {
             HANG_UP => self.transport.hang_up(engine, peer),
             TOGGLE_READING => self.reading[peer] ^= true,
             TOGGLE_DISK => self.node.disk_is_stuck ^= true,
-            SET_WALL => self.node.set_wall(WALL / 128 * u64::from(arg)),
+            SET_WALL => self.node.set_wall(START_TIME / 128 * u64::from(arg)),
             _ => self.transport.send_frame(engine, peer, arg, bytes, 0),
         }
         self.settle();
     }
 
-    /// Stops at the first few deadlines, and oversleeps the rest.
+    /// Advances the clock by `ms`. It stops at the first 12 deadlines, and skips the rest.
     fn wait(&mut self, ms: u64) {
         let end = self.node.now() + ms;
         for _ in 0..12 {
@@ -122,14 +123,14 @@ impl<D: Transport> Run<D> {
     }
 
     fn settle(&mut self) {
-        let rests = (0..SPIN).any(|_| {
+        let rests = (0..MAX_TURNS).any(|_| {
             self.node.jump_to(0);
             self.transport.drain(&mut self.node.engine, self.reading);
             !self.node.step_disk() && self.deadline() > self.node.now()
         });
         assert!(rests, "the broker spins");
         while self.node.scheduler.poll_event().is_some() {}
-        // Lasting state may take its share while traffic is at its peak, so the two can add up.
+        // Long-lived state can grow while traffic is at its peak, so each may use a whole budget.
         let used = self.node.engine.memory_used();
         assert!(used <= 2 * BUDGET, "{used} bytes are in use");
     }

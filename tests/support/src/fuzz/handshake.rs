@@ -1,4 +1,5 @@
-//! A real device and a real broker, with the script as someone on the path between them.
+//! Fuzzes encrypted UDP between a real device and a real broker. The input is the script of an
+//! attacker on the path.
 
 use std::collections::BTreeSet;
 
@@ -60,12 +61,12 @@ pub fn run(script: &[u8]) -> usize {
             CHANGE_PORT => net.port = step.arg.into(),
             WAIT => net.jump(step.wait()),
             SETTLE => drop(net.settle()),
-            _ => meddle(&mut net, step),
+            _ => tamper(&mut net, step),
         }
         net.emit();
     }
 
-    // Once it is left alone, the device must get everything through, and go to sleep.
+    // Once the attacker stops, the device must get everything through, and go to sleep.
     net.sleep(u32::MAX);
     let is_done = |net: &UdpNetwork| net.may_sleep() && net.seen.confirms == readings.len();
     let ends = (0..120).any(|_| {
@@ -85,7 +86,7 @@ pub fn run(script: &[u8]) -> usize {
     readings.len()
 }
 
-fn meddle(net: &mut UdpNetwork, Step { kind, arg, bytes }: Step<'_>) {
+fn tamper(net: &mut UdpNetwork, Step { kind, arg, bytes }: Step<'_>) {
     let (kind, at) = (kind % KINDS, usize::from(arg));
     let chosen = match kind {
         REPLAY => net.capture.get(at % net.capture.len().max(1)).cloned(),
@@ -97,7 +98,7 @@ fn meddle(net: &mut UdpNetwork, Step { kind, arg, bytes }: Step<'_>) {
     match kind {
         ALTER => packet.bytes.iter_mut().skip(at).zip(bytes).for_each(|(byte, by)| *byte ^= by),
         CUT => packet.bytes.truncate(at),
-        // Any type, either way, for the link of the latest datagram.
+        // Forges a datagram of any type, in either direction, with the latest datagram's link id.
         FORGE => {
             let link_at = if packet.bytes[1] == 1 { 10 } else { 2 };
             let link = &packet.bytes[link_at..link_at + 8];

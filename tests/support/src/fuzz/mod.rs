@@ -1,4 +1,5 @@
-//! Each target's body and seeds. An input is a script of [`Step`]s, and any bytes are one.
+//! The code and the seed inputs of each fuzz target. An input is a script of [`Step`]s, and any
+//! bytes parse as one.
 
 mod client;
 pub mod frames;
@@ -8,7 +9,7 @@ mod seeds;
 mod transports;
 pub mod typed;
 
-/// On the wire: `kind`, `arg`, the length of `bytes`, and those.
+/// One action of a script. It is encoded as `kind`, `arg`, the length of `bytes`, and `bytes`.
 #[derive(Clone, Copy)]
 pub struct Step<'a> {
     pub kind: u8,
@@ -16,7 +17,7 @@ pub struct Step<'a> {
     pub bytes: &'a [u8],
 }
 
-/// Just either side of the timeouts and the rungs of the ladder, in milliseconds.
+/// Waits in milliseconds, chosen to fall on both sides of the timeouts and retry delays.
 const WAITS: [u64; 8] = [1, 6, 300, 1_100, 5_001, 11_000, 100_000, 7_300_000];
 
 pub fn step(kind: u8, arg: u8, bytes: &[u8]) -> Vec<u8> {
@@ -38,7 +39,7 @@ impl Step<'_> {
     }
 }
 
-/// `body` and `padding` bytes more, after their length.
+/// A length prefix, then `body`, then `padding` filler bytes.
 fn framed(body: &[u8], padding: usize) -> Vec<u8> {
     let len = body.len() + padding;
     let prefix = if len < 128 { vec![len as u8] } else { vec![len as u8 | 128, (len >> 7) as u8] };

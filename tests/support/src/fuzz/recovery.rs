@@ -1,5 +1,5 @@
-//! Whatever happened to its folder, the broker starts, empties every queue, takes new messages and
-//! starts again. Unless records were forged, it delivers nothing that was not published.
+//! Fuzzes recovery from a damaged data folder. The broker must start, empty every queue, accept new
+//! messages and start again. Unless records were forged, it must deliver only what was published.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -15,7 +15,7 @@ use motemq::internals::store::{Job, Layout, Opened, Store, replay};
 use motemq_wire::Receipt;
 
 use super::{Step, step, steps};
-use crate::node::{Folder, Node, SPIN, WALL};
+use crate::node::{Folder, MAX_TURNS, Node, START_TIME};
 
 /// A step's `arg` picks a file, and its first two bytes an offset.
 pub const OVERWRITE: u8 = 0;
@@ -33,7 +33,7 @@ const MESSAGES: u64 = 40;
 
 type Files = Vec<(String, Vec<u8>)>;
 
-/// What a power cut left of a broker that had a little of everything.
+/// The undamaged data folder: what a power cut left of a broker with every kind of state.
 static ORIGINAL: LazyLock<Files> = LazyLock::new(|| {
     let mut node = start(Folder::default());
     let sensor = connect(&mut node.engine, Some("sensor"));
@@ -93,7 +93,7 @@ pub fn run(input: &[u8]) -> usize {
     delivered.len()
 }
 
-/// Each kind of damage, and each record of the original as a forgery.
+/// One seed for each kind of damage, and one that forges each record of the undamaged folder.
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds: Vec<_> =
         (OVERWRITE..=SWAP).map(|kind| step(kind, kind, &[90, 0, 7, 7])).collect();
@@ -188,7 +188,7 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
     let mut delivered = BTreeSet::new();
     for wait in [0, 1_100, 6_000, 7_300_000, 6_000] {
         node.jump_to(node.now() + wait);
-        let rests = (0..SPIN).any(|_| {
+        let rests = (0..MAX_TURNS).any(|_| {
             node.jump_to(0);
             let mut busy = node.step_disk();
             for &client in &clients {
@@ -214,7 +214,7 @@ fn policy() -> Policy {
 
 fn start(folder: Folder) -> Node {
     let limits = Limits { memory_budget: 256 * 1024, max_attempts: Some(2), ..Limits::default() };
-    Node::start(folder, limits, policy(), WALL)
+    Node::start(folder, limits, policy(), START_TIME)
 }
 
 fn connect(engine: &mut Engine, name: Option<&str>) -> ClientId {
@@ -242,7 +242,7 @@ fn publish(engine: &mut Engine, client: ClientId, number: u64) {
     let (topic, payload) = content(number);
     let due = match number % 9 {
         0 => Some(Due::Steady(number * 1_000)),
-        4 => Some(Due::Wall(WALL + 100_000)),
+        4 => Some(Due::Wall(START_TIME + 100_000)),
         _ => None,
     };
     let publish = Publish {

@@ -18,7 +18,7 @@ pub fn frames() -> Vec<Vec<u8>> {
         [&[STREAM], &magic[..], &native()].concat(),
         [&[JSON], &json()[..]].concat(),
         [&[DATAGRAMS], &native()[..], &step(RAW, 3, &[90, 0, 0, 0, 1, 3])].concat(),
-        [&[DATAGRAMS], &sleeper()[..]].concat(),
+        [&[DATAGRAMS], &sleeping_device()[..]].concat(),
         [&[CLIENT_STREAM], &answers()[..]].concat(),
         [&[CLIENT_DATAGRAMS], &answers()[..]].concat(),
         [&[FOLKMQ], &folkmq()[..]].concat(),
@@ -98,8 +98,8 @@ fn native() -> Vec<u8> {
     .concat()
 }
 
-/// A device sleeps through a command, collects it, and goes to sleep for as long as it can say.
-fn sleeper() -> Vec<u8> {
+/// A device sleeps while a command is sent, wakes to receive it, and declares the longest sleep.
+fn sleeping_device() -> Vec<u8> {
     [
         send(FRAME, 0, hello(1, "pump")),
         send(FRAME, 0, subscribe(1, "a/+", None)),
@@ -159,7 +159,7 @@ fn folkmq() -> Vec<u8> {
     frames.concat()
 }
 
-/// An MQTT 5 session, and a 3.1.1 client beside it. Each body follows its first byte.
+/// An MQTT 5 session and a 3.1.1 client. Each step holds a packet's first byte and its body.
 fn mqtt() -> Vec<u8> {
     let hello = b"\x10\0\x04MQTT\x05\x2C\0\x3C\x10\x11\0\0\0\x09\x21\0\x04\x22\0\x02\x27\0\0\x10\0\
                   \0\x01d\x05\x18\0\0\0\x01\0\x03a/w\0\x01x";
@@ -179,7 +179,7 @@ fn mqtt() -> Vec<u8> {
         ),
         step(BURST, 40, b"\x30\0\0\x03\x23\0\x01on"),
     ];
-    // A delivery's packet id follows from its message's place in the journal.
+    // A delivery's packet id is derived from its message's position in the journal.
     steps.extend((8..20).map(|id| step(FRAME, 0, &[if id % 3 == 0 { 0x40 } else { 0x50 }, 0, id])));
     steps.extend([step(HANG_UP, 0, &[]), step(FRAME, 0, hello), step(WAIT, 2, &[])]);
     steps.extend((8..20).map(|id| step(FRAME, 0, &[0x70, 0, id])));

@@ -1,4 +1,5 @@
-//! The ways into the broker, each with two peers behind it. They check all that comes out.
+//! The stream and UDP transports of the `frames` target. Each connects two clients to the broker,
+//! and checks everything that the broker sends.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
@@ -12,10 +13,11 @@ use motemq_wire::{BrokerFrame, Frame, split};
 
 use super::framed;
 use super::frames::{FOLKMQ, JSON, MQTT};
-use crate::node::{Node, SPIN};
+use crate::node::{MAX_TURNS, Node};
 
 pub trait Transport {
-    /// Sends a frame in a good wrapping. `how` varies the way.
+    /// Sends `body` with valid framing. `how` varies the chunk size, or the source address and
+    /// flags.
     fn send_frame(&mut self, engine: &mut Engine, peer: usize, how: u8, body: &[u8], pad: usize);
     fn send_raw(&mut self, engine: &mut Engine, peer: usize, how: u8, bytes: &[u8]);
     /// The peer's next bytes start a new connection.
@@ -27,9 +29,9 @@ pub trait Transport {
 
 pub struct Streams {
     mode: u8,
-    /// Each connection, and output of its that is not a whole frame yet.
+    /// Each connection, with any of its output that is not yet a whole frame.
     peers: [Option<(Connection, Vec<u8>)>; 2],
-    /// Whether each connection began as MQTT, which any mode may stumble on.
+    /// Whether each connection began with an MQTT CONNECT, which random bytes can do in any mode.
     mqtt: [bool; 2],
 }
 
@@ -48,7 +50,7 @@ impl Transport for Streams {
                 let len = (4 + body.len() + pad) as u32;
                 [&len.to_be_bytes(), body, filler.as_bytes()].concat()
             }
-            // After the first byte, its length is written as a native frame's is.
+            // MQTT's remaining length is the same varint as a native frame's length.
             MQTT => body
                 .split_first()
                 .map_or(Vec::new(), |(&first, rest)| [vec![first], framed(rest, pad)].concat()),
@@ -83,7 +85,7 @@ impl Transport for Streams {
         while engine.poll_woken().is_some() {}
         for peer in (0..2).filter(|&peer| reading[peer]) {
             let Some((connection, unread)) = &mut self.peers[peer] else { continue };
-            let ends = (0..SPIN).any(|_| {
+            let ends = (0..MAX_TURNS).any(|_| {
                 let mut out = Vec::new();
                 if self.mode == JSON || connection.needs_whole_frames() {
                     connection.fill_frame(engine, &mut out);
@@ -122,7 +124,7 @@ fn check_whole_frame(mode: u8, frame: &[u8]) {
     if mode == JSON {
         assert!(serde_json::from_slice::<serde_json::Value>(frame).unwrap()["type"].is_string());
     } else {
-        // FolkMQ's length may come twice, and then leaves the first out.
+        // FolkMQ may send the length twice, and the first length then excludes its own 4 bytes.
         assert!([frame.len(), frame.len() - 4].contains(&(u32::from_be_bytes(len) as usize)));
     }
 }
@@ -158,13 +160,13 @@ fn read_packets(bytes: &[u8]) -> usize {
 }
 
 pub struct Datagrams {
-    links: UdpConnections,
+    connections: UdpConnections,
     peers: [Option<Sender>; 2],
-    /// Three times what came from [`STRANGER`], less what went there.
-    allowance: usize,
+    /// How many more bytes the broker may send to [`UNVERIFIED`]: three times what came from there.
+    send_limit: usize,
 }
 
-/// A peer's end of its link.
+/// A client's state for its UDP connection.
 #[derive(Default)]
 struct Sender {
     link: Token,
@@ -174,9 +176,9 @@ struct Sender {
 }
 
 const HOME: Path = path(1);
-/// An address that answers challenges, and one that never does.
-const AWAY: Path = path(2);
-const STRANGER: Path = path(3);
+/// `VERIFIED` answers the broker's address challenges, and `UNVERIFIED` never does.
+const VERIFIED: Path = path(2);
+const UNVERIFIED: Path = path(3);
 
 const fn path(port: u16) -> Path {
     Path { remote: SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port), local: None }
@@ -196,40 +198,40 @@ impl Datagrams {
             count.to_le_bytes()
         });
         Self {
-            links: UdpConnections::new(Rc::default(), random),
+            connections: UdpConnections::new(Rc::default(), random),
             peers: [None, None],
-            allowance: 0,
+            send_limit: 0,
         }
     }
 
-    /// Knocks, if the peer has no link.
+    /// The client's connection, which is opened with a Knock if there is none.
     fn sender(&mut self, engine: &mut Engine, peer: usize) -> &mut Sender {
         if self.peers[peer].is_none() {
             let knock = datagram(Datagram::Knock { nonce: [peer as u8; 8] }, &[]);
-            self.links.handle_datagram(engine, HOME, &knock);
+            self.connections.handle_datagram(engine, HOME, &knock);
             self.drain(engine, [false; 2]);
         }
         self.peers[peer].as_mut().expect("a knock is answered")
     }
 
     fn send(&mut self, engine: &mut Engine, how: u8, bytes: &[u8]) {
-        let path = [HOME, HOME, AWAY, STRANGER][usize::from(how % 4)];
-        self.allowance += if path == STRANGER { 3 * bytes.len() } else { 0 };
-        self.links.handle_datagram(engine, path, bytes);
+        let path = [HOME, HOME, VERIFIED, UNVERIFIED][usize::from(how % 4)];
+        self.send_limit += if path == UNVERIFIED { 3 * bytes.len() } else { 0 };
+        self.connections.handle_datagram(engine, path, bytes);
     }
 
     fn receive(&mut self, engine: &mut Engine, path: Path, bytes: &[u8], reading: [bool; 2]) {
         assert!(bytes.len() <= MAX_DATAGRAM);
-        if path == STRANGER {
-            self.allowance = self.allowance.checked_sub(bytes.len()).expect("over three times");
+        if path == UNVERIFIED {
+            self.send_limit = self.send_limit.checked_sub(bytes.len()).expect("over three times");
         }
         match Datagram::decode(bytes).unwrap() {
             (Datagram::Invite { nonce, link }, _) => {
                 self.peers[usize::from(nonce[0] % 2)] = Some(Sender { link, ..Sender::default() });
             }
-            (Datagram::Challenge { link, token }, _) if path != STRANGER => {
+            (Datagram::Challenge { link, token }, _) if path != UNVERIFIED => {
                 let response = datagram(Datagram::Response { link, token }, &[]);
-                self.links.handle_datagram(engine, path, &response);
+                self.connections.handle_datagram(engine, path, &response);
             }
             (Datagram::Data(Data { link, first, .. }), frames) => {
                 let (count, len) = read_frames(frames);
@@ -274,30 +276,30 @@ impl Transport for Datagrams {
     }
 
     fn drain(&mut self, engine: &mut Engine, reading: [bool; 2]) {
-        let ends = (0..SPIN).any(|_| {
+        let ends = (0..MAX_TURNS).any(|_| {
             while let Some(client) = engine.poll_woken() {
-                self.links.handle_woken(client);
+                self.connections.handle_woken(client);
             }
             let mut out = Vec::new();
-            let path = self.links.poll_transmit(engine, &mut out);
+            let path = self.connections.poll_transmit(engine, &mut out);
             path.inspect(|&path| self.receive(engine, path, &out, reading)).is_none()
         });
-        assert!(ends, "the links never stop sending");
-        while self.links.poll_event().is_some() {}
+        assert!(ends, "the connections never stop sending");
+        while self.connections.poll_event().is_some() {}
     }
 
     fn deadline(&self) -> u64 {
-        self.links.deadline()
+        self.connections.deadline()
     }
 
-    /// Only silence ends a link: the longest sleep and a tenth more, one and a half of the longest
-    /// keep-alive, and then the wait for a close to arrive.
+    /// Waits for the connections to time out: the longest sleep plus a tenth, 1.5 times the longest
+    /// keep-alive, and then the time allowed for a Close to arrive.
     fn close(mut self, node: &mut Node) {
         let sleep = node.engine.limits().session_expiry;
         for wait in [sleep + sleep / 10, 1_500 * u64::from(u16::MAX), 10_000] {
             node.jump_to(node.now() + wait);
             self.drain(&mut node.engine, [false; 2]);
         }
-        assert_eq!(self.links.deadline(), NEVER, "a silent link lives on");
+        assert_eq!(self.connections.deadline(), NEVER, "a silent connection never timed out");
     }
 }

@@ -1,9 +1,9 @@
-//! Any schema and payload, through the transcoder. The first byte is the schema's length.
+//! Fuzzes the conversion of typed payloads to JSON. The input's first byte is the schema's length.
 
 use motemq::internals::typed;
 use motemq_wire::schema::*;
 
-/// Returns whether the payload fitted.
+/// Returns whether the payload matched the schema.
 pub fn run(input: &[u8]) -> bool {
     let Some((&len, rest)) = input.split_first() else { return false };
     let (schema, payload) = rest.split_at(rest.len().min(len.into()));

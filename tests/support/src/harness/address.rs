@@ -1,10 +1,10 @@
-//! Addresses for servers that must get them back after a restart.
+//! Addresses that stay free while their server restarts.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicU16, Ordering};
 
-/// Ports on a loopback address of their own. They lie below those that the system hands out, since
-/// a client's socket on every address could take one of those while its server is down.
+/// Ports on a loopback address that no other test uses. They are below the ephemeral range, since a
+/// client bound to 0.0.0.0 could take an ephemeral port while the server is down.
 pub fn free_addresses<const N: usize>() -> [SocketAddr; N] {
     static COUNT: AtomicU16 = AtomicU16::new(1);
     let [high, low] = COUNT.fetch_add(1, Ordering::Relaxed).to_be_bytes();

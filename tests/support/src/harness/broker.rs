@@ -33,7 +33,7 @@ impl Broker {
         Setup::new(settings).start()
     }
 
-    /// A client's scheme, or `http` or `https` for a WebSocket on that port.
+    /// The broker's URL for a scheme. `http` and `https` give a WebSocket URL on that port.
     pub fn url(&self, transport: &str) -> String {
         match transport {
             "udp" => format!("udp://{}", self.setup.udp),
@@ -82,7 +82,7 @@ impl Setup {
         self
     }
 
-    /// A place in its temporary folder. The data folder is `data`.
+    /// A path in the broker's temporary folder. The data folder is `data`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -1,4 +1,4 @@
-//! What many tests do with a client.
+//! Client operations that many tests need.
 
 use motemq_client::{Client, Message, Subscription};
 
@@ -27,7 +27,7 @@ pub async fn publish_all(client: &Client, topic: &str, payloads: &[impl AsRef<[u
     }
 }
 
-/// Takes a group's whole backlog. A marker, published last, shows that there is no more.
+/// Receives a group's whole backlog. It first publishes a marker, and stops when that arrives.
 pub async fn drain(client: &Client, topic: &str, group: &str) -> Vec<String> {
     const MARKER: &str = "that is all";
     assert!(soon(client.publish(topic, MARKER)).await.unwrap().matched, "the group is gone");

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::{Ended, Setup, run};
+use super::{Exited, Setup, run};
 
 impl Setup {
     /// The files whose names end in `suffix`, oldest first.
@@ -34,7 +34,7 @@ impl Setup {
     }
 
     /// Runs `motemq data` on it.
-    pub fn data(&self, args: &[&str]) -> Ended {
+    pub fn data(&self, args: &[&str]) -> Exited {
         run(&[&["data"], args, &["--data-dir", self.path("data").to_str().unwrap()]].concat())
     }
 }

@@ -1,7 +1,7 @@
 //! Starting brokers and other programs, and waiting for them.
 //!
 //! Nothing here sleeps for a fixed time. Each wait is for a condition, and fails the test after
-//! [`TIMEOUT`]. The waits that are not `async` also hold up the test's own clients.
+//! [`TIMEOUT`]. The waits that are not `async` also block the test's own clients.
 
 mod address;
 mod broker;
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 pub use address::free_address;
 pub use broker::{Broker, Setup};
 pub use client::{create_group, drain, next, publish_all};
-pub use process::{Ended, Process, example, motemq, run};
+pub use process::{Exited, Process, example, motemq, run};
 pub use raw::{HELLO, Raw, encode, http, publish};
 pub use relay::Relay;
 pub use rustix::process::Signal;
@@ -41,7 +41,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// The same, while the test's own clients go on.
+/// Waits until `condition` holds, without blocking the test's own clients.
 pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
@@ -50,7 +50,7 @@ pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Awaits `future`, but not for ever.
+/// Awaits `future`, and fails the test after [`TIMEOUT`].
 #[track_caller]
 pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
     let caller = std::panic::Location::caller();

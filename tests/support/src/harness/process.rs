@@ -18,16 +18,16 @@ pub struct Process {
     stderr: File,
 }
 
-/// What a process left.
+/// The exit code and output of a process that has ended.
 #[derive(Debug)]
-pub struct Ended {
+pub struct Exited {
     /// `None` if a signal ended it.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-/// The real binary, with none of the settings in this environment.
+/// A command for the real binary, with an empty environment.
 pub fn motemq(args: &[&str]) -> Command {
     let mut command = Command::new(binary());
     command.args(args).env_clear();
@@ -36,7 +36,7 @@ pub fn motemq(args: &[&str]) -> Command {
 
 /// Runs `motemq` to its end.
 #[track_caller]
-pub fn run(args: &[&str]) -> Ended {
+pub fn run(args: &[&str]) -> Exited {
     Process::spawn(motemq(args)).wait()
 }
 
@@ -65,7 +65,7 @@ impl Process {
         input: &[u8],
     ) -> Self {
         let command = command.borrow_mut();
-        // Files, since a pipe that nobody reads would stall the child.
+        // Output goes to files, since a pipe that nobody reads would block the child.
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         stdin.write_all(input).unwrap();
         stdin.rewind().unwrap();
@@ -97,17 +97,17 @@ impl Process {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        // Once it has been waited for, its id may be another's.
+        // The id of a process that has been reaped may already belong to another.
         assert!(self.status().is_none(), "{} has ended", self.name);
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     /// Waits for it to end.
     #[track_caller]
-    pub fn wait(&mut self) -> Ended {
+    pub fn wait(&mut self) -> Exited {
         wait_until(&format!("{} to end", self.name), || self.status().is_some());
         let code = self.status().and_then(|status| status.code());
-        Ended { code, stdout: self.stdout(), stderr: self.stderr() }
+        Exited { code, stdout: self.stdout(), stderr: self.stderr() }
     }
 
     #[track_caller]
@@ -143,7 +143,7 @@ impl Drop for Process {
     }
 }
 
-impl Ended {
+impl Exited {
     /// Checks that it succeeded, and returns its standard output.
     #[track_caller]
     pub fn success(self) -> String {

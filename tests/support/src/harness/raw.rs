@@ -37,7 +37,7 @@ impl Raw {
         Self { socket, frame: Vec::new() }
     }
 
-    /// Connects, and is welcomed.
+    /// Connects, sends `hello`, and expects a Welcome.
     pub fn hello(broker: &Broker, hello: Hello<'_>) -> Self {
         let mut raw = Self::connect(broker.setup.tcp);
         raw.write(&[&MAGIC[..], &encode(ClientFrame::Hello(hello))].concat());

@@ -13,7 +13,7 @@ pub struct Relay {
 struct State {
     down: bool,
     ended: bool,
-    /// Whether to answer MQTT 5 as a broker from before it would.
+    /// Whether to refuse an MQTT 5 CONNECT, as a 3.1.1 broker would.
     old: bool,
     connections: Vec<Connection>,
     /// Bytes that have come from clients.
@@ -22,7 +22,7 @@ struct State {
 
 struct Connection {
     sockets: [Arc<TcpStream>; 2],
-    /// Whether what comes from each of those is lost.
+    /// Whether the bytes from each socket are discarded.
     stalled: [bool; 2],
 }
 
@@ -51,7 +51,7 @@ impl Relay {
         relay
     }
 
-    /// Closes every connection, and each new one until [`mend`](Self::mend).
+    /// Closes every connection, and each new one until [`restore`](Self::restore).
     pub fn cut(&self) {
         let mut state = self.state.lock().unwrap();
         state.down = true;
@@ -60,7 +60,7 @@ impl Relay {
         }
     }
 
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.state.lock().unwrap().down = false;
     }
 
@@ -69,7 +69,7 @@ impl Relay {
         self.state.lock().unwrap().connections.iter_mut().for_each(|it| it.stalled = [true; 2]);
     }
 
-    /// The same, for what the server sends.
+    /// Stalls only the direction from the server to the client.
     pub fn stall_answers(&self) {
         self.state.lock().unwrap().connections.iter_mut().for_each(|it| it.stalled[1] = true);
     }

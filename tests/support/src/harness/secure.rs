@@ -21,19 +21,19 @@ impl Broker {
         self.setup.file("data/tls/ca.pem")
     }
 
-    /// Trusts that CA.
+    /// Client TLS settings that trust the broker's own CA.
     pub fn tls(&self) -> Tls {
         Tls::new().ca_file(self.ca()).unwrap()
     }
 
-    /// A client that trusts that CA.
+    /// A client that trusts the broker's own CA.
     pub async fn client_over(&self, transport: &str) -> Client {
         soon(Client::builder().tls(self.tls()).connect(&self.url(transport))).await.unwrap()
     }
 }
 
 impl Setup {
-    /// Adds those listeners.
+    /// Adds listeners for TLS, HTTPS and QUIC.
     pub fn secure(mut self) -> Self {
         let next = |step| Some((self.tcp.ip(), self.http.port() + step).into());
         (self.tls, self.https) = (next(1), next(2));

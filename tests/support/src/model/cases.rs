@@ -41,7 +41,7 @@ pub async fn deleting_a_group_tells_its_members<D: Deployment>() {
     create_group(&operator, "jobs", "g").await;
     soon(operator.delete_group("jobs", "g")).await.unwrap();
     assert_eq!(code(soon(jobs.recv()).await), Some(Code::GROUP_DELETED));
-    // A node cannot tell what other nodes want.
+    // In a cluster every publish counts as matched: a node does not know the others' subscriptions.
     assert_eq!(soon(operator.publish("jobs", "late")).await.unwrap().matched, D::IS_CLUSTER);
     assert_eq!(code(soon(operator.delete_group("jobs", "g")).await), Some(Code::NOT_FOUND));
 }

@@ -1,14 +1,14 @@
-//! One of everything that a broker stores, and the check that it is all still there.
+//! Sample data with one of everything that a broker stores, and the check that it is all there.
 //!
-//! The kept data folders in `tests/fixtures` were filled by this, so [`assert_whole`] must go on
-//! describing them.
+//! This code filled the data folders in `tests/fixtures`, so [`assert_whole`] must keep describing
+//! them.
 
 use std::time::{Duration, SystemTime};
 
 use motemq_client::{Client, Qos};
 use motemq_test_support::harness::*;
 
-/// What [`fill`] needs. A second failure waits for centuries.
+/// The settings that [`fill`] needs. The second retry delay is so long that it never ends.
 pub const SETTINGS: &str = "
 retry.ladder = ['1ms', '500years']
 [[queue.rule]]
@@ -16,13 +16,13 @@ group = 'strict'
 max_attempts = 1
 ";
 
-const AGES: Duration = Duration::from_secs(500 * 365 * 86_400);
+const CENTURIES: Duration = Duration::from_secs(500 * 365 * 86_400);
 
-/// Stores everything under the topic level `shelf`.
-pub async fn fill(broker: &Broker, shelf: &str) {
+/// Stores everything under the topic level `prefix`.
+pub async fn fill(broker: &Broker, prefix: &str) {
     let [jobs, retries, dead, gone, kept, cleared, commands] =
         ["jobs", "retries", "dead", "gone", "values/kept", "values/cleared", "commands"]
-            .map(|name| format!("{shelf}/{name}"));
+            .map(|name| format!("{prefix}/{name}"));
     let client = broker.client().await;
     let filling = async {
         create_group(&client, &gone, "deleted").await;
@@ -39,11 +39,16 @@ pub async fn fill(broker: &Broker, shelf: &str) {
         let mut due = client.subscribe(&jobs).await?;
         client.publish(&jobs, "was scheduled").delay(Duration::from_millis(1)).await?;
         due.recv().await?;
-        client.publish(&jobs, &[0, 0xff]).content_type("x/y").header("k", "v").ttl(AGES).await?;
+        client
+            .publish(&jobs, &[0, 0xff])
+            .content_type("x/y")
+            .header("k", "v")
+            .ttl(CENTURIES)
+            .await?;
         client.publish(&jobs, "QoS 0").at_most_once().await?;
-        client.publish(&jobs, "delayed").delay(AGES).await?;
-        client.publish(&jobs, "dated").at(SystemTime::UNIX_EPOCH + AGES).await?;
-        client.cancel(client.publish(&jobs, "cancelled").delay(AGES).await?.id).await?;
+        client.publish(&jobs, "delayed").delay(CENTURIES).await?;
+        client.publish(&jobs, "dated").at(SystemTime::UNIX_EPOCH + CENTURIES).await?;
+        client.cancel(client.publish(&jobs, "cancelled").delay(CENTURIES).await?.id).await?;
 
         let mut member = client.subscribe(&dead).group("strict").manual_ack().await?;
         client.publish(&dead, "poison").await?;
@@ -59,7 +64,7 @@ pub async fn fill(broker: &Broker, shelf: &str) {
         member.recv().await?.nack();
         let _unacked = member.recv().await?;
 
-        let device = Client::builder().name(shelf).session_expiry(AGES);
+        let device = Client::builder().name(prefix).session_expiry(CENTURIES);
         let device = device.connect(&broker.url("tcp")).await?;
         device.subscribe(&gone).await?.unsubscribe().await?;
         let _commands = device.subscribe(&commands).await?;
@@ -72,19 +77,19 @@ pub async fn fill(broker: &Broker, shelf: &str) {
     soon(filling).await.unwrap();
 }
 
-/// Opens the data folder, and checks that it holds all that was filled on each of `shelves`.
-pub async fn assert_whole(setup: &Setup, shelves: &[&str]) {
+/// Opens the data folder, and checks that it holds all that was stored under each of `prefixes`.
+pub async fn assert_whole(setup: &Setup, prefixes: &[&str]) {
     let broker = setup.embed();
     let (status, url) = (broker.status().unwrap(), &broker.urls()[0]);
-    assert_eq!((status.scheduled, status.retained), (2 * shelves.len(), shelves.len()));
+    assert_eq!((status.scheduled, status.retained), (2 * prefixes.len(), prefixes.len()));
     let client = soon(Client::connect(url)).await.unwrap();
-    for shelf in shelves {
-        let topic = |name| format!("{shelf}/{name}");
+    for prefix in prefixes {
+        let topic = |name| format!("{prefix}/{name}");
         let on_shelf = |filter: &String| filter.starts_with(&topic(""));
         let queues: Vec<_> =
             status.queues.iter().filter(|q| q.filters.iter().any(on_shelf)).collect();
         let held = queues.iter().map(|q| (&*q.name, q.backlog + q.retrying, q.dead_letters));
-        let expected = [("workers", 3, 0), ("strict", 0, 1), ("patient", 2, 0), (*shelf, 2, 0)];
+        let expected = [("workers", 3, 0), ("strict", 0, 1), ("patient", 2, 0), (*prefix, 2, 0)];
         assert_eq!(held.collect::<Vec<_>>(), expected);
         assert_eq!(queues[3].filters, [topic("commands"), topic("values/kept")]);
         let dead = &broker.dead_letters(queues[1].id, 0).unwrap()[0];
@@ -107,10 +112,10 @@ pub async fn assert_whole(setup: &Setup, shelves: &[&str]) {
         let mut values = soon(client.subscribe(&topic("values/+"))).await.unwrap();
         assert_eq!(next(&mut values).await.text(), "value");
 
-        let device = soon(Client::builder().name(*shelf).session().connect(url)).await.unwrap();
+        let device = soon(Client::builder().name(*prefix).session().connect(url)).await.unwrap();
         let mut inbox = soon(device.subscribe(&topic("+/#")).manual_ack()).await.unwrap();
-        let recalled = next(&mut inbox).await;
-        assert_eq!((&*recalled.text(), recalled.is_retained()), ("value", true));
+        let retained = next(&mut inbox).await;
+        assert_eq!((&*retained.text(), retained.is_retained()), ("value", true));
         assert_eq!(next(&mut inbox).await.text(), "wake up");
         soon(device.close()).await.unwrap();
     }
