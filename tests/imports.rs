@@ -15,6 +15,7 @@ fn imports_point_down_the_tables() {
     let sources = read_sources(&root.join("src"), "");
     let mut problems = Vec::new();
     problems.extend(check(&doc, "## Layers", &sources, "", Files::AreLayers));
+    problems.extend(check(&doc, "## The engine", &sources, "engine/", Files::BelongToParent));
     assert!(problems.is_empty(), "see docs/architecture.md:\n{}", problems.join("\n"));
 }
 

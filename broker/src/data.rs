@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crate::admin::password;
+use crate::admin_password;
 use crate::engine::{Limits, Restore, Status};
 use crate::error::{Error, ErrorKind};
 use crate::hub::wall_clock;
@@ -57,7 +57,7 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
         format: FORMAT,
         files: opened.files().count(),
         bytes,
-        contents: restore.start(u64::MAX / 2, wall_clock()).status(),
+        contents: restore.start(u64::MAX / 2, wall_clock()).inspect().status(),
         damage: findings.damage.iter().map(ToString::to_string).collect(),
         unfinished: findings.torn.map(|torn| torn.to_string()),
         set_aside: layout.set_aside,
@@ -106,11 +106,13 @@ fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
 /// Replaces the generated admin password, which ends every login, and returns the new one.
 pub fn reset_admin_password(folder: &Path) -> Result<String, Error> {
     open_files(folder)?;
-    let password = password::reset(folder).map_err(|error| unusable(folder, &error.into()))?;
+    let password =
+        admin_password::reset(folder).map_err(|error| unusable(folder, &error.into()))?;
     Ok(password.expose().into())
 }
 
 /// When the latest snapshot was written, in milliseconds since 1970.
+#[cfg(feature = "api")]
 pub(crate) fn snapshot_time(folder: &Path) -> Option<u64> {
     let files = fs::read_dir(folder).ok()?.flatten();
     let snapshots = files.filter(|file| file.path().extension().is_some_and(|it| it == "snapshot"));

@@ -98,7 +98,7 @@ impl History {
 
 impl Sample {
     pub fn of(engine: &Engine, scheduler: &Scheduler) -> Self {
-        let (stats, totals, usage) = (engine.stats(), engine.totals(), scheduler.usage());
+        let (stats, totals, usage) = (engine.stats(), engine.inspect().totals(), scheduler.usage());
         let [dropped, refused, rejected] =
             stats.causes().map(|causes| causes.iter().map(|cause| cause.count).sum::<u64>());
         Self {

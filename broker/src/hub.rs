@@ -4,7 +4,9 @@
 //! message crosses no lock and no channel. Only the disk has a thread of its own.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+#[cfg(feature = "cluster")]
+use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::mpsc::Sender;
@@ -17,10 +19,11 @@ use tokio::time::Instant;
 
 use crate::access::Access;
 use crate::engine::{
-    Bell, ClientId, ClusterView, Contact, Engine, Glimpse, NEVER, Now, Peek, Refusal, Throttle,
+    Browse, ClientId, ConnectionInfo, Engine, MessagePage, NEVER, Now, Refusal, Throttle,
 };
 #[cfg(feature = "cluster")]
-use crate::engine::{Treatment, record::QueueId};
+use crate::engine::{ClusterView, RetryAction, Wakeup, record::QueueId};
+#[cfg(feature = "api")]
 use crate::history::{History, Sample};
 use crate::scheduler::{Event, Scheduler};
 use crate::store::Job;
@@ -48,6 +51,7 @@ pub struct Hub {
 pub struct Core {
     pub engine: Engine,
     pub scheduler: Scheduler,
+    #[cfg(feature = "api")]
     pub history: History,
     /// All connections share these two buffers, so that an idle connection needs none.
     pub read_buffer: Vec<u8>,
@@ -58,33 +62,34 @@ pub struct Core {
     peer_log: Throttle,
     /// The callbacks that wait for the scheduler, in the order of their requests.
     saves: VecDeque<Callback<()>>,
-    browses: VecDeque<Callback<Glimpse>>,
+    browses: VecDeque<Callback<MessagePage>>,
     /// Present on a node of a cluster.
+    #[cfg(feature = "cluster")]
     pub cluster: Option<Box<ClusterState>>,
 }
 
 /// The state that the cluster's tasks share with the rest of the broker.
+#[cfg(feature = "cluster")]
 #[derive(Default)]
 pub struct ClusterState {
     pub view: ClusterView,
     /// Jobs for the cluster's tasks. An operator waits for each one, which bounds their number.
-    #[cfg(feature = "cluster")]
     pub jobs: Vec<ClusterJob>,
-    pub notifiers: BTreeMap<Bell, Rc<Notify>>,
+    pub notifiers: BTreeMap<Wakeup, Rc<Notify>>,
 }
 
 /// An operator's request about messages that the cluster stores. A change returns how many messages
 /// it affected.
 #[cfg(feature = "cluster")]
 pub enum ClusterJob {
-    Browse(Peek, Callback<Glimpse>),
+    Browse(Browse, Callback<MessagePage>),
     Change(Change, Callback<u64>),
 }
 
 #[derive(Clone, Copy)]
 #[cfg(feature = "cluster")]
 pub enum Change {
-    Apply { queue: QueueId, treatment: Treatment, position: Option<u64> },
+    Apply { queue: QueueId, action: RetryAction, position: Option<u64> },
     Purge(QueueId),
     Delete(QueueId),
     Cancel(u64),
@@ -126,7 +131,9 @@ impl Hub {
                 peer_log,
                 saves,
                 browses,
+                #[cfg(feature = "api")]
                 history: History::off(),
+                #[cfg(feature = "cluster")]
                 cluster: None,
             }),
             access,
@@ -142,6 +149,7 @@ impl Hub {
     pub fn turn<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
         let core = &mut *self.core.borrow_mut();
         let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
+        #[cfg(feature = "api")]
         if steady >= core.history.due {
             core.history.record(steady, Sample::of(&core.engine, &core.scheduler));
         }
@@ -198,9 +206,9 @@ impl Core {
         self.saves.is_empty() && self.scheduler.is_idle()
     }
 
-    pub fn browse(&mut self, request: Peek, then: Callback<Glimpse>) {
+    pub fn browse(&mut self, request: Browse, then: Callback<MessagePage>) {
         #[cfg(feature = "cluster")]
-        if self.engine.is_shared(request.place) {
+        if self.engine.inspect().is_in_cluster(request.source) {
             return self.submit_cluster_job(ClusterJob::Browse(request, then));
         }
         self.browses.push_back(then);
@@ -210,10 +218,11 @@ impl Core {
     #[cfg(feature = "cluster")]
     pub fn submit_cluster_job(&mut self, job: ClusterJob) {
         self.cluster.as_mut().expect("only a node has cluster jobs").jobs.push(job);
-        self.notify(Bell::Requests);
+        self.notify(Wakeup::Requests);
     }
 
-    fn notify(&self, wake_up: Bell) {
+    #[cfg(feature = "cluster")]
+    fn notify(&self, wake_up: Wakeup) {
         self.cluster
             .iter()
             .filter_map(|cluster| cluster.notifiers.get(&wake_up))
@@ -221,8 +230,8 @@ impl Core {
     }
 
     /// Counts and logs a connection that was rejected before it became a client.
-    pub fn reject(&mut self, peer: Contact, refusal: &Refusal) {
-        self.engine.note_turned_away(peer, refusal);
+    pub fn reject(&mut self, peer: ConnectionInfo, refusal: &Refusal) {
+        self.engine.note_rejected(peer, refusal);
         self.log_refusal(peer.address, refusal);
     }
 
@@ -257,7 +266,8 @@ impl Core {
     }
 
     fn wake_clients(&mut self) {
-        while let Some(wake_up) = self.engine.poll_bell() {
+        #[cfg(feature = "cluster")]
+        while let Some(wake_up) = self.engine.poll_wakeup() {
             self.notify(wake_up);
         }
         while let Some(client) = self.engine.poll_woken() {

@@ -17,17 +17,17 @@
 
 mod access;
 pub mod accounts;
+#[cfg(feature = "api")]
 mod admin;
+mod admin_password;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod config;
 pub mod data;
-#[cfg_attr(
-    not(all(feature = "cluster", feature = "mqtt")),
-    allow(dead_code, unused_imports, reason = "parts of it serve only those features")
-)]
 mod engine;
 mod error;
+mod health;
+#[cfg(feature = "api")]
 mod history;
 mod hub;
 mod protocol;
@@ -38,6 +38,7 @@ mod store;
 mod tls;
 mod transport;
 mod typed;
+#[cfg(feature = "uplink")]
 mod uplink;
 
 pub use config::Config;

@@ -1,7 +1,7 @@
 //! Messages that a queue gave up on.
 
 use motemq::internals::engine::{
-    ClientId, Connect, Limits, Peek, Place, QueueRule, Standing, Terms, Treatment,
+    Browse, ClientId, ClientSettings, Connect, Limits, MessageState, QueueRule, RetryAction, Source,
 };
 use motemq::internals::scheduler::Event;
 use motemq::{DeadLetter, DropCause};
@@ -21,8 +21,8 @@ fn with_dead(texts: &[&str]) -> (TestBroker, ClientId) {
 }
 
 fn read(broker: &mut TestBroker) -> Vec<DeadLetter> {
-    broker.node.scheduler.browse(Peek {
-        place: Place::Queue(broker.queue("g").id, Standing::Dead),
+    broker.node.scheduler.browse(Browse {
+        source: Source::Queue(broker.queue("g").id, MessageState::Dead),
         from: 0,
         limit: 100,
     });
@@ -38,7 +38,10 @@ fn read(broker: &mut TestBroker) -> Vec<DeadLetter> {
 }
 
 fn small_client(broker: &mut TestBroker) -> ClientId {
-    broker.connect(Connect { terms: Terms { max_frame: 100, ..hello().terms }, ..hello() })
+    broker.connect(Connect {
+        settings: ClientSettings { max_frame: 100, ..hello().settings },
+        ..hello()
+    })
 }
 
 #[test]
@@ -58,11 +61,14 @@ fn after_max_attempts_a_message_is_kept_to_be_read() {
 fn a_replay_gives_fresh_attempts() {
     let (mut broker, worker) = with_dead(&["1", "2", "3"]);
     let (queue, second) = (broker.queue("g").id, read(&mut broker).remove(1));
-    assert_eq!(broker.node.engine.treat_all(queue, Treatment::Replay, Some(second.position)), 1);
+    assert_eq!(
+        broker.node.engine.change_all_retries(queue, RetryAction::Replay, Some(second.position)),
+        1
+    );
     broker.settle();
     let got = broker.one(worker);
     assert_eq!((got.id, got.attempt), (second.id, 1));
-    assert_eq!(broker.node.engine.treat_all(queue, Treatment::Replay, None), 2);
+    assert_eq!(broker.node.engine.change_all_retries(queue, RetryAction::Replay, None), 2);
     broker.settle();
     assert_eq!(broker.texts(worker), ["1", "3"]);
 }
@@ -71,10 +77,16 @@ fn a_replay_gives_fresh_attempts() {
 fn deleting_frees_the_quota_for_good() {
     let (mut broker, _) = with_dead(&["1", "2", "3"]);
     let (queue, first) = (broker.queue("g").id, read(&mut broker)[0].position);
-    assert_eq!(broker.node.engine.treat_all(queue, Treatment::DeleteDead, Some(first)), 1);
-    assert_eq!(broker.node.engine.treat_all(queue, Treatment::DeleteDead, Some(first)), 0);
+    assert_eq!(
+        broker.node.engine.change_all_retries(queue, RetryAction::DeleteDead, Some(first)),
+        1
+    );
+    assert_eq!(
+        broker.node.engine.change_all_retries(queue, RetryAction::DeleteDead, Some(first)),
+        0
+    );
     assert_eq!(broker.queue("g").bytes, 84);
-    assert_eq!(broker.node.engine.treat_all(queue, Treatment::DeleteDead, None), 2);
+    assert_eq!(broker.node.engine.change_all_retries(queue, RetryAction::DeleteDead, None), 2);
     broker.restart_at(broker.wall());
     assert_eq!((broker.queue("g").bytes, read(&mut broker)), (0, vec![]));
 }

@@ -112,7 +112,7 @@ fn a_replayed_conversation_repeats_nothing_and_evicts_nobody() {
     net.device = None;
     capture.into_iter().for_each(|packet| net.deliver(packet));
     net.settle();
-    assert_eq!((net.seen.readings.len(), net.node.engine.status().clients), (2, 1));
+    assert_eq!((net.seen.readings.len(), net.node.engine.inspect().status().clients), (2, 1));
 }
 
 #[test]

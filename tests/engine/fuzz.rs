@@ -1,7 +1,7 @@
 //! The fuzz targets, on their seeds and on seeded changes to those.
 
 use fastrand::Rng;
-use motemq::internals::engine::record::{Record, Taken};
+use motemq::internals::engine::record::{Record, Unacked};
 use motemq::internals::engine::{Due, Owner, Qos, Subscription};
 use motemq_test_support::fuzz::{frames, handshake, recovery, step, typed};
 
@@ -40,8 +40,8 @@ fn a_forged_record_changes_no_filter_of_a_group() {
         let qos = Qos::AtMostOnce;
         let subscription = Subscription { no_local: true, ..Subscription::plain(qos) };
         for record in [
-            Record::Subscribed { queue, filter: "", qos, recalling: false },
-            Record::SubscribedWith { queue, filter: "a", subscription, recalling: true },
+            Record::Subscribed { queue, filter: "", qos, replaying: false },
+            Record::SubscribedWith { queue, filter: "a", subscription, replaying: true },
             Record::Unsubscribed { queue, filter: "a/#" },
         ] {
             assert_eq!(run_forged(&record), whole, "{record:?}");
@@ -54,13 +54,13 @@ fn a_forged_record_that_names_a_message_yet_to_come_changes_no_delivery() {
     let whole = recovery::run(&[]);
     let next = recovery::next_seq_once_forged();
     for seq in [next, next + 1, next + 2, next + 3, 1 << 61] {
-        let taken = Taken { seq, size: 1, failures: 0 };
+        let unacked = Unacked { seq, size: 1, failures: 0 };
         let mut records = vec![
             Record::Scheduled { id: seq, due: Due::Steady(7), size: 0, owner: Owner(0) },
             Record::Group { queue: seq, name: "late", filter: "a/#" },
             Record::Session { queue: seq, name: "late", expiry: None },
         ];
-        records.extend((1..10).map(|queue| Record::Held { queue, taken, due: Some(0) }));
+        records.extend((1..10).map(|queue| Record::Retry { queue, unacked, due: Some(0) }));
         for record in records {
             assert_eq!(run_forged(&record), whole, "{record:?}");
         }

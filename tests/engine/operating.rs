@@ -1,6 +1,8 @@
 //! Browsing and changing queues, in memory and on disk, and the topic statistics.
 
-use motemq::internals::engine::{Limits, NEVER, Peek, Peeked, Place, Standing, Topic, Treatment};
+use motemq::internals::engine::{
+    Browse, Limits, MessageState, NEVER, Preview, RetryAction, Source, Topic,
+};
 use motemq::internals::scheduler::Event;
 use proptest::prelude::*;
 
@@ -8,11 +10,11 @@ use crate::test_broker::*;
 
 impl TestBroker {
     /// Every message of group `g` in this state, read in pages of `limit`.
-    pub fn browse_all(&mut self, standing: Standing, limit: usize) -> Vec<Peeked> {
-        let place = Place::Queue(self.queue("g").id, standing);
+    pub fn browse_all(&mut self, standing: MessageState, limit: usize) -> Vec<Preview> {
+        let source = Source::Queue(self.queue("g").id, standing);
         let (mut all, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
-            self.node.scheduler.browse(Peek { place, from, limit });
+            self.node.scheduler.browse(Browse { source, from, limit });
             self.settle();
             let page = |event| if let Event::Browsed(page) = event { page.ok() } else { None };
             let page =
@@ -24,17 +26,17 @@ impl TestBroker {
         all
     }
 
-    fn browse_numbers(&mut self, standing: Standing, limit: usize) -> Vec<usize> {
-        let text = |it: Peeked| String::from_utf8(it.message.payload().into()).unwrap();
+    fn browse_numbers(&mut self, standing: MessageState, limit: usize) -> Vec<usize> {
+        let text = |it: Preview| String::from_utf8(it.message.payload().into()).unwrap();
         numbers(self.browse_all(standing, limit).into_iter().map(text).collect())
     }
 
     fn rate(&mut self, topic: &str) -> f32 {
-        self.node.engine.topic_view(&Topic::stored(topic)).unwrap().rate
+        self.node.engine.inspect().topic_view(&Topic::stored(topic)).unwrap().rate
     }
 
     fn is_tracked(&mut self, topic: &str) -> bool {
-        self.node.engine.topic_view(&Topic::stored(topic)).is_some()
+        self.node.engine.inspect().topic_view(&Topic::stored(topic)).is_some()
     }
 }
 
@@ -72,9 +74,9 @@ proptest! {
             }
             broker.wait(if pause { 2 * SECOND } else { 0 });
         }
-        let in_flight = broker.browse_numbers(Standing::InFlight, limit);
+        let in_flight = broker.browse_numbers(MessageState::InFlight, limit);
         prop_assert_eq!(in_flight.len() as u64, broker.queue("g").in_flight);
-        let seen = [in_flight, broker.browse_numbers(Standing::Waiting, limit)].concat();
+        let seen = [in_flight, broker.browse_numbers(MessageState::Waiting, limit)].concat();
         prop_assert_eq!(&seen, &Vec::from_iter(0..count));
         broker.set_window(worker, 64);
         prop_assert_eq!(numbers(broker.drain(worker)), seen);
@@ -91,15 +93,16 @@ fn many_dead_letters_are_processed_in_batches() {
         broker.nack(worker, &got);
     }
     broker.leave(worker);
-    assert_eq!(broker.browse_numbers(Standing::Dead, 500), Vec::from_iter(0..2500));
+    assert_eq!(broker.browse_numbers(MessageState::Dead, 500), Vec::from_iter(0..2500));
     let (queue, mut left, mut counts) = (broker.queue("g").id, Some(0..=u64::MAX), Vec::new());
     while let Some(positions) = left {
-        let (count, rest) = broker.node.engine.treat(queue, Treatment::Replay, positions);
+        let (count, rest) =
+            broker.node.engine.change_retries(queue, RetryAction::Replay, positions);
         counts.push(count);
         left = rest;
     }
     assert_eq!(counts, [1024, 1024, 452]);
-    let mark = broker.node.engine.secure().unwrap();
+    let mark = broker.node.engine.make_safe().unwrap();
     broker.settle();
     assert!(broker.node.engine.is_safe(mark));
     broker.cut_power();
@@ -113,7 +116,7 @@ fn a_purge_spares_what_is_in_flight_and_what_follows() {
     broker.set_window(worker, 1);
     (0..200).for_each(|number| broker.publish("t", &[&sized(number, 1000)]));
     assert_eq!(broker.node.engine.purge_backlog(broker.queue("g").id), 199);
-    let mark = broker.node.engine.secure().unwrap();
+    let mark = broker.node.engine.make_safe().unwrap();
     assert!(!broker.node.engine.is_safe(mark));
     broker.publish("t", &[&sized(200, 1000)]);
     broker.wait(10);
@@ -125,7 +128,7 @@ fn a_purge_spares_what_is_in_flight_and_what_follows() {
 #[test]
 fn a_topics_rate_follows_its_pace_and_costs_no_wake_up() {
     let mut broker = TestBroker::new();
-    broker.node.engine.track_topics(1 << 20);
+    broker.node.engine.enable_monitoring(1 << 20);
     for (topic, interval) in [("fast", 10), ("slow", MINUTE)] {
         for _ in 0..(5 * SECOND / interval).max(3) {
             broker.send(qos0(topic, "x"));
@@ -144,7 +147,7 @@ fn a_topics_rate_follows_its_pace_and_costs_no_wake_up() {
 fn topic_statistics_are_bounded_and_a_stale_topic_makes_way() {
     let mut broker = TestBroker::new();
     let before = broker.status().memory_bytes;
-    broker.node.engine.track_topics(10_000);
+    broker.node.engine.enable_monitoring(10_000);
     (0..500)
         .for_each(|number| drop(broker.send(qos0(&format!("t/{number}"), &"x".repeat(number)))));
     assert!((9_000..=10_000).contains(&(broker.status().memory_bytes - before)));
@@ -157,7 +160,7 @@ fn topic_statistics_are_bounded_and_a_stale_topic_makes_way() {
 #[test]
 fn topic_statistics_give_way_to_messages() {
     let mut broker = TestBroker::with(small());
-    broker.node.engine.track_topics(usize::MAX);
+    broker.node.engine.enable_monitoring(usize::MAX);
     (0..10_000).for_each(|number| drop(broker.send(qos0(&format!("t/{number}"), "x"))));
     assert!((700_000..=3 << 18).contains(&broker.status().memory_bytes));
     let watcher = broker.watcher("big");

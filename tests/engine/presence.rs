@@ -1,6 +1,6 @@
 //! Keep-alives and wills.
 
-use motemq::internals::engine::{ClientId, Connect, Name, Qos, Terms, Topic, Will};
+use motemq::internals::engine::{ClientId, ClientSettings, Connect, Name, Qos, Topic, Will};
 use motemq_test_support::node::START_TIME;
 use motemq_wire::Code;
 
@@ -9,14 +9,22 @@ use crate::test_broker::*;
 /// A client with a keep-alive of a minute, and a will.
 fn device(broker: &mut TestBroker, text: &str, delay: u64) -> ClientId {
     let (topic, payload) = (Topic::stored("state"), text.as_bytes());
-    let will = Will { topic, qos: Qos::AtLeastOnce, retain: true, options: &[], payload, delay };
-    let terms = Terms { keep_alive: MINUTE, ..hello().terms };
+    let will = Will {
+        ttl: None,
+        topic,
+        qos: Qos::AtLeastOnce,
+        retain: true,
+        options: &[],
+        payload,
+        delay,
+    };
+    let settings = ClientSettings { keep_alive: MINUTE, ..hello().settings };
     broker.connect(Connect {
         account: None,
         name: Some(Name::stored("pump")),
         session: None,
         will: Some(will),
-        terms,
+        settings,
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use motemq::internals::engine::{
-    ClientId, Durability, Limits, NEVER, QueueRule, Treatment, WhenFull,
+    ClientId, Durability, Limits, NEVER, QueueRule, RetryAction, WhenFull,
 };
 use motemq_wire::topic::matches;
 
@@ -133,7 +133,7 @@ impl World {
             (5, _) if rng.bool() => self.broker.node.scheduler.save(),
             (5, _) => {
                 let queue = self.broker.queue(QUEUES[rng.usize(..3)]).id;
-                self.broker.node.engine.treat_all(queue, Treatment::Replay, None);
+                self.broker.node.engine.change_all_retries(queue, RetryAction::Replay, None);
             }
             (6..=13, Some(member)) => {
                 let tag = rng.choice(self.members[member].unacked.keys()).copied();
@@ -156,7 +156,7 @@ impl World {
             return;
         }
         let mut hello = if is_session { persistent("session") } else { hello() };
-        hello.terms.window = window;
+        hello.settings.window = window;
         let Ok(connected) = self.broker.node.engine.connect(hello) else { return };
         if !is_session {
             self.broker.subscribe(connected.id, "t", Some(QUEUES[queue]));

@@ -1,6 +1,6 @@
 //! A publish that is sent again is queued once.
 
-use motemq::internals::engine::{Connect, Durability, Limits, Terms};
+use motemq::internals::engine::{ClientSettings, Connect, Durability, Limits};
 use motemq_wire::{Code, Receipt};
 
 use crate::test_broker::*;
@@ -14,8 +14,8 @@ fn send(broker: &mut TestBroker, number: u64, behind: u16) -> Option<Answer> {
 }
 
 fn reconnect(broker: &mut TestBroker, epoch: u64) {
-    broker.publisher =
-        broker.connect(Connect { terms: Terms { epoch, ..hello().terms }, ..hello() });
+    broker.publisher = broker
+        .connect(Connect { settings: ClientSettings { epoch, ..hello().settings }, ..hello() });
 }
 
 fn backlog(broker: &mut TestBroker) -> Vec<String> {

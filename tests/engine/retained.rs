@@ -20,7 +20,8 @@ fn a_new_watch_or_session_gets_the_last_values_and_a_group_none() {
     broker.subscribe(session, "a/+", None);
     for client in [session, broker.watcher("a/+")] {
         let got = broker.take(client);
-        let seen: Vec<_> = got.iter().map(|got| (&*got.topic, &*got.text, got.recalled)).collect();
+        let seen: Vec<_> =
+            got.iter().map(|got| (&*got.topic, &*got.text, got.from_retained)).collect();
         assert_eq!(seen, [("a/1", "new", true), ("a/2", "two", true)]);
     }
     let worker = broker.worker("a/+", "g");
@@ -32,7 +33,7 @@ fn a_live_value_is_not_marked_and_a_repeated_subscribe_replays_nothing() {
     let mut broker = TestBroker::new();
     let watcher = broker.watcher("t");
     retain(&mut broker, "t", "x");
-    assert!(!broker.one(watcher).recalled);
+    assert!(!broker.one(watcher).from_retained);
     broker.subscribe(watcher, "t", None);
     assert_eq!(broker.texts(watcher), NOTHING);
 }

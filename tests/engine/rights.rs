@@ -2,8 +2,8 @@
 
 use motemq::DropCause;
 use motemq::internals::engine::{
-    Allowance, ClientId, Connect, Filter, Grant, Grants, Name, Publish, Qos, Resume, Terms, Topic,
-    Will,
+    AccountLimits, ClientId, ClientSettings, Connect, Filter, Grant, Grants, Name, Publish, Qos,
+    Topic, Will,
 };
 use motemq_wire::{Code, Receipt};
 
@@ -100,7 +100,7 @@ fn named(name: &str) -> Connect<'static> {
 
 fn with_will<'a>(topic: &str, delay: u64, hello: Connect<'a>) -> Connect<'a> {
     let (topic, qos) = (Topic::stored(topic), Qos::AtLeastOnce);
-    let will = Will { topic, qos, retain: false, options: &[], payload: b"gone", delay };
+    let will = Will { ttl: None, topic, qos, retain: false, options: &[], payload: b"gone", delay };
     Connect { will: Some(will), ..hello }
 }
 
@@ -112,8 +112,8 @@ fn may(publish: &[&str], subscribe: &[&str]) -> Grant {
     Grant { publish: Some(list(publish)), subscribe: Some(list(subscribe)), ..Grant::default() }
 }
 
-fn within(allowance: Allowance) -> Grant {
-    Grant { allowance, ..Grant::default() }
+fn within(limits: AccountLimits) -> Grant {
+    Grant { limits, ..Grant::default() }
 }
 
 const DONE: Option<Answer> = Some(Answer::Done);
@@ -208,9 +208,8 @@ fn no_account_takes_over_anothers_session_or_acks_its_deliveries() {
     broker.publish("t", &["mine"]);
     let got = broker.one(own);
 
-    let fresh = Resume { fresh: true, ..Resume::default() };
     for other in [of("b", persistent("pump")), persistent("pump")] {
-        let other = broker.node.engine.connect_resumable(other, fresh).unwrap();
+        let other = broker.node.engine.connect_mqtt(other, true).unwrap();
         assert!(!other.session_present);
         broker.ack(other.id, &got);
         assert_eq!(broker.texts(other.id), NOTHING);
@@ -226,7 +225,7 @@ fn no_account_takes_over_anothers_session_or_acks_its_deliveries() {
 fn no_account_poisons_anothers_dedup_window() {
     let mut broker = AccountsBroker::new([("a", Grant::default()), ("b", Grant::default())]);
     let watcher = broker.watcher("t");
-    let same = || Connect { terms: Terms { epoch: 77, ..hello().terms }, ..hello() };
+    let same = || Connect { settings: ClientSettings { epoch: 77, ..hello().settings }, ..hello() };
     let clients = [of("a", same()), of("b", same()), same()].map(|hello| broker.connect(hello));
     let receipt = Some(Receipt { number: 5, behind: 0 });
     for (client, text) in clients.into_iter().zip(["a", "b", "anonymous"]) {
@@ -277,7 +276,7 @@ fn only_its_own_account_withdraws_a_message() {
             let (topic, options, retain) = (&topic, &options, false);
             let publish =
                 Publish { topic, options, payload, retain, due, ttl: None, receipt: None };
-            broker.node.engine.publish(client, &publish);
+            broker.node.engine.handle_publish(client, &publish);
         }
         for client in [b, c, broker.publisher] {
             broker.node.engine.withdraw(client, 1, topic.clone(), b"order-1");
@@ -370,12 +369,7 @@ fn a_resumed_session_does_not_rejoin_a_group_that_it_may_no_longer_use() {
     let mut broker = AccountsBroker::new([("a", may(&[], &["jobs"]))]);
     broker.idle_group("jobs", "g");
     let resume = |broker: &mut AccountsBroker| {
-        broker
-            .node
-            .engine
-            .connect_resumable(of("a", persistent("w")), Resume::default())
-            .unwrap()
-            .id
+        broker.node.engine.connect_mqtt(of("a", persistent("w")), false).unwrap().id
     };
     let client = resume(&mut broker);
     assert_eq!(broker.subscribe(client, "jobs", Some("g")), DONE);
@@ -429,9 +423,13 @@ fn a_removed_account_publishes_nothing_more() {
 
 #[test]
 fn counts_are_limited_by_name_and_freed_again() {
-    let allowance =
-        Allowance { connections: Some(2), subscriptions: Some(2), queues: Some(2), bytes: None };
-    let mut broker = AccountsBroker::new([("a", within(allowance))]);
+    let limits = AccountLimits {
+        connections: Some(2),
+        subscriptions: Some(2),
+        queues: Some(2),
+        bytes: None,
+    };
+    let mut broker = AccountsBroker::new([("a", within(limits))]);
     let [_, second] = [persistent("one"), hello()].map(|hello| broker.connect(of("a", hello)));
     let why = broker.rejected(of("a", hello()), Code::OVERLOADED);
     assert!(why.contains("limit.connections_per_account") && why.contains("max_connections"));
@@ -455,8 +453,8 @@ fn counts_are_limited_by_name_and_freed_again() {
 #[test]
 fn stored_bytes_are_limited_whatever_holds_them() {
     for cleanly in [false, true] {
-        let allowance = Allowance { bytes: Some(300), ..Allowance::default() };
-        let mut broker = AccountsBroker::new([("a", within(allowance)), ("b", Grant::default())]);
+        let limits = AccountLimits { bytes: Some(300), ..AccountLimits::default() };
+        let mut broker = AccountsBroker::new([("a", within(limits)), ("b", Grant::default())]);
         let (a, text) = (broker.log_in("a"), &sized(1, 100));
         broker.subscribe(a, "q", Some("g"));
         broker.unsubscribe(a, "q", Some("g"));

@@ -73,7 +73,7 @@ fn commands_wait_for_the_wake_and_cost_no_attempt() {
         net.wait(1);
     }
     assert_eq!(net.seen.commands, commands);
-    let queues = net.node.engine.status().queues;
+    let queues = net.node.engine.inspect().status().queues;
     assert!(queues.iter().all(|queue| queue.backlog + queue.in_flight + queue.retrying == 0));
 }
 

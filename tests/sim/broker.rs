@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use motemq::internals::engine::{
-    Connect, DropCause, Engine, Filter, NEVER, Now, Output, Qos, QueueKind, Terms,
+    ClientSettings, Connect, DropCause, Engine, Filter, NEVER, Now, Output, Qos, QueueKind,
 };
 use motemq::internals::scheduler::{Event, Recovered, Scheduler};
 use motemq::internals::store::{Job, Outcome, Store};
@@ -115,8 +115,9 @@ impl Broker {
     /// Reads the retained values as a new watcher would, and has the checker check them.
     pub fn check_retained(&mut self, checker: &mut Checker) {
         let (engine, frame_len) = (&mut self.engine, |_: &_| 0);
-        let terms = Terms { epoch: 0, window: 1, max_frame: usize::MAX, frame_len, keep_alive: 0 };
-        let hello = Connect { account: None, name: None, session: None, will: None, terms };
+        let settings =
+            ClientSettings { epoch: 0, window: 1, max_frame: usize::MAX, frame_len, keep_alive: 0 };
+        let hello = Connect { account: None, name: None, session: None, will: None, settings };
         let Ok(id) = engine.connect(hello).map(|connected| connected.id) else { return };
         engine.subscribe(id, 1, Filter::stored("#"), None, Qos::AtMostOnce);
         let mut values = Vec::new();
@@ -137,7 +138,7 @@ impl Broker {
 
     /// Adds the broker's statistics to the run's counts. Call it once, when the process ends.
     pub fn add_stats(&self, cx: &mut Context) {
-        let stats = self.engine.status().stats;
+        let stats = self.engine.inspect().status().stats;
         cx.counts.add_many("work: resend recognised", stats.duplicates);
         cx.counts.add_many("work: dead letter", stats.dead_lettered);
         for (cause, count) in stats.dropped() {
@@ -152,7 +153,7 @@ impl Broker {
 
     /// Tells the checker about the refusals and drops that the broker has counted.
     pub fn report_losses(&self, plan: &Plan, checker: &mut Checker) {
-        let status = self.engine.status();
+        let status = self.engine.inspect().status();
         checker.refusals |= status.stats.refused().any(|(code, _)| code != "not-found");
         let overflowed = status.stats.dropped().any(|(cause, _)| cause == DropCause::QueueFull)
             && status.queues.iter().any(|q| q.kind == QueueKind::Session && q.dropped > 0);

@@ -1,7 +1,7 @@
 //! The steps of a run: random work and faults, then a phase without faults in which the broker must
 //! recover.
 
-use motemq::internals::engine::{NEVER, QueueKind, QueueStatus, Treatment};
+use motemq::internals::engine::{NEVER, QueueKind, QueueStatus, RetryAction};
 use motemq_wire::Qos;
 use motemq_wire::options::{self, Options, PutOption};
 
@@ -150,7 +150,7 @@ impl World {
             self.devices.iter_mut().for_each(|device| device.transmit(&mut self.cx));
             self.operate(replay_dead_letters);
             self.run_for(5_000);
-            let status = self.broker().engine.status();
+            let status = self.broker().engine.inspect().status();
             let left = |q: &QueueStatus| q.backlog + q.in_flight + q.retrying + q.dead_letters;
             let empty = status.queues.iter().filter(moving).all(|queue| left(queue) == 0);
             if empty && status.scheduled == 0 && self.devices.iter().all(Device::is_settled) {
@@ -174,7 +174,7 @@ impl World {
         self.reconnect_all(NEVER);
         self.run_for(2 * TIMEOUT);
         // The session's will is published by then, and waits in a queue.
-        let status = self.broker().engine.status();
+        let status = self.broker().engine.inspect().status();
         let live: u64 = status.queues.iter().map(|queue| queue.bytes).sum();
         let journal = self.disk.state().bytes(|name| name.ends_with(".journal")) as u64;
         let snapshot = self.disk.state().bytes(is_data) as u64 - journal;
@@ -229,9 +229,10 @@ impl World {
 }
 
 fn replay_dead_letters(broker: &mut Broker, checker: &mut Checker) {
-    for queue in broker.engine.status().queues {
+    for queue in broker.engine.inspect().status().queues {
         if queue.kind != QueueKind::Watch {
-            checker.replayed |= broker.engine.treat_all(queue.id, Treatment::Replay, None) > 0;
+            checker.replayed |=
+                broker.engine.change_all_retries(queue.id, RetryAction::Replay, None) > 0;
         }
     }
 }

@@ -17,7 +17,7 @@ use motemq_wire::Code;
 pub use gate::{Gate, Login};
 pub use secret::Secret;
 
-use crate::engine::{Allowance, Grant, Grants, Name, Quoted, Refusal};
+use crate::engine::{AccountLimits, Grant, Grants, Name, Quoted, Refusal};
 use connection_counts::ConnectionCounts;
 use failures::Failures;
 use local::source;
@@ -62,7 +62,7 @@ pub struct Limits {
     /// The most failed logins in a minute, for one key from one address.
     pub failed_logins: u32,
     /// The limits of each account that sets none of its own.
-    pub allowance: Allowance,
+    pub per_account: AccountLimits,
 }
 
 /// The rules in force, and the counts that they limit. All listeners share it.
@@ -85,15 +85,14 @@ impl Rules {
     }
 
     pub fn grants(&self) -> Grants {
-        let within = |grant: &Grant, limits| Grant {
-            allowance: grant.allowance.or(limits),
-            ..grant.clone()
-        };
-        let limits = self.limits.allowance;
+        let within =
+            |grant: &Grant, limits| Grant { limits: grant.limits.or(limits), ..grant.clone() };
+        let limits = self.limits.per_account;
         let accounts =
             self.accounts.iter().map(|(key, it)| (key.clone(), within(&it.grant, limits)));
         // Anonymous clients are unrelated to each other, so only the per-client limit applies.
-        let each = Allowance { subscriptions: limits.subscriptions, ..Allowance::default() };
+        let each =
+            AccountLimits { subscriptions: limits.subscriptions, ..AccountLimits::default() };
         Grants { anonymous: within(&self.anonymous_grant, each), accounts: accounts.collect() }
     }
 
@@ -118,7 +117,7 @@ impl Rules {
 impl Account {
     /// Fills in from `other` the settings that this account leaves out, and adds its deny lists.
     pub fn merge_from(&mut self, other: &Self) {
-        let (own, Grant { publish, subscribe, deny_publish, deny_subscribe, groups, allowance }) =
+        let (own, Grant { publish, subscribe, deny_publish, deny_subscribe, groups, limits }) =
             (&mut self.grant, other.grant.clone());
         self.secret = self.secret.take().or(other.secret.clone());
         if own.publish.is_none() && own.subscribe.is_none() {
@@ -127,7 +126,7 @@ impl Account {
         own.deny_publish.extend(deny_publish);
         own.deny_subscribe.extend(deny_subscribe);
         own.groups = own.groups.take().or(groups);
-        own.allowance = own.allowance.or(allowance);
+        own.limits = own.limits.or(limits);
     }
 }
 
@@ -155,7 +154,7 @@ impl Default for Limits {
             handshakes: 16_000,
             http_connections: 1_024,
             failed_logins: 10,
-            allowance: Allowance {
+            per_account: AccountLimits {
                 connections: Some(20_000),
                 subscriptions: Some(20_000),
                 queues: Some(20_000),

@@ -148,7 +148,7 @@ impl Call {
         tracing::info!("the admin at {} {action}", self.requester.peer.address.ip().to_canonical());
         let mut mark = None;
         let mut is_safe = |core: &mut Core| {
-            mark = mark.or_else(|| core.engine.secure());
+            mark = mark.or_else(|| core.engine.make_safe());
             mark.is_some_and(|mark| core.engine.is_safe(mark))
         };
         let wait = async {

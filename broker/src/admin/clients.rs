@@ -34,13 +34,14 @@ pub async fn list(call: Call) -> Answer {
             page.offer(&Rank(order, u64::MAX - client.id), || (client.id, slot));
         }
     };
-    page::walk(&call, 0, |core, from| core.engine.walk_roll(from, SLICE, visit)).await;
+    page::walk(&call, 0, |core, from| core.engine.inspect().walk_clients(from, SLICE, visit)).await;
     let (clients, paging) = page.finish();
     let mut items = Vec::new();
     for (id, slot) in clients.into_values() {
         tokio::task::coop::consume_budget().await;
         items.extend(call.turn(|core| {
-            let client = core.engine.client_view(slot).filter(|client| client.id == id)?;
+            let client =
+                core.engine.inspect().client_view(slot).filter(|client| client.id == id)?;
             Some(describe(&client, core.engine.now()))
         }));
     }
@@ -50,7 +51,7 @@ pub async fn list(call: Call) -> Answer {
 pub async fn disconnect(call: Call) -> Answer {
     let id = call.id("id")?;
     let why = "an operator disconnected this client";
-    if !call.turn(|core| core.engine.dismiss(|other, _| other == id, why)) {
+    if !call.turn(|core| core.engine.close_clients(|other, _| other == id, why)) {
         let why = format_args!("client {id} is not online; list them again");
         return Err(ApiError::not_found(why).in_field("id"));
     }
@@ -66,13 +67,13 @@ fn describe(client: &ClientView<'_>, now: Now) -> Value {
         "name": client.name,
         "account": client.account.as_deref(),
         "address": address(client),
-        "protocol": client.contact.map(|contact| word(contact.protocol)),
-        "transport": client.contact.map(|contact| word(contact.transport)),
+        "protocol": client.connection.map(|connection| word(connection.protocol)),
+        "transport": client.connection.map(|connection| word(connection.transport)),
         "connected_at_ms": client.connected_at.map(wall),
         "heard_at_ms": client.heard_at.map(wall),
-        "left_at_ms": client.parting.map(|it| it.at).or(has_left.then_some(client.since)).map(wall),
-        "code": client.parting.map(|it| it.code),
-        "reason": client.parting.map(|it| &*it.reason),
+        "left_at_ms": client.ending.map(|it| it.at).or(has_left.then_some(client.since)).map(wall),
+        "code": client.ending.map(|it| it.code),
+        "reason": client.ending.map(|it| &*it.reason),
         "times": client.times,
         "queue": client.queue.map(|(id, _)| id.to_string()),
         "waiting": client.queue.map(|(_, waiting)| waiting),
@@ -81,6 +82,6 @@ fn describe(client: &ClientView<'_>, now: Now) -> Value {
 }
 
 fn address(client: &ClientView<'_>) -> Option<String> {
-    let address = client.contact?.address;
+    let address = client.connection?.address;
     Some(SocketAddr::new(address.ip().to_canonical(), address.port()).to_string())
 }

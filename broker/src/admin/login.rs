@@ -14,11 +14,12 @@ use hyper::http::uri::Authority;
 use motemq_wire::Code;
 use tokio::sync::Mutex;
 
+use super::Admin;
 use super::call::Call;
 use super::reply::{self, Answer, ApiError};
 use super::routes::Permission;
-use super::{Admin, password};
 use crate::access::{Login, Secret};
+use crate::admin_password;
 use crate::engine::{Name, Quoted, Refusal, Transport};
 use crate::hub::wall_clock;
 use crate::transport::http::{Requester, is_proxied};
@@ -62,7 +63,8 @@ impl Logins {
         let folder = self.folder.lock().await;
         let line = |(digest, made_at): &(String, u64)| format!("{digest} {made_at}\n");
         let (text, path) = (String::from_iter(self.all.borrow().iter().map(line)), folder.clone());
-        let write = tokio::task::spawn_blocking(move || password::replace(&path, FILE, &text));
+        let write =
+            tokio::task::spawn_blocking(move || admin_password::replace(&path, FILE, &text));
         if let Ok(Err(error)) = write.await {
             tracing::warn!("cannot store a login or logout: {error}; a restart will undo it");
         }
@@ -174,7 +176,7 @@ pub fn admit_socket(
             let logged_out = login.as_ref().is_some_and(|login| !admin.logins.has(login));
             if logged_out || admin.password.digest() != password {
                 let why = "this login has ended; log in again";
-                admin.hub.turn(|core| core.engine.dismiss(|_, it| it.address == peer, why));
+                admin.hub.turn(|core| core.engine.close_clients(|_, it| it.address == peer, why));
             }
         }
     }))
@@ -191,7 +193,9 @@ fn check_password(admin: &Admin, requester: &Requester, tried: &[u8]) -> Result<
     let line = format_args!("a wrong admin password came from {}", address.to_canonical());
     admin.hub.turn(|core| core.log_warning(line));
     let why = match admin.password {
-        password::Password::Set(_) => "the password is wrong; it is the setting admin.password",
+        admin_password::Password::Set(_) => {
+            "the password is wrong; it is the setting admin.password"
+        }
         _ => {
             "the password is wrong; `motemq reset-password` on the broker's machine makes a new one"
         }
@@ -242,7 +246,7 @@ fn login_of(admin: &Admin, headers: &HeaderMap) -> Option<String> {
 }
 
 fn login_digest(token: &str, password: &str) -> String {
-    password::digest([password.as_bytes(), token.as_bytes()])
+    admin_password::digest([password.as_bytes(), token.as_bytes()])
 }
 
 /// Browsers share cookies among ports, and two brokers on one host must not log each other out.

@@ -9,16 +9,16 @@ use tokio::sync::oneshot;
 use super::call::Call;
 use super::reply::{self, Answer, ApiError, json, merge, object};
 use super::{page, queues, status};
-use crate::engine::{Glimpse, Peek, Peeked, Place, Refusal, Standing};
+use crate::engine::{Browse, MessagePage, MessageState, Preview, Refusal, Source};
 #[cfg(feature = "cluster")]
 use crate::hub::Change;
 use crate::typed;
 
-const STATES: [(&str, Standing); 4] = [
-    ("waiting", Standing::Waiting),
-    ("in_flight", Standing::InFlight),
-    ("retrying", Standing::Retrying),
-    ("dead", Standing::Dead),
+const STATES: [(&str, MessageState); 4] = [
+    ("waiting", MessageState::Waiting),
+    ("in_flight", MessageState::InFlight),
+    ("retrying", MessageState::Retrying),
+    ("dead", MessageState::Dead),
 ];
 /// How much of a payload a list shows.
 const SHOWN: usize = 1024;
@@ -26,16 +26,16 @@ const SHOWN: usize = 1024;
 const MAX_READS: usize = 64;
 
 pub async fn list(call: Call) -> Answer {
-    let state = call.choice("state", &STATES)?.unwrap_or(Standing::Waiting);
-    json(page(&call, Place::Queue(queues::find(&call)?.id, state)).await?)
+    let state = call.choice("state", &STATES)?.unwrap_or(MessageState::Waiting);
+    json(page(&call, Source::Queue(queues::find(&call)?.id, state)).await?)
 }
 
 pub async fn payload(call: Call) -> Answer {
     let (queue, position) = (queues::find(&call)?.id, call.id("position")?);
     for (_, state) in STATES {
-        let request = Peek { place: Place::Queue(queue, state), from: position, limit: 1 };
+        let request = Browse { source: Source::Queue(queue, state), from: position, limit: 1 };
         let found = browse(&call, request).await?.messages.pop();
-        if let Some(Peeked { message, .. }) = found.filter(|it| it.message.seq == position) {
+        if let Some(Preview { message, .. }) = found.filter(|it| it.message.seq == position) {
             let mut reply = reply::content("application/octet-stream", message.payload().to_vec());
             let name = format!("attachment; filename=\"message-{}\"", message.shown_id());
             reply::set_header(&mut reply, header::CONTENT_DISPOSITION, &name);
@@ -47,16 +47,18 @@ pub async fn payload(call: Call) -> Answer {
 }
 
 pub async fn schedules(call: Call) -> Answer {
-    let page = page(&call, Place::Schedules).await?;
+    let page = page(&call, Source::Schedules).await?;
     json(merge(page, object! { "total": call.turn(|core| status::scheduled(core)) }))
 }
 
 pub async fn cancel(call: Call) -> Answer {
     let id = call.id("id")?;
-    let cancelled = match call.turn(|core| (core.engine.unschedule(id), core.engine.is_node())) {
+    let cancelled = match call.turn(|core| core.engine.unschedule(id)) {
         #[cfg(feature = "cluster")]
-        (false, true) => call.change_cluster(Change::Cancel(id)).await? > 0,
-        (cancelled, _) => cancelled,
+        false if call.turn(|core| core.cluster.is_some()) => {
+            call.change_cluster(Change::Cancel(id)).await? > 0
+        }
+        cancelled => cancelled,
     };
     if !cancelled {
         let why = format_args!("message {id} is not waiting: it was routed or cancelled");
@@ -67,17 +69,19 @@ pub async fn cancel(call: Call) -> Answer {
 }
 
 /// Reads until it has a page with a message on it, reaches the end, or has made `MAX_READS` reads.
-pub async fn browse(call: &Call, mut request: Peek) -> Result<Glimpse, Refusal> {
+pub async fn browse(call: &Call, mut request: Browse) -> Result<MessagePage, Refusal> {
     for _ in 0..MAX_READS {
         let (answer, answered) = oneshot::channel();
         call.turn(|core| core.browse(request, Box::new(|page| drop(answer.send(page)))));
         match answered.await.map_err(status::stopping)?? {
-            Glimpse { messages, next: Some(next) } if messages.is_empty() => request.from = next,
+            MessagePage { messages, next: Some(next) } if messages.is_empty() => {
+                request.from = next
+            }
             page => return Ok(page),
         }
         tokio::task::yield_now().await;
     }
-    Ok(Glimpse { messages: Vec::new(), next: Some(request.from) })
+    Ok(MessagePage { messages: Vec::new(), next: Some(request.from) })
 }
 
 /// The fields for a payload of `size` bytes, of which `start` is at hand.
@@ -101,9 +105,9 @@ pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
     }
 }
 
-async fn page(call: &Call, source: Place) -> Result<Value, ApiError> {
+async fn page(call: &Call, source: Source) -> Result<Value, ApiError> {
     let from = page::after::<u64>(call)?.map_or(0, |after| after.saturating_add(1));
-    let page = browse(call, Peek { place: source, from, limit: page::limit(call)? }).await?;
+    let page = browse(call, Browse { source: source, from, limit: page::limit(call)? }).await?;
     let mut items = Vec::new();
     for preview in &page.messages {
         tokio::task::coop::consume_budget().await;
@@ -113,7 +117,7 @@ async fn page(call: &Call, source: Place) -> Result<Value, ApiError> {
     Ok(object! { "items": items, "next": next })
 }
 
-fn describe(Peeked { message, failures, due_at }: &Peeked) -> Value {
+fn describe(Preview { message, failures, due_at }: &Preview) -> Value {
     let content_type = Options(message.options()).get(options::CONTENT_TYPE);
     let content_type = content_type.and_then(|entry| entry.text().ok());
     let fields = object! {

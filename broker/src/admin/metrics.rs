@@ -6,7 +6,9 @@ use std::fmt::{Display, Write};
 use super::call::Call;
 use super::reply::{self, Answer};
 use super::{queues, status};
-use crate::engine::{ClusterView, Depth, QueueView, UplinkStatus};
+#[cfg(feature = "cluster")]
+use crate::engine::ClusterView;
+use crate::engine::{Depth, QueueView, UplinkStatus};
 use crate::hub::Core;
 
 /// The most groups that have series of their own.
@@ -24,9 +26,10 @@ pub async fn metrics(call: Call) -> Answer {
     let groups: Vec<_> = call.turn(|core| {
         traffic(core, &mut out);
         resources(&call, core, &mut out);
-        uplinks(&core.engine.uplink_statuses(), &mut out);
+        uplinks(&core.engine.inspect().uplinks(), &mut out);
+        #[cfg(feature = "cluster")]
         core.cluster.iter().for_each(|state| cluster(&state.view, core, &mut out));
-        let groups: Vec<_> = core.engine.group_views().take(MAX_GROUPS).collect();
+        let groups: Vec<_> = core.engine.inspect().group_views().take(MAX_GROUPS).collect();
         self::groups(&groups, &mut out);
         let own = |group: &QueueView<'_>| labels(group).map(|(name, text)| (name, text.to_owned()));
         groups.iter().map(|group| (group.id, own(group))).collect()
@@ -40,7 +43,7 @@ pub async fn metrics(call: Call) -> Answer {
 }
 
 fn traffic(core: &Core, out: &mut Metrics) {
-    let (stats, totals) = (core.engine.stats(), core.engine.totals());
+    let (stats, totals) = (core.engine.stats(), core.engine.inspect().totals());
     for (name, value, help) in [
         ("messages_published_total", stats.published, "Messages accepted."),
         ("messages_unmatched_total", stats.unmatched, "Messages that reached no queue."),
@@ -119,19 +122,20 @@ fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
     };
     each("group_members", "A group's connected members.", |group| group.members as u64);
     each("group_bytes", "What counts against a group's quota.", |group| group.depth.bytes);
-    each("group_quota_bytes", "A group's quota.", |group| group.quota);
-    each("group_dropped_total", "Messages that a group dropped.", |group| group.dropped);
+    each("group_quota_bytes", "A group's quota.", |group| group.queue.limits().quota);
+    each("group_dropped_total", "Messages that a group dropped.", |group| group.queue.dropped());
 }
 
+#[cfg(feature = "cluster")]
 fn cluster(view: &ClusterView, core: &Core, out: &mut Metrics) {
-    let is_healthy = core.engine.cluster_trouble().is_none() && view.last_error.is_none();
+    let is_healthy = core.engine.inspect().cluster_error().is_none() && view.last_error.is_none();
     let up = view.nodes.iter().filter(|node| node.is_up).count() as u64;
     for (name, value, help) in [
         ("cluster_connected", is_healthy.into(), "1 while JetStream answers and takes messages."),
         ("cluster_nodes", up, "Nodes that are up."),
         (
             "cluster_unsent_messages",
-            core.engine.unsent(),
+            core.engine.inspect().unsent(),
             "Messages that JetStream has yet to take.",
         ),
         ("cluster_used_bytes", view.used_bytes, "The size of the cluster's log."),

@@ -6,12 +6,10 @@
 mod call;
 mod clients;
 mod files;
-mod health;
 mod login;
 mod messages;
 mod metrics;
 mod page;
-pub mod password;
 mod publish;
 mod queues;
 mod reply;
@@ -28,14 +26,13 @@ use futures_util::future::LocalBoxFuture;
 use hyper::Request;
 use hyper::body::Incoming;
 
+use crate::admin_password::Password;
 use crate::config::AdminSettings;
 use crate::engine::record::QueueId;
 use crate::history::{History, Sample};
 use crate::hub::Hub;
 use crate::transport::http::{Guard, Reply, Requester, Site};
-pub use health::HealthOnly;
 use login::Logins;
-use password::Password;
 
 /// What all requests share.
 pub struct Admin {
@@ -61,8 +58,7 @@ impl Admin {
     ) -> Rc<Self> {
         hub.turn(|core| {
             let quarter = core.engine.limits().memory_budget / 4;
-            core.engine.track_topics(settings.topic_memory.unwrap_or(quarter));
-            core.engine.keep_roll();
+            core.engine.enable_monitoring(settings.topic_memory.unwrap_or(quarter));
             let first = Sample::of(&core.engine, &core.scheduler);
             core.history = History::start(core.engine.now().steady, first);
         });

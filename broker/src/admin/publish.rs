@@ -10,15 +10,15 @@ use motemq_wire::options::{self, PutOption};
 use super::call::Call;
 use super::login::header;
 use super::reply::{Answer, ApiError, json, object};
-use crate::engine::{ClientId, Connect, Due, Output, Publish, Refusal, Terms};
+use crate::engine::{ClientId, ClientSettings, Connect, Due, Output, Publish, Refusal};
 use crate::hub::{Hub, Wake};
 
 /// The content type that curl sends when it is given none.
 const CURLS_DEFAULT: &str = "application/x-www-form-urlencoded";
 /// The latest time that JavaScript can hold.
 const MAX_TIME: u64 = 8_640_000_000_000_000;
-const CLIENT_SETTINGS: Terms =
-    Terms { epoch: 0, window: 0, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
+const CLIENT_SETTINGS: ClientSettings =
+    ClientSettings { epoch: 0, window: 0, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
 
 pub async fn publish(mut call: Call) -> Answer {
     let topic = call.topic()?;
@@ -34,19 +34,22 @@ pub async fn publish(mut call: Call) -> Answer {
         "" | CURLS_DEFAULT => {}
         media_type => options.put_option(options::CONTENT_TYPE, media_type.as_bytes()),
     }
-    let (payload, _charge) = call.read_body(|core, len| core.engine.check_size(len)).await?;
+    let (payload, _charge) =
+        call.read_body(|core, len| core.engine.limits().check_size(len)).await?;
 
     let account = call.account.clone();
-    let hello = Connect { account, name: None, session: None, will: None, terms: CLIENT_SETTINGS };
+    let hello =
+        Connect { account, name: None, session: None, will: None, settings: CLIENT_SETTINGS };
     let id = call.turn(|core| core.engine.connect(hello))?.id;
     let client = TemporaryClient { hub: &call.admin.hub, id };
     call.turn(|core| {
-        core.engine.check_size(options.len() + payload.len())?;
+        core.engine.limits().check_size(options.len() + payload.len())?;
         let delay = delay.map(|delay| Due::Steady(core.engine.now().steady + delay));
         let receipt = confirmed.then_some(Receipt { number: 1, behind: 0 });
         let (topic, options, payload) = (&topic, &options[..], &payload[..]);
         let due = delay.or(at.map(Due::Wall));
-        core.engine.publish(id, &Publish { topic, options, payload, retain, due, ttl, receipt });
+        core.engine
+            .handle_publish(id, &Publish { topic, options, payload, retain, due, ttl, receipt });
         // A QoS 0 publish has no confirm, so ping: the pong shows that it was not refused.
         (!confirmed).then(|| core.engine.ping(id));
         Ok::<_, Refusal>(())

@@ -9,7 +9,7 @@ use super::messages;
 use super::page::{self, Page, Rank, SLICE};
 use super::reply::{self, Answer, ApiError, json, merge, object, word};
 use crate::engine::record::QueueId;
-use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, Treatment, WhenFull};
+use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, RetryAction, WhenFull};
 #[cfg(feature = "cluster")]
 use crate::hub::Change;
 
@@ -24,15 +24,15 @@ pub async fn list(call: Call) -> Answer {
     let kind = call.choice("kind", &KINDS)?;
     let by_depth = call.choice("order", &[("kind", false), ("depth", true)])? == Some(true);
     let mut page = Page::new(&call)?;
-    let visit = &mut |queue: QueueView<'_>| {
-        let names = queue.filters().take(MAX_FILTERS).chain([queue.name]);
-        if kind.is_none_or(|kind| kind == queue.kind) && call.matches_search(names) {
-            let inverse_depth = u64::MAX - queue.depth.live() - queue.depth.dead;
-            let rank = Rank(if by_depth { inverse_depth } else { queue.kind as u64 }, queue.id);
-            page.offer(&rank, || queue.key);
+    let visit = &mut |view: QueueView<'_>| {
+        let names = view.filters().take(MAX_FILTERS).chain([view.name]);
+        if kind.is_none_or(|kind| kind == view.kind) && call.matches_search(names) {
+            let inverse_depth = u64::MAX - view.depth.live() - view.depth.dead;
+            let rank = Rank(if by_depth { inverse_depth } else { view.kind as u64 }, view.id);
+            page.offer(&rank, || view.queue.key());
         }
     };
-    page::walk(&call, 0, |core, from| core.engine.walk_queues(from, SLICE, visit)).await;
+    page::walk(&call, 0, |core, from| core.engine.inspect().walk_queues(from, SLICE, visit)).await;
     let (queues, paging) = page.finish();
     let mut items = Vec::new();
     for (Rank(_, id), key) in queues {
@@ -51,7 +51,7 @@ pub async fn delete(call: Call) -> Answer {
         id,
         title,
         #[cfg(feature = "cluster")]
-        is_shared,
+        in_cluster,
         is_uplink,
         ..
     } = find_durable(&call)?;
@@ -59,20 +59,20 @@ pub async fn delete(call: Call) -> Answer {
         return Err(ApiError::bad("queue", "the settings ask for it; purge it, or change them"));
     }
     #[cfg(feature = "cluster")]
-    if is_shared {
+    if in_cluster {
         call.change_cluster(Change::Delete(id)).await?;
     }
     // Delete the messages in batches first, since deleting the queue frees all that is left in one
     // turn.
-    apply(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
+    apply(&call, id, RetryAction::DeleteAll, 0..=u64::MAX).await;
     call.turn(|core| core.engine.delete_durable(id));
     call.commit(format_args!("deleted {title}")).await?;
     reply::done()
 }
 
 pub async fn set_policy(mut call: Call) -> Answer {
-    let Found { id, title, is_shared, .. } = find_durable(&call)?;
-    if is_shared {
+    let Found { id, title, in_cluster, .. } = find_durable(&call)?;
+    if in_cluster {
         let why = "a cluster's group has no policy of its own; give every node a [[queue.rule]]";
         return Err(ApiError::bad("queue", why));
     }
@@ -89,27 +89,27 @@ pub async fn set_policy(mut call: Call) -> Answer {
 }
 
 pub async fn purge(call: Call) -> Answer {
-    let Found { id, title, is_shared, .. } = find_durable(&call)?;
-    let waiting = match is_shared {
+    let Found { id, title, in_cluster, .. } = find_durable(&call)?;
+    let waiting = match in_cluster {
         #[cfg(feature = "cluster")]
         true => call.change_cluster(Change::Purge(id)).await?,
         _ => call.turn(|core| core.engine.purge_backlog(id)),
     };
-    let count = waiting + apply(&call, id, Treatment::DeleteAll, 0..=u64::MAX).await;
+    let count = waiting + apply(&call, id, RetryAction::DeleteAll, 0..=u64::MAX).await;
     call.commit(format_args!("purged {count} messages from {title}")).await?;
     json(object! { "count": count })
 }
 
 pub async fn retry(call: Call) -> Answer {
-    apply_to_selection(call, Treatment::RetryNow, "brought forward", "retries").await
+    apply_to_selection(call, RetryAction::RetryNow, "brought forward", "retries").await
 }
 
 pub async fn replay(call: Call) -> Answer {
-    apply_to_selection(call, Treatment::Replay, "replayed", "dead letters").await
+    apply_to_selection(call, RetryAction::Replay, "replayed", "dead letters").await
 }
 
 pub async fn delete_dead_letters(call: Call) -> Answer {
-    apply_to_selection(call, Treatment::DeleteDead, "deleted", "dead letters").await
+    apply_to_selection(call, RetryAction::DeleteDead, "deleted", "dead letters").await
 }
 
 /// The queue that a request's path names.
@@ -119,7 +119,7 @@ pub struct Found {
     kind: QueueKind,
     is_uplink: bool,
     /// Whether it is a cluster group.
-    is_shared: bool,
+    in_cluster: bool,
     /// What the log calls it.
     title: String,
 }
@@ -127,11 +127,12 @@ pub struct Found {
 pub fn find(call: &Call) -> Result<Found, ApiError> {
     let id = call.id("queue")?;
     let found = call.turn(|core| {
-        let QueueView { key, kind, name, is_uplink, .. } =
-            core.engine.queue_view(core.engine.queue_key(id)?)?;
+        let QueueView { queue, kind, name, .. } =
+            core.engine.inspect().queue_view(core.engine.inspect().queue_key(id)?)?;
         let title = format!("{} {} ({id})", KINDS[kind as usize].0, Quoted(name));
-        let is_shared = core.engine.shared_group(id).is_some();
-        Some(Found { id, key, kind, is_uplink, is_shared, title })
+        let (key, is_uplink, in_cluster) =
+            (queue.key(), queue.kind().is_uplink(), queue.in_cluster());
+        Some(Found { id, key, kind, is_uplink, in_cluster, title })
     });
     found.ok_or_else(|| no_queue(id))
 }
@@ -148,14 +149,14 @@ pub fn depth(depth: Depth) -> Value {
 
 /// The age of a group's or session's oldest live message, in milliseconds.
 pub async fn oldest_age(call: &Call, id: QueueId) -> Option<u64> {
-    age_at(call, id, call.turn(|core| core.engine.queue_key(id))?).await
+    age_at(call, id, call.turn(|core| core.engine.inspect().queue_key(id))?).await
 }
 
 async fn age_at(call: &Call, id: QueueId, key: usize) -> Option<u64> {
     tokio::task::coop::consume_budget().await;
     let request = call.turn(|core| {
-        core.engine.queue_view(key).filter(|queue| queue.id == id)?;
-        core.engine.oldest(key)
+        let inspector = core.engine.inspect();
+        inspector.oldest(inspector.queue_view(key).filter(|view| view.id == id)?.queue)
     })?;
     let remembered = call.admin.oldest.borrow().get(&id).copied();
     let received_at = match remembered {
@@ -172,22 +173,23 @@ async fn age_at(call: &Call, id: QueueId, key: usize) -> Option<u64> {
 async fn describe(call: &Call, id: QueueId, key: usize) -> Option<Value> {
     let age = age_at(call, id, key).await;
     call.turn(|core| {
-        let queue = core.engine.queue_view(key).filter(|queue| queue.id == id)?;
+        let view = core.engine.inspect().queue_view(key).filter(|view| view.id == id)?;
+        let limits = view.queue.limits();
         let fields = object! {
             "id": id.to_string(),
-            "kind": KINDS[queue.kind as usize].0,
-            "name": queue.name,
-            "filters": Value::from_iter(queue.filters().take(MAX_FILTERS)),
-            "filter_count": queue.filters().len(),
-            "members": queue.members,
-            "dropped": queue.dropped,
+            "kind": KINDS[view.kind as usize].0,
+            "name": view.name,
+            "filters": Value::from_iter(view.filters().take(MAX_FILTERS)),
+            "filter_count": view.filters().len(),
+            "members": view.members,
+            "dropped": view.queue.dropped(),
             "oldest_age_ms": age,
-            "quota_bytes": queue.quota,
-            "when_full": word(queue.when_full),
-            "max_attempts": queue.max_attempts,
-            "policy": describe_policy(queue.policy),
+            "quota_bytes": limits.quota,
+            "when_full": word(limits.when_full),
+            "max_attempts": limits.max_attempts,
+            "policy": describe_policy(view.queue.policy()),
         };
-        Some(merge(fields, depth(queue.depth)))
+        Some(merge(fields, depth(view.depth)))
     })
 }
 
@@ -199,15 +201,15 @@ fn describe_policy(policy: QueuePolicy) -> Value {
     }
 }
 
-/// Applies `treatment` to the message at the request's position, or to all if it gives none.
-async fn apply_to_selection(call: Call, treatment: Treatment, verb: &str, what: &str) -> Answer {
-    let Found { id, title, is_shared, .. } = find(&call)?;
+/// Applies `action` to the message at the request's position, or to all if it gives none.
+async fn apply_to_selection(call: Call, action: RetryAction, verb: &str, what: &str) -> Answer {
+    let Found { id, title, in_cluster, .. } = find(&call)?;
     let position = call.number("position", 0..=u64::MAX)?;
     let positions = position.unwrap_or(0)..=position.unwrap_or(u64::MAX);
-    let count = match is_shared {
+    let count = match in_cluster {
         #[cfg(feature = "cluster")]
-        true => call.change_cluster(Change::Apply { queue: id, treatment, position }).await?,
-        _ => apply(&call, id, treatment, positions).await,
+        true => call.change_cluster(Change::Apply { queue: id, action, position }).await?,
+        _ => apply(&call, id, action, positions).await,
     };
     if let (Some(position), 0) = (position, count) {
         let why = format_args!("none of the {what} is at position {position}; list them again");
@@ -217,14 +219,14 @@ async fn apply_to_selection(call: Call, treatment: Treatment, verb: &str, what: 
     json(object! { "count": count })
 }
 
-/// Applies `treatment` to a range of positions, in batches. It leaves out messages that arrive
+/// Applies `action` to a range of positions, in batches. It leaves out messages that arrive
 /// meanwhile, so that it ends.
-async fn apply(call: &Call, id: QueueId, treatment: Treatment, at: RangeInclusive<u64>) -> u64 {
+async fn apply(call: &Call, id: QueueId, action: RetryAction, at: RangeInclusive<u64>) -> u64 {
     let last = call.turn(|core| core.engine.last_seq()).min(*at.end());
     let mut total = 0;
     if *at.start() <= last {
         page::walk(call, *at.start()..=last, |core, positions| {
-            let (count, left) = core.engine.treat(id, treatment, positions);
+            let (count, left) = core.engine.change_retries(id, action, positions);
             total += count as u64;
             left
         })

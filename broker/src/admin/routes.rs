@@ -8,9 +8,7 @@ use hyper::{Method, Request, StatusCode, header};
 
 use super::call::Call;
 use super::reply::{Answer, ApiError};
-use super::{
-    Admin, clients, files, health, login, messages, metrics, publish, queues, status, topics,
-};
+use super::{Admin, clients, files, login, messages, metrics, publish, queues, status, topics};
 use crate::engine::Quoted;
 use crate::transport::http::Requester;
 
@@ -48,7 +46,7 @@ macro_rules! routes {
 }
 
 static ROUTES: &[Route] = routes! {
-    Anyone GET "/healthz" => health::health;
+    Anyone GET "/healthz" => status::health;
     Local GET "/metrics" => metrics::metrics;
     Admin GET "/api/v1/openapi.json" => files::description;
     Anyone POST "/api/v1/login" => login::log_in;

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::call::Call;
 use super::reply::{self, Answer, json, object, rounded};
-use crate::engine::{Cause, ClusterView, Durability, Engine, NodeView, Refusal, UplinkStatus};
+use crate::engine::{Cause, Durability, Refusal, UplinkStatus};
 use crate::history::{Sample, Series, Span};
 use crate::hub::Core;
 
@@ -15,11 +15,15 @@ const RATE_STEPS: usize = 5;
 const MINUTE: u64 = 60_000;
 const DAY: u64 = 24 * 60 * MINUTE;
 
+pub async fn health(call: Call) -> Answer {
+    Ok(crate::health::check(&call.admin.hub))
+}
+
 pub async fn status(call: Call) -> Answer {
     let accounts = call.admin.hub.access.rules().has_accounts();
     json(call.turn(|core| {
         let Core { engine, scheduler, history, .. } = &*core;
-        let (stats, totals, usage) = (engine.stats(), engine.totals(), scheduler.usage());
+        let (stats, totals, usage) = (engine.stats(), engine.inspect().totals(), scheduler.usage());
         let [dropped, refused, rejected] = stats.causes().map(causes);
         let recent = history.series(Span::Minutes).samples;
         let recent = &recent[recent.len().saturating_sub(RATE_STEPS + 1)..];
@@ -66,8 +70,8 @@ pub async fn status(call: Call) -> Answer {
                 "retained": totals.retained,
             },
             "scheduled": object! { "messages": scheduled(core), "bytes": totals.scheduled_bytes },
-            "uplinks": Value::from_iter(engine.uplink_statuses().iter().map(uplink)),
-            "cluster": core.cluster.as_ref().map(|state| cluster(&state.view, engine)),
+            "uplinks": Value::from_iter(engine.inspect().uplinks().iter().map(uplink)),
+            "cluster": cluster(core),
             "memory": object! {
                 "used_bytes": engine.memory_used(),
                 "budget_bytes": engine.limits().memory_budget,
@@ -139,12 +143,21 @@ fn written_per_day(core: &Core) -> u64 {
 
 /// How many messages wait for their time, on all nodes.
 pub fn scheduled(core: &Core) -> u64 {
-    core.engine.totals().scheduled as u64
-        + core.cluster.as_ref().map_or(0, |state| state.view.scheduled)
+    let count = core.engine.inspect().totals().scheduled as u64;
+    #[cfg(feature = "cluster")]
+    let count = count + core.cluster.as_ref().map_or(0, |state| state.view.scheduled);
+    count
 }
 
-fn cluster(view: &ClusterView, engine: &Engine) -> Value {
-    let node = |node: &NodeView| {
+#[cfg(not(feature = "cluster"))]
+fn cluster(_: &Core) -> Value {
+    Value::Null
+}
+
+#[cfg(feature = "cluster")]
+fn cluster(core: &Core) -> Value {
+    let Some(view) = core.cluster.as_ref().map(|state| &state.view) else { return Value::Null };
+    let node = |node: &crate::engine::NodeView| {
         object! {
             "name": &*node.name,
             "up": node.is_up,
@@ -155,7 +168,7 @@ fn cluster(view: &ClusterView, engine: &Engine) -> Value {
     };
     object! {
         "name": &*view.name,
-        "trouble": engine.cluster_trouble().map(|it| &*it.reason).or(view.last_error.as_deref()),
+        "trouble": core.engine.inspect().cluster_error().map(|it| &*it.reason).or(view.last_error.as_deref()),
         "replicas": view.replicas,
         "used_bytes": view.used_bytes,
         "quota_bytes": view.quota_bytes,

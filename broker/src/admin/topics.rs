@@ -84,14 +84,15 @@ pub async fn clear_retained(call: Call) -> Answer {
 
 async fn each_topic(call: &Call, visit: &mut dyn FnMut(&Topic, f32)) {
     let start = TopicCursor::Tracked(0);
-    page::walk(call, start, |core, cursor| core.engine.walk_topics(cursor, SLICE, visit)).await;
+    page::walk(call, start, |core, cursor| core.engine.inspect().walk_topics(cursor, SLICE, visit))
+        .await;
 }
 
 async fn describe(call: &Call, topic: &Topic) -> Option<Value> {
     // Each may reach thousands of queues, so a page of them is too much for one turn.
     tokio::task::coop::consume_budget().await;
     call.turn(|core| {
-        let view = core.engine.topic_view(topic)?;
+        let view = core.engine.inspect().topic_view(topic)?;
         Some(merge(
             describe_payload(view.options, view.payload, view.size),
             object! {

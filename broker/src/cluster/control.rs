@@ -12,7 +12,7 @@ use super::reconciler::Reconciler;
 use super::subjects::{self, DURABLE, Stream};
 use super::{Node, feed, group, jobs, join, retained};
 use crate::engine::record::QueueId;
-use crate::engine::{Bell, Engine, GroupName, Request, Wish};
+use crate::engine::{ClusterGroup, Request, RequestKind, Wakeup};
 
 /// The least time between reconciliations. A slow one lengthens the wait.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -26,16 +26,17 @@ pub struct Control {
 /// `is_new` is for a node's first start, which brings its groups into the cluster.
 pub async fn run(node: Rc<Node>, is_new: bool) {
     let mut control = Control { node: node.clone(), known: BTreeSet::new() };
-    let groups = node.engine(|engine| engine.shared_groups());
+    let groups = node.engine(|engine| engine.inspect().cluster_groups());
     groups.iter().filter(|_| !is_new).for_each(|group| control.serve(group));
-    let (notifier, mut reconciler) = (node.notifier(Bell::Requests), Reconciler::new(&node).await);
+    let (notifier, mut reconciler) =
+        (node.notifier(Wakeup::Requests), Reconciler::new(&node).await);
     loop {
         let began = Instant::now();
         let result = reconciler.reconcile(&mut control).await;
         let next = Instant::now() + INTERVAL.max(began.elapsed() * 10).min(5 * INTERVAL);
         node.state(|state| state.view.last_error = result.err().map(|failure| failure.to_string()));
         loop {
-            control.handle_requests(node.engine(Engine::take_requests)).await;
+            control.handle_requests(node.engine(|engine| engine.node_mut().take_requests())).await;
             for job in node.state(|state| std::mem::take(&mut state.jobs)) {
                 spawn_local(jobs::run(node.clone(), job));
             }
@@ -53,12 +54,12 @@ pub async fn run(node: Rc<Node>, is_new: bool) {
 
 impl Control {
     /// Makes sure that the cluster has a group.
-    pub async fn make_group(&mut self, group: &GroupName) -> Result<(), Failure> {
+    pub async fn make_group(&mut self, group: &ClusterGroup) -> Result<(), Failure> {
         make_group(&self.node, group).await.map(|()| self.serve(group))
     }
 
     /// Starts a group's task, unless it has one.
-    pub fn serve(&mut self, group: &GroupName) {
+    pub fn serve(&mut self, group: &ClusterGroup) {
         if self.known.insert(group.queue) {
             let consumer = subjects::group(&group.name, &group.filter);
             self.node.spawn_fetcher(group::run(self.node.clone(), group.queue, consumer));
@@ -69,8 +70,8 @@ impl Control {
     async fn handle_requests(&mut self, requests: Vec<Request>) {
         let node = self.node.clone();
         let is_down = node.state(|state| state.view.last_error.is_some());
-        let patterns = Vec::from_iter(requests.iter().filter_map(|request| match &request.wish {
-            Wish::Feed { filter, .. } => Some(node.subjects.of(Stream::Log, filter)),
+        let patterns = Vec::from_iter(requests.iter().filter_map(|request| match &request.kind {
+            RequestKind::Feed { filter, .. } => Some(node.subjects.of(Stream::Log, filter)),
             _ => None,
         }));
         // A node that is cut off still serves its own subscribers. Reconciliation widens the feed
@@ -89,23 +90,25 @@ impl Control {
         }
         let mut made = BTreeMap::new();
         for request in requests {
-            let result = match request.wish {
-                Wish::Feed { .. } => Ok(()),
-                Wish::Join(queue) => match made.get(&queue) {
+            let result = match request.kind {
+                RequestKind::Feed { .. } => Ok(()),
+                RequestKind::Join(queue) => match made.get(&queue) {
                     Some(result) => Result::clone(result),
                     None => {
                         let result = self.join(queue, is_down).await;
                         made.entry(queue).or_insert(result).clone()
                     }
                 },
-                Wish::Delete(queue) => jobs::delete(&node, queue).await.map(drop),
-                Wish::Cancel { id, owner } => {
+                RequestKind::Delete(queue) => jobs::delete(&node, queue).await.map(drop),
+                RequestKind::Cancel { id, owner } => {
                     spawn_local(jobs::cancel_for(node.clone(), request, id, owner));
                     continue;
                 }
             };
-            node.engine(|engine| engine.grant(&request, result.clone().map_err(Into::into)));
-            if let (Wish::Join(queue), Err(_)) = (&request.wish, result) {
+            node.engine(|engine| {
+                engine.answer_request(&request, result.clone().map_err(Into::into))
+            });
+            if let (RequestKind::Join(queue), Err(_)) = (&request.kind, result) {
                 node.engine(|engine| engine.delete_durable(*queue));
             }
         }
@@ -114,7 +117,7 @@ impl Control {
     /// Creates a member's group in the cluster. For a known group this never fails, since the
     /// member can wait for the cluster to return.
     async fn join(&mut self, queue: QueueId, is_down: bool) -> Result<(), Failure> {
-        let Some(group) = self.node.engine(|engine| engine.shared_group(queue)) else {
+        let Some(group) = self.node.engine(|engine| engine.cluster_group(queue)) else {
             return Ok(());
         };
         match self.known.contains(&queue) {
@@ -127,11 +130,14 @@ impl Control {
 
 /// Creates a group. The claim is stored first, since a consumer without one is removed as an
 /// orphan.
-pub async fn make_group(node: &Node, group: &GroupName) -> Result<(), Failure> {
+pub async fn make_group(node: &Node, group: &ClusterGroup) -> Result<(), Failure> {
     let Node { js, subjects, .. } = node;
     let name = subjects::group(&group.name, &group.filter);
-    let claim =
-        if group.lasts { subjects.claim(&name, DURABLE) } else { subjects.claim(&name, node.id) };
+    let claim = if group.is_permanent {
+        subjects.claim(&name, DURABLE)
+    } else {
+        subjects.claim(&name, node.id)
+    };
     js.store(claim, None, "".into()).await?;
     let mut fresh = join::consumer(&subjects.of(Stream::Log, &group.filter));
     fresh["deliver_policy"] = "new".into();

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Content, Later, Message, Now};
+use crate::engine::{Content, Message, Now, ScheduleOption};
 
 /// The most that an envelope and its header add to a topic, options and payload.
 pub const OVERHEAD: usize = 192;
@@ -30,7 +30,7 @@ impl<'a> Envelope<'a> {
     pub fn new(message: &'a Message, node: u64, now: Now) -> Self {
         let mut content = message.content();
         content.expires_at = content.expires_at.map(|at| now.wall_at(at));
-        let later = Later::split(content.options).map(|(later, options)| {
+        let later = ScheduleOption::split(content.options).map(|(later, options)| {
             let expires_at = later.ttl.map(|ttl| later.due_at.max(now.wall).saturating_add(ttl));
             content = Content { options, expires_at, retain: later.retain, ..content };
             later.due_at

@@ -15,7 +15,7 @@ use super::jetstream::{Ack, Failure, oldest, unacked};
 use super::puller::{Pulled, Puller};
 use super::subjects::{self, Stream};
 use super::{Node, RETRY_DELAY, join};
-use crate::engine::Bell;
+use crate::engine::Wakeup;
 
 /// How many messages may be coming, or waiting for this node's disk.
 const WINDOW: usize = 2048;
@@ -61,7 +61,7 @@ pub async fn widen(node: &Node, patterns: impl Iterator<Item = String>) -> Resul
     node.feeds_made.update(|count| count.wrapping_add(1));
     let made = node.js.put_consumer(&node.subjects.stream(Stream::Log), &name, config).await?;
     feeds.push_back(Feed::of(&made));
-    node.notifier(Bell::Feed).notify_one();
+    node.notifier(Wakeup::Feed).notify_one();
     Ok(())
 }
 
@@ -70,7 +70,7 @@ pub async fn run(node: Rc<Node>) {
         let first = node.feeds.lock().await.front().map(|feed| feed.name.clone());
         match first {
             Some(name) => read(&node, &name).await,
-            None => node.notifier(Bell::Feed).notified().await,
+            None => node.notifier(Wakeup::Feed).notified().await,
         }
     }
 }
@@ -78,7 +78,7 @@ pub async fn run(node: Rc<Node>) {
 /// Reads a consumer for as long as it is the first.
 async fn read(node: &Node, name: &str) {
     let mut puller = Puller::new(node, Stream::Log, name).await;
-    let (notifier, mut poll_at) = (node.notifier(Bell::Feed), Instant::now());
+    let (notifier, mut poll_at) = (node.notifier(Wakeup::Feed), Instant::now());
     let (mut pulled, mut unstored, mut acks) = (Vec::<Pulled>::new(), VecDeque::new(), Vec::new());
     loop {
         let end = match &*node.feeds.lock().await {
@@ -131,7 +131,7 @@ async fn hand_over(node: &Node, name: &str, end: u64) -> Result<(), Failure> {
     {
         node.js.delete_consumer(&log, name).await?;
         node.feeds.lock().await.retain(|feed| feed.name != name);
-        node.notifier(Bell::Feed).notify_one();
+        node.notifier(Wakeup::Feed).notify_one();
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use super::puller::{Pulled, Puller};
 use super::subjects::Stream;
 use super::{ACK_WAIT, Node, RETRY_DELAY};
 use crate::engine::record::QueueId;
-use crate::engine::{Bell, Demand, Outcome};
+use crate::engine::{Demand, Outcome, Wakeup};
 
 /// The most retries that are asked for at a time.
 const RETRIES: u64 = 256;
@@ -35,11 +35,11 @@ pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
     let mut fresh = Puller::new(&node, Stream::Log, &consumer).await;
     let mut retries = Puller::new(&node, Stream::Held, &consumer).await;
     let mut group = Group { node: &node, queue, consumer: &consumer, fetched: BTreeMap::new() };
-    let (notifier, mut extend_at) = (node.notifier(Bell::Group(queue)), Instant::now());
+    let (notifier, mut extend_at) = (node.notifier(Wakeup::Group(queue)), Instant::now());
     loop {
         let is_idle = fresh.is_idle() && retries.is_idle();
         let ((outcomes, demand), is_stopping) =
-            node.engine(|engine| (engine.poll_loan(queue), engine.is_stopping()));
+            node.engine(|engine| (engine.poll_group(queue), engine.is_stopping()));
         group.settle(outcomes).await;
         match demand {
             Demand::Room(room) => {
@@ -51,7 +51,7 @@ pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
             Demand::Nobody if is_stopping && group.fetched.is_empty() => break,
             // Return the messages only once no pull is outstanding. Otherwise they would be
             // delivered again, out of order.
-            Demand::Nobody => node.engine(|engine| engine.end_loan(queue)),
+            Demand::Nobody => node.engine(|engine| engine.return_fetched(queue)),
         }
         tokio::select! {
             pulled = fresh.next() => group.enqueue(pulled).await,
@@ -64,7 +64,7 @@ pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
         }
     }
     group.ack_all(Ack::Again(0)).await;
-    node.state(|state| state.notifiers.remove(&Bell::Group(queue)));
+    node.state(|state| state.notifiers.remove(&Wakeup::Group(queue)));
 }
 
 impl Group<'_> {
@@ -77,7 +77,8 @@ impl Group<'_> {
                     continue;
                 };
                 let (content, wait) = (envelope.open(engine.now()), envelope.wait(engine.now()));
-                let enqueue = || engine.lend(self.queue, envelope.id, &content, envelope.failures);
+                let enqueue =
+                    || engine.add_fetched(self.queue, envelope.id, &content, envelope.failures);
                 match wait.is_none().then(enqueue).flatten() {
                     Some(seq) => drop(self.fetched.insert(seq, pulled)),
                     None => acks.push((pulled.reply, Ack::Again(wait.unwrap_or(0)))),

@@ -11,7 +11,8 @@ use super::subjects::{self, Stream};
 use super::{Node, control};
 use crate::engine::record::QueueId;
 use crate::engine::{
-    Engine, Glimpse, GroupName, Owner, Peek, Peeked, Place, Request, Standing, Treatment,
+    Browse, ClusterGroup, MessagePage, MessageState, Owner, Preview, Refusal, Request, RetryAction,
+    Source,
 };
 use crate::hub::{Change, ClusterJob};
 
@@ -25,8 +26,8 @@ pub async fn run(node: Rc<Node>, job: ClusterJob) {
         ClusterJob::Browse(wanted, then) => then(browse(&node, wanted).await.map_err(Into::into)),
         ClusterJob::Change(change, then) => {
             let count = match change {
-                Change::Apply { queue, treatment, position } => {
-                    apply(&node, queue, treatment, position).await
+                Change::Apply { queue, action, position } => {
+                    apply(&node, queue, action, position).await
                 }
                 Change::Purge(queue) => purge(&node, queue).await,
                 Change::Delete(queue) => delete(&node, queue).await,
@@ -39,10 +40,10 @@ pub async fn run(node: Rc<Node>, job: ClusterJob) {
 
 pub async fn cancel_for(node: Rc<Node>, request: Request, id: u64, owner: Option<Owner>) {
     let result = match cancel(&node, id, owner).await {
-        Ok(0) => Err(Engine::not_waiting(id)),
+        Ok(0) => Err(Refusal::not_scheduled(id)),
         cancelled => cancelled.map(drop).map_err(Into::into),
     };
-    node.engine(|engine| engine.grant(&request, result));
+    node.engine(|engine| engine.answer_request(&request, result));
 }
 
 /// Ends a group on this node. The others see that its claims have gone.
@@ -65,7 +66,7 @@ async fn cancel(node: &Node, id: u64, owner: Option<Owner>) -> Result<u64, Failu
     // It may still be in the outbox.
     let published = node.engine(|engine| engine.last_seq());
     while node.engine(|engine| engine.replicated_through() < published) {
-        if node.engine(|engine| engine.cluster_trouble().is_some()) {
+        if node.engine(|engine| engine.inspect().cluster_error().is_some()) {
             return Err(Failure::no_answer());
         }
         sleep(Duration::from_millis(5)).await;
@@ -78,15 +79,21 @@ async fn cancel(node: &Node, id: u64, owner: Option<Owner>) -> Result<u64, Failu
     }
 }
 
-async fn browse(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimpse, Failure> {
+async fn browse(
+    node: &Node,
+    Browse { source, from, limit }: Browse,
+) -> Result<MessagePage, Failure> {
     let subjects = &node.subjects;
     let (mut stream, mut mark, mut next) = (subjects.stream(Stream::Held), HELD, from & !HELD);
-    let pattern = match place {
-        Place::Schedules => subjects.schedule("*"),
-        Place::Queue(queue, state) => match (find(node, queue), state) {
-            (None, _) => return Ok(Glimpse::default()),
-            (Some((_, name)), Standing::Retrying) => subjects.retries(&name),
-            (Some((_, name)), Standing::Dead) => subjects.dead_letters(&name),
+    let pattern = match source {
+        #[cfg(feature = "api")]
+        Source::Schedules => subjects.schedule("*"),
+        Source::Queue(queue, state) => match (find(node, queue), state) {
+            (None, _) => return Ok(MessagePage::default()),
+            #[cfg(feature = "api")]
+            (Some((_, name)), MessageState::Retrying) => subjects.retries(&name),
+            (Some((_, name)), MessageState::Dead) => subjects.dead_letters(&name),
+            #[cfg(feature = "api")]
             (Some((group, name)), _) => {
                 (stream, mark) = (subjects.stream(Stream::Log), 0);
                 let info = node.js.consumer(&stream, &name).await?.unwrap_or_default();
@@ -95,7 +102,7 @@ async fn browse(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimps
             }
         },
     };
-    let (mut page, mut bytes) = (Glimpse::default(), 0);
+    let (mut page, mut bytes) = (MessagePage::default(), 0);
     while let Some((position, body)) = node.js.next(&stream, &pattern, next).await? {
         if page.messages.len() == limit || bytes > PAGE_BYTES {
             page.next = Some(position | mark);
@@ -103,9 +110,15 @@ async fn browse(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimps
         }
         (next, bytes) = (position + 1, bytes + body.len());
         page.messages.extend(Envelope::decode(&body).map(|it| {
-            let message = node
-                .engine(|engine| engine.exhibit(position | mark, it.id, &it.open(engine.now())));
-            Peeked { message, failures: it.failures, due_at: it.due_at }
+            let message = node.engine(|engine| {
+                engine.cluster_message(position | mark, it.id, &it.open(engine.now()))
+            });
+            Preview {
+                message: std::rc::Rc::new(message),
+                failures: it.failures,
+                #[cfg(feature = "api")]
+                due_at: it.due_at,
+            }
         }));
     }
     Ok(page)
@@ -115,16 +128,16 @@ async fn browse(node: &Node, Peek { place, from, limit }: Peek) -> Result<Glimps
 async fn apply(
     node: &Node,
     queue: QueueId,
-    treatment: Treatment,
+    action: RetryAction,
     position: Option<u64>,
 ) -> Result<u64, Failure> {
     let Some((_, name)) = find(node, queue) else { return Ok(0) };
     let Node { js, subjects, .. } = node;
     let (stream, retries) = (subjects.stream(Stream::Held), subjects.retries(&name));
-    let source = if treatment == Treatment::RetryNow {
-        retries.clone()
-    } else {
-        subjects.dead_letters(&name)
+    let source = match action {
+        #[cfg(feature = "api")]
+        RetryAction::RetryNow => retries.clone(),
+        _ => subjects.dead_letters(&name),
     };
     // Messages that arrive meanwhile are left out, so that the loop ends.
     let newest = number(&js.call("STREAM.INFO", &stream, json!(null)).await?["state"]["last_seq"]);
@@ -135,10 +148,10 @@ async fn apply(
         js.next(&stream, &source, next).await?.filter(|it| it.0 <= last)
     {
         if let Some(mut envelope) =
-            Envelope::decode(&body).filter(|_| treatment != Treatment::DeleteDead)
+            Envelope::decode(&body).filter(|_| action != RetryAction::DeleteDead)
         {
             envelope.due_at = Some(0);
-            envelope.failures = if treatment == Treatment::Replay { 0 } else { envelope.failures };
+            envelope.failures = if action == RetryAction::Replay { 0 } else { envelope.failures };
             js.store(retries.clone(), Some(format!("again-{position}")), envelope.encode()).await?;
         }
         js.call("STREAM.MSG.DELETE", &stream, json!({ "seq": position, "no_erase": true })).await?;
@@ -148,8 +161,8 @@ async fn apply(
 }
 
 /// A group, and the name of its consumers.
-fn find(node: &Node, queue: QueueId) -> Option<(GroupName, String)> {
-    let group = node.engine(|engine| engine.shared_group(queue))?;
+fn find(node: &Node, queue: QueueId) -> Option<(ClusterGroup, String)> {
+    let group = node.engine(|engine| engine.cluster_group(queue))?;
     let name = subjects::group(&group.name, &group.filter);
     Some((group, name))
 }

@@ -31,7 +31,7 @@ use tokio::time::{sleep, timeout};
 pub use join::connect;
 
 use crate::config::ClusterSettings;
-use crate::engine::{Bell, ClusterView, Engine};
+use crate::engine::{ClusterView, Engine, Wakeup};
 use crate::error::{Error, ErrorKind};
 use crate::hub::{ClusterState, Hub};
 use feed::Feed;
@@ -124,7 +124,7 @@ impl Node {
         self.hub.turn(|core| work(core.cluster.get_or_insert_default()))
     }
 
-    fn notifier(&self, wake_up: Bell) -> Rc<Notify> {
+    fn notifier(&self, wake_up: Wakeup) -> Rc<Notify> {
         self.state(|state| state.notifiers.entry(wake_up).or_default().clone())
     }
 

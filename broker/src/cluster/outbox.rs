@@ -142,9 +142,9 @@ impl Outbox<'_> {
             (self.bytes, self.moved_at) = (self.bytes - publish.body.len(), Instant::now());
             engine.ack(self.client, publish.tag);
             self.failure = None;
-            if engine.cluster_trouble().is_some() {
+            if engine.inspect().cluster_error().is_some() {
                 tracing::info!("cluster: JetStream takes messages again");
-                engine.set_cluster_trouble(None);
+                engine.set_cluster_error(None);
             }
         }
         let is_open = loop {
@@ -232,10 +232,10 @@ impl Outbox<'_> {
         if is_full || self.moved_at.elapsed() >= STALL_TIMEOUT {
             let refusal = self.failure.clone().unwrap_or_else(Failure::no_answer).into();
             self.node.engine(|engine| {
-                if engine.cluster_trouble().is_none() {
+                if engine.inspect().cluster_error().is_none() {
                     tracing::warn!("{refusal}");
                 }
-                engine.set_cluster_trouble(Some(refusal));
+                engine.set_cluster_error(Some(refusal));
             });
         }
         if self.moved_at.max(self.sent_at).elapsed() >= RESEND {

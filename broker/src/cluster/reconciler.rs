@@ -14,7 +14,7 @@ use super::feed::{self, Feed};
 use super::jetstream::{Failure, code, number, oldest, unacked};
 use super::subjects::{self, DURABLE, Stream};
 use super::{Node, join};
-use crate::engine::{Bell, Depth, Filter, Name, NodeView};
+use crate::engine::{Depth, Filter, Name, NodeView, Wakeup};
 
 /// A node that is silent for this long is down.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -67,7 +67,7 @@ impl Reconciler {
             (state.view.used_bytes, state.view.replicas) =
                 (used, number(&log["config"]["num_replicas"]))
         });
-        node.engine(|engine| engine.set_cluster_limit(node.js.max_size()));
+        node.engine(|engine| engine.node_mut().set_max_size(node.js.max_size()));
         self.reconcile_feeds(node, &consumers, used).await?;
         self.reconcile_groups(control, &consumers).await?;
         update_depths(node, &consumers, used / number(&log["state"]["messages"]).max(1)).await
@@ -77,10 +77,12 @@ impl Reconciler {
     async fn exchange_heartbeats(&mut self, node: &Node) {
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = node.settings.node.clone().unwrap_or_else(host);
-        let (clients, unsent) = node
-            .engine(|engine| (engine.totals().online.saturating_sub(1) as u64, engine.unsent()));
-        let served =
-            node.engine(|engine| engine.shared_groups()).into_iter().filter(|it| it.members > 0);
+        let (clients, unsent) =
+            node.engine(|engine| (engine.inspect().node_clients(), engine.inspect().unsent()));
+        let served = node
+            .engine(|engine| engine.inspect().cluster_groups())
+            .into_iter()
+            .filter(|it| it.members > 0);
         let groups =
             served.map(|it| (subjects::group(&it.name, &it.filter), (it.members, it.in_flight)));
         let own = NodeView {
@@ -121,14 +123,14 @@ impl Reconciler {
     ) -> Result<(), Failure> {
         let (log, prefix) = (node.subjects.stream(Stream::Log), subjects::feeds(node.id));
         let own = Vec::from_iter(consumers.iter().filter(|(name, _)| name.starts_with(&prefix)));
-        let has_filters = node.engine(|engine| engine.fed_filters().next().is_some());
+        let has_filters = node.engine(|engine| engine.inspect().fed_filters().next().is_some());
         // Each subscribe widens the feed, unless the cluster was unreachable at the time.
         let mut may_be_narrow =
             self.needed_feed_at.is_none() || node.state(|state| state.view.last_error.is_some());
         let mut feeds = node.feeds.lock().await;
         if self.needed_feed_at.is_none() {
             feeds.extend(own.iter().map(|(_, info)| Feed::of(info)));
-            node.notifier(Bell::Feed).notify_one();
+            node.notifier(Wakeup::Feed).notify_one();
         }
         if has_filters || self.needed_feed_at.is_none() {
             self.needed_feed_at = Some(Instant::now());
@@ -148,8 +150,10 @@ impl Reconciler {
         }
         if may_be_narrow {
             let needed = node.engine(|engine| {
-                let patterns =
-                    engine.fed_filters().map(|filter| node.subjects.of(Stream::Log, filter));
+                let patterns = engine
+                    .inspect()
+                    .fed_filters()
+                    .map(|filter| node.subjects.of(Stream::Log, filter));
                 patterns.reduce(|a, b| subjects::cover(&a, &b))
             });
             feed::widen(node, needed.into_iter()).await?;
@@ -194,7 +198,8 @@ impl Reconciler {
             unclaimed_before.contains(name)
         };
 
-        let (groups, mut here) = (node.engine(|engine| engine.shared_groups()), BTreeSet::new());
+        let (groups, mut here) =
+            (node.engine(|engine| engine.inspect().cluster_groups()), BTreeSet::new());
         control.known = groups
             .iter()
             .map(|group| group.queue)
@@ -221,7 +226,7 @@ impl Reconciler {
             {
                 let adopted = node.engine(|engine| {
                     let queue = engine.adopt_group(Name::stored(group), Filter::stored(filter));
-                    engine.shared_group(queue.ok()?)
+                    engine.cluster_group(queue.ok()?)
                 });
                 adopted.iter().for_each(|group| control.serve(group));
             } else if has_claim(name, &node.id) && !here.contains(name) {
@@ -261,7 +266,7 @@ async fn update_depths(node: &Node, consumers: &Consumers, size: u64) -> Result<
         state.view.nodes.clone()
     });
     node.engine(|engine| {
-        for group in engine.shared_groups() {
+        for group in engine.inspect().cluster_groups() {
             let name = subjects::group(&group.name, &group.filter);
             let Some(info) = consumers.get(&name) else { continue };
             let count = |subject| failed.get(&subject).copied().unwrap_or(0);
@@ -275,7 +280,7 @@ async fn update_depths(node: &Node, consumers: &Consumers, size: u64) -> Result<
                 bytes: 0,
             };
             depth.bytes = (depth.live() + depth.dead) * size;
-            engine.set_shared_depth(group.queue, depth, members as usize, oldest(info));
+            engine.node_mut().set_totals(group.queue, depth, members as usize, oldest(info));
         }
     });
     Ok(())

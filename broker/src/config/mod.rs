@@ -20,7 +20,9 @@ pub use cluster::ClusterSettings;
 pub use listen::{Address, Listen, Scheme};
 pub use sources::StoredAccounts;
 pub use tls::TlsSettings;
-pub use uplink::{UplinkSettings, Upstream};
+pub use uplink::UplinkSettings;
+#[cfg(feature = "uplink")]
+pub use uplink::Upstream;
 
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};

@@ -57,10 +57,10 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "limit.handshakes" => |v| access.limits.handshakes = count(v)?;
     "limit.http_connections" => |v| access.limits.http_connections = count(v)?;
     "limit.failed_logins" => |v| access.limits.failed_logins = v.number(1..=60_000)? as u32;
-    "limit.connections_per_account" => |v| access.limits.allowance.connections = Some(count(v)?);
-    "limit.subscriptions" => |v| access.limits.allowance.subscriptions = Some(count(v)?);
-    "limit.queues_per_account" => |v| access.limits.allowance.queues = Some(count(v)?);
-    "limit.bytes_per_account" => |v| access.limits.allowance.bytes = Some(v.size(1..=ANY)?);
+    "limit.connections_per_account" => |v| access.limits.per_account.connections = Some(count(v)?);
+    "limit.subscriptions" => |v| access.limits.per_account.subscriptions = Some(count(v)?);
+    "limit.queues_per_account" => |v| access.limits.per_account.queues = Some(count(v)?);
+    "limit.bytes_per_account" => |v| access.limits.per_account.bytes = Some(v.size(1..=ANY)?);
     "anonymous.publish" => |v| access.anonymous_grant.publish = Some(v.list(accounts::rule)?);
     "anonymous.subscribe" => |v| access.anonymous_grant.subscribe = Some(v.list(accounts::rule)?);
     "anonymous.deny_publish" => |v| access.anonymous_grant.deny_publish = v.list(accounts::rule)?;
@@ -115,10 +115,10 @@ pub const ACCOUNT_SETTINGS: &[Setting<Account>] = settings! {
     "deny_publish" => |v| grant.deny_publish = v.list(accounts::rule)?;
     "deny_subscribe" => |v| grant.deny_subscribe = v.list(accounts::rule)?;
     "groups" => |v| grant.groups = Some(v.list(accounts::rule)?);
-    "max_connections" => |v| grant.allowance.connections = Some(count(v)?);
-    "max_subscriptions" => |v| grant.allowance.subscriptions = Some(count(v)?);
-    "max_queues" => |v| grant.allowance.queues = Some(v.number(0..=u32::MAX.into())? as u32);
-    "max_bytes" => |v| grant.allowance.bytes = Some(v.size(0..=ANY)?);
+    "max_connections" => |v| grant.limits.connections = Some(count(v)?);
+    "max_subscriptions" => |v| grant.limits.subscriptions = Some(count(v)?);
+    "max_queues" => |v| grant.limits.queues = Some(v.number(0..=u32::MAX.into())? as u32);
+    "max_bytes" => |v| grant.limits.bytes = Some(v.size(0..=ANY)?);
 };
 
 const DURABILITIES: [(&str, Durability); 3] = [

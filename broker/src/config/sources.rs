@@ -30,7 +30,7 @@ impl Config {
             rules.accounts.entry(key.clone()).or_default().merge_from(account);
         }
         rules.has_had_accounts = stored.is_some() || !rules.accounts.is_empty();
-        rules.limits.allowance.bytes.get_or_insert(self.policy.disk_quota / 4 * 3);
+        rules.limits.per_account.bytes.get_or_insert(self.policy.disk_quota / 4 * 3);
         rules
     }
 

@@ -1,317 +1,219 @@
-//! A message's way out: handing it to a member, and what comes of that.
+//! A message's way out: a queue offers it, a member takes it, and the member acks or fails it.
 
 use std::rc::Rc;
 
-use super::model::{ClientId, Delivery, Message, Output, Qos};
-use super::record::Taken;
-use super::resume::apply_options;
-use super::state::{Flight, Hold, Member, Next, Outcome, QueueKey, Room};
-use super::{DropCause, Engine};
-
-/// A queue keeps the bodies of this many held messages. The rest are read back when due.
-const HELD_BODIES: usize = 256;
-/// Expired messages are looked for at most this often, since that can take a read.
-const EXPIRY_INTERVAL: u64 = 1_000;
+use super::clients::Room;
+use super::queues::{InFlight, Member, Next, Offer, Settled};
+use super::routing::Route;
+use super::{ClientId, Delivery, DropCause, Engine, Message, Output, Qos, QueueKey};
 
 impl Engine {
-    /// Finishes a delivery. An unknown tag is ignored: it may have timed out.
+    /// Takes a client that has new output.
+    pub fn poll_woken(&mut self) -> Option<ClientId> {
+        self.clients.poll_woken()
+    }
+
+    /// Takes the next thing to send. A client is not woken again until this has returned `None`,
+    /// except to be closed. A connection that cannot write just stops asking.
+    #[inline(always)]
+    pub fn poll_output(&mut self, id: ClientId) -> Option<Output> {
+        if self.clients[id].wants_more() {
+            self.fill_outbox(id);
+        }
+        self.clients.poll_output(id, &self.queues, &self.cx)
+    }
+
+    pub fn set_window(&mut self, id: ClientId, window: u16) {
+        self.clients.set_window(id, window);
+    }
+
+    /// Finishes a delivery. An unknown tag is ignored, since the delivery may have timed out.
     #[inline]
     pub fn ack(&mut self, id: ClientId, tag: u64) {
-        let Some(Flight { queue: key, taken, body, .. }) = self.clients[id.slot()].land(tag) else {
-            return;
-        };
-        let queue = &mut self.queues[key];
-        queue.out_messages -= 1;
-        queue.out_bytes -= u64::from(taken.size);
-        let routed_at = body.as_ref().map_or(0, |message| message.routed_at);
-        queue.slow = self.now.steady - routed_at > self.limits.ack_wait;
-        self.stats.acked += 1;
-        self.finish(key, taken, body.as_ref());
-        self.wake_if_starved(id);
+        if let Some(in_flight) = self.clients.take_in_flight(id, tag) {
+            let settled = self.queues.ack(in_flight, &mut self.cx);
+            self.settle(settled);
+            self.clients.wake_if_backlogged(id);
+        }
     }
 
-    /// Fails a delivery, which is then retried by the ladder.
+    /// Fails a delivery, which is then retried by the retry ladder.
     pub fn nack(&mut self, id: ClientId, tag: u64) {
-        if let Some(flight) = self.clients[id.slot()].land(tag) {
-            self.fail(id, flight);
+        if let Some(in_flight) = self.clients.take_in_flight(id, tag) {
+            self.fail(id, in_flight);
         }
     }
 
-    pub(super) fn time_out_flights(&mut self, id: ClientId) {
-        if !self.clients[id.slot()].times_out() {
-            return;
+    pub(super) fn fail_overdue(&mut self, id: ClientId) {
+        while let Some(in_flight) = self.clients.take_timed_out(id, self.cx.now.steady) {
+            self.fail(id, in_flight);
         }
-        let now = self.now.steady;
-        while let Some(flight) = self.clients[id.slot()].flights.pop_front_if(|f| f.deadline <= now)
-        {
-            self.fail(id, flight);
+        self.clients.arm(id);
+    }
+
+    fn fail(&mut self, id: ClientId, in_flight: InFlight) {
+        let key = in_flight.queue;
+        let settled = self.queues.take_back(in_flight, true, true, &mut self.cx);
+        self.settle(settled);
+        self.queues.set_stalled(key, false);
+        self.serve(key);
+        self.clients.wake_if_backlogged(id);
+    }
+
+    /// Tells the publisher or the cluster that a queue has let go of a message.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, settled: Settled) {
+        match settled {
+            Settled::No => {}
+            Settled::Everywhere { seq } => {
+                while let Some(waiter) = self.cx.journal.poll_acked(seq) {
+                    self.answer_waiter(waiter);
+                }
+            }
+            #[cfg(feature = "cluster")]
+            Settled::Fetched { key, seq, outcome } => {
+                self.node
+                    .iter_mut()
+                    .for_each(|node| node.add_outcome(self.queues[key].id(), seq, outcome));
+            }
         }
     }
 
-    /// Offers a client that has made room to each of its queues. Those that take it up go last the
-    /// next time.
-    pub(super) fn feed(&mut self, id: ClientId) {
-        self.clients[id.slot()].starved = false;
+    /// Serves the queues of a client that has made room. Those that deliver go last the next time.
+    fn fill_outbox(&mut self, id: ClientId) {
+        self.clients.set_backlogged(id, false);
         let mut served = 0;
-        for index in 0..self.clients[id.slot()].queues.len() {
-            let (key, delivered) = (self.clients[id.slot()].queues[index], self.stats.delivered);
-            self.queues[key].stalled = false;
+        for index in 0..self.clients[id].queues().len() {
+            let (key, delivered) = (self.clients[id].queues()[index], self.cx.stats.delivered);
+            self.queues.set_stalled(key, false);
             self.serve(key);
-            if self.stats.delivered > delivered {
+            if self.cx.stats.delivered > delivered {
                 served = index + 1;
             }
-            // The rest could only find it full.
-            let client = &mut self.clients[id.slot()];
-            if client.is_full() {
-                client.starved = true;
+            if self.clients[id].outbox().is_full() {
+                self.clients.set_backlogged(id, true);
                 break;
             }
         }
-        self.clients[id.slot()].queues.rotate_left(served);
+        self.clients.rotate_queues(id, served);
     }
 
-    /// Does all that a queue can do now: load, drop what it must, and hand out what it may.
+    #[inline(always)]
+    pub(super) fn serve_route(&mut self, route: &Route) {
+        for &(key, _) in route.iter() {
+            if !self.queues[key].is_only_waiting() {
+                self.serve(key);
+            }
+        }
+    }
+
+    pub(super) fn serve_and_arm(&mut self, key: QueueKey) {
+        self.serve(key);
+        self.queues.arm(key, &self.cx);
+    }
+
+    /// Does all that a queue can do now: load, drop what it must, and deliver what it may.
     pub(super) fn serve(&mut self, key: QueueKey) {
         while self.serve_one(key) {}
-        let now = self.now.steady;
-        let queue = &mut self.queues[key];
-        let front_expiry = queue.backlog.front().map(|(message, _)| message.expires_at);
-        let check = match front_expiry {
-            Some(expiry) if queue.expiry_check <= now => expiry.max(now + EXPIRY_INTERVAL),
-            Some(expiry) => expiry.max(now + 1).min(queue.expiry_check),
-            None if queue.backlog.tail_span().is_none() => super::NEVER,
-            None => return,
-        };
-        if check != std::mem::replace(&mut queue.expiry_check, check) {
-            self.arm_queue(key);
-        }
-    }
-
-    /// Removes a client's unacked deliveries of one queue, for the caller to settle.
-    pub(super) fn take_flights(&mut self, id: ClientId, key: QueueKey) -> Vec<Flight> {
-        if self.queues[key].out_messages == 0 {
-            return Vec::new();
-        }
-        let flights = &mut self.clients[id.slot()].flights;
-        let (taken, kept): (Vec<_>, Vec<_>) = flights.drain(..).partition(|f| f.queue == key);
-        flights.extend(kept);
-        taken
-    }
-
-    /// Holds an unacked message for another attempt: at once, or after its rung of the `ladder`.
-    pub(super) fn take_back(&mut self, flight: Flight, failed: bool, ladder: bool) {
-        let Flight { queue: key, mut taken, body, .. } = flight;
-        let queue = &mut self.queues[key];
-        queue.out_messages -= 1;
-        queue.out_bytes -= u64::from(taken.size);
-        taken.failures = taken.failures.saturating_add(failed.into());
-        if failed && queue.max_attempts.is_some_and(|max| taken.failures >= max) {
-            self.stats.note_dead_letter(self.now.steady, &queue.kind, "it used up its attempts");
-            return self.hold(key, taken, None, body);
-        }
-        let rungs = &self.limits.retry_ladder;
-        let rung = (taken.failures as usize).clamp(1, rungs.len()) - 1;
-        let due = if ladder { self.now.steady.saturating_add(rungs[rung]) } else { 0 };
-        if failed && self.queues[key].loan.is_some() {
-            let due_at = Some(self.now.wall_at(due.max(self.now.steady)));
-            return self.settle_loan(
-                key,
-                taken.seq,
-                Outcome::Failed { failures: taken.failures, due_at },
-            );
-        }
-        self.hold(key, taken, Some(due), body);
-    }
-
-    /// Drops a queue's oldest message that is not with a member, if that is in memory.
-    pub(super) fn drop_oldest(&mut self, key: QueueKey, cause: DropCause) -> bool {
-        let queue = &mut self.queues[key];
-        let oldest_held = queue.held.range(..).next().map(|(seq, _)| seq);
-        if let Some(seq) = oldest_held {
-            self.drop_held(key, seq);
-        } else if let Some(message) = queue.backlog.pop() {
-            self.finish(key, Taken::of(&message, 0), Some(&message));
-        } else {
-            return false;
-        }
-        self.count_drop(key, cause);
-        true
-    }
-
-    pub(super) fn drop_held(&mut self, key: QueueKey, seq: u64) {
-        if let Some(hold) = self.queues[key].held.remove(seq) {
-            self.mark_unsaved(key);
-            self.finish(key, hold.taken(seq), hold.body.as_ref());
-        }
-    }
-
-    #[cold]
-    pub(super) fn count_drop(&mut self, key: QueueKey, cause: DropCause) {
-        let queue = &mut self.queues[key];
-        queue.dropped += 1;
-        self.stats.note_drop(self.now.steady, cause, &queue.kind, 1);
-    }
-
-    pub(super) fn hold(
-        &mut self,
-        key: QueueKey,
-        taken: Taken,
-        due: Option<u64>,
-        body: Option<Rc<Message>>,
-    ) {
-        let queue = &mut self.queues[key];
-        if due.is_none() && queue.loan.is_some() {
-            let outcome = Outcome::Failed { failures: taken.failures, due_at: None };
-            return self.settle_loan(key, taken.seq, outcome);
-        }
-        let body = body.filter(|_| !queue.is_durable() || queue.held.len() < HELD_BODIES);
-        queue.held.insert(taken.seq, Hold::new(taken, due, body));
-        self.mark_unsaved(key);
-        self.arm_queue(key);
-    }
-
-    fn fail(&mut self, id: ClientId, flight: Flight) {
-        let key = flight.queue;
-        self.take_back(flight, true, true);
-        self.queues[key].stalled = false;
-        self.serve(key);
-        self.wake_if_starved(id);
+        self.queues.plan_expiry_check(key, &self.cx);
     }
 
     /// Takes one step, and returns whether there may be another.
-    #[inline]
+    #[inline(always)]
     fn serve_one(&mut self, key: QueueKey) -> bool {
-        let now = self.now.steady;
-        let queue = &self.queues[key];
-        if queue.backlog.tail_span().is_some() || !queue.recalls.is_empty() {
-            self.top_up(key);
+        if self.queues[key].has_more_to_load() {
+            self.load(key);
         }
-        if self.queues[key].excess() > 0 && self.drop_oldest(key, DropCause::QueueFull) {
+        if self.queues[key].excess() > 0
+            && let Some(settled) = self.queues.drop_oldest(key, DropCause::QueueFull, &mut self.cx)
+        {
+            self.settle(settled);
             return true;
         }
-        let queue = &self.queues[key];
-        let can_deliver = !queue.stalled && !queue.members.is_empty();
-        let (message, qos, failures, held) = match queue.next(now, can_deliver) {
-            Next::Message { message, qos, failures, held } => (message, qos, failures, held),
-            Next::Unloaded => return self.load_retries(key),
+        let (queue, now) = (&self.queues[key], self.cx.now.steady);
+        let (message, offer) = match queue.next(now, queue.can_deliver()) {
+            Next::Message(message, offer) => (message, offer),
+            Next::Unloaded => return self.queues.load_retry(key, &mut self.cx),
             Next::Nothing => return false,
         };
-        let expired = message.expires_at <= now;
-        let forbidden = can_deliver && queue.withholds(message);
-        if (expired || forbidden || self.withdrawals.covers(message))
-            && !queue.is_exchanging(message.seq)
+        let cause = queue.drop_cause(message, now);
+        if (cause.is_some() || self.withdrawals.covers(message))
+            && !self.mqtt.is_in_handshake(queue, offer.seq)
         {
-            let message = self.take_next(key, message.seq, held);
-            self.finish(key, Taken::of(&message, failures), Some(&message));
-            if expired || forbidden {
-                self.count_drop(
-                    key,
-                    if expired { DropCause::Expired } else { DropCause::NotAllowed },
-                );
-            }
+            let settled = self.queues.discard(key, offer, cause, &mut self.cx);
+            self.settle(settled);
             return true;
         }
-        if !can_deliver || (!held && self.has_too_many_held(key)) {
+        if !queue.can_deliver() || (!offer.is_retry && queue.has_too_many_retries(&self.cx.budget))
+        {
             return false;
         }
 
-        let (seq, count) = (message.seq, queue.members.len());
-        let mut best = Room::Never;
-        let mut turn = if queue.turn < count { queue.turn } else { 0 };
-        for _ in 0..count {
-            let member = queue.members[turn];
-            turn = if turn + 1 < count { turn + 1 } else { 0 };
-            let (client, qos) = (&mut self.clients[member.client.slot()], qos.min(member.qos));
-            if client.resumable && client.terms.max_frame != usize::MAX {
-                // Its labels and options can take any amount of room.
-                let mut delivery = Delivery::new(message.clone(), qos, 0, failures);
-                apply_options(&mut delivery, client, key, &self.queues, &mut self.router);
-                if (client.terms.frame_len)(&delivery) > client.terms.max_frame {
-                    continue;
-                }
-            }
-            match client.room(message, qos, member.subscription, failures) {
+        let mut any_full = false;
+        for nth in 0..queue.members().len() {
+            let (index, member) = queue.member_in_turn(nth);
+            let member = Member { qos: offer.qos.min(member.qos), ..member };
+            match self.room(key, member, message, offer.failures) {
                 Room::Now => {
-                    self.queues[key].turn = turn;
-                    let message = self.take_next(key, seq, held);
-                    self.hand_over(key, Member { qos, ..member }, message, failures, held);
+                    self.deliver(key, offer, index, member);
                     return true;
                 }
-                Room::Later => (best, client.starved) = (Room::Later, true),
+                Room::Later => {
+                    self.clients.set_backlogged(member.client, true);
+                    any_full = true;
+                }
                 Room::Never => {}
             }
         }
-        if best == Room::Later {
-            self.queues[key].stalled = true;
+        if any_full {
+            self.queues.set_stalled(key, true);
             return false;
         }
-        let message = self.take_next(key, seq, held);
-        self.set_aside_too_large(key, message, failures);
+        let settled = self.queues.reject_too_large(key, offer, &mut self.cx);
+        self.settle(settled);
         true
     }
 
-    /// Removes the message that [`Queue::next`](super::state::Queue::next) showed.
+    fn load(&mut self, key: QueueKey) {
+        if self.retained.replay(key, &mut self.queues, &mut self.cx) {
+            // The replay waits for room, so the next ack must have the queue served.
+            self.queues[key]
+                .members()
+                .iter()
+                .for_each(|it| self.clients.set_backlogged(it.client, true));
+        }
+        self.queues.refill(key, &self.cx);
+    }
+
     #[inline(always)]
-    fn take_next(&mut self, key: QueueKey, seq: u64, held: bool) -> Rc<Message> {
-        let message = if held {
-            self.mark_unsaved(key);
-            self.queues[key].held.remove(seq).and_then(|hold| hold.body)
-        } else {
-            self.queues[key].backlog.pop()
-        };
-        message.expect("the queue has just shown this message")
+    #[cfg_attr(not(feature = "mqtt"), expect(unused_variables))]
+    fn room(&self, key: QueueKey, member: Member, message: &Rc<Message>, failures: u32) -> Room {
+        let client = &self.clients[member.client];
+        #[cfg(feature = "mqtt")]
+        if client.is_mqtt() {
+            return self.mqtt.room(client, key, member, message, failures, &self.queues);
+        }
+        client.room(message, member, failures, client.in_flight().len())
     }
 
-    #[inline]
-    fn hand_over(
-        &mut self,
-        key: QueueKey,
-        member: Member,
-        message: Rc<Message>,
-        failures: u32,
-        held: bool,
-    ) {
-        let Member { client: id, subscription, qos } = member;
-        let taken = Taken::of(&message, failures);
-        let mut tag = 0;
-        if qos == Qos::AtMostOnce {
-            if !self.queues[key].is_watch() {
-                self.finish(key, taken, Some(&message));
-            }
-        } else {
-            let queue = &mut self.queues[key];
-            queue.out_messages += 1;
-            queue.out_bytes += u64::from(taken.size);
-            let deadline = self.now.steady.saturating_add(self.limits.ack_timeout);
-            let client = &mut self.clients[id.slot()];
-            tag = client.launch(key, taken, message.clone(), deadline);
-            if deadline < client.timer && client.times_out() {
-                self.arm_client(id.slot());
-            }
+    #[inline(always)]
+    fn deliver(&mut self, key: QueueKey, offer: Offer, index: usize, member: Member) {
+        let (Member { client: id, subscription, qos }, now) = (member, self.cx.now.steady);
+        let (message, settled) = self.queues.deliver(key, offer, index, qos, &mut self.cx.journal);
+        self.settle(settled);
+        self.cx.stats.delivered += 1;
+        let mut delivery = Delivery::new(message, qos, subscription, offer.failures);
+        if qos != Qos::AtMostOnce {
+            delivery.tag =
+                self.clients.add_in_flight(id, key, &delivery.message, offer.failures, &self.cx);
         }
-        self.stats.delivered += 1;
-        let mut delivery = Delivery { tag, ..Delivery::new(message, qos, subscription, failures) };
-        let client = &self.clients[id.slot()];
-        if client.resumable {
-            apply_options(&mut delivery, client, key, &self.queues, &mut self.router);
-            if qos != Qos::AtMostOnce {
-                self.issue_ticket(id, key, &mut delivery, held);
-            }
+        #[cfg(feature = "mqtt")]
+        if self.clients[id].is_mqtt() {
+            self.prepare_mqtt_delivery(id, key, &mut delivery, offer.is_retry);
         }
-        if let Some(link) = &self.clients[id.slot()].link {
-            delivery.message = self.stamped(link, delivery.message, failures);
+        if self.clients[id].is_peer() {
+            delivery.message = self.federation.stamp(id, delivery.message, offer.failures, now);
         }
-        self.send(id, Output::Deliver(delivery));
-    }
-
-    #[cold]
-    fn set_aside_too_large(&mut self, key: QueueKey, message: Rc<Message>, failures: u32) {
-        let queue = &self.queues[key];
-        if queue.is_watch() {
-            return self.count_drop(key, DropCause::TooLarge);
-        }
-        let why = "it is larger than any member's largest frame";
-        self.stats.note_dead_letter(self.now.steady, &queue.kind, why);
-        self.hold(key, Taken::of(&message, failures), None, Some(message));
+        self.clients.send(id, Output::Deliver(delivery), now);
     }
 }

@@ -1,7 +1,8 @@
-//! Topics, queues, retries, schedules and retained values. No socket, file or clock.
+//! Topics, queues, retries, schedules and retained values. It touches no socket, file or clock.
 //!
-//! [`Engine`] is one struct, with its methods spread over files by concept. Follow a message
-//! through `publish`, `deliver` and `journal`; `model` has the values and `state` the structures.
+//! Each folder here has one main type, which owns its state. [`Engine`] holds those parts, and only
+//! orders the calls among them, in the files beside this one. `docs/architecture.md` lists the
+//! parts. To follow a message, read `publish`, then `deliver`, then `disk`.
 //!
 //! A driver takes turns. In each it calls [`handle_time`](Engine::handle_time), passes in what
 //! clients asked for, and then drains what came of it: [`poll_woken`](Engine::poll_woken) and
@@ -9,220 +10,220 @@
 //! [`poll_read`](Engine::poll_read) for the disk. With nothing to pass in, it sleeps until
 //! [`deadline`](Engine::deadline).
 
+// What a driver does.
 mod connect;
 mod deliver;
+mod disk;
+mod federate;
+mod memory;
+#[cfg(feature = "mqtt")]
+mod mqtt;
+mod operate;
+mod publish;
+mod restore;
+mod subscribe;
+
+// The parts.
+mod auth;
+mod budget;
+mod clients;
+#[cfg(feature = "cluster")]
+mod cluster;
+mod context;
+mod federation;
 mod inspect;
 mod journal;
-mod link;
-mod load;
-mod memory;
 mod model;
-mod node;
-mod operate;
-mod peek;
-mod permit;
-mod publish;
-mod recall;
-pub mod record;
-mod report;
-mod restore;
-mod resume;
-mod revoke;
-mod roll;
-mod schedule;
-mod shared;
-mod sleep;
-mod snapshot;
-mod state;
+mod mqtt_session;
+mod publishers;
+mod queues;
+mod retained;
+mod routing;
+mod schedules;
 mod stats;
-mod subscribe;
-mod survey;
-mod tickets;
-mod topics;
-mod uplink;
-mod will;
-mod withdraw;
+mod wills;
+mod withdrawals;
 
-use std::collections::{BTreeMap, VecDeque};
-
-use slab::Slab;
-
-pub use connect::{Connect, MAX_PIPELINE, Session};
-pub use inspect::{DeadLetter, QueueKind, QueueStatus, Status};
-pub use link::Stamp;
-pub use model::{
-    Allowance, Charge, ClientId, Content, Delivery, Due, Durability, Filter, Grant, Grants, Limits,
-    Message, NEVER, Name, Now, Output, Owner, Qos, QueuePolicy, QueueRule, Quoted, Refusal,
-    SendRetained, Subscription, Throttle, Topic, UPLINK, WhenFull,
+pub use auth::{AccountLimits, Grant, Grants};
+#[cfg(feature = "cluster")]
+pub use cluster::{
+    ClusterGroup, ClusterView, Demand, NODE_BITS, NodeView, Request, RequestKind, ScheduleOption,
+    Wakeup,
 };
-pub use node::{Bell, ClusterView, Later, NODE_BITS, NodeView, OUTBOX, Request, Wish};
-pub use operate::Treatment;
-pub use peek::{Glimpse, Peek, Peeked, Place, Standing};
-pub use publish::Publish;
+pub use disk::SnapshotCursor;
+#[cfg(feature = "uplink")]
+pub use federation::Stamp;
+pub use federation::{OUTBOX, UplinkStatus};
+#[cfg(any(feature = "api", feature = "cluster"))]
+pub use inspect::Preview;
+pub use inspect::{
+    Browse, ConnectionInfo, DeadLetter, MessagePage, MessageState, Protocol, QueueKind,
+    QueueStatus, Source, Status, Transport,
+};
+pub use journal::record;
+pub use model::*;
+#[cfg(feature = "cluster")]
+pub use queues::Outcome;
+pub use queues::RetryAction;
 pub use restore::Restore;
-pub use resume::Resume;
-pub use roll::{ClientView, Contact, Presence, Protocol, Transport};
-pub use shared::{Demand, GroupName};
-pub use snapshot::SnapshotCursor;
-pub use state::{Depth, Outcome, Terms};
-pub use stats::{Cause, DropCause, Stats};
-pub use survey::QueueView;
-pub use tickets::RELEASE;
-pub use topics::TopicCursor;
-pub use uplink::UplinkStatus;
-pub use will::Will;
-
-use journal::Journal;
-use link::Links;
-use model::Meter;
-use node::Node;
-use record::QueueId;
-use report::Reports;
-use roll::Roll;
-use state::{
-    Accounts, Client, Publishers, Queue, QueueKey, Retained, Router, Schedules, Spares, Timer,
-    Timers, Topics,
+pub use stats::{DropCause, Stats};
+#[cfg(feature = "mqtt")]
+pub use {clients::MAX_PIPELINE, mqtt_session::PUBREL};
+#[cfg(feature = "api")]
+pub use {
+    inspect::{ClientView, Presence, QueueView, TopicCursor},
+    stats::Cause,
 };
-use will::Wills;
-use withdraw::Withdrawals;
 
-/// The whole queue model.
+use clients::Clients;
+use context::Context;
+use federation::Federation;
+use inspect::{Inspector, Monitor};
+use journal::LAZY;
+use mqtt_session::MqttSessions;
+use publishers::Publishers;
+use queues::Queues;
+use retained::Retained;
+use schedules::{Bodies, Schedules};
+use wills::Wills;
+use withdrawals::Withdrawals;
+
 #[derive(Debug)]
 pub struct Engine {
-    limits: Limits,
-    now: Now,
-    /// Messages, queues and records all draw from this one sequence, which orders the journal.
-    last_seq: u64,
-
-    accounts: Accounts,
-    clients: Slab<Client>,
-    last_serial: u32,
-    by_name: BTreeMap<Name, ClientId>,
-    by_epoch: BTreeMap<u64, ClientId>,
-    woken: VecDeque<ClientId>,
-
-    queues: Slab<Queue>,
-    durable: BTreeMap<QueueId, QueueKey>,
-    groups: BTreeMap<(Filter, Name), QueueKey>,
-    sessions: BTreeMap<Name, QueueKey>,
-    router: Router<QueueKey, Subscription>,
-    /// The queues that the current message reached. Kept between messages for its allocation.
-    reached: Vec<(QueueKey, Qos)>,
-    /// The topic that `reached` is right for. Topics come in runs, and a repeat needs no search.
-    reached_by: Option<Topic>,
-    /// Whether any queue has ever had a filter that matches more than it may take.
-    screens_routes: bool,
-
-    spares: Spares,
-    retained: Retained,
-    schedules: Schedules,
+    cx: Context,
     publishers: Publishers,
-    wills: Wills,
+    queues: Queues,
+    clients: Clients,
+    retained: Retained,
     withdrawals: Withdrawals,
-    journal: Journal,
-    links: Links,
-    node: Option<Box<Node>>,
-    reports: Reports,
-    topics: Topics,
-    roll: Roll,
-
-    timers: Timers,
-    tidy_at: u64,
-    reclaim_at: u64,
-    /// Memory that passes: messages and buffers.
-    traffic: Meter,
-    /// Memory that stays: clients, queues, retries and schedules.
-    state: Meter,
-    stats: Stats,
+    schedules: Schedules,
+    wills: Wills,
+    mqtt: MqttSessions,
+    federation: Federation,
+    #[cfg(feature = "cluster")]
+    node: Option<Box<cluster::Node>>,
+    monitor: Monitor,
 }
 
 impl Engine {
-    /// An empty engine, for a [`Restore`] to fill.
+    /// Makes an empty engine, for a [`Restore`] to fill.
     fn new(limits: Limits) -> Self {
-        let (traffic, state) = (Meter::default(), Meter::default());
+        let cx = Context::new(limits);
         Self {
-            limits,
-            now: Now::default(),
-            last_seq: 0,
-            accounts: Accounts::new(),
-            clients: Slab::new(),
-            last_serial: 0,
-            by_name: BTreeMap::new(),
-            by_epoch: BTreeMap::new(),
-            woken: VecDeque::new(),
-            queues: Slab::new(),
-            durable: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            sessions: BTreeMap::new(),
-            router: Router::default(),
-            reached: Vec::new(),
-            reached_by: None,
-            screens_routes: false,
-            spares: Spares::default(),
-            retained: Retained::new(&state),
-            schedules: Schedules::new(&state),
-            publishers: Publishers::new(&state),
-            wills: Wills::default(),
+            publishers: Publishers::new(cx.budget.state()),
+            queues: Queues::new(),
+            clients: Clients::default(),
+            retained: Retained::new(&cx.budget),
             withdrawals: Withdrawals::default(),
-            journal: Journal::new(&traffic),
-            links: Links::default(),
+            schedules: Schedules::new(cx.budget.state()),
+            wills: Wills::default(),
+            mqtt: MqttSessions::default(),
+            federation: Federation::default(),
+            #[cfg(feature = "cluster")]
             node: None,
-            reports: Reports::default(),
-            topics: Topics::new(&traffic),
-            roll: Roll::new(&state),
-            timers: Timers::default(),
-            tidy_at: NEVER,
-            reclaim_at: 0,
-            traffic,
-            state,
-            stats: Stats::default(),
+            monitor: Monitor::new(&cx),
+            cx,
         }
     }
 
     pub fn limits(&self) -> &Limits {
-        &self.limits
+        &self.cx.limits
     }
 
     pub fn now(&self) -> Now {
-        self.now
+        self.cx.now
+    }
+
+    /// Gives read-only views of queues, clients, topics and messages.
+    pub fn inspect(&self) -> Inspector<'_> {
+        Inspector {
+            cx: &self.cx,
+            queues: &self.queues,
+            clients: &self.clients,
+            retained: &self.retained,
+            schedules: &self.schedules,
+            federation: &self.federation,
+            #[cfg(feature = "cluster")]
+            node: self.node.as_deref(),
+            monitor: &self.monitor,
+        }
     }
 
     /// Moves the clocks on, and does what has come due. `now.steady` must never go back.
     pub fn handle_time(&mut self, now: Now) {
-        let earlier = std::mem::replace(&mut self.now, now);
-        if now == earlier && self.deadline() > now.steady {
+        if now == std::mem::replace(&mut self.cx.now, now) && self.deadline() > now.steady {
             return;
         }
-        if now.stepped_since(earlier) {
-            // Otherwise a restart would take the step for downtime.
-            self.write_lazily(&record::Record::Clock(now));
-        }
-        while let Some(timer) = self.timers.pop_due(now.steady) {
-            match timer {
-                Timer::Client(slot) => self.handle_client_timer(slot),
-                Timer::Queue(key) => self.handle_queue_timer(key),
-                Timer::Will(id) => self.publish_will(id),
-            }
-        }
+        self.cx.journal.handle_time(now);
+        while self.fire_timer() {}
         self.retained.expire(now.steady);
-        self.fire_schedules();
-        if self.reports.due <= now.steady {
-            self.report();
+        if self.schedules.deadline(&self.cx) <= now.steady {
+            self.fire_schedules(&Bodies::new());
         }
-        self.stage_due();
-        if self.tidy_at <= now.steady {
-            self.tidy();
+        if self.monitor.reports_due() <= now.steady {
+            self.publish_reports();
+        }
+        if self.save_at() <= now.steady {
+            self.save_changes();
+        }
+        if self.cx.budget.shrink_at() <= now.steady {
+            self.shrink();
         }
     }
 
     /// When [`handle_time`](Self::handle_time) is next needed, by the steady clock.
     pub fn deadline(&self) -> u64 {
-        let own = self.timers.next().min(self.tidy_at).min(self.retained.next_expiry());
-        own.min(self.reports.due).min(self.schedule_deadline()).min(self.journal.stage_deadline())
+        (self.next_timer().min(self.retained.next_expiry()))
+            .min(self.schedules.deadline(&self.cx))
+            .min(self.monitor.reports_due())
+            .min(self.save_at())
+            .min(self.cx.budget.shrink_at())
     }
 
-    fn next_seq(&mut self) -> u64 {
-        self.last_seq += 1;
-        self.last_seq
+    fn next_timer(&self) -> u64 {
+        self.clients.deadline().min(self.queues.deadline()).min(self.wills.deadline())
+    }
+
+    /// Handles the earliest timer of a client, a queue or a will. Returns false if none is due.
+    fn fire_timer(&mut self) -> bool {
+        let (at, now) = (self.next_timer(), self.cx.now.steady);
+        if at > now {
+            return false;
+        } else if self.clients.deadline() == at {
+            match self.clients.poll_timer(now) {
+                Some((id, Err(refusal))) => self.close(id, refusal),
+                Some((id, Ok(()))) => self.fail_overdue(id),
+                None => {}
+            }
+        } else if self.queues.deadline() == at {
+            match self.queues.poll_timer(&mut self.cx) {
+                Some((key, true)) => self.delete_queue(key),
+                Some((key, false)) => self.serve_and_arm(key),
+                None => {}
+            }
+        } else if let Some(will) = self.wills.poll_due(&mut self.cx) {
+            self.publish_will(will);
+        }
+        true
+    }
+
+    fn save_at(&self) -> u64 {
+        self.retained.save_at().min(self.queues.save_at())
+    }
+
+    /// Passes the coalesced changes that are due to the journal.
+    fn save_changes(&mut self) {
+        let now = self.cx.now.steady;
+        if self.cx.journal.is_congested() {
+            // The disk is behind, or has failed. The changes keep coalescing where they are.
+            self.retained.postpone_save(now + LAZY);
+            self.queues.postpone_save(now + LAZY);
+        }
+        if self.retained.save_at() <= now {
+            self.retained.save(&mut self.cx.journal);
+        }
+        if self.queues.save_at() <= now {
+            self.queues.save_all(|queue| self.clients.unacked(queue), &mut self.cx.journal);
+        }
     }
 }

@@ -1,155 +1,164 @@
-//! What an operator can do to queues, schedules and retained values.
+//! What an operator can change: rights, queues, schedules and retained values.
 //!
-//! Each change joins the journal lazily. [`Engine::secure`] has it written at once.
+//! Each change joins the journal lazily. The API then has it written at once, with `make_safe`.
 
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 
-use motemq_wire::Code;
-
-use super::Engine;
-use super::model::{Content, Durability, Message, Qos, QueuePolicy, Refusal, Topic};
-use super::record::{Origin, QueueId, Record, Taken};
-use super::state::{Answer, Kind, Waiter};
-
-/// How many retries and dead letters one call of [`Engine::treat`] looks at.
-const SLICE: usize = 1024;
-
-/// What to do with a queue's retries or dead letters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Treatment {
-    /// Makes retries due.
-    RetryNow,
-    /// Gives dead letters fresh attempts.
-    Replay,
-    DeleteDead,
-    DeleteAll,
-}
+use super::queues::Queue;
+use super::record::QueueId;
+#[cfg(feature = "api")]
+use super::{ConnectionInfo, Content, Message, Qos, QueuePolicy, Topic, journal, record::Origin};
+use super::{Engine, Grants, RetryAction};
+#[cfg(any(feature = "api", feature = "cluster"))]
+use {super::Refusal, motemq_wire::Code};
 
 impl Engine {
-    /// Treats a slice of the messages at `positions`. Returns how many, and the positions left.
-    pub fn treat(
-        &mut self,
-        queue: QueueId,
-        treatment: Treatment,
-        positions: RangeInclusive<u64>,
-    ) -> (usize, Option<RangeInclusive<u64>>) {
-        let Some(key) = self.queue_key(queue) else { return (0, None) };
-        let mut holds = self.queues[key].held.range(positions.clone());
-        let slice = holds.by_ref().take(SLICE).filter(|(_, hold)| match treatment {
-            Treatment::RetryNow => hold.due.is_some(),
-            Treatment::Replay | Treatment::DeleteDead => hold.due.is_none(),
-            Treatment::DeleteAll => true,
-        });
-        let seqs: Vec<_> = slice.map(|(seq, _)| seq).collect();
-        let left = holds.next().map(|(seq, _)| seq..=*positions.end());
-        drop(holds);
-        for &seq in &seqs {
-            if matches!(treatment, Treatment::DeleteDead | Treatment::DeleteAll) {
-                self.drop_held(key, seq);
-            } else if let Some(hold) = self.queues[key].held.remove(seq) {
-                // An uplink must know that the message is out of turn, or it passes for a repeat.
-                let fresh = self.queues[key].kind.is_uplink().into();
-                let failures = if treatment == Treatment::Replay { fresh } else { hold.failures };
-                self.hold(key, Taken { failures, ..hold.taken(seq) }, Some(0), hold.body);
-            }
+    /// Replaces all rights and limits. Closes each client that loses a right, or whose key (`None`
+    /// if it is anonymous) must `log_in_again`.
+    pub fn set_grants(&mut self, grants: &Grants, log_in_again: impl Fn(Option<&str>) -> bool) {
+        self.cx.accounts.set_grants(grants);
+        for (id, refusal) in self.clients.reload_permissions(log_in_again) {
+            self.close(id, refusal);
         }
-        // Left to pile up, the changes would be staged in one long turn.
-        if left.is_some() && self.queues[key].unsaved {
-            self.stage_queue(key);
-        }
-        self.queues[key].stalled = false;
-        self.serve(key);
-        (seqs.len(), left)
+        let of_watch = |watch: &Queue| {
+            self.clients[watch.members().first()?.client].permissions().rights().cloned()
+        };
+        self.queues.review_permissions(self.cx.journal.last_seq(), of_watch);
     }
 
-    /// Treats the message at `position`, or all, in one go. Returns how many.
-    pub fn treat_all(
+    /// Applies `action` to a slice of the retries and dead letters at `positions`. Returns how many
+    /// it changed, and the positions that are left.
+    pub fn change_retries(
         &mut self,
         queue: QueueId,
-        treatment: Treatment,
+        action: RetryAction,
+        positions: RangeInclusive<u64>,
+    ) -> (usize, Option<RangeInclusive<u64>>) {
+        let Some(key) = self.queues.find(queue) else { return (0, None) };
+        let (changed, left) = self.queues.change_retries(key, action, positions, &mut self.cx);
+        changed.iter().for_each(|&settled| self.settle(settled));
+        // If the changes piled up, they would be saved in one long turn.
+        if left.is_some() {
+            self.queues.save(key, |queue| self.clients.unacked(queue), &mut self.cx.journal);
+        }
+        self.serve(key);
+        (changed.len(), left)
+    }
+
+    /// Applies `action` to the message at `position`, or to all, in one go. Returns how many.
+    pub fn change_all_retries(
+        &mut self,
+        queue: QueueId,
+        action: RetryAction,
         position: Option<u64>,
     ) -> usize {
         let (mut total, mut left) = (0, Some(position.unwrap_or(0)..=position.unwrap_or(u64::MAX)));
         while let Some(positions) = left {
             let count;
-            (count, left) = self.treat(queue, treatment, positions);
+            (count, left) = self.change_retries(queue, action, positions);
             total += count;
         }
         total
     }
 
-    /// Discards the messages that a queue has never handed out. Returns how many.
-    pub fn purge_backlog(&mut self, queue: QueueId) -> u64 {
-        let Some(key) = self.queue_key(queue) else { return 0 };
-        let count = self.queues[key].backlog.messages();
-        while let Some(message) = self.queues[key].backlog.pop() {
-            self.finish(key, Taken::of(&message, 0), Some(&message));
+    /// Deletes a group or a session, if it is there. A session's client is closed.
+    #[cfg(any(feature = "api", feature = "cluster"))]
+    pub fn delete_durable(&mut self, queue: QueueId) {
+        let session = self.queues.stored_session(queue);
+        if let Some(member) = session.and_then(|key| self.queues[key].members().first()) {
+            let why = "an operator deleted this client's session";
+            self.close(member.client, Refusal::new(Code::DISMISSED, why));
         }
-        let tail = std::mem::take(&mut self.queues[key].backlog);
-        self.journal.garbage += tail.bytes();
-        self.queues[key].rebill();
-        self.mark_unsaved(key);
+        self.queues.stored(queue).into_iter().for_each(|key| self.delete_queue(key));
+    }
+}
+
+#[cfg(feature = "api")]
+impl Engine {
+    /// Keeps the client log from now on, and topic statistics in at most `topic_bytes`.
+    pub fn enable_monitoring(&mut self, topic_bytes: usize) {
+        self.monitor.enable(topic_bytes, &self.cx);
+    }
+
+    pub fn stats(&self) -> &super::Stats {
+        &self.cx.stats
+    }
+
+    /// Closes the clients that are `chosen` by their ids and addresses. Returns whether there was any.
+    pub fn close_clients(
+        &mut self,
+        chosen: impl Fn(u64, ConnectionInfo) -> bool,
+        why: &str,
+    ) -> bool {
+        let (log, mut ids) =
+            (self.monitor.client_log(), Vec::from_iter(self.clients.iter().map(|it| it.id())));
+        ids.retain(|&id| log.connection(id).is_some_and(|(info, _)| chosen(id.serial(), info)));
+        ids.iter().for_each(|&id| self.close(id, Refusal::new(Code::DISMISSED, why)));
+        !ids.is_empty()
+    }
+
+    /// Discards the messages that a queue has never delivered. Returns how many.
+    pub fn purge_backlog(&mut self, queue: QueueId) -> u64 {
+        let Some(key) = self.queues.find(queue) else { return 0 };
+        let count = self.queues[key].backlog().messages();
+        self.queues.purge(key, &mut self.cx).into_iter().for_each(|settled| self.settle(settled));
         self.serve(key);
         count
     }
 
-    /// Deletes a group or a session, if it is there. A session's client is closed.
-    pub fn delete_durable(&mut self, queue: QueueId) {
-        let Some(&key) = self.durable.get(&queue) else { return };
-        if let (Kind::Session { .. }, Some(member)) =
-            (&self.queues[key].kind, self.queues[key].members.first())
-        {
-            let why = "an operator deleted this client's session";
-            self.close(member.client, Refusal::new(Code::DISMISSED, why));
-        }
-        if let Some(&key) = self.durable.get(&queue) {
-            self.delete_queue(key);
-        }
-    }
-
     /// Replaces the policy of a group or a session, if it is there.
     pub fn set_policy(&mut self, queue: QueueId, policy: QueuePolicy) {
-        let Some(&key) = self.durable.get(&queue) else { return };
-        self.queues[key].set_policy(policy, &self.limits);
-        self.redefine(key, &Record::Policy { queue, policy });
-        self.serve(key);
+        if let Some(key) = self.queues.stored(queue) {
+            self.queues.set_policy(key, policy, &mut self.cx);
+            self.serve(key);
+        }
     }
 
-    /// Clears a topic's retained value, and returns whether it had one. Only in a cluster is
-    /// anything delivered.
+    /// Cancels anyone's scheduled message, and returns whether it was waiting.
+    pub fn unschedule(&mut self, id: u64) -> bool {
+        self.schedules.cancel(id, None, &mut self.cx.journal)
+    }
+
+    /// Clears a topic's retained value, and returns whether it had one.
     pub fn clear_retained(&mut self, topic: &Topic) -> bool {
         let Some(old) = self.retained.get(topic).cloned() else { return false };
-        let content = Content { qos: Qos::AtMostOnce, options: &[], payload: &[], ..old.content() };
-        if self.is_node() {
-            // The other nodes learn of it as of any publish.
-            let content = Content { qos: Qos::AtLeastOnce, expires_at: None, ..content };
-            let message = Message::new(self.next_seq(), topic.clone(), &content, &self.traffic);
+        if self.queues.in_cluster() {
+            // The other nodes learn of it as of any publish, so here it is delivered too.
+            let qos = Qos::AtLeastOnce;
+            let content =
+                Content { qos, expires_at: None, options: &[], payload: &[], ..old.content() };
+            let message = Message::from_content(
+                self.cx.journal.next_seq(),
+                &content,
+                self.cx.budget.traffic(),
+            );
             self.publish_own(message, Origin::Published);
-            return true;
+        } else {
+            self.retained.clear(&old, &mut self.cx.journal);
         }
-        let cleared = Rc::new(Message::new(old.id, topic.clone(), &content, &self.traffic));
-        self.retained.set(&cleared, &mut self.accounts);
-        self.retained.mark_saved(topic);
-        self.write_lazily(&Record::Retain { id: old.id, content });
         true
     }
 
     /// Has every change so far made as safe as the durability setting asks. Returns what to pass to
     /// [`is_safe`](Self::is_safe), or `None` if some is left for another call.
-    pub fn secure(&mut self) -> Option<u64> {
-        if self.limits.durability == Durability::Snapshot {
+    pub fn make_safe(&mut self) -> Option<u64> {
+        if self.cx.journal.waits_for_snapshots() {
             return Some(0);
         }
-        let seq = if self.is_congested() { None } else { self.flush() }?;
-        if !self.hurry_to(seq) {
-            let waiter = Waiter { seq, client: None, number: 0, answer: Answer::Done };
-            self.journal.waiters.insert(waiter);
+        let seq = if self.cx.journal.is_congested() { None } else { self.flush() }?;
+        if !self.is_safe(seq) {
+            // Only a waiter makes the storage scheduler sync.
+            self.cx.journal.wait(journal::Waiter {
+                seq,
+                client: None,
+                number: 0,
+                answer: journal::Answer::Done,
+            });
         }
         Some(seq)
     }
 
     pub fn is_safe(&mut self, seq: u64) -> bool {
-        self.hurry_to(seq)
+        self.cx.journal.ensure_safe(seq)
     }
 }

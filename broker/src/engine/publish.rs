@@ -1,50 +1,49 @@
-//! A message's way in: the checks, the routing and the confirm.
+//! A message's way in, from a client or from the broker itself.
 
 use std::rc::Rc;
 
-use motemq_wire::{Code, Receipt};
+use motemq_wire::Code;
+use motemq_wire::topic::matches;
 
-use super::link::Forwarded;
-use super::memory::Share;
-use super::model::{
-    ClientId, Content, Due, Message, NEVER, Owner, Qos, Refusal, SYSTEM, Topic, WhenFull,
+use super::clients::Client;
+use super::journal::{Answer, ConfirmAfter, Waiter};
+use super::publishers::{Lookup, Publishers};
+use super::record::{Origin, Receipt};
+use super::routing::Route;
+use super::schedules::{Bodies, Schedules};
+use super::wills::{DueWill, Wills};
+use super::{
+    ClientId, Content, DropCause, Due, Engine, Filter, Message, Now, Output, Owner, Publish, Qos,
+    QueueKey, Refusal, SYSTEM, Topic,
 };
-use super::permit::permit_bytes;
-use super::record::{self, Origin, Record, Records, Seen, Target, Targets};
-use super::state::{Answer, Entry, Fact, QueueKey, Verdict};
-use super::{DropCause, Engine, Later};
 
-/// A publish, in any protocol.
-#[derive(Clone, Copy, Debug)]
-pub struct Publish<'a> {
+/// A client's publish, as the steps of [`Engine::publish`] need it.
+pub(super) struct Incoming<'a> {
+    pub client: ClientId,
     pub topic: &'a Topic,
-    /// Carried options, encoded as on the native wire.
-    pub options: &'a [u8],
-    pub payload: &'a [u8],
-    pub retain: bool,
+    pub content: Content<'a>,
     pub due: Option<Due>,
-    /// Its lifetime, counted from when it is due.
-    pub ttl: Option<u64>,
-    /// Present for QoS 1, which is answered.
+    /// The number that its confirm carries. QoS 0 has none.
+    pub number: Option<u64>,
+    /// A resend is recognised by this, or at QoS 2 by its packet id.
     pub receipt: Option<Receipt>,
+    #[cfg(feature = "mqtt")]
+    pub packet_id: Option<u16>,
 }
 
-/// What a confirm must wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Safety {
-    /// Nothing durable needs the message.
-    Nothing,
-    /// The disk, or acks from every group and session. If `patient`, acks are likely to be first.
-    DiskOrAcks {
-        patient: bool,
-    },
-    Disk,
+/// A message that has been given its sequence number.
+#[derive(Clone, Copy)]
+struct Accepted {
+    seq: u64,
+    /// Whether any queue wanted it.
+    matched: bool,
+    confirm_after: ConfirmAfter,
 }
 
 impl Engine {
-    /// Takes in a message. QoS 1 is confirmed or refused; QoS 0 that cannot be taken is counted,
-    /// and QoS 0 that is forbidden closes its publisher, which has no other way to learn of that.
-    pub fn publish(&mut self, id: ClientId, publish: &Publish<'_>) {
+    /// Takes in a message. QoS 1 is confirmed or refused. QoS 0 that is forbidden closes its
+    /// publisher, which has no other way to learn of that.
+    pub fn handle_publish(&mut self, id: ClientId, publish: &Publish<'_>) {
         match (self.try_publish(id, publish, None), publish.receipt) {
             (Ok(()), _) => {}
             (Err(refusal), Some(receipt)) => self.refuse(id, receipt.number, refusal),
@@ -52,387 +51,356 @@ impl Engine {
         }
     }
 
-    /// As [`publish`](Self::publish), but a refusal is the caller's to pass on. With a `ticket` it
-    /// is exactly once: until that is [freed](Self::free_ticket), the same one is only confirmed.
+    /// Takes in a message, and leaves a refusal for the caller to pass on. A `packet_id` makes it
+    /// QoS 2. QoS 0 that finds no room is only counted.
     #[inline]
     pub fn try_publish(
         &mut self,
         id: ClientId,
         publish: &Publish<'_>,
-        ticket: Option<u16>,
+        packet_id: Option<u16>,
     ) -> Result<(), Refusal> {
-        self.permit_publish(id, publish.topic)?;
-        match self.clients[id.slot()].link {
-            None => self.take_publish(id, publish, ticket, None),
-            Some(_) => self.publish_linked(id, publish, ticket),
-        }
-    }
-
-    pub(super) fn take_publish(
-        &mut self,
-        id: ClientId,
-        publish: &Publish<'_>,
-        ticket: Option<u16>,
-        forwarded: Option<Forwarded>,
-    ) -> Result<(), Refusal> {
-        if let Some(due) = publish.due.filter(|_| self.is_node()) {
-            let options = &self.postponed(publish, due);
-            let publish = Publish { options, retain: false, due: None, ttl: None, ..*publish };
-            return self.take_publish(id, &publish, ticket, forwarded);
-        }
-        let mut once = None;
-        if let Some((ticket, receipt)) = ticket.zip(publish.receipt) {
-            let Some(key) = self.check_ticket(id, receipt.number, ticket)? else { return Ok(()) };
-            once = Some((key, ticket));
-        }
-        let epoch = self.clients[id.slot()].terms.epoch;
-        let receipt = publish.receipt.filter(|_| epoch != 0 && forwarded.is_none());
-        let receipt =
-            receipt.map(|Receipt { number, behind }| record::Receipt { epoch, number, behind });
-        if receipt.is_some_and(|receipt| self.answer_resend(id, &receipt)) {
-            return Ok(());
-        }
-        let receipt = forwarded.map_or(receipt, |forwarded| forwarded.receipt);
-        let content = Content {
-            qos: match (publish.receipt, once) {
-                (None, _) => Qos::AtMostOnce,
-                (_, None) => Qos::AtLeastOnce,
-                (_, Some(_)) => Qos::ExactlyOnce,
-            },
-            retain: publish.retain,
-            owner: match publish.retain || publish.due.is_some() || !publish.options.is_empty() {
-                true => self.clients[id.slot()].account.owner,
-                false => Owner::ANONYMOUS,
-            },
-            received_at: forwarded.map_or(self.now.wall, |forwarded| forwarded.received_at),
-            expires_at: match publish.due {
-                Some(_) => publish.ttl,
-                None => publish.ttl.map(|ttl| self.now.steady.saturating_add(ttl)),
-            },
-            topic: publish.topic,
-            options: publish.options,
-            payload: publish.payload,
-        };
-        if let Err(refusal) = self.admit(publish.topic, &content, publish.due.is_some()) {
-            if publish.receipt.is_some() {
-                return Err(refusal);
-            }
-            self.count_unadmitted(&refusal);
-            return Ok(());
-        }
-        match self.clients[id.slot()].own_queue {
-            Some(own) if self.queues[own].has_options => self.spare_publisher(own, publish.topic),
-            // Making room closed this very client, and its ticket has nowhere to go.
-            None if once.is_some() => return Ok(()),
-            _ => {}
-        }
-        let stored = receipt.or_else(|| {
-            let (key, ticket) = once.filter(|&(key, _)| self.queues[key].is_durable())?;
-            Some(record::Receipt::for_ticket(self.queues[key].id, ticket))
-        });
-
-        self.stats.published += 1;
-        if publish.due.is_none() && Later::split(publish.options).is_none() {
-            self.note_topic(publish.topic, publish.options, publish.payload);
-        }
-        let seq = self.next_seq();
-        let matched = publish.due.is_some() || !self.reached.is_empty();
-        let mut safety = Safety::Nothing;
-        if matched || publish.retain {
-            let room = self.spares.take_body(content.options.len() + content.payload.len());
-            let message =
-                Message::new_in(room, seq, publish.topic.clone(), &content, &self.traffic);
-            safety = match publish.due {
-                Some(due) => self.schedule(message, due, stored),
-                None => self.route(message, Origin::Published, stored),
-            };
-        }
-        self.stats.unmatched += u64::from(!matched);
-        if let Some(receipt) = &receipt {
-            self.publishers.accept(receipt, seq, matched);
-            if safety == Safety::Disk && publish.due.is_none() {
-                self.store_receipt(receipt, seq, matched);
-            }
-        }
-        if let Some(Receipt { number, .. }) = publish.receipt {
-            let (seq, safety) = once
-                .map_or((seq, safety), |(key, ticket)| self.hold_ticket(key, ticket, seq, safety));
-            self.confirm_when_safe(id, number, seq, matched, safety);
-        }
-        self.serve_reached();
-        Ok(())
-    }
-
-    /// Refuses `len` bytes of payload and options if they are over the limit.
-    pub fn check_size(&self, len: usize) -> Result<(), Refusal> {
-        let max = self.limits.max_message;
-        if len > max {
-            let why = format_args!(
-                "the message has {len} bytes; send at most {max}, or raise message.max_size"
-            );
-            return Err(Refusal::new(Code::TOO_LARGE, why));
-        }
-        Ok(())
-    }
-
-    /// Routes a message that nobody can be told no about: a will, or a schedule that came due.
-    pub(super) fn publish_own(&mut self, message: Message, origin: Origin) {
-        self.note_topic(&message.topic, message.options(), message.payload());
-        self.find_queues(&message.topic);
-        self.stats.unmatched += u64::from(self.reached.is_empty());
-        self.route(message, origin, None);
-        self.serve_reached();
-    }
-
-    /// Puts a message in the queues that it reached, and before the journal if that is needed.
-    /// Nothing is delivered yet, so the caller can first register who waits for it.
-    pub(super) fn enqueue(
-        &mut self,
-        message: Rc<Message>,
-        reached: &[(QueueKey, Qos)],
-        origin: Origin,
-        receipt: Option<record::Receipt>,
-    ) -> Safety {
-        let (size, head_limit) = (message.size(), self.head_limit());
-        let mut targets = Targets::new();
-        let mut patient = true;
-        for &(key, qos) in reached {
-            let qos = qos.min(message.qos);
-            let queue = &mut self.queues[key];
-            let live = queue.is_live(head_limit);
-            let full = match queue.when_full {
-                // A schedule was confirmed long ago, so it gets in regardless.
-                WhenFull::Reject if matches!(origin, Origin::Fired { .. }) => false,
-                WhenFull::Reject => queue.bytes() + u64::from(size) > queue.quota,
-                WhenFull::DropOldest => u64::from(size) > queue.quota,
-            };
-            // Any other was checked as it came, and one that was confirmed must get in.
-            let droppable =
-                message.qos == Qos::AtMostOnce || queue.when_full == WhenFull::DropOldest;
-            let full = full || (!live && droppable && !queue.is_affordable(size));
-            let unstorable = origin == Origin::Published && self.journal.trouble.is_some();
-            if full || (unstorable && queue.is_durable() && !live) {
-                self.count_drop(key, if full { DropCause::QueueFull } else { DropCause::Storage });
-                continue;
-            }
-            if queue.is_durable() {
-                targets.push(Target { queue: queue.id, qos });
-                patient &= live && !queue.slow;
-            }
-            if live || !queue.is_durable() {
-                queue.backlog.push_head(message.clone(), qos);
-            } else {
-                queue.backlog.push_tail(message.seq, size);
-            }
-            queue.rebill();
-            if message.expires_at < queue.expiry_check {
-                queue.expiry_check = message.expires_at;
-                self.arm_queue(key);
-            }
-        }
-        if targets.is_empty() && !matches!(origin, Origin::Fired { .. }) {
-            return Safety::Nothing;
-        }
-        message.holders.set(targets.len() as u32);
-        let due = if message.qos > Qos::AtMostOnce && patient {
-            self.patient_due()
+        let client = &self.clients[id];
+        let result = if client.is_peer() || (publish.due.is_some() && self.queues.in_cluster()) {
+            self.publish_federated(id, publish, packet_id)
         } else {
-            self.lazy_due()
+            self.publish(&Incoming::new(client, publish, packet_id, self.cx.now))
         };
-        let seq = message.seq;
-        self.push_entry(Entry {
-            seq,
-            due,
-            fact: Fact::Message { message, origin, targets, receipt },
-        });
-        Safety::DiskOrAcks { patient }
+        let cause = match result.as_ref().map_err(|refusal| refusal.code) {
+            Ok(()) | Err(Code::NOT_ALLOWED) => return result,
+            Err(_) if publish.receipt.is_some() => return result,
+            Err(Code::STORAGE) => DropCause::Storage,
+            Err(Code::TOO_LARGE) => DropCause::TooLarge,
+            Err(_) => DropCause::Memory,
+        };
+        self.cx.count_drop(cause, &"a QoS 0 publisher");
+        Ok(())
     }
 
-    /// A retained value is stored even if its message, which bears the receipt, is not. Resent
-    /// after a crash, it would then pass for new, and replace a later value that does not.
-    fn store_receipt(&mut self, receipt: &record::Receipt, seq: u64, matched: bool) {
-        let &record::Receipt { epoch, number, behind } = receipt;
-        let floor = number.saturating_sub(behind.into());
-        let seen = vec![Seen { number, id: seq, matched }];
-        let records =
-            Records::from_iter([Record::Publisher { epoch, floor, forget_at: NEVER, seen }]);
-        self.journal.pending.push(Entry {
-            seq,
-            due: self.lazy_due(),
-            fact: Fact::Encoded(records),
-        });
+    /// The steps of every publish by a client.
+    pub(super) fn publish(&mut self, incoming: &Incoming<'_>) -> Result<(), Refusal> {
+        self.clients.permit_publish(incoming.client, incoming.topic)?;
+        if self.answer_resend(incoming)? {
+            return Ok(());
+        }
+        // Making room in memory can close a watch, so it comes before the route.
+        self.reserve_memory(incoming)?;
+        let mut route = match incoming.due {
+            None => self.route(incoming.topic, incoming.content.options),
+            Some(_) => Route::default(),
+        };
+        self.check_room(incoming, &route)?;
+        let accepted = self.enqueue(incoming, &mut route);
+        self.confirm(incoming, accepted);
+        self.serve_route(&route);
+        Ok(())
     }
 
     /// Answers a publish that was seen before, and returns whether it was.
-    #[inline]
-    fn answer_resend(&mut self, id: ClientId, receipt: &record::Receipt) -> bool {
-        let number = receipt.number;
-        match self.publishers.check(receipt) {
-            Verdict::New => return false,
-            Verdict::Again(seen) => {
-                self.stats.duplicates += 1;
-                match self.journal.waiters.answer_for(seen.id) {
-                    Some(answer @ Answer::Confirm { .. }) => self.wait(id, number, seen.id, answer),
-                    _ => self.confirm(id, number, seen.id, seen.matched),
-                }
+    #[inline(always)]
+    fn answer_resend(&mut self, incoming: &Incoming<'_>) -> Result<bool, Refusal> {
+        let (id, Some(number)) = (incoming.client, incoming.number) else { return Ok(false) };
+        #[cfg(feature = "mqtt")]
+        if let Some(packet_id) = incoming.packet_id {
+            return self.answer_qos2_resend(id, number, packet_id);
+        }
+        match incoming.receipt.map_or(Lookup::New, |receipt| self.publishers.check(&receipt)) {
+            Lookup::New => return Ok(false),
+            Lookup::Duplicate(seen) => {
+                self.cx.stats.duplicates += 1;
+                let waiting = self.cx.journal.waiters().answer_for(seen.id);
+                let waiting = waiting.filter(|answer| matches!(answer, Answer::Confirm { .. }));
+                self.send_confirm(id, number, seen.id, seen.matched, waiting);
             }
-            Verdict::Forgotten => {
+            Lookup::Forgotten => {
                 let why = "this publish's number was declared finished; use a new number or epoch";
                 self.refuse(id, number, Refusal::new(Code::PROTOCOL, why));
             }
         }
-        true
+        Ok(true)
     }
 
-    /// Finds the message's queues, and checks that all of it can be taken.
-    #[inline]
-    fn admit(
-        &mut self,
-        topic: &Topic,
-        content: &Content<'_>,
-        scheduled: bool,
-    ) -> Result<(), Refusal> {
-        self.check_size(content.options.len() + content.payload.len())?;
-        let size = content.size();
-        let cost = size as usize + Message::MEMORY_OVERHEAD;
-        let clears = content.payload.is_empty() && !scheduled;
-        if scheduled {
-            self.admit_state(0, Share::Stored)?;
-            permit_bytes(&self.accounts.by_owner(content.owner), size.into())?;
-        } else if content.retain && !clears {
-            let old = self.retained.get(content.topic);
-            let replaced = old.map_or(0, |old| old.cost());
-            let refund = old.filter(|old| old.owner == content.owner).map_or(0, |old| old.size());
-            if cost > replaced {
-                self.admit_state(cost - replaced, Share::Stored)?;
-            }
-            if size > refund {
-                permit_bytes(&self.accounts.by_owner(content.owner), (size - refund).into())?;
-            }
+    #[inline(always)]
+    fn reserve_memory(&mut self, incoming: &Incoming<'_>) -> Result<(), Refusal> {
+        let content = &incoming.content;
+        self.cx.limits.check_size(content.options.len() + content.payload.len())?;
+        if incoming.due.is_some() {
+            Schedules::check_room(content, &mut self.cx)?;
+        } else if content.sets_retained() {
+            self.retained.check_room(content, &mut self.cx)?;
         }
-        // Making room can close a watch, so the queues are found after it.
-        self.admit_traffic(cost)?;
-        if scheduled {
-            self.reached.clear();
-            self.reached_by = None;
-            return self.check_storage();
-        }
-        self.find_queues(topic);
-        if self.is_node() {
-            self.admit_to_cluster(content)?;
-        }
-        if content.qos == Qos::AtMostOnce {
-            return Ok(());
-        }
-        let mut stored = content.retain && !clears;
-        for &(key, _) in &self.reached {
-            let queue = &self.queues[key];
-            stored |= queue.is_durable();
-            if queue.when_full == WhenFull::Reject && queue.bytes() + u64::from(size) > queue.quota
-            {
-                let why = format_args!(
-                    "{} is at its quota of {} bytes; let its members catch up, or raise queue.quota",
-                    queue.kind, queue.quota
-                );
-                return Err(Refusal::new(Code::QUEUE_FULL, why));
-            }
-            if queue.when_full == WhenFull::Reject
-                && !queue.is_affordable(size)
-                && !queue.is_live(self.head_limit())
-            {
-                let why = format_args!(
-                    "the account of {} has all the bytes that it may store; let its members catch \
-                     up, or raise limit.bytes_per_account or the account's max_bytes",
-                    queue.kind
-                );
-                return Err(Refusal::new(Code::QUEUE_FULL, why));
-            }
-        }
-        if stored { self.check_storage() } else { Ok(()) }
+        self.admit_traffic(content.size() as usize + Message::MEMORY_OVERHEAD)
     }
 
-    #[cold]
-    fn count_unadmitted(&mut self, refusal: &Refusal) {
-        let cause = match refusal.code {
-            Code::STORAGE => DropCause::Storage,
-            Code::TOO_LARGE => DropCause::TooLarge,
-            _ => DropCause::Memory,
-        };
-        self.stats.note_drop(self.now.steady, cause, &"a QoS 0 publisher", 1);
+    #[inline(always)]
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables, unused_mut))]
+    fn route(&mut self, topic: &Topic, options: &[u8]) -> Route {
+        let mut route = self.queues.route(topic);
+        #[cfg(feature = "cluster")]
+        if let Some(node) = &self.node {
+            node.extend_route(topic, options, &mut route);
+        }
+        route
     }
 
-    /// Fills `reached`, with each queue once, at the highest QoS of its filters that match.
-    #[inline]
-    pub(super) fn find_queues(&mut self, topic: &Topic) {
-        if self.reached_by.as_ref().is_some_and(|last| last.is(topic)) {
-            return;
+    /// Checks that the queues, the disk and the cluster can take what is going to be confirmed.
+    #[inline(always)]
+    fn check_room(&self, incoming: &Incoming<'_>, route: &Route) -> Result<(), Refusal> {
+        let content = &incoming.content;
+        #[cfg(feature = "cluster")]
+        if let Some(node) = &self.node {
+            node.check_room(content)?;
         }
-        self.reached_by = Some(topic.clone());
-        self.reached.clear();
-        let mut filters = 0;
-        self.router.visit(topic, |queues| {
-            filters += 1;
-            self.reached.extend(queues.iter().map(|(key, subscription)| (*key, subscription.qos)));
+        if incoming.number.is_some() {
+            self.queues.check_room(route, content.size(), &self.cx)?;
+        }
+        if incoming.due.is_some() || (incoming.number.is_some() && content.sets_retained()) {
+            self.cx.journal.check()?;
+        }
+        if content.qos == Qos::ExactlyOnce && !self.is_open(incoming.client) {
+            // Making room closed this very client, so no session is left to keep its packet id.
+            return Err(self.cx.budget.traffic_refusal());
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, incoming: &Incoming<'_>, route: &mut Route) -> Accepted {
+        let &Incoming { topic, ref content, due, receipt, .. } = incoming;
+        let own = self.clients[incoming.client].own_queue();
+        own.into_iter().for_each(|own| self.queues.apply_no_local(own, topic, route));
+        #[cfg(feature = "mqtt")]
+        let receipt = receipt.or_else(|| {
+            let session = own.filter(|_| incoming.packet_id.is_some()).map(|own| &self.queues[own]);
+            Some(Receipt::for_packet_id(
+                session.filter(|it| it.is_durable())?.id(),
+                incoming.packet_id?,
+            ))
         });
-        if filters > 1 {
-            self.reached.sort_unstable_by_key(|&(key, qos)| (key, std::cmp::Reverse(qos)));
-            self.reached.dedup_by_key(|&mut (key, _)| key);
+        #[cfg(feature = "api")]
+        if due.is_none() && content.options.first() != Some(&motemq_wire::options::AT) {
+            self.monitor.note_message(topic, content.options, content.payload, &self.cx);
         }
-        if self.screens_routes {
-            self.reached.retain(|&(key, _)| self.queues[key].takes(topic));
-            let outbox = self.outbox().filter(|_| topic.split('/').next() != Some(SYSTEM));
-            self.reached.extend(outbox.map(|key| (key, Qos::AtLeastOnce)));
+        let (seq, matched) = (self.cx.journal.next_seq(), due.is_some() || !route.is_empty());
+        self.cx.stats.published += 1;
+        self.cx.stats.unmatched += u64::from(!matched);
+        if !matched && !content.retain {
+            return Accepted { seq, matched, confirm_after: ConfirmAfter::Nothing };
+        }
+        let message = self.cx.budget.new_message(seq, topic, content);
+        let Some(due) = due else {
+            let confirm_after = self.retain_and_enqueue(message, route, Origin::Published, receipt);
+            return Accepted { seq, matched, confirm_after };
+        };
+        self.schedules.add(message, due, receipt, &mut self.cx);
+        Accepted { seq, matched, confirm_after: ConfirmAfter::Disk }
+    }
+
+    /// Remembers the publish against a resend, and confirms it now or when it is safe.
+    #[inline(always)]
+    fn confirm(&mut self, incoming: &Incoming<'_>, accepted: Accepted) {
+        let Accepted { seq, matched, confirm_after: after } = accepted;
+        let (id, Some(number)) = (incoming.client, incoming.number) else { return };
+        if let Some(receipt) = &incoming.receipt {
+            self.publishers.accept(receipt, seq, matched);
+            if after == ConfirmAfter::Disk && incoming.due.is_none() {
+                Publishers::save(receipt, seq, matched, &mut self.cx.journal);
+            }
+        }
+        #[cfg(feature = "mqtt")]
+        let (seq, after) =
+            match incoming.packet_id.and_then(|it| Some((it, self.clients[id].own_queue()?))) {
+                Some((packet_id, own)) => {
+                    self.mqtt.accept(&self.queues[own], packet_id, seq, after, &mut self.cx)
+                }
+                None => (seq, after),
+            };
+        let waiting = self.cx.journal.plan_confirm(seq, matched, after);
+        self.send_confirm(id, number, seq, matched, waiting);
+    }
+
+    /// Confirms a duplicate once the journal is safe up to `seq`.
+    pub(super) fn confirm_duplicate(&mut self, id: ClientId, number: u64, seq: u64) {
+        let answer = Answer::Confirm { matched: true, or_acked: false };
+        let waiting = (!self.cx.journal.ensure_safe(seq)).then_some(answer);
+        self.send_confirm(id, number, seq, true, waiting);
+    }
+
+    /// Sends a confirm, or has the journal hold it if there is a `waiting` answer.
+    #[inline(always)]
+    fn send_confirm(
+        &mut self,
+        id: ClientId,
+        number: u64,
+        seq: u64,
+        matched: bool,
+        waiting: Option<Answer>,
+    ) {
+        if let Some(answer) = waiting {
+            self.clients.wait(id, number, seq, answer, &mut self.cx.journal);
+        } else if self.queues.in_cluster() {
+            self.clients.begin_wait(id);
+            let answer = Answer::Confirm { matched, or_acked: false };
+            self.answer_waiter(Waiter { seq, client: Some(id), number, answer });
+        } else {
+            self.answer(id, Output::Confirm { number, id: seq, matched });
         }
     }
 
-    #[inline]
-    fn route(
+    #[inline(always)]
+    fn retain_and_enqueue(
         &mut self,
         mut message: Message,
+        route: &Route,
         origin: Origin,
-        receipt: Option<record::Receipt>,
-    ) -> Safety {
-        message.routed_at = self.now.steady;
-        let message = self.spares.share(message, self.head_limit());
-        let retained = message.retain && self.retain(&message);
-        let reached = std::mem::take(&mut self.reached);
-        let safety = self.enqueue(message, &reached, origin, receipt);
-        self.reached = reached;
-        if retained { Safety::Disk } else { safety }
+        receipt: Option<Receipt>,
+    ) -> ConfirmAfter {
+        message.routed_at = self.cx.now.steady;
+        let message = self.cx.budget.share(message);
+        let needs_disk = message.retain && self.retained.retain(&message, &mut self.cx);
+        let after = self.queues.enqueue(message, route, origin, receipt, &mut self.cx);
+        if needs_disk { ConfirmAfter::Disk } else { after }
     }
 
-    /// Makes `message` its topic's last value, and returns whether that awaits a write.
-    fn retain(&mut self, message: &Rc<Message>) -> bool {
-        // Others were admitted as they came. A will or a schedule was not, and is still routed.
-        let growth = message
-            .cost()
-            .saturating_sub(self.retained.get(&message.topic).map_or(0, |old| old.cost()));
-        if growth > 0 && !message.payload().is_empty() && self.is_over(Share::Stored, growth) {
-            self.stats.note_drop(self.now.steady, DropCause::Memory, &"the retained values", 1);
-            return false;
-        }
-        let changed = self.retained.set(message, &mut self.accounts);
-        if message.qos == Qos::AtMostOnce || self.lazy_due() == NEVER {
-            if changed {
-                self.retained.mark_unsaved(message);
-                self.mark_retained_unsaved();
-            }
-            return false;
-        }
-        // Even a clear that changes nothing is written: the clear before it may not be safe yet.
-        self.retained.mark_saved(&message.topic);
-        let (seq, fact) = (message.seq, Fact::Retain(message.clone()));
-        self.push_entry(Entry { seq, due: self.lazy_due(), fact });
-        true
+    /// Routes a message that has no publisher to refuse: a will, or a schedule that came due.
+    pub(super) fn publish_own(&mut self, message: Message, origin: Origin) {
+        #[cfg(feature = "api")]
+        self.monitor.note_message(&message.topic, message.options(), message.payload(), &self.cx);
+        let route = self.route(&message.topic, &[]);
+        self.cx.stats.unmatched += u64::from(route.is_empty());
+        self.retain_and_enqueue(message, &route, origin, None);
+        self.serve_route(&route);
     }
 
-    #[inline]
-    fn serve_reached(&mut self) {
-        for index in 0..self.reached.len() {
-            let key = self.reached[index].0;
-            if !self.queues[key].only_waits() {
-                self.serve(key);
+    pub(super) fn publish_will(&mut self, DueWill { message, name }: DueWill) {
+        message.into_iter().for_each(|message| self.publish_own(message, Origin::Published));
+        Wills::forget(name, &mut self.cx.journal);
+    }
+
+    /// Routes a bounded batch of due schedules. The deadline brings the rest, after others' turns.
+    pub(super) fn fire_schedules(&mut self, bodies: &Bodies) {
+        for id in self.schedules.due(&self.cx) {
+            let Some(body) = self.schedules.load(id, bodies, &self.cx.journal) else { return };
+            if let Some(message) = self.schedules.fire(&body, &mut self.withdrawals, &mut self.cx) {
+                self.publish_own(message, Origin::Fired { id });
+                if self.cx.journal.is_congested() {
+                    return;
+                }
             }
+        }
+    }
+
+    /// Sends the counts under `$SYS` to the queues that have a member.
+    pub(super) fn publish_reports(&mut self) {
+        let mut wanted = false;
+        for report in self.inspect().reports() {
+            let mut route = self.queues.route(&report.0);
+            Rc::make_mut(&mut route).retain(|&(key, _)| !self.queues[key].members().is_empty());
+            if !route.is_empty() {
+                let message = Rc::new(report.into_message(&mut self.cx));
+                self.queues.enqueue(message, &route, Origin::Published, None, &mut self.cx);
+                route.iter().for_each(|&(key, _)| self.serve(key));
+                wanted = true;
+            }
+        }
+        self.monitor.handle_reported(wanted, &self.cx);
+    }
+
+    /// Queues the counts that a new filter matches, as if they were retained values.
+    pub(super) fn replay_reports(&mut self, key: QueueKey, filter: &Filter) {
+        let mut reports =
+            if filter.starts_with(SYSTEM) { self.inspect().reports() } else { return };
+        reports.retain(|report| matches(filter, &report.0) && self.queues[key].takes(&report.0));
+        for report in reports {
+            let mut message = report.into_message(&mut self.cx);
+            message.from_retained = true;
+            let origin = Origin::Retained { id: message.id };
+            self.queues.enqueue(
+                Rc::new(message),
+                &[(key, Qos::AtMostOnce)],
+                origin,
+                None,
+                &mut self.cx,
+            );
+        }
+    }
+
+    /// Cancels a scheduled message. Answers `number`.
+    pub fn cancel(&mut self, client: ClientId, number: u64, id: u64) {
+        let account = self.clients[client].account();
+        let owner = (!account.is_operator()).then(|| account.owner());
+        if self.schedules.cancel(id, owner, &mut self.cx.journal) {
+            return self.answer_when_safe(client, number, self.last_seq());
+        }
+        #[cfg(feature = "cluster")]
+        if let Some(node) = &mut self.node {
+            return node.ask(
+                client,
+                number,
+                super::RequestKind::Cancel { id, owner },
+                &mut self.clients,
+            );
+        }
+        self.refuse(client, number, Refusal::not_scheduled(id));
+    }
+
+    /// Withdraws the undelivered messages that this account published to `topic` with `key`.
+    /// Answers `number`.
+    #[cfg(feature = "folkmq")]
+    pub fn withdraw(&mut self, id: ClientId, number: u64, topic: Topic, key: &[u8]) {
+        let why = "a cluster cannot withdraw a message by its key; let it expire";
+        let permitted = match self.queues.in_cluster() {
+            true => Err(Refusal::new(Code::UNSUPPORTED, why)),
+            false => self.clients.permit_publish(id, &topic),
+        };
+        if let Err(refusal) =
+            permitted.and(self.cx.budget.check_state(key.len(), super::budget::Share::Stored))
+        {
+            return self.refuse(id, number, refusal);
+        }
+        self.withdrawals.add(&topic, self.clients[id].account().owner(), key, &mut self.cx);
+        self.answer_when_safe(id, number, self.last_seq());
+    }
+
+    /// Counts a typed message that does not fit its schema.
+    pub fn note_misfit(&mut self, topic: &Topic, why: &dyn std::fmt::Display) {
+        self.cx.stats.note_misfit(self.cx.now.steady, topic, why);
+    }
+}
+
+impl<'a> Incoming<'a> {
+    #[inline(always)]
+    pub fn new(client: &Client, publish: &Publish<'a>, packet_id: Option<u16>, now: Now) -> Self {
+        let &Publish { topic, options, payload, retain, due, ttl, receipt } = publish;
+        let (epoch, needs_owner) =
+            (client.settings().epoch, retain || due.is_some() || !options.is_empty());
+        let content = Content {
+            qos: match (receipt, packet_id) {
+                (None, _) => Qos::AtMostOnce,
+                (_, None) => Qos::AtLeastOnce,
+                (_, Some(_)) => Qos::ExactlyOnce,
+            },
+            retain,
+            owner: if needs_owner { client.account().owner() } else { Owner::ANONYMOUS },
+            received_at: now.wall,
+            expires_at: if due.is_some() { ttl } else { ttl.map(|ttl| now.after(ttl)) },
+            topic,
+            options,
+            payload,
+        };
+        Self {
+            client: client.id(),
+            topic,
+            content,
+            due,
+            number: receipt.map(|it| it.number),
+            receipt: receipt.filter(|_| epoch != 0).map(|it| Receipt {
+                epoch,
+                number: it.number,
+                behind: it.behind,
+            }),
+            #[cfg(feature = "mqtt")]
+            packet_id,
         }
     }
 }

@@ -8,7 +8,7 @@ use motemq_wire::Code;
 use super::json::Json;
 use super::{Endpoint, Native, handler_for};
 use crate::access::Gate;
-use crate::engine::{Charge, ClientId, Contact, Engine, Message, Output, Refusal};
+use crate::engine::{Charge, ClientId, ConnectionInfo, Engine, Message, Output, Refusal};
 
 /// What a frame may take beyond its message and its topic, and all that a hello may take.
 const FRAME_OVERHEAD: usize = 64 * 1024;
@@ -83,8 +83,8 @@ impl Connection {
     }
 
     /// `peer`, with the protocol that it has turned out to speak.
-    pub fn contact(&self, peer: Contact) -> Contact {
-        Contact { protocol: self.endpoint.as_ref().map(|it| it.handler.protocol()), ..peer }
+    pub fn contact(&self, peer: ConnectionInfo) -> ConnectionInfo {
+        ConnectionInfo { protocol: self.endpoint.as_ref().map(|it| it.handler.protocol()), ..peer }
     }
 
     /// Whether input is still acted on. If not, only output is left.
@@ -339,7 +339,7 @@ impl Connection {
             return Ok(Start::Needs(SKIPPED_START));
         }
         let admitted = match len > Self::max_frame(engine) {
-            true => engine.check_size(len),
+            true => engine.limits().check_size(len),
             false => engine.reserve_input(len).map(|charge| self.charge = charge),
         };
         // Making room may have closed this very client.

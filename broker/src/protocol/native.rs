@@ -12,8 +12,8 @@ use motemq_wire::{
 use super::ProtocolHandler;
 use crate::access::{Gate, Login};
 use crate::engine::{
-    self, Charge, ClientId, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol, Qos,
-    Refusal, Terms, Topic,
+    self, Charge, ClientId, ClientSettings, Delivery, Due, Engine, Filter, Message, Name, Output,
+    Protocol, Qos, Refusal, Topic,
 };
 use crate::typed;
 
@@ -220,6 +220,7 @@ impl Native {
                 options: &[],
                 payload,
                 delay: number(options::WILL_DELAY)?.unwrap_or(0),
+                ttl: None,
             }),
             None => None,
         };
@@ -230,7 +231,7 @@ impl Native {
                 .session
                 .then_some(engine::Session { expiry: number(options::SESSION_EXPIRY)? }),
             will,
-            terms: Terms {
+            settings: ClientSettings {
                 epoch: hello.epoch,
                 window: if self.is_peer_broker { 0 } else { hello.window },
                 max_frame: self.max_frame,
@@ -244,7 +245,7 @@ impl Native {
             },
         })?;
         if self.is_peer_broker {
-            engine.accept_link(connected.id, hello.window);
+            engine.accept_peer(connected.id, hello.window);
         }
         self.client = Some(connected.id);
         self.welcome = Some(wire::Welcome {
@@ -327,8 +328,8 @@ impl Native {
             typed::check(schema, payload).unwrap_or_else(|why| engine.note_misfit(topic, &why));
         }
         publish.options = &carried;
-        engine.check_size(carried.len() + payload.len())?;
-        engine.publish(id, &publish);
+        engine.limits().check_size(carried.len() + payload.len())?;
+        engine.handle_publish(id, &publish);
         Ok(())
     }
 
@@ -473,7 +474,7 @@ fn deliver_frame<'a>(
         subscription,
         id: message.shown_id(),
         attempt,
-        retained: message.recalled,
+        retained: message.from_retained,
         topic: &message.topic,
         options: Options(options),
         payload: message.payload(),

@@ -69,7 +69,7 @@ enum Step {
 
 impl Compaction {
     pub fn new(engine: &Engine, forced: bool) -> Self {
-        let saved = (engine.now().steady, engine.changes());
+        let saved = (engine.now().steady, engine.journal().changes());
         Self {
             step: Step::Idle,
             saves_wanted: 0,
@@ -105,6 +105,7 @@ impl Scheduler {
     }
 
     /// When the last snapshot since the start began, by the steady clock.
+    #[cfg(feature = "api")]
     pub fn saved_at(&self) -> Option<u64> {
         self.compaction.has_saved.then_some(self.compaction.saved.0)
     }
@@ -116,10 +117,13 @@ impl Scheduler {
 
     pub(super) fn compaction_deadline(&self, engine: &Engine) -> u64 {
         match self.compaction.step {
-            Step::Idle if self.compaction.saves_wanted + engine.saves_wanted() == 0 => self
-                .compact_at(engine)
-                .min(self.snapshot_at(engine))
-                .max(self.compaction.not_before),
+            Step::Idle
+                if self.compaction.saves_wanted + engine.journal().snapshot_requests() == 0 =>
+            {
+                self.compact_at(engine)
+                    .min(self.snapshot_at(engine))
+                    .max(self.compaction.not_before)
+            }
             Step::AwaitSync { mark: Some(mark), .. } if self.synced < mark => NEVER,
             Step::AwaitSync { mark: None, .. } if self.write_retry.is_some() => NEVER,
             _ => engine.now().steady,
@@ -134,7 +138,7 @@ impl Scheduler {
             Step::Idle => return None,
             Step::AwaitSync { mark: mark @ None, .. } => {
                 // Staging more while the disk is behind would only take memory.
-                if !engine.is_congested() {
+                if !engine.journal().is_congested() {
                     *mark = engine.flush();
                 }
                 return None;
@@ -181,7 +185,7 @@ impl Scheduler {
             (Step::List { .. } | Step::Compact { .. }, result) => {
                 // A deep compaction took its garbage off the estimate as it began.
                 if !matches!(self.compaction.step, Step::Compact { deep: true, .. }) {
-                    engine.set_garbage(engine.garbage().saturating_sub(freed));
+                    engine.set_garbage(engine.journal().garbage().saturating_sub(freed));
                 }
                 if let Err(error) = result {
                     self.recount_garbage(engine);
@@ -231,14 +235,15 @@ impl Scheduler {
         if engine.limits().durability != Durability::Snapshot {
             return NEVER;
         }
-        let (saved_at, changes) = (compaction.saved.0, engine.changes() - compaction.saved.1);
+        let (saved_at, changes) =
+            (compaction.saved.0, engine.journal().changes() - compaction.saved.1);
         let met = self.policy.save_rules.iter().filter(|&&(_, needed)| changes >= needed);
         met.map(|&(after, _)| saved_at.saturating_add(after)).min().unwrap_or(NEVER)
     }
 
     fn compact_at(&self, engine: &Engine) -> u64 {
         let (now, segment) = (engine.now().steady, self.policy.segment_size());
-        let garbage = engine.garbage().saturating_sub(self.compaction.garbage_left);
+        let garbage = engine.journal().garbage().saturating_sub(self.compaction.garbage_left);
         if self.compaction.stopping {
             return NEVER;
         }
@@ -252,7 +257,7 @@ impl Scheduler {
     fn start_compaction(&mut self, engine: &Engine) {
         let (now, segment) = (engine.now().steady, self.policy.segment_size());
         self.compaction.compact_at = self.compact_at(engine);
-        let asked = (self.compaction.saves_wanted, engine.saves_wanted());
+        let asked = (self.compaction.saves_wanted, engine.journal().snapshot_requests());
         let allowed = self.compaction.not_before <= now;
         let compact = allowed && self.compaction.compact_at <= now;
         // Compaction cannot touch segments newer than the snapshot, so a new snapshot may pay.
@@ -262,7 +267,7 @@ impl Scheduler {
             || (compact && frees_enough)
         {
             self.compaction.saving = asked;
-            self.compaction.began = (now, engine.changes());
+            self.compaction.began = (now, engine.journal().changes());
             self.compaction.step = Step::AwaitSync { mark: None, then_commit: false };
         } else if compact {
             self.compaction.step = Step::List { deep: false };
@@ -276,17 +281,17 @@ impl Scheduler {
         let max_percent = if self.storage_error.is_some() { 80 } else { 50 };
         let Step::Compact { segments, deep } = &mut self.compaction.step else { return None };
         // Someone is waiting for a snapshot, and compaction follows that anyway.
-        if *deep && (self.compaction.saves_wanted > 0 || engine.saves_wanted() > 0) {
+        if *deep && (self.compaction.saves_wanted > 0 || engine.journal().snapshot_requests() > 0) {
             self.compaction.step = Step::Idle;
             self.recount_garbage(engine);
             return None;
         }
         if *deep && let Some((number, seqs)) = segments.pop_front() {
-            return Some(Job::Compact { number, needs: engine.needs(&seqs), max_percent });
+            return Some(Job::Compact { number, needs: engine.live_set(&seqs), max_percent });
         }
         if !segments.is_empty() {
             let checked = segments.drain(..segments.len().min(COMPACTION_STEP));
-            let unneeded = checked.filter(|(_, seqs)| !engine.needs_any(seqs));
+            let unneeded = checked.filter(|(_, seqs)| !engine.is_any_live(seqs));
             let numbers: Vec<_> = unneeded.map(|(number, _)| number).collect();
             return (!numbers.is_empty()).then_some(Job::Remove(numbers));
         }
@@ -300,23 +305,24 @@ impl Scheduler {
         };
         // The garbage estimate is too low after a crash, so the file sizes are considered too.
         let old = self.usage.total - self.usage.snapshot - self.usage.since_snapshot;
-        let garbage = engine.garbage().max(old.saturating_sub(2 * engine.live_bytes()));
+        let garbage = engine.journal().garbage().max(old.saturating_sub(2 * engine.live_bytes()));
         if !*deep && !self.compaction.stopping && garbage >= worthwhile {
-            self.compaction.garbage_deducted = engine.garbage();
+            self.compaction.garbage_deducted = engine.journal().garbage();
             engine.set_garbage(0);
             self.compaction.garbage_left = 0;
             self.compaction.step = Step::List { deep: true };
             return Some(Job::ListOld);
         }
         if !*deep {
-            self.compaction.garbage_left = engine.garbage();
+            self.compaction.garbage_left = engine.journal().garbage();
         }
         (self.compaction.step, self.compaction.garbage_deducted) = (Step::Idle, 0);
         None
     }
 
     fn recount_garbage(&mut self, engine: &mut Engine) {
-        engine
-            .set_garbage(engine.garbage() + std::mem::take(&mut self.compaction.garbage_deducted));
+        engine.set_garbage(
+            engine.journal().garbage() + std::mem::take(&mut self.compaction.garbage_deducted),
+        );
     }
 }

@@ -12,7 +12,9 @@ use std::io;
 use motemq_wire::Code;
 
 use crate::engine::record::{Read, Record, Records};
-use crate::engine::{Durability, Engine, Glimpse, Limits, NEVER, Peek, Refusal, Restore, Throttle};
+use crate::engine::{
+    Browse, Durability, Engine, Limits, MessagePage, NEVER, Refusal, Restore, Throttle,
+};
 use crate::store::disk::Disk;
 use crate::store::replay::{Damage, Findings};
 use crate::store::{Done, Job, OpenError, Opened, Outcome, Store, Usage};
@@ -76,7 +78,7 @@ pub struct Scheduler {
     reserve_retry: u64,
     storage_error: Option<Refusal>,
     compaction: Compaction,
-    browses: VecDeque<Peek>,
+    browses: VecDeque<Browse>,
     events: VecDeque<Event>,
     log: Throttle,
 }
@@ -85,7 +87,7 @@ pub struct Scheduler {
 #[derive(Debug)]
 pub enum Event {
     Saved(Result<(), Refusal>),
-    Browsed(Result<Glimpse, Refusal>),
+    Browsed(Result<MessagePage, Refusal>),
     /// A job found damage. This event answers no request.
     Damage(Damage),
 }
@@ -95,7 +97,7 @@ pub enum Event {
 enum JobKind {
     Write,
     Read(Read),
-    Browse(Peek),
+    Browse(Browse),
     Compaction,
     Reserve,
 }
@@ -122,7 +124,7 @@ pub fn recover<D: Disk>(
         Store::open(disk, policy.segment_size(), policy.first_seq, seed, apply)?;
     let mut engine = restore.start(last_seq, wall);
     // The whole replayed journal counts as garbage, since any of it may have been acked.
-    engine.set_garbage(engine.garbage() + findings.journal_bytes);
+    engine.set_garbage(engine.journal().garbage() + findings.journal_bytes);
     let mut scheduler = Scheduler {
         compaction: Compaction::new(&engine, !findings.damage.is_empty()),
         policy,
@@ -181,15 +183,16 @@ impl Scheduler {
             (Some(JobKind::Write), result) => self.handle_written(engine, result),
             (Some(JobKind::Compaction), result) => self.handle_compaction(engine, result, freed),
             (Some(JobKind::Read(_)), Ok(Outcome::Found(read, found))) => {
-                engine.handle_found(&read, &found)
+                engine.handle_read(&read, &found)
             }
             (Some(JobKind::Read(read)), Err(error)) => {
                 self.log_error(now, "read the journal", &error);
                 self.read_retry = Some((now + RETRY_INTERVAL, read));
             }
             (Some(JobKind::Browse(request)), Ok(Outcome::Found(read, found))) => {
-                self.events
-                    .push_back(Event::Browsed(Ok(engine.peek(&request, Some((&read, &found))))));
+                self.events.push_back(Event::Browsed(Ok(engine
+                    .inspect()
+                    .browse(&request, Some((&read, &found))))));
             }
             (Some(JobKind::Browse(..)), Err(error)) => {
                 self.events.push_back(Event::Browsed(Err(Refusal::new(Code::STORAGE, error))));
@@ -221,14 +224,16 @@ impl Scheduler {
     }
 
     /// Asks for a page of messages. [`Event::Browsed`] follows.
-    pub fn browse(&mut self, request: Peek) {
+    pub fn browse(&mut self, request: Browse) {
         self.browses.push_back(request);
     }
 
+    #[cfg(any(feature = "api", feature = "internals"))]
     pub fn usage(&self) -> Usage {
         self.usage
     }
 
+    #[cfg(feature = "api")]
     pub fn disk_quota(&self) -> u64 {
         self.policy.disk_quota
     }
@@ -258,7 +263,8 @@ impl Scheduler {
     }
 
     fn is_sync_awaited(&self, engine: &Engine) -> bool {
-        engine.awaits_sync() || self.compaction.awaits_sync(self.synced + 1..=self.through)
+        engine.journal().awaits_sync()
+            || self.compaction.awaits_sync(self.synced + 1..=self.through)
     }
 
     fn handle_written(&mut self, engine: &mut Engine, result: io::Result<Outcome>) {
@@ -299,9 +305,11 @@ impl Scheduler {
 
     fn poll_read(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
         if let Some(request) = self.browses.pop_front() {
-            match engine.peek_read(&request) {
+            match engine.inspect().browse_read(&request) {
                 Some(read) => return Some((JobKind::Browse(request), Job::Read(read))),
-                None => self.events.push_back(Event::Browsed(Ok(engine.peek(&request, None)))),
+                None => self
+                    .events
+                    .push_back(Event::Browsed(Ok(engine.inspect().browse(&request, None)))),
             }
         }
         let read = match &self.read_retry {
@@ -341,7 +349,7 @@ impl Scheduler {
                 None => tracing::info!("taking durable publishes again"),
             }
         }
-        engine.set_storage_trouble(storage_error.clone());
+        engine.set_storage_error(storage_error.clone());
         self.storage_error = storage_error;
     }
 

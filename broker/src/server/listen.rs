@@ -5,12 +5,11 @@ use std::rc::Rc;
 use tokio::net::TcpListener;
 use tokio::task::spawn_local;
 
-use super::bind::{self, Listener};
+use super::bind::Listener;
 use super::system;
 use crate::access::Secret;
-use crate::admin::{Admin, HealthOnly, password};
+use crate::admin_password;
 use crate::config::{Config, Scheme};
-use crate::data::snapshot_time;
 use crate::engine::Transport;
 use crate::error::Error;
 use crate::hub::Hub;
@@ -44,26 +43,14 @@ impl ListenerContext {
         config: &Config,
         listeners: Vec<Listener>,
     ) -> Result<Option<Secret>, Error> {
-        let folder = &config.data_dir;
-        let site =
-            listeners.iter().any(|listener| listener.scheme.is_http()).then(|| -> Rc<dyn Site> {
-                if cfg!(not(feature = "api")) {
-                    return Rc::new(HealthOnly(hub.clone()));
-                }
-                Admin::new(
-                    hub,
-                    config.admin.clone(),
-                    folder,
-                    bind::urls(&listeners),
-                    snapshot_time(folder),
-                )
-            });
+        let has_http = listeners.iter().any(|listener| listener.scheme.is_http());
+        let site = has_http.then(|| site(hub, config, &listeners));
         listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
-        if cfg!(not(feature = "api")) || site.is_none() || config.admin.password.is_some() {
+        if cfg!(not(feature = "api")) || !has_http || config.admin.password.is_some() {
             return Ok(None);
         }
         // A full disk must not keep the broker from starting.
-        Ok(password::ensure(folder).unwrap_or_else(|error| {
+        Ok(admin_password::ensure(&config.data_dir).unwrap_or_else(|error| {
             tracing::error!("there is no admin password: {error}; run motemq reset-password");
             None
         }))
@@ -106,4 +93,21 @@ impl ListenerContext {
         self.certificates.iter().try_for_each(|certificates| certificates.reload())?;
         Ok(())
     }
+}
+
+#[cfg(feature = "api")]
+fn site(hub: &Rc<Hub>, config: &Config, listeners: &[Listener]) -> Rc<dyn Site> {
+    let (folder, urls) = (&config.data_dir, super::bind::urls(listeners));
+    crate::admin::Admin::new(
+        hub,
+        config.admin.clone(),
+        folder,
+        urls,
+        crate::data::snapshot_time(folder),
+    )
+}
+
+#[cfg(not(feature = "api"))]
+fn site(hub: &Rc<Hub>, _: &Config, _: &[Listener]) -> Rc<dyn Site> {
+    Rc::new(crate::health::HealthOnly(hub.clone()))
 }

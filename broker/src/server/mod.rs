@@ -14,7 +14,9 @@ use std::thread::JoinHandle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::config::{Config, Scheme};
-use crate::engine::{DeadLetter, Glimpse, Peek, Place, Refusal, Standing, Status, Treatment};
+use crate::engine::{
+    Browse, DeadLetter, MessagePage, MessageState, Refusal, RetryAction, Source, Status,
+};
 use crate::error::{Error, ErrorKind};
 use crate::hub::{Callback, Core};
 #[cfg(feature = "cluster")]
@@ -93,7 +95,7 @@ impl Broker {
 
     /// Its queues and counts.
     pub fn status(&self) -> Result<Status, Error> {
-        self.run(|core| core.engine.status())
+        self.run(|core| core.engine.inspect().status())
     }
 
     /// Takes a snapshot.
@@ -110,11 +112,12 @@ impl Broker {
     pub fn dead_letters(&self, queue: u64, position: u64) -> Result<Vec<DeadLetter>, Error> {
         let mut next = Some(position);
         while let Some(from) = next {
-            let request = Peek { place: Place::Queue(queue, Standing::Dead), from, limit: 500 };
+            let request =
+                Browse { source: Source::Queue(queue, MessageState::Dead), from, limit: 500 };
             let page: Vec<_>;
             (page, next) = self.wait_for(move |core, then| {
                 let copy =
-                    |it: Glimpse| (it.messages.iter().map(DeadLetter::from).collect(), it.next);
+                    |it: MessagePage| (it.messages.iter().map(DeadLetter::from).collect(), it.next);
                 core.browse(request, Box::new(move |page| then(page.map(copy))));
             })?;
             if !page.is_empty() {
@@ -126,12 +129,12 @@ impl Broker {
 
     /// Gives the dead letter at `position`, or all of them, fresh attempts. Returns how many.
     pub fn replay_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.apply(queue, Treatment::Replay, position)
+        self.apply(queue, RetryAction::Replay, position)
     }
 
     /// Deletes the dead letter at `position`, or all of them. Returns how many.
     pub fn delete_dead_letters(&self, queue: u64, position: Option<u64>) -> Result<usize, Error> {
-        self.apply(queue, Treatment::DeleteDead, position)
+        self.apply(queue, RetryAction::DeleteDead, position)
     }
 
     /// Disconnects its clients, saves, and releases its ports and its data folder.
@@ -142,16 +145,16 @@ impl Broker {
     fn apply(
         &self,
         queue: u64,
-        treatment: Treatment,
+        action: RetryAction,
         position: Option<u64>,
     ) -> Result<usize, Error> {
-        let count = self.wait_for(move |core, then| match core.engine.shared_group(queue) {
+        let count = self.wait_for(move |core, then| {
             #[cfg(feature = "cluster")]
-            Some(_) => core.submit_cluster_job(ClusterJob::Change(
-                Change::Apply { queue, treatment, position },
-                then,
-            )),
-            _ => then(Ok(core.engine.treat_all(queue, treatment, position) as u64)),
+            if core.engine.cluster_group(queue).is_some() {
+                let change = Change::Apply { queue, action, position };
+                return core.submit_cluster_job(ClusterJob::Change(change, then));
+            }
+            then(Ok(core.engine.change_all_retries(queue, action, position) as u64))
         });
         Ok(count? as usize)
     }

@@ -23,7 +23,6 @@ use crate::hub::{Core, Hub, log_damage, wall_clock};
 use crate::scheduler::{self, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, Store};
-use crate::uplink;
 
 /// How long a stop waits for the acks of in-flight messages, and then for connections to close.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
@@ -77,7 +76,9 @@ pub fn run(
         let mut main_loop = MainLoop { hub, results };
         #[cfg(feature = "cluster")]
         let node = connection.map(|connection| connection.start(&main_loop.hub)).transpose()?;
-        uplink::start(&main_loop.hub, config.uplinks.clone(), random()?)?;
+        #[cfg(feature = "uplink")]
+        crate::uplink::start(&main_loop.hub, config.uplinks.clone(), random()?)?;
+        main_loop.hub.turn(|core| core.engine.retire_uplinks());
         let password = listener_context.open(&main_loop.hub, &config, listeners)?;
         spawn_local(reloader.run(main_loop.hub.clone()));
         // This fails only if the caller has gone, and then a stop request follows.

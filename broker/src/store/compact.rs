@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use super::Store;
 use super::disk::Disk;
 use super::frame::Writer;
-use crate::engine::record::Needs;
+use crate::engine::record::LiveSet;
 
 impl<D: Disk> Store<D> {
     pub(super) fn list_old(&self) -> Vec<(u64, Range<u64>)> {
@@ -26,7 +26,7 @@ impl<D: Disk> Store<D> {
     pub(super) fn compact(
         &mut self,
         number: u64,
-        needs: &Needs,
+        needs: &LiveSet,
         max_percent: u64,
     ) -> io::Result<()> {
         let Some(index) = self.find_old(number) else { return Ok(()) };
@@ -55,7 +55,7 @@ impl<D: Disk> Store<D> {
     }
 
     /// Replaces the first of these segments with all its messages, and what is needed of the last.
-    fn rewrite(&mut self, indexes: Range<usize>, needs: &Needs) -> io::Result<()> {
+    fn rewrite(&mut self, indexes: Range<usize>, needs: &LiveSet) -> io::Result<()> {
         let name = self.segments[indexes.start].name;
         let temporary = name.temporary();
         let filled = self.disk.create(&temporary).and_then(|file| {

@@ -22,7 +22,7 @@ use std::ops::Range;
 pub use layout::{FORMAT, FileName, Layout, SEQS_RESERVED};
 pub use open::{OpenError, Opened};
 
-use crate::engine::record::{Found, Needs, Read, Records};
+use crate::engine::record::{LiveSet, Read, ReadResult, Records};
 use disk::{Disk, File};
 use replay::Damage;
 
@@ -77,7 +77,7 @@ pub enum Job {
     /// Rewrites a segment with what is needed of it, unless that is over `max_percent`.
     Compact {
         number: u64,
-        needs: Needs,
+        needs: LiveSet,
         max_percent: u64,
     },
     /// Tries to get the reserve back after a full disk.
@@ -99,13 +99,13 @@ pub enum Outcome {
     Appended {
         synced: bool,
     },
-    Found(Read, Found),
+    Found(Read, ReadResult),
     /// Each segment's number, and the sequence numbers that it may hold.
     Old(Vec<(u64, Range<u64>)>),
 }
 
 /// How much the store takes, in bytes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub total: u64,
     pub snapshot: u64,

@@ -9,13 +9,13 @@ use super::frame::Scanner;
 use super::index::BLOCK_BYTES;
 use super::replay::Damage;
 use crate::engine::Message;
-use crate::engine::record::{Found, QueueId, Read, Record, Records, Stored};
+use crate::engine::record::{QueueId, Read, ReadResult, Record, Records, Stored};
 
 /// A read ends early after skipping this many bytes, since confirms wait behind it.
 const MAX_SKIPPED: usize = 4 << 20;
 
 impl<D: Disk> Store<D> {
-    pub(super) fn read(&mut self, read: &Read) -> io::Result<Found> {
+    pub(super) fn read(&mut self, read: &Read) -> io::Result<ReadResult> {
         match *read {
             Read::Backlog { queue, first, last, max_bytes } => {
                 self.read_backlog(queue, first, last, max_bytes)
@@ -30,8 +30,8 @@ impl<D: Disk> Store<D> {
         first: u64,
         last: u64,
         max_bytes: usize,
-    ) -> io::Result<Found> {
-        let mut found = Found { records: Records::default(), next: last + 1 };
+    ) -> io::Result<ReadResult> {
+        let mut found = ReadResult { records: Records::default(), next: last + 1 };
         let (mut taken, mut skipped) = (0, 0);
         self.scan(first, Some(queue), &mut |message, bytes| {
             if message.seq > last {
@@ -52,9 +52,9 @@ impl<D: Disk> Store<D> {
         Ok(found)
     }
 
-    fn read_bodies(&mut self, mut seqs: &[u64]) -> io::Result<Found> {
+    fn read_bodies(&mut self, mut seqs: &[u64]) -> io::Result<ReadResult> {
         let mut found =
-            Found { records: Records::default(), next: seqs.last().map_or(0, |seq| seq + 1) };
+            ReadResult { records: Records::default(), next: seqs.last().map_or(0, |seq| seq + 1) };
         while let Some(&first) = seqs.first() {
             let mut skipped = 0;
             let broke = self.scan(first, None, &mut |message, bytes| {

@@ -25,7 +25,7 @@ use super::socket::Socket;
 use super::stream;
 use super::websocket::WebSocket;
 use crate::access::Gate;
-use crate::engine::{Contact, Refusal, Transport};
+use crate::engine::{ConnectionInfo, Refusal, Transport};
 use crate::hub::Hub;
 
 /// How long a connection that is no WebSocket may last, which ends one that never reads.
@@ -62,7 +62,7 @@ pub type Guard = LocalBoxFuture<'static, ()>;
 
 #[derive(Clone)]
 pub struct Requester {
-    pub peer: Contact,
+    pub peer: ConnectionInfo,
     pub gate: Gate,
 }
 
@@ -76,7 +76,7 @@ struct Upgrade {
 pub async fn serve(
     hub: &Rc<Hub>,
     socket: Socket,
-    peer: Contact,
+    peer: ConnectionInfo,
     gate: Gate,
     site: Option<&Rc<dyn Site>>,
 ) {
@@ -163,9 +163,9 @@ fn answer_upgrade(
     }
 }
 
-fn over_websocket(peer: Contact) -> Contact {
+fn over_websocket(peer: ConnectionInfo) -> ConnectionInfo {
     let transport = if peer.transport == Transport::Tls { Transport::Wss } else { Transport::Ws };
-    Contact { transport, ..peer }
+    ConnectionInfo { transport, ..peer }
 }
 
 pub fn is_proxied(headers: &HeaderMap) -> bool {

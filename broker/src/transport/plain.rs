@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::socket::Socket;
 use super::stream::{self, Filled, PayloadRefs, Received, StreamTransport};
 use crate::access::Gate;
-use crate::engine::{Charge, Contact, Engine};
+use crate::engine::{Charge, ConnectionInfo, Engine};
 use crate::hub::Hub;
 use crate::protocol::{Connection, PayloadRef};
 
@@ -24,7 +24,7 @@ const WRITE_BYTES: usize = 96 * 1024;
 pub fn serve(
     hub: &Rc<Hub>,
     socket: Socket,
-    peer: Contact,
+    peer: ConnectionInfo,
     gate: Gate,
     hello_by: Instant,
 ) -> impl Future<Output = ()> {

@@ -25,7 +25,7 @@ use super::socket::Socket;
 use super::stream::{self, LINGER};
 use super::{plain, tls};
 use crate::access::Gate;
-use crate::engine::{Charge, Contact, Refusal, Transport};
+use crate::engine::{Charge, ConnectionInfo, Refusal, Transport};
 use crate::hub::Hub;
 use crate::tls::Certificates;
 
@@ -79,7 +79,7 @@ impl Quic {
                 let _ = incoming.retry();
                 continue;
             }
-            let peer = Contact::new(incoming.remote_address(), Transport::Quic);
+            let peer = ConnectionInfo::new(incoming.remote_address(), Transport::Quic);
             let gate = hub.access.gate(peer.address.ip());
             let admitted = match gate.check() {
                 Err(refusal) if gate.must_close_at_once() => Err(refusal),
@@ -130,7 +130,13 @@ fn configure(tls: &rustls::ServerConfig) -> ServerConfig {
     config
 }
 
-async fn serve(hub: Rc<Hub>, connecting: Connecting, peer: Contact, gate: Gate, _charge: Charge) {
+async fn serve(
+    hub: Rc<Hub>,
+    connecting: Connecting,
+    peer: ConnectionInfo,
+    gate: Gate,
+    _charge: Charge,
+) {
     let hello_by = Instant::now() + stream::hello_timeout(&gate);
     let open = async {
         let connection = connecting.await?;

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::access::Gate;
-use crate::engine::{Contact, Engine, NEVER, Refusal};
+use crate::engine::{ConnectionInfo, Engine, NEVER, Refusal};
 use crate::hub::{Core, Hub, READ_BYTES, Wake};
 use crate::protocol::{Connection, HELLO_TIMEOUT, PayloadRef};
 
@@ -90,7 +90,7 @@ pub fn hello_timeout(gate: &Gate) -> Duration {
 pub async fn serve<P: StreamTransport>(
     hub: &Rc<Hub>,
     transport: P,
-    peer: Contact,
+    peer: ConnectionInfo,
     gate: Gate,
     hello_by: Instant,
 ) {
@@ -137,7 +137,7 @@ impl<P: StreamTransport> Task<P> {
         &mut self,
         cx: &mut Context<'_>,
         core: &mut Core,
-        peer: Contact,
+        peer: ConnectionInfo,
     ) -> Poll<io::Result<()>> {
         let (mut more, mut ended) = (false, false);
         if self.connection.is_open(&core.engine) {
@@ -163,7 +163,7 @@ impl<P: StreamTransport> Task<P> {
         }
         if let Some(client) = self.connection.client().filter(|_| !self.registered) {
             core.set_waker(client, Some(Wake::Task(cx.waker().clone())));
-            core.engine.introduce(client, self.connection.contact(peer));
+            core.engine.note_connected(client, self.connection.contact(peer));
             self.registered = true;
         }
         self.poll_timer(cx, &mut core.engine)?;
@@ -191,7 +191,7 @@ impl<P: StreamTransport> Task<P> {
         };
         self.unfinished = (len, since);
         if let Some(client) = self.connection.client() {
-            engine.handle_holdups(client, self.blocked, since);
+            engine.handle_stalls(client, self.blocked, since);
         }
     }
 
@@ -262,7 +262,7 @@ impl<P: StreamTransport> Task<P> {
         }
     }
 
-    fn release(&mut self, core: &mut Core, peer: Contact) {
+    fn release(&mut self, core: &mut Core, peer: ConnectionInfo) {
         let (client, peer) = (self.connection.client(), self.connection.contact(peer));
         client.into_iter().for_each(|client| core.set_waker(client, None));
         self.timer = None;

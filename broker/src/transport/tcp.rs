@@ -13,7 +13,7 @@ use super::http::{self, Site};
 use super::socket::Socket;
 use super::{plain, stream};
 use crate::access::Gate;
-use crate::engine::{Contact, Refusal, Transport};
+use crate::engine::{ConnectionInfo, Refusal, Transport};
 use crate::hub::Hub;
 
 /// Descriptors that connections may not take, so that the store can always open its files.
@@ -43,7 +43,7 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
         match listener
             .accept()
             .await
-            .map(|(socket, from)| (socket, Contact::new(from, port.transport)))
+            .map(|(socket, from)| (socket, ConnectionInfo::new(from, port.transport)))
         {
             Ok((_, peer)) if hub.connections.get() as u64 >= most => {
                 let why = format_args!("{most} connections are open; {hint}");
@@ -70,7 +70,7 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
 }
 
 /// The rare paths are boxed, so that the task of an idle connection stays small.
-async fn serve(port: Rc<Port>, socket: TcpStream, peer: Contact, gate: Gate) {
+async fn serve(port: Rc<Port>, socket: TcpStream, peer: ConnectionInfo, gate: Gate) {
     let hello_by = Instant::now() + stream::hello_timeout(&gate);
     match Box::pin(open(&port, socket, (peer, &gate), hello_by)).await {
         Some((socket, false)) => plain::serve(&port.hub, socket, peer, gate, hello_by).await,
@@ -87,7 +87,7 @@ async fn serve(port: Rc<Port>, socket: TcpStream, peer: Contact, gate: Gate) {
 async fn open(
     port: &Port,
     socket: TcpStream,
-    peer: (Contact, &Gate),
+    peer: (ConnectionInfo, &Gate),
     deadline: Instant,
 ) -> Option<(Socket, bool)> {
     // The connection works even if these options fail. TCP keep-alive finds a dead peer that asked

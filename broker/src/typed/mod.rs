@@ -71,7 +71,7 @@ fn as_json(message: &Message) -> Option<Message> {
             options.put_option(entry.tag, entry.value);
         }
     }
-    Some(message.reworded(&options, json.as_bytes()))
+    Some(message.with_body(&options, json.as_bytes()))
 }
 
 fn transcode(schema: &[u8], payload: &[u8], out: impl Write) -> Result<(), TranscodeError> {

@@ -107,7 +107,8 @@ impl<'a, A> Member<'a, A> {
         stamps: bool,
         window: u16,
     ) -> Result<Self, Failure> {
-        let client = core.engine.attach_uplink(uplink.index, stamps).map_err(Failure::new)?;
+        let client =
+            core.engine.attach_uplink(&uplink.settings.name, stamps).map_err(Failure::new)?;
         core.set_waker(client, Some(Wake::Task(cx.waker().clone())));
         let since = core.engine.now().steady;
         let status = core.engine.uplink_status(uplink.index);
@@ -360,7 +361,7 @@ impl<'a, A> Member<'a, A> {
     }
 
     fn handle_refusal(&mut self, engine: &mut Engine, number: u64, refusal: &Refusal) {
-        if Engine::is_passing(refusal.code) {
+        if Refusal::is_temporary(refusal.code) {
             let why = format_args!("a message from the upstream has to wait there: {refusal}");
             return self.block(engine, Failure::new(why), false);
         }

@@ -46,12 +46,7 @@ struct Failure {
 
 /// Opens the queues of all uplinks, and starts a task for each.
 pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(), Error> {
-    // Without the feature, the settings refuse any uplink. This check lets the compiler drop the
-    // code below.
     for settings in uplinks {
-        if cfg!(not(feature = "uplink")) {
-            break;
-        }
         let open = |engine: &mut Engine| {
             let filters = settings.local_filters().map(|filter| Filter::stored(&filter));
             let url = settings.upstream.to_string();
@@ -78,7 +73,6 @@ pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(
         };
         tokio::task::spawn_local(uplink.run(hub.clone()));
     }
-    hub.turn(|core| core.engine.retire_uplinks());
     Ok(())
 }
 

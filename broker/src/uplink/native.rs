@@ -13,7 +13,7 @@ use motemq_client::{Client, Error, Message, Pending, Qos, Status, Subscription};
 use super::member::{Inbound, MAX_IN_FLIGHT_BYTES, Member, Outcome};
 use super::{Failure, Uplink};
 use crate::config::Upstream;
-use crate::engine::{Delivery, Engine, NEVER, Quoted, Stamp};
+use crate::engine::{Delivery, Engine, NEVER, Quoted, Refusal, Stamp};
 use crate::hub::Hub;
 use crate::protocol::Connection;
 
@@ -90,7 +90,7 @@ async fn open(
     for filter in settings.remote_filters().collect::<Vec<_>>() {
         match client.subscribe(&filter).manual_ack().await {
             Ok(subscription) => subscriptions.push((subscription, None)),
-            Err(Error::Refused { code, reason }) if !Engine::is_passing(code) => {
+            Err(Error::Refused { code, reason }) if !Refusal::is_temporary(code) => {
                 let why = format!("the upstream refused the filter {}: {reason}", Quoted(&filter));
                 hub.turn(|core| uplink.report(&mut core.engine, &why));
             }
@@ -151,7 +151,7 @@ impl UpstreamConnection<'_> {
         {
             let outcome = match answer {
                 Ok(_) => Outcome::Accepted,
-                Err(Error::Refused { code, reason }) if Engine::is_passing(code) => {
+                Err(Error::Refused { code, reason }) if Refusal::is_temporary(code) => {
                     let why = format_args!("a message has to wait: the upstream says {reason}");
                     Outcome::RetryLater(Failure::new(why))
                 }

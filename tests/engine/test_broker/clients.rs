@@ -79,7 +79,7 @@ impl TestBroker {
         let receipt = (qos == Qos::AtLeastOnce).then_some(receipt.unwrap_or(next));
         let (topic, payload) = (&Topic::parse(topic, 1024).unwrap(), text.as_bytes());
         let publish = Publish { topic, options: &[], payload, retain, due, ttl, receipt };
-        self.node.engine.publish(self.publisher, &publish);
+        self.node.engine.handle_publish(self.publisher, &publish);
     }
 
     /// Publishes each text at QoS 1.

@@ -5,7 +5,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
-use motemq::internals::engine::{ClientId, Connect, Limits, NEVER, Output, Terms};
+use motemq::internals::engine::{ClientId, ClientSettings, Connect, Limits, NEVER, Output};
 use motemq::internals::scheduler::Policy;
 use motemq::{DropCause, QueueStatus, Status};
 use motemq_test_support::node::{Folder, MAX_TURNS, Node, START_TIME};
@@ -45,7 +45,8 @@ impl TestBroker {
     }
 
     pub fn on(mut node: Node) -> Self {
-        let hello = Connect { terms: Terms { epoch: 1, ..hello().terms }, ..hello() };
+        let hello =
+            Connect { settings: ClientSettings { epoch: 1, ..hello().settings }, ..hello() };
         let publisher = node.engine.connect(hello).unwrap().id;
         Self { node, publisher, inboxes: BTreeMap::new(), last_number: 0 }
     }
@@ -173,7 +174,7 @@ impl TestBroker {
     }
 
     pub fn status(&self) -> Status {
-        self.node.engine.status()
+        self.node.engine.inspect().status()
     }
 
     #[track_caller]
@@ -209,7 +210,7 @@ impl TestBroker {
                         id: message.id,
                         tag: delivery.tag,
                         attempt: delivery.attempt,
-                        recalled: message.recalled,
+                        from_retained: message.from_retained,
                         topic: (*message.topic).into(),
                         text: String::from_utf8(message.payload().into()).unwrap(),
                     });

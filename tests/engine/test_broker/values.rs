@@ -1,6 +1,6 @@
 //! What tests send, and what comes back.
 
-use motemq::internals::engine::{Connect, Delivery, Due, Name, Qos, Session, Terms};
+use motemq::internals::engine::{ClientSettings, Connect, Delivery, Due, Name, Qos, Session};
 use motemq_wire::{Code, Receipt};
 
 /// A delivery.
@@ -11,7 +11,7 @@ pub struct Received {
     pub id: u64,
     pub tag: u64,
     pub attempt: u32,
-    pub recalled: bool,
+    pub from_retained: bool,
     pub topic: String,
     pub text: String,
 }
@@ -59,8 +59,9 @@ pub fn qos0<'a>(topic: &'a str, text: &'a str) -> Outgoing<'a> {
 /// A nameless client with a window of 64, whose frames add nothing to a payload.
 pub fn hello() -> Connect<'static> {
     let frame_len = |delivery: &Delivery| delivery.message.payload().len();
-    let terms = Terms { epoch: 0, window: 64, max_frame: usize::MAX, frame_len, keep_alive: 0 };
-    Connect { account: None, name: None, session: None, will: None, terms }
+    let settings =
+        ClientSettings { epoch: 0, window: 64, max_frame: usize::MAX, frame_len, keep_alive: 0 };
+    Connect { account: None, name: None, session: None, will: None, settings }
 }
 
 pub fn persistent(name: &str) -> Connect<'static> {

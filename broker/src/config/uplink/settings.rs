@@ -1,9 +1,11 @@
 //! One uplink's settings, and the mapping between its local and remote topics.
 
+#[cfg(feature = "uplink")]
 use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 
+#[cfg(feature = "uplink")]
 use motemq_wire::topic::matches;
 
 use crate::access::Secret;
@@ -75,21 +77,25 @@ impl UplinkSettings {
     }
 
     /// The filters of the uplink's local queue.
+    #[cfg(feature = "uplink")]
     pub fn local_filters(&self) -> impl Iterator<Item = String> {
         self.outward.iter().map(|filter| format!("{}{filter}", self.local_prefix))
     }
 
     /// The filters that the uplink subscribes to upstream.
+    #[cfg(feature = "uplink")]
     pub fn remote_filters(&self) -> impl Iterator<Item = String> {
         self.inward.iter().map(|filter| format!("{}{filter}", self.remote_prefix))
     }
 
     #[inline]
+    #[cfg(feature = "uplink")]
     pub fn remote_topic<'a>(&self, topic: &'a str) -> Cow<'a, str> {
         rename(topic, &self.local_prefix, &self.remote_prefix)
     }
 
     /// `None` if no filter asks for the topic.
+    #[cfg(feature = "uplink")]
     pub fn local_topic<'a>(&self, topic: &'a str) -> Option<Cow<'a, str>> {
         let prefix = &self.remote_prefix;
         let wanted = match topic.strip_prefix(prefix) {
@@ -127,6 +133,7 @@ impl UplinkSettings {
 
 /// Swaps one prefix for another.
 #[inline]
+#[cfg(feature = "uplink")]
 fn rename<'a>(topic: &'a str, old: &str, new: &str) -> Cow<'a, str> {
     match topic.strip_prefix(old) {
         _ if old == new => topic.into(),

@@ -1,6 +1,9 @@
 //! The settings that the engine works by. `docs/settings.md` gives the reason for each default.
 
+use motemq_wire::Code;
 use serde::{Deserialize, Serialize};
+
+use super::Refusal;
 
 const MIB: u64 = 1 << 20;
 const SECOND: u64 = 1_000;
@@ -21,16 +24,31 @@ pub struct Limits {
     pub retry_ladder: Vec<u64>,
     pub max_attempts: Option<u32>,
     pub session_expiry: u64,
-    /// How long a write is put off, in the hope that an ack makes it needless.
+    /// How long the write of a message is delayed, since an ack in that time saves it.
     pub ack_wait: u64,
     /// The most deliveries that an MQTT client may have unacked. At most 16,384.
     pub max_window: u16,
-    /// The longest keep-alive that an MQTT 5 client is left with.
+    /// An MQTT 5 client that asks for a longer keep-alive is given this one.
     pub max_keep_alive: Option<u64>,
     /// The time between reports under `$SYS`.
     pub report_interval: u64,
     /// The first rule that matches a queue overrides the settings above.
     pub queue_rules: Vec<QueueRule>,
+}
+
+impl Limits {
+    /// Refuses `len` bytes of payload and options if they are over the limit.
+    #[inline]
+    pub fn check_size(&self, len: usize) -> Result<(), Refusal> {
+        let max = self.max_message;
+        if len > max {
+            let why = format_args!(
+                "the message has {len} bytes; send at most {max}, or raise message.max_size"
+            );
+            return Err(Refusal::new(Code::TOO_LARGE, why));
+        }
+        Ok(())
+    }
 }
 
 impl Default for Limits {

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use motemq_wire::Origin;
+use motemq_wire::options::{ORIGIN, Options};
 use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use super::grant::Owner;
 use super::meter::{Charge, Meter};
 use super::name::Topic;
 use super::time::NEVER;
@@ -18,16 +19,16 @@ const INLINE_BYTES: usize = 80;
 /// A message in memory.
 #[derive(Debug)]
 pub struct Message {
-    /// Its place in every queue and in the journal.
+    /// Orders it in every queue and in the journal.
     pub seq: u64,
-    /// What clients know it by. That is `seq`, unless it was first scheduled or retained.
+    /// The id that clients see. It is `seq`, unless the message was first scheduled or retained.
     pub id: u64,
     pub topic: Topic,
     pub qos: Qos,
     /// Whether its publisher asked to retain it.
     pub retain: bool,
     /// Whether it is a copy of a retained value, made for a new subscription.
-    pub recalled: bool,
+    pub from_retained: bool,
     pub owner: Owner,
     /// By the wall clock.
     pub received_at: u64,
@@ -40,7 +41,7 @@ pub struct Message {
     options_len: u32,
     size: u32,
     body: Body,
-    /// The message that holds the body instead, if this one reissues it.
+    /// The message that holds the body, if this one is a copy made by `with_seq`.
     source: Option<Rc<Message>>,
     charge: Charge,
 }
@@ -50,12 +51,12 @@ pub struct Message {
 pub struct Content<'a> {
     pub qos: Qos,
     pub retain: bool,
-    /// Anonymous also where nothing could depend on it, which saves the journal nine bytes.
+    /// Left anonymous where nothing depends on the account, which saves the journal nine bytes.
     pub owner: Owner,
     pub received_at: u64,
     pub expires_at: Option<u64>,
     pub topic: &'a str,
-    /// Carried options, encoded as on the native wire.
+    /// The options that subscribers receive, encoded as on the native wire.
     #[serde(serialize_with = "in_one_copy")]
     pub options: &'a [u8],
     #[serde(serialize_with = "in_one_copy")]
@@ -68,8 +69,16 @@ pub struct Content<'a> {
 pub enum Qos {
     AtMostOnce,
     AtLeastOnce,
-    /// Only between resumable clients. To any other it is at least once.
+    /// Only MQTT clients use this. Any other client gets such a message at least once.
     ExactlyOnce,
+}
+
+/// Names an account in records, by a digest of its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner(pub u64);
+
+impl Owner {
+    pub const ANONYMOUS: Self = Self(0);
 }
 
 impl Message {
@@ -83,18 +92,23 @@ impl Message {
         Self::new_in(None, seq, topic, content, meter)
     }
 
-    /// The same, in the `room` that [`take_body`](Self::take_body) gave.
+    /// As [`new`](Self::new), for content whose topic was checked before it was stored.
+    pub fn from_content(seq: u64, content: &Content<'_>, meter: &Meter) -> Self {
+        Self::new(seq, Topic::stored(content.topic), content, meter)
+    }
+
+    /// As [`new`](Self::new), in a `buffer` that [`take_body`](Self::take_body) gave.
     #[inline(always)]
     pub fn new_in(
-        room: Option<Body>,
+        buffer: Option<Body>,
         seq: u64,
         topic: Topic,
         content: &Content<'_>,
         meter: &Meter,
     ) -> Self {
-        let body = match (room, content.options) {
-            (Some(room), options) => {
-                let mut bytes = room.into_vec();
+        let body = match (buffer, content.options) {
+            (Some(buffer), options) => {
+                let mut bytes = buffer.into_vec();
                 bytes.clear();
                 bytes.extend_from_slice(options);
                 bytes.extend_from_slice(content.payload);
@@ -109,7 +123,7 @@ impl Message {
             topic,
             qos: content.qos,
             retain: content.retain,
-            recalled: false,
+            from_retained: false,
             owner: content.owner,
             received_at: content.received_at,
             expires_at: content.expires_at.unwrap_or(NEVER),
@@ -123,21 +137,21 @@ impl Message {
         }
     }
 
-    /// The same message at a new place in the order.
-    pub fn reissued(self: &Rc<Self>, seq: u64, meter: &Meter) -> Self {
+    /// Makes a copy with a new sequence number. The copy shares the body.
+    pub fn with_seq(self: &Rc<Self>, seq: u64, meter: &Meter) -> Self {
         let Self { id, options_len, size, .. } = **self;
         let source = Some(self.source.as_ref().unwrap_or(self).clone());
         let empty = Content { options: &[], payload: &[], ..self.content() };
         Self { id, options_len, size, source, ..Self::new(seq, self.topic.clone(), &empty, meter) }
     }
 
-    /// The same message in other bytes, for one delivery.
-    pub fn reworded(&self, options: &[u8], payload: &[u8]) -> Self {
-        let Self { id, recalled, .. } = *self;
+    /// Makes a copy with other options and payload, for one delivery.
+    pub fn with_body(&self, options: &[u8], payload: &[u8]) -> Self {
+        let Self { id, from_retained, .. } = *self;
         let content = Content { options, payload, ..self.content() };
         Self {
             id,
-            recalled,
+            from_retained,
             ..Self::new(self.seq, self.topic.clone(), &content, self.charge.meter())
         }
     }
@@ -152,13 +166,22 @@ impl Message {
         &self.body()[self.options_len as usize..]
     }
 
+    /// The id that subscribers see. A message from another broker keeps the id that it had there.
+    #[inline]
+    pub fn shown_id(&self) -> u64 {
+        match self.options() {
+            options @ [ORIGIN, ..] => Origin::of(Options(options)).map_or(self.id, |it| it.id),
+            _ => self.id,
+        }
+    }
+
     /// Whether it keeps another message alive for its body.
-    pub fn is_reissued(&self) -> bool {
+    pub fn shares_body(&self) -> bool {
         self.source.is_some()
     }
 
-    /// Gives up its body's allocation, if that holds `len` bytes with little to spare, since only
-    /// `len` is counted. The message must not be read afterwards.
+    /// Gives up its body's allocation, if that holds `len` bytes with little to spare: the budget
+    /// counts only `len`. The message must not be read afterwards.
     #[inline(always)]
     pub fn take_body(&mut self, len: usize) -> Option<Body> {
         let suits = len > INLINE_BYTES && (len..=len + len / 8).contains(&self.body.capacity());
@@ -200,6 +223,12 @@ impl Message {
 }
 
 impl Content<'_> {
+    /// Whether it becomes its topic's retained value. An empty payload clears the value instead.
+    #[inline]
+    pub fn sets_retained(&self) -> bool {
+        self.retain && !self.payload.is_empty()
+    }
+
     /// What it counts against a quota.
     pub fn size(&self) -> u32 {
         (self.topic.len() + self.options.len() + self.payload.len() + Message::RECORD_OVERHEAD)

@@ -19,7 +19,7 @@ impl Meter {
     }
 }
 
-/// Bytes on a [`Meter`]. It sits in whatever owns the memory, so the two cannot part ways.
+/// Bytes on a [`Meter`]. The owner of the memory holds the charge, so both are freed together.
 #[derive(Debug)]
 pub struct Charge {
     meter: Meter,

@@ -1,23 +1,29 @@
 //! The plain values that the engine is given and gives back.
 
-mod grant;
+mod depth;
 mod limits;
 mod message;
 mod meter;
 mod name;
+pub mod options;
 mod output;
 mod refusal;
-mod rights;
+mod request;
 mod subscription;
 mod time;
+mod timers;
 
-pub use grant::{Allowance, Grant, Grants, Owner};
+pub use depth::Depth;
 pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
-pub use message::{Body, Content, Message, Qos};
+pub use message::{Body, Content, Message, Owner, Qos};
 pub use meter::{Charge, Meter};
 pub use name::{Filter, Name, SYSTEM, Topic, UPLINK};
 pub use output::{ClientId, Delivery, Output};
 pub use refusal::{Quoted, Refusal};
-pub use rights::{Holder, Rights};
+pub use request::{ClientSettings, Connect, Publish, Session, Will};
 pub use subscription::{SendRetained, Subscription};
 pub use time::{Due, NEVER, Now, Throttle};
+pub use timers::Timers;
+
+/// A queue's slot in memory. A later queue may reuse it, so it is never stored.
+pub type QueueKey = usize;

@@ -103,7 +103,7 @@ impl Name {
     /// A control character, which no name or key has.
     const SEPARATOR: char = '\u{1f}';
 
-    /// Stands in an account's place for the admin and the broker itself, which have every right.
+    /// The account of the admin and of the broker itself, which has every right.
     pub fn operator() -> Self {
         Self("$operator".into())
     }

@@ -2,20 +2,28 @@
 
 use std::rc::Rc;
 
-use smallvec::SmallVec;
-
 use super::message::{Message, Qos};
 use super::refusal::Refusal;
 
 /// Names one connection to the engine, until it is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId {
-    pub(in crate::engine) slot: u32,
+    slot: u32,
     /// Tells this client from an earlier one in the same slot.
-    pub(in crate::engine) serial: u32,
+    serial: u32,
 }
 
 impl ClientId {
+    pub(in crate::engine) fn new(slot: usize, serial: u32) -> Self {
+        Self { slot: slot as u32, serial }
+    }
+
+    /// The number by which the API names the client.
+    #[cfg(feature = "api")]
+    pub fn serial(self) -> u64 {
+        self.serial.into()
+    }
+
     /// A small number that no other present client has, for use as an index.
     pub fn slot(self) -> usize {
         self.slot as usize
@@ -24,7 +32,7 @@ impl ClientId {
 
 /// One thing to send. A `number` is the one that came with the request.
 ///
-/// The tag is a whole word, since moves of a byte and what follows it stall the processor.
+/// The discriminant is a whole word, because copying a byte and the fields after it is slower.
 #[derive(Debug)]
 #[repr(u64)]
 pub enum Output {
@@ -63,18 +71,32 @@ pub struct Delivery {
     /// 1, plus the attempts that failed.
     pub attempt: u32,
     pub qos: Qos,
-    /// What a resumable client acks, in place of the tag.
-    pub ticket: u16,
-    /// Whether it is a recalled value, or a retained publish whose subscription asks to be told so.
+    /// What an MQTT client acks, in place of the tag.
+    #[cfg(feature = "mqtt")]
+    pub packet_id: u16,
+    /// MQTT's RETAIN flag: a replayed retained value, or a retained publish under Retain As Published.
+    #[cfg(feature = "mqtt")]
     pub retain: bool,
-    /// The labels of the subscriptions that it matches, if any has one.
-    pub labels: Option<Box<SmallVec<[u32; 4]>>>,
+    /// The ids of the subscriptions that it matches, if any has one.
+    #[cfg(feature = "mqtt")]
+    pub subscription_ids: Option<Box<smallvec::SmallVec<[u32; 4]>>>,
 }
 
 impl Delivery {
     #[inline]
     pub fn new(message: Rc<Message>, qos: Qos, subscription: u64, failures: u32) -> Self {
-        let (retain, attempt) = (message.recalled, failures.saturating_add(1));
-        Self { message, tag: 0, subscription, attempt, qos, ticket: 0, retain, labels: None }
+        Self {
+            #[cfg(feature = "mqtt")]
+            packet_id: 0,
+            #[cfg(feature = "mqtt")]
+            retain: message.from_retained,
+            #[cfg(feature = "mqtt")]
+            subscription_ids: None,
+            message,
+            tag: 0,
+            subscription,
+            attempt: failures.saturating_add(1),
+            qos,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! How the broker says no.
+//! The error that a client is sent when its request is refused.
 
 use std::fmt;
 
@@ -17,9 +17,21 @@ impl Refusal {
     pub fn new(code: Code, reason: impl fmt::Display) -> Self {
         Self { code, reason: reason.to_string() }
     }
+
+    pub fn not_scheduled(id: u64) -> Self {
+        let why = format_args!(
+            "message {id} is not waiting: it was routed or cancelled, or this account never scheduled it"
+        );
+        Self::new(Code::NOT_FOUND, why)
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_temporary(code: Code) -> bool {
+        matches!(code, Code::QUEUE_FULL | Code::OVERLOADED | Code::STORAGE)
+    }
 }
 
-/// A stranger's text, made safe for one line of a log: quoted, escaped and cut short.
+/// A client's text, made safe for one line of a log: quoted, escaped and cut short.
 pub struct Quoted<'a>(pub &'a str);
 
 impl fmt::Display for Quoted<'_> {

@@ -6,14 +6,14 @@ use super::message::Qos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscription {
-    /// The most that deliveries have.
+    /// The highest QoS of its deliveries.
     pub qos: Qos,
     /// Leaves out what the subscriber itself publishes.
     pub no_local: bool,
     /// Deliveries say whether the publisher asked to retain the message.
-    pub keep_retain: bool,
-    /// A number that its deliveries bear, or 0.
-    pub label: u32,
+    pub retain_as_published: bool,
+    /// MQTT 5's subscription identifier, which its deliveries carry, or 0.
+    pub id: u32,
 }
 
 /// When a subscribe brings the retained values that match it.
@@ -21,12 +21,13 @@ pub struct Subscription {
 pub enum SendRetained {
     Always,
     IfNew,
+    #[cfg(feature = "mqtt")]
     Never,
 }
 
 impl Subscription {
     pub fn plain(qos: Qos) -> Self {
-        Self { qos, no_local: false, keep_retain: false, label: 0 }
+        Self { qos, no_local: false, retain_as_published: false, id: 0 }
     }
 
     pub fn is_plain(self) -> bool {

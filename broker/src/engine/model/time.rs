@@ -23,7 +23,14 @@ impl Now {
         (self.wall >= EARLIEST_PLAUSIBLE).then_some(self.wall)
     }
 
+    /// What the steady clock will read after `delay`.
+    #[inline]
+    pub fn after(self, delay: u64) -> u64 {
+        self.steady.saturating_add(delay)
+    }
+
     /// What the wall clock reads when the steady clock reads `steady`.
+    #[cfg(any(feature = "api", feature = "cluster"))]
     pub fn wall_at(self, steady: u64) -> u64 {
         self.wall.saturating_add(steady).saturating_sub(self.steady)
     }
@@ -35,6 +42,15 @@ impl Now {
     pub fn resume(self, wall: u64) -> Self {
         let downtime = self.plausible_wall().map_or(0, |then| wall.saturating_sub(then));
         Self { steady: self.steady.saturating_add(downtime), wall }
+    }
+
+    /// When something is `due`, by the wall clock.
+    #[cfg(any(feature = "api", feature = "cluster"))]
+    pub fn wall_of(self, due: Due) -> u64 {
+        match due {
+            Due::Steady(at) => self.wall_at(at),
+            Due::Wall(at) => at,
+        }
     }
 
     /// Whether the wall clock was stepped since `earlier`.
@@ -56,8 +72,8 @@ pub enum Due {
 /// Keeps a kind of log line from flooding the log.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Throttle {
-    /// When the allowance is whole again.
-    rested_at: u64,
+    /// When a whole burst is allowed again.
+    refilled_at: u64,
     skipped: u64,
 }
 
@@ -67,12 +83,12 @@ impl Throttle {
 
     /// If a line may be written now, returns how many were skipped before it.
     pub fn pass(&mut self, now: u64) -> Option<u64> {
-        let rested_at = self.rested_at.max(now) + Self::INTERVAL;
-        if rested_at > now + Self::BURST * Self::INTERVAL {
+        let refilled_at = self.refilled_at.max(now) + Self::INTERVAL;
+        if refilled_at > now + Self::BURST * Self::INTERVAL {
             self.skipped += 1;
             return None;
         }
-        self.rested_at = rested_at;
+        self.refilled_at = refilled_at;
         Some(std::mem::take(&mut self.skipped))
     }
 }

@@ -65,7 +65,7 @@ impl Joined {
         let len = first.meta.get("Data-Length").and_then(|len| len.parse().ok());
         let len = len
             .ok_or_else(|| Refusal::new(Code::MALFORMED, "a first fragment needs a Data-Length"))?;
-        engine.check_size(len)?;
+        engine.limits().check_size(len)?;
         let charge = engine.reserve_input(len + first.meta.0.len())?;
         Ok(Self {
             sid: first.sid.into(),

@@ -15,7 +15,8 @@ use motemq_wire::Code;
 use super::ProtocolHandler;
 use crate::access::{Gate, Login};
 use crate::engine::{
-    Charge, ClientId, Connect, Delivery, Engine, Message, Name, Output, Protocol, Refusal, Terms,
+    Charge, ClientId, ClientSettings, Connect, Delivery, Engine, Message, Name, Output, Protocol,
+    Refusal,
 };
 use crate::typed;
 use fragments::Fragments;
@@ -81,7 +82,7 @@ impl Folkmq {
         let secret = frame.meta.get("sk").unwrap_or_default().as_bytes();
         let login = frame.meta.get("ak").map(|key| Login { key, secret });
         let account = self.gate.admit(engine.now().steady, login)?;
-        let terms = Terms {
+        let settings = ClientSettings {
             epoch: 0,
             window: WINDOW,
             max_frame: MAX_DATA,
@@ -91,7 +92,9 @@ impl Folkmq {
         // The client's name is not passed on: many instances of a program share it, and the
         // engine's names are unique.
         self.client = Some(
-            engine.connect(Connect { account, name: None, session: None, will: None, terms })?.id,
+            engine
+                .connect(Connect { account, name: None, session: None, will: None, settings })?
+                .id,
         );
         self.charge = Some(engine.new_charge());
         self.is_old = frame.meta.get("folkmq-version").is_none();

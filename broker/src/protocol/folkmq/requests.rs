@@ -108,7 +108,7 @@ impl Folkmq {
     ) -> Result<usize, Refusal> {
         let Keys { topic, at_most_once, due, ttl, options } = Keys::read(frame.meta, engine.now())?;
         let topic = Topic::parse(topic, engine.limits().max_topic)?;
-        engine.check_size(options.len() + frame.data.len())?;
+        engine.limits().check_size(options.len() + frame.data.len())?;
         let receipt = (!at_most_once).then_some(Receipt { number, behind: 0 });
         let publish = Publish {
             topic: &topic,
@@ -119,7 +119,7 @@ impl Folkmq {
             ttl,
             receipt,
         };
-        engine.publish(id, &publish);
+        engine.handle_publish(id, &publish);
         if at_most_once && frame.flag != MESSAGE {
             engine.done(id, number);
         }

@@ -14,7 +14,7 @@ use super::properties::{PEER_BROKER_PROPERTY, Properties};
 use super::{Mqtt, publish, subscribe};
 use crate::access::Login;
 use crate::engine::{
-    ClientId, Connect, Engine, NEVER, Name, Quoted, Refusal, Resume, Session, Terms, Will,
+    ClientId, ClientSettings, Connect, Engine, NEVER, Name, Quoted, Refusal, Session, Will,
 };
 
 const USER_NAME_FLAG: u8 = 0x80;
@@ -66,24 +66,24 @@ impl Mqtt {
                     options: &carried.options,
                     payload: &will.payload,
                     delay: carried.will_delay.unwrap_or(0),
+                    ttl: carried.ttl,
                 })
             }
             None => None,
         };
         let window =
             asked.get_receive_maximum().unwrap_or(u16::MAX).min(engine.limits().max_window);
-        let terms = Terms {
+        let settings = ClientSettings {
             epoch: 0,
             window: if self.is_peer_broker { 0 } else { window },
             max_frame: asked.get_maximum_packet_size().map_or(usize::MAX, |max| max as usize),
             frame_len: deliver::packet_len,
             keep_alive: u64::from(imposed.unwrap_or(packet.keep_alive)) * 1000,
         };
-        let resume = Resume { fresh: packet.clean_start, will_ttl: carried.ttl };
-        let connected =
-            engine.connect_resumable(Connect { account, name, session, will, terms }, resume)?;
+        let connected = engine
+            .connect_mqtt(Connect { account, name, session, will, settings }, packet.clean_start)?;
         if self.is_peer_broker {
-            engine.accept_link(connected.id, window);
+            engine.accept_peer(connected.id, window);
         }
 
         self.client = Some(connected.id);
@@ -115,7 +115,7 @@ impl Mqtt {
         // [MQTT-3.14.4-3]: only a normal disconnection discards the will.
         match packet.reason_code {
             ReasonCode::Success => engine.goodbye(id),
-            _ => engine.abandon(id),
+            _ => engine.disconnect_with_will(id),
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Mqtt {
     /// Appends a PUBLISH, all but its payload.
     #[inline]
     pub(super) fn put_delivery(&mut self, delivery: &Delivery, out: &mut Vec<u8>) {
-        let Delivery { ref message, qos, retain, ticket: packet_id, attempt, .. } = *delivery;
+        let Delivery { ref message, qos, retain, packet_id, attempt, .. } = *delivery;
         let mut topic: &str = &message.topic;
         let (mut listed, mut alias) = (None, None);
         if self.peer.version == Version::V5 {
@@ -64,7 +64,8 @@ impl Mqtt {
 pub fn packet_len(delivery: &Delivery) -> usize {
     let mut message = delivery.message.clone();
     typed::translate(&mut message);
-    let delivery = &Delivery { message, labels: delivery.labels.clone(), ..*delivery };
+    let delivery =
+        &Delivery { message, subscription_ids: delivery.subscription_ids.clone(), ..*delivery };
     codec::with_header(remaining(delivery, &delivery.message.topic, Some(properties_len(delivery))))
 }
 

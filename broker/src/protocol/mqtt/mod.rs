@@ -21,7 +21,7 @@ use mqtt5_protocol::{Packet, ReasonCode};
 
 use super::ProtocolHandler;
 use crate::access::Gate;
-use crate::engine::{ClientId, Engine, Message, Output, Protocol, RELEASE, Refusal};
+use crate::engine::{ClientId, Engine, Message, Output, PUBREL, Protocol, Refusal};
 use crate::typed;
 use codec::{Peer, Version, first};
 use deliver::OutgoingAliases;
@@ -80,7 +80,7 @@ impl Mqtt {
         match (first, body) {
             (first::PUBLISH..first::PUBACK, _) => self.publish(engine, id, first, body),
             (first::PUBACK, &[high, low]) => {
-                engine.ack_ticket(id, codec::packet_id(u16::from_be_bytes([high, low]))?);
+                engine.handle_puback(id, codec::packet_id(u16::from_be_bytes([high, low]))?);
                 Ok(())
             }
             _ => self.handle_control(engine, id, first, body),
@@ -95,25 +95,25 @@ impl Mqtt {
         body: &[u8],
     ) -> Result<(), PacketError> {
         match codec::decode(self.peer.version, first, body)? {
-            Packet::PubAck(ack) => engine.ack_ticket(id, ack.packet_id),
+            Packet::PubAck(ack) => engine.handle_puback(id, ack.packet_id),
             // [MQTT-4.4.0-2]: a delivery that the client turns down is finished too.
             Packet::PubRec(ack) if u8::from(ack.reason_code) >= 0x80 => {
-                engine.ack_ticket(id, ack.packet_id);
+                engine.handle_puback(id, ack.packet_id);
             }
             Packet::PubRec(ack) => {
-                if !engine.release_ticket(id, ack.packet_id) {
+                if !engine.handle_pubrec(id, ack.packet_id) {
                     let code = ReasonCode::PacketIdentifierNotFound;
                     engine.done(id, self.responses.reserve(first::PUBREL, ack.packet_id, code)?);
                 }
             }
-            Packet::PubComp(ack) => engine.complete_ticket(id, ack.packet_id),
+            Packet::PubComp(ack) => engine.handle_pubcomp(id, ack.packet_id),
             Packet::PubRel(release) => {
-                let code = match engine.holds_ticket(id, release.packet_id) {
+                let code = match engine.awaiting_pubrel(id).contains(&release.packet_id) {
                     true => ReasonCode::Success,
                     false => ReasonCode::PacketIdentifierNotFound,
                 };
                 let number = self.responses.reserve(first::PUBCOMP, release.packet_id, code)?;
-                engine.free_ticket(id, number, release.packet_id);
+                engine.handle_pubrel(id, number, release.packet_id);
             }
             Packet::Subscribe(packet) => self.subscribe(engine, id, &packet)?,
             Packet::Unsubscribe(packet) => self.unsubscribe(engine, id, &packet)?,
@@ -171,7 +171,7 @@ impl ProtocolHandler for Mqtt {
     #[inline]
     fn put_welcome(&mut self, engine: &Engine, out: &mut Vec<u8>) {
         self.now = engine.now().steady;
-        let muted = || self.client.is_some_and(|id| engine.is_muted(id));
+        let muted = || self.client.is_some_and(|id| engine.is_output_blocked(id));
         if let Some(welcome) = self.welcome.take_if(|_| !muted()) {
             out.extend_from_slice(&welcome);
         }
@@ -188,8 +188,8 @@ impl ProtocolHandler for Mqtt {
             Output::Confirm { number, matched, .. } => {
                 self.responses.handle_done(number, matched, self.peer, out);
             }
-            Output::Done { number: number @ RELEASE.. } => {
-                codec::put_ack(first::PUBREL, (number - RELEASE) as u16, out);
+            Output::Done { number: number @ PUBREL.. } => {
+                codec::put_ack(first::PUBREL, (number - PUBREL) as u16, out);
             }
             Output::Done { number } => self.responses.handle_done(number, true, self.peer, out),
             Output::Refuse { number, refusal } => {

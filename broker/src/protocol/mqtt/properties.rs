@@ -117,7 +117,7 @@ pub fn write(delivery: &Delivery, now: u64, mut put: impl FnMut(&[u8])) {
         put(&[PropertyId::MessageExpiryInterval as u8]);
         put(&u32::try_from(seconds).unwrap_or(u32::MAX).to_be_bytes());
     }
-    for &subscription_id in delivery.labels.iter().flat_map(|ids| ids.iter()) {
+    for &subscription_id in delivery.subscription_ids.iter().flat_map(|ids| ids.iter()) {
         put(&[PropertyId::SubscriptionIdentifier as u8]);
         codec::put_varint(subscription_id as usize, |byte| put(&[byte]));
     }

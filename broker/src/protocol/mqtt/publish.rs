@@ -74,7 +74,7 @@ impl Mqtt {
 
         let published = self.destinations.find(engine, name, properties.alias).and_then(|to| {
             check_format(&properties, payload)?;
-            engine.check_size(properties.options.len() + payload.len())?;
+            engine.limits().check_size(properties.options.len() + payload.len())?;
             let now = engine.now().steady;
             let publish = Publish {
                 topic: &to.topic,
@@ -122,11 +122,11 @@ fn check_v5(
     }
     if codec::with_header(body.len()) > max_packet(engine) {
         // [MQTT-3.2.2-15]
-        engine.check_size(codec::with_header(body.len()))?;
+        engine.limits().check_size(codec::with_header(body.len()))?;
     }
     if let Some(qos2_packet_id) = qos2_packet_id
-        && engine.tickets_held(id) >= RECEIVE_MAXIMUM.into()
-        && !engine.holds_ticket(id, qos2_packet_id)
+        && engine.awaiting_pubrel(id).len() >= RECEIVE_MAXIMUM.into()
+        && !engine.awaiting_pubrel(id).contains(&qos2_packet_id)
     {
         let why = format_args!("over {RECEIVE_MAXIMUM} publishes are unfinished [MQTT-3.3.4-7]");
         return Err(PacketError::violation(why).coded(ReasonCode::ReceiveMaximumExceeded));

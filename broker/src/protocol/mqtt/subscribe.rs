@@ -59,12 +59,8 @@ impl Mqtt {
                 granted[qos as usize],
                 last,
             )?;
-            let subscription = Subscription {
-                qos,
-                no_local,
-                keep_retain: retain_as_published,
-                label: subscription_id,
-            };
+            let subscription =
+                Subscription { qos, no_local, retain_as_published, id: subscription_id };
             let retained = match retain_handling {
                 RetainHandling::SendAtSubscribe => SendRetained::Always,
                 RetainHandling::SendAtSubscribeIfNew => SendRetained::IfNew,

@@ -17,7 +17,7 @@ use super::plain::shut_down;
 use super::socket::{self, Socket};
 use super::stream::LINGER;
 use crate::access::Gate;
-use crate::engine::{Contact, Refusal};
+use crate::engine::{ConnectionInfo, Refusal};
 use crate::hub::Hub;
 use crate::tls::{Certificates, common_name};
 
@@ -32,7 +32,7 @@ pub async fn accept(
     hub: &Hub,
     certificates: &Certificates,
     mut socket: TcpStream,
-    (peer, gate): (Contact, &Gate),
+    (peer, gate): (ConnectionInfo, &Gate),
     deadline: Instant,
 ) -> Option<Socket> {
     let log = |refusal: Refusal| hub.turn(|core| core.reject(peer, &refusal));
@@ -58,7 +58,7 @@ pub async fn accept(
 
 /// Authenticates a client as the account that its verified certificate names. If it names none, the
 /// client is treated as having no certificate.
-pub fn identify(hub: &Hub, (peer, gate): (Contact, &Gate), chain: &[CertificateDer<'_>]) {
+pub fn identify(hub: &Hub, (peer, gate): (ConnectionInfo, &Gate), chain: &[CertificateDer<'_>]) {
     let why = match common_name(chain).map(|name| gate.authenticate_as(&name)) {
         _ if chain.is_empty() => return,
         Some(Ok(())) => return,

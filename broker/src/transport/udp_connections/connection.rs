@@ -144,7 +144,7 @@ impl UdpConnection {
             frames = rest;
             if self.link.take(&mut arrival) && open {
                 if let Some(client) = self.client().filter(|_| data.first.is_some()) {
-                    engine.rouse(client);
+                    engine.end_sleep(client);
                 }
                 open = self.endpoint.handle_frame(engine, frame);
             }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token};
 
 use crate::access::{Access, Gate};
-use crate::engine::{ClientId, Contact, Engine, NEVER, Protocol, Refusal, Transport};
+use crate::engine::{ClientId, ConnectionInfo, Engine, NEVER, Protocol, Refusal, Transport};
 use crate::protocol::HELLO_TIMEOUT;
 use connection::UdpConnection;
 use handshake::{Encryption, Offer};
@@ -194,7 +194,7 @@ impl UdpConnections {
                 Err(refusal) => {
                     let deny = Datagram::Deny { link, code: refusal.code };
                     self.reply(invited_path, deny, refusal.reason.as_bytes());
-                    engine.note_turned_away(contact(invited_path.remote), &refusal);
+                    engine.note_rejected(contact(invited_path.remote), &refusal);
                     return self.events.push_back(UdpEvent::Refused(invited_path.remote, refusal));
                 }
             }
@@ -273,7 +273,7 @@ impl UdpConnections {
         connection.handle_data(engine, path, data, frames, len, &mut self.random);
         if let Some(client) = connection.client().filter(|_| !known) {
             self.by_client.insert(client, token);
-            engine.introduce(client, contact(path.remote));
+            engine.note_connected(client, contact(path.remote));
             self.events.push_back(UdpEvent::Joined(client));
         }
         self.mark_ready(token);
@@ -307,15 +307,15 @@ impl UdpConnections {
             let remote = connection.remote();
             let Some(refusal) = connection.release(engine) else { return };
             if !was_client {
-                engine.note_turned_away(contact(remote), &refusal);
+                engine.note_rejected(contact(remote), &refusal);
             }
             self.events.push_back(UdpEvent::Refused(remote, refusal));
         }
     }
 }
 
-fn contact(address: SocketAddr) -> Contact {
-    Contact { address, transport: Transport::Udp, protocol: Some(Protocol::Native) }
+fn contact(address: SocketAddr) -> ConnectionInfo {
+    ConnectionInfo { address, transport: Transport::Udp, protocol: Some(Protocol::Native) }
 }
 
 fn put_header(header: &Datagram, out: &mut Vec<u8>) {

@@ -5,7 +5,7 @@
 //! The first byte picks the protocol and transport, or else one of the two client modes. The top
 //! bit of a step's kind picks which of the two clients acts.
 
-use motemq::internals::engine::{Connect, Durability, Limits, Output, Terms};
+use motemq::internals::engine::{ClientSettings, Connect, Durability, Limits, Output};
 use motemq::internals::scheduler::Policy;
 
 pub use super::seeds::frames as seeds;
@@ -62,8 +62,9 @@ fn serve(transport: impl Transport, durability: Durability, script: &[u8]) -> u6
     };
     let policy = Policy { disk_quota: 128 * 1024, ..Policy::default() };
     let mut node = Node::start(Folder::default(), limits.clone(), policy.clone(), START_TIME);
-    let terms = Terms { epoch: 0, window: 1, max_frame: 64, frame_len: |_| 0, keep_alive: 0 };
-    let hello = Connect { account: None, name: None, session: None, will: None, terms };
+    let settings =
+        ClientSettings { epoch: 0, window: 1, max_frame: 64, frame_len: |_| 0, keep_alive: 0 };
+    let hello = Connect { account: None, name: None, session: None, will: None, settings };
     let bystander = node.engine.connect(hello).unwrap().id;
 
     let mut run = Run { node, transport, reading: [true; 2] };
@@ -74,12 +75,12 @@ fn serve(transport: impl Transport, durability: Durability, script: &[u8]) -> u6
     assert!(matches!(node.engine.poll_output(bystander), Some(Output::Pong)));
     node.engine.release(bystander);
     transport.close(&mut node);
-    assert_eq!(node.engine.status().clients, 0, "a client outlived its connection");
+    assert_eq!(node.engine.inspect().status().clients, 0, "a client outlived its connection");
 
     node.stop();
     let again = Node::start(Folder::of(node.folder.synced()), limits, policy, START_TIME);
     assert_eq!(again.findings.damage, []);
-    node.engine.status().stats.delivered
+    node.engine.inspect().status().stats.delivered
 }
 
 struct Run<D> {

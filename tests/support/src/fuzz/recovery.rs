@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use motemq::internals::engine::record::{Record, Records};
 use motemq::internals::engine::{
-    ClientId, Connect, Delivery, Due, Engine, Filter, Limits, Name, Output, Peek, Place, Publish,
-    Qos, QueueKind, Session, Standing, Terms, Topic, Treatment, Will,
+    Browse, ClientId, ClientSettings, Connect, Delivery, Due, Engine, Filter, Limits, MessageState,
+    Name, Output, Publish, Qos, QueueKind, RetryAction, Session, Source, Topic, Will,
 };
 use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
@@ -86,7 +86,7 @@ pub fn run(input: &[u8]) -> usize {
         assert!(genuine || (topic == "a/will" && payload == b"gone"), "{topic} was made up");
     }
     // A forged size can fill a quota.
-    let refused = forged && node.engine.status().stats.refused().next().is_some();
+    let refused = forged && node.engine.inspect().status().stats.refused().next().is_some();
     assert!(refused || delivered.contains(&content(MESSAGES + 1)), "a new message is lost");
     node.stop();
     start(Folder::of(node.folder.synced()));
@@ -169,19 +169,19 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
     let reader = connect(&mut node.engine, None);
     node.engine.subscribe(reader, 1, Filter::stored("#"), None, Qos::AtLeastOnce);
     let mut clients = vec![reader];
-    for queue in node.engine.status().queues {
+    for queue in node.engine.inspect().status().queues {
         match queue.kind {
             QueueKind::Group => join(&mut node.engine, reader, &queue.filters[0], &queue.name),
             QueueKind::Session => clients.push(connect(&mut node.engine, Some(&queue.name))),
             _ => continue,
         }
-        node.scheduler.browse(Peek {
-            place: Place::Queue(queue.id, Standing::Dead),
+        node.scheduler.browse(Browse {
+            source: Source::Queue(queue.id, MessageState::Dead),
             from: 0,
             limit: 100,
         });
         node.run_disk();
-        node.engine.treat_all(queue.id, Treatment::Replay, None);
+        node.engine.change_all_retries(queue.id, RetryAction::Replay, None);
     }
     publish(&mut node.engine, reader, MESSAGES + 1);
 
@@ -202,7 +202,7 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
         });
         assert!(rests, "the broker spins");
     }
-    for queue in node.engine.status().queues {
+    for queue in node.engine.inspect().status().queues {
         assert_eq!((queue.backlog, queue.in_flight), (0, 0), "{queue:?} is wedged");
     }
     delivered
@@ -219,12 +219,14 @@ fn start(folder: Folder) -> Node {
 
 fn connect(engine: &mut Engine, name: Option<&str>) -> ClientId {
     let epoch = (name == Some("sensor")).into();
-    let terms = Terms { epoch, window: 8, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
+    let settings =
+        ClientSettings { epoch, window: 8, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
     let (topic, qos) = (Topic::stored("a/will"), Qos::AtLeastOnce);
-    let will = Will { topic, qos, retain: false, options: &[], payload: b"gone", delay: 0 };
+    let will =
+        Will { ttl: None, topic, qos, retain: false, options: &[], payload: b"gone", delay: 0 };
     let (session, will) = name.map(|_| (Session::default(), will)).unzip();
     engine
-        .connect(Connect { account: None, name: name.map(Name::stored), session, will, terms })
+        .connect(Connect { account: None, name: name.map(Name::stored), session, will, settings })
         .unwrap()
         .id
 }
@@ -254,7 +256,7 @@ fn publish(engine: &mut Engine, client: ClientId, number: u64) {
         ttl: number.is_multiple_of(7).then_some(60_000),
         receipt: Some(Receipt { number, behind: 4 }),
     };
-    engine.publish(client, &publish);
+    engine.handle_publish(client, &publish);
 }
 
 fn deliveries(engine: &mut Engine, client: ClientId) -> Vec<Delivery> {

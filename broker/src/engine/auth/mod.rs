@@ -1,0 +1,182 @@
+//! The accounts: what each may do, and what each has in use.
+
+mod grant;
+mod permissions;
+mod rights;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::rc::Rc;
+
+use sha2::{Digest, Sha256};
+
+use crate::engine::model::{Name, Owner};
+pub use grant::{AccountLimits, Grant, Grants};
+pub use permissions::Permissions;
+pub use rights::{Rights, Subject};
+
+/// Every account that has been configured since the start, or that owns something stored.
+#[derive(Debug)]
+pub struct Accounts {
+    by_owner: BTreeMap<Owner, Rc<Account>>,
+}
+
+/// One account. All anonymous clients share one.
+#[derive(Debug)]
+pub struct Account {
+    owner: Owner,
+    definition: RefCell<Option<Definition>>,
+    limits: Cell<AccountLimits>,
+    connections: Cell<u32>,
+    queues: Cell<u32>,
+    bytes: Cell<u64>,
+}
+
+/// What the settings say of an account. A removed account has none.
+#[derive(Debug)]
+struct Definition {
+    key: Option<Name>,
+    grant: Grant,
+    /// The rights of [`Subject::AnyClient`]. `None` is every right.
+    rights: Option<Rc<Rights>>,
+}
+
+/// Stored bytes, counted against an account for as long as this lives.
+#[derive(Debug)]
+pub struct Bill {
+    account: Rc<Account>,
+    bytes: u64,
+}
+
+impl Accounts {
+    pub fn new() -> Self {
+        let mut accounts = Self { by_owner: BTreeMap::new() };
+        accounts.set_grants(&Grants::default());
+        accounts
+    }
+
+    /// The account with this key, whether or not it exists now.
+    pub fn by_key(&mut self, key: Option<&str>) -> Rc<Account> {
+        self.by_owner(key.map_or(Owner::ANONYMOUS, |key| Owner(digest(&[key.as_bytes()]))))
+    }
+
+    pub fn by_owner(&mut self, owner: Owner) -> Rc<Account> {
+        let new = || {
+            let (definition, limits, connections, queues, bytes) = Default::default();
+            Rc::new(Account { owner, definition, limits, connections, queues, bytes })
+        };
+        self.by_owner.entry(owner).or_insert_with(new).clone()
+    }
+
+    pub fn set_grants(&mut self, grants: &Grants) {
+        self.by_owner.values().for_each(|account| drop(account.definition.take()));
+        let named = grants.accounts.iter().map(|(key, grant)| (Some(Name::stored(key)), grant));
+        let everything = Grant::default();
+        for (key, grant) in
+            named.chain([(None, &grants.anonymous), (Some(Name::operator()), &everything)])
+        {
+            let account = self.by_key(key.as_deref());
+            let rights = (!grant.is_unrestricted())
+                .then(|| Rc::new(Rights::new(grant, key.as_deref(), Subject::AnyClient)));
+            account.limits.set(grant.limits);
+            account.definition.replace(Some(Definition { key, grant: grant.clone(), rights }));
+        }
+    }
+}
+
+impl Account {
+    pub fn exists(&self) -> bool {
+        self.definition.borrow().is_some()
+    }
+
+    /// Returns `None` if the account is anonymous, or was removed.
+    pub fn key(&self) -> Option<Name> {
+        self.definition.borrow().as_ref()?.key.clone()
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.owner == Owner::ANONYMOUS
+    }
+
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.key() == Some(Name::operator())
+    }
+
+    pub fn count_connections(&self, change: i32) {
+        self.connections.update(|count| count.strict_add_signed(change));
+    }
+
+    pub fn count_queues(&self, change: i32) {
+        self.queues.update(|count| count.strict_add_signed(change));
+    }
+
+    /// `None` is every right.
+    pub fn rights(&self, subject: Subject<'_>) -> Option<Rc<Rights>> {
+        match &*self.definition.borrow() {
+            None => Some(Rc::default()),
+            Some(Definition { key, grant, .. }) if grant.names_client() => {
+                Some(Rc::new(Rights::new(grant, key.as_deref(), subject)))
+            }
+            Some(definition) => definition.rights.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.limits.get().bytes.is_none_or(|most| self.bytes.get() + bytes <= most)
+    }
+
+    pub fn bill(self: &Rc<Self>, bytes: u64) -> Bill {
+        self.recount(0, bytes);
+        Bill { account: self.clone(), bytes }
+    }
+
+    /// Changes the count of stored bytes directly, for items too many to carry a [`Bill`] each.
+    #[inline]
+    pub fn recount(&self, before: u64, after: u64) {
+        self.bytes.set(self.bytes.get() - before + after);
+    }
+
+    /// Makes a client's epoch unique to this account, so that no other account can use it.
+    pub fn scope_epoch(&self, epoch: u64) -> u64 {
+        if epoch == 0 { 0 } else { digest(&[&self.owner.0.to_le_bytes(), &epoch.to_le_bytes()]) }
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.key() {
+            Some(key) => write!(f, "account {key}"),
+            None if self.is_anonymous() => f.write_str("anonymous clients"),
+            None => f.write_str("a removed account"),
+        }
+    }
+}
+
+impl Bill {
+    pub fn account(&self) -> &Rc<Account> {
+        &self.account
+    }
+
+    #[inline]
+    pub fn set(&mut self, bytes: u64) {
+        self.account.recount(std::mem::replace(&mut self.bytes, bytes), bytes);
+    }
+}
+
+impl Drop for Bill {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// The result is never 0, which stands for anonymous.
+fn digest(parts: &[&[u8]]) -> u64 {
+    let hash = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+    u64::from_le_bytes(std::array::from_fn(|index| hash[index])).max(1)
+}

@@ -1,0 +1,163 @@
+//! The one memory budget: how much of it is in use, and how much each purpose may have.
+
+mod pool;
+
+use std::rc::Rc;
+
+use motemq_wire::Code;
+
+use crate::engine::model::{Content, Message, Meter, NEVER, Refusal, Topic};
+use pool::BufferPool;
+
+/// How long after activity the engine frees the spare capacity that a burst left behind.
+const SHRINK_DELAY: u64 = 5_000;
+/// Reclaiming memory visits every queue, so a failed try is not repeated sooner than this.
+const RECLAIM_INTERVAL: u64 = 20;
+
+#[derive(Debug, Default)]
+pub struct Budget {
+    limit: usize,
+    /// Counts messages and buffers.
+    traffic: Meter,
+    /// Counts clients, queues, retries and schedules.
+    state: Meter,
+    /// Counts the part of `traffic` that is retained values, which cannot be freed.
+    retained: Meter,
+    pool: BufferPool,
+    shrink_at: u64,
+    reclaim_at: u64,
+}
+
+/// How many sixteenths of the budget lasting state may reach, by what is being added. The steps
+/// stop one kind from locking out the next, and the last eighth is left for traffic.
+#[derive(Clone, Copy, Debug)]
+pub enum Share {
+    /// Retained values and schedules.
+    Stored = 12,
+    /// Queues, with their filters, members, retries and dead letters.
+    Queues = 13,
+    /// Connections.
+    Clients = 14,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, shrink_at: NEVER, ..Self::default() }
+    }
+
+    pub fn traffic(&self) -> &Meter {
+        &self.traffic
+    }
+
+    pub fn state(&self) -> &Meter {
+        &self.state
+    }
+
+    pub fn retained(&self) -> &Meter {
+        &self.retained
+    }
+
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.traffic.used() + self.state.used()
+    }
+
+    /// The bytes that cannot be reclaimed: clients, queues, schedules, retries and retained values.
+    pub fn lasting(&self) -> usize {
+        self.state.used() + self.retained.used()
+    }
+
+    /// Whether `bytes` more fit without reclaiming any.
+    #[inline]
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.used() + bytes <= self.limit
+    }
+
+    pub fn is_over(&self, share: Share, more: usize) -> bool {
+        self.lasting() + more > self.limit / 16 * share as usize
+    }
+
+    /// Checks that `bytes` more of lasting state fit.
+    pub fn check_state(&self, bytes: usize, share: Share) -> Result<(), Refusal> {
+        let state = "clients, queues, schedules, retries and retained values; remove some,";
+        if self.is_over(share, bytes) { Err(self.refusal(state)) } else { Ok(()) }
+    }
+
+    pub fn traffic_refusal(&self) -> Refusal {
+        self.refusal("messages in transit; try again shortly,")
+    }
+
+    #[cold]
+    fn refusal(&self, taken_by: &str) -> Refusal {
+        let why = format_args!(
+            "the memory budget of {} bytes is taken by {taken_by} or raise memory.budget",
+            self.limit
+        );
+        Refusal::new(Code::OVERLOADED, why)
+    }
+
+    /// The memory that the head of one queue's backlog may keep alive.
+    #[inline]
+    pub fn head_limit(&self) -> usize {
+        (self.limit / 32).min(2 << 20)
+    }
+
+    /// How many bytes one read of the journal may load.
+    pub fn read_limit(&self) -> usize {
+        (self.limit.saturating_sub(self.used()) / 4).clamp(1, self.head_limit() / 2)
+    }
+
+    /// Whether reads must wait. They don't if lasting state alone fills the budget, as after the
+    /// budget was lowered, because the queues would then never move.
+    pub fn is_too_full_to_read(&self) -> bool {
+        self.used() > self.limit && self.traffic.used() - self.retained.used() > self.limit / 8
+    }
+
+    /// Makes a message, in the buffer of an earlier one if that is free.
+    #[inline(always)]
+    pub fn new_message(&mut self, seq: u64, topic: &Topic, content: &Content<'_>) -> Message {
+        let buffer = self.pool.take_body(content.options.len() + content.payload.len());
+        Message::new_in(buffer, seq, topic.clone(), content, &self.traffic)
+    }
+
+    /// Works like `Rc::new`, in the allocation of an earlier message if that is free.
+    #[inline(always)]
+    pub fn share(&mut self, message: Message) -> Rc<Message> {
+        self.pool.share(message, self.head_limit())
+    }
+
+    #[inline]
+    pub fn note_activity(&mut self, now: u64) {
+        self.shrink_at = self.shrink_at.min(now + SHRINK_DELAY);
+    }
+
+    /// When spare capacity should next be freed.
+    pub fn shrink_at(&self) -> u64 {
+        self.shrink_at
+    }
+
+    pub fn shrink(&mut self) {
+        (self.shrink_at, self.pool) = (NEVER, BufferPool::default());
+    }
+
+    /// When memory may next be reclaimed.
+    pub fn reclaim_at(&self) -> u64 {
+        self.reclaim_at
+    }
+
+    /// Starts to make room for `bytes`, and returns the usage to get down to. That lies some way
+    /// below the budget, so that the next message doesn't have to reclaim again.
+    pub fn begin_reclaim(&mut self, bytes: usize) -> usize {
+        self.pool = BufferPool::default();
+        (self.limit - self.limit / 16).saturating_sub(bytes)
+    }
+
+    /// Returns whether `bytes` fit now, and delays the next try if the `target` was missed.
+    pub fn end_reclaim(&mut self, bytes: usize, target: usize, now: u64) -> bool {
+        let fits = self.has_room(bytes);
+        if self.used() > target {
+            self.reclaim_at = now + if fits { 1 } else { RECLAIM_INTERVAL };
+        }
+        fits
+    }
+}

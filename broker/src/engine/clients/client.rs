@@ -1,0 +1,201 @@
+//! One connected client.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::outbox::Outbox;
+use super::sleep::Sleep;
+use crate::engine::auth::{Account, Permissions};
+use crate::engine::context::Context;
+use crate::engine::model::{
+    Charge, ClientId, ClientSettings, Delivery, Message, NEVER, Name, Qos, QueueKey,
+};
+use crate::engine::queues::{InFlight, Member};
+
+/// Other parts of the engine can only read a client. [`Clients`](super::Clients) makes every change.
+#[derive(Debug)]
+pub struct Client {
+    pub(super) id: ClientId,
+    pub(super) name: Option<Name>,
+    pub(super) permissions: Permissions,
+    pub(super) settings: ClientSettings,
+    /// This is false once the client has disconnected. It keeps its slot until it is released.
+    pub(super) open: bool,
+    pub(super) is_mqtt: bool,
+    /// Whether the client is itself a broker, at either end of an uplink.
+    pub(super) is_peer: bool,
+
+    /// Its session or its watch.
+    pub(super) own_queue: Option<QueueKey>,
+    /// Every queue that it is a member of. The first is the next to be served.
+    pub(super) queues: VecDeque<QueueKey>,
+
+    pub(super) outbox: Outbox,
+    /// In the order of their tags, which is also the order of their deadlines.
+    pub(super) in_flight: VecDeque<InFlight>,
+    pub(super) last_tag: u64,
+    /// A queue had a message for it, and it had no room.
+    pub(super) backlogged: bool,
+    pub(super) woken: bool,
+
+    /// Its connection cannot write, because the peer does not read.
+    pub(super) write_blocked: bool,
+    /// Since when its connection has held part of a large frame.
+    pub(super) partial_frame_since: u64,
+    pub(super) sleep: Option<Sleep>,
+    pub(super) heard_at: u64,
+    pub(super) probed: bool,
+    pub(super) timer: u64,
+    pub(super) charge: Charge,
+}
+
+/// Whether a client can take a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Now,
+    Later,
+    /// The message is larger than the client's largest frame.
+    Never,
+}
+
+impl Client {
+    /// The struct, and the connection's task and socket.
+    pub const COST: usize = 1536;
+    /// No protocol adds more than this to a message's size, apart from MQTT 5's properties.
+    const MAX_FRAMING: usize = 64;
+
+    pub(super) fn new(
+        id: ClientId,
+        name: Option<Name>,
+        permissions: Permissions,
+        settings: ClientSettings,
+        cx: &Context,
+    ) -> Self {
+        Self {
+            id,
+            name,
+            permissions,
+            settings,
+            open: true,
+            is_mqtt: false,
+            is_peer: false,
+            own_queue: None,
+            queues: VecDeque::new(),
+            outbox: Outbox::new(cx.now.steady),
+            in_flight: VecDeque::new(),
+            last_tag: 0,
+            backlogged: false,
+            woken: false,
+            write_blocked: false,
+            partial_frame_since: NEVER,
+            sleep: None,
+            heard_at: cx.now.steady,
+            probed: false,
+            timer: NEVER,
+            charge: cx.budget.state().charge(Self::COST),
+        }
+    }
+
+    pub fn id(&self) -> ClientId {
+        self.id
+    }
+
+    pub fn name(&self) -> Option<&Name> {
+        self.name.as_ref()
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.permissions
+    }
+
+    pub fn account(&self) -> &Rc<Account> {
+        self.permissions.account()
+    }
+
+    pub fn settings(&self) -> &ClientSettings {
+        &self.settings
+    }
+
+    pub fn is_mqtt(&self) -> bool {
+        self.is_mqtt
+    }
+
+    pub fn is_peer(&self) -> bool {
+        self.is_peer
+    }
+
+    pub fn own_queue(&self) -> Option<QueueKey> {
+        self.own_queue
+    }
+
+    pub fn queues(&self) -> &VecDeque<QueueKey> {
+        &self.queues
+    }
+
+    pub fn in_flight(&self) -> &VecDeque<InFlight> {
+        &self.in_flight
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    #[cfg(feature = "api")]
+    pub fn heard_at(&self) -> u64 {
+        self.heard_at
+    }
+
+    /// Whether it has taken all its output, and a queue has more for it.
+    #[inline]
+    pub fn wants_more(&self) -> bool {
+        self.backlogged && self.outbox.is_empty()
+    }
+
+    /// Whether it can take `message` as this `member`, with `unacked` deliveries in its window.
+    #[inline(always)]
+    pub fn room(
+        &self,
+        message: &Rc<Message>,
+        member: Member,
+        failures: u32,
+        unacked: usize,
+    ) -> Room {
+        let needs_ack = member.qos != Qos::AtMostOnce;
+        if message.size() as usize + Self::MAX_FRAMING > self.settings.max_frame {
+            let mut delivery =
+                Delivery::new(message.clone(), member.qos, member.subscription, failures);
+            delivery.tag = if needs_ack { self.last_tag + 1 } else { 0 };
+            if !self.fits(&delivery) {
+                return Room::Never;
+            }
+        }
+        let in_window = if needs_ack { unacked } else { 0 } < self.settings.window.into();
+        if in_window && !self.outbox.is_full() && !self.is_asleep() {
+            Room::Now
+        } else {
+            Room::Later
+        }
+    }
+
+    pub fn fits(&self, delivery: &Delivery) -> bool {
+        (self.settings.frame_len)(delivery) <= self.settings.max_frame
+    }
+
+    /// Whether its deliveries have an ack timeout. MQTT clients and peer brokers rely on the order
+    /// of deliveries, which a retry would break.
+    #[inline]
+    pub(super) fn times_out(&self) -> bool {
+        !self.is_mqtt && !self.is_peer
+    }
+
+    /// When its silence calls for a probe or a close, or its oldest delivery times out.
+    pub(super) fn deadline(&self) -> u64 {
+        let silence = match (self.settings.keep_alive, self.probed) {
+            (0, _) => NEVER,
+            (period, false) => self.heard_at + period,
+            (period, true) => self.heard_at + period + period / 2,
+        };
+        let oldest = self.in_flight.front().filter(|_| self.times_out());
+        silence.min(oldest.map_or(NEVER, |in_flight| in_flight.deadline))
+    }
+}

@@ -1,0 +1,119 @@
+//! What is ready to be sent to one client.
+
+use std::collections::VecDeque;
+
+use crate::engine::model::{Delivery, Output, Qos};
+
+#[derive(Debug, Default)]
+pub struct Outbox {
+    outputs: VecDeque<Output>,
+    /// The size of the deliveries among the outputs.
+    bytes: usize,
+    /// Counts the answers among the outputs, and the requests whose answers wait for the disk.
+    answers_owed: usize,
+    /// When the connection last took an output, or the outbox was last empty.
+    drained_at: u64,
+    /// Whether all output waits for the disk.
+    blocked: bool,
+    /// QoS 2 deliveries with tags above this wait for the disk.
+    unblocked_tag: u64,
+}
+
+impl Outbox {
+    /// Enough for one good write. Further messages wait in their queues, where quotas apply.
+    const MAX_BYTES: usize = 32 * 1024;
+
+    pub(super) fn new(now: u64) -> Self {
+        Self { drained_at: now, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= Self::MAX_BYTES
+    }
+
+    #[cfg(feature = "mqtt")]
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    pub(super) fn answers_owed(&self) -> usize {
+        self.answers_owed
+    }
+
+    pub(super) fn count_waiting(&mut self, change: isize) {
+        self.answers_owed = self.answers_owed.wrapping_add_signed(change);
+    }
+
+    pub(super) fn drained_at(&self) -> u64 {
+        self.drained_at
+    }
+
+    pub(super) fn note_drained(&mut self, now: u64) {
+        self.drained_at = now;
+    }
+
+    #[cfg(feature = "mqtt")]
+    pub(super) fn block(&mut self) {
+        self.blocked = true;
+    }
+
+    /// Lets QoS 2 deliveries up to `tag` leave. A tag of 0 undoes `block` instead.
+    pub(super) fn unblock(&mut self, tag: u64) {
+        self.blocked &= tag != 0;
+        self.unblocked_tag = self.unblocked_tag.max(tag);
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, output: Output, now: u64) {
+        if self.outputs.is_empty() {
+            self.drained_at = now;
+        }
+        match &output {
+            Output::Deliver(delivery) => self.bytes += delivery.message.size() as usize,
+            _ => self.answers_owed += 1,
+        }
+        self.outputs.push_back(output);
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self, now: u64) -> Option<Output> {
+        let output = self.outputs.pop_front_if(|output| match output {
+            _ if self.blocked => false,
+            Output::Deliver(Delivery { qos: Qos::ExactlyOnce, tag, .. }) => {
+                *tag <= self.unblocked_tag
+            }
+            _ => true,
+        })?;
+        self.drained_at = now;
+        match &output {
+            Output::Deliver(delivery) => self.bytes -= delivery.message.size() as usize,
+            _ => self.answers_owed -= 1,
+        }
+        Some(output)
+    }
+
+    /// Takes out the deliveries whose tags are `chosen`, in order.
+    pub(super) fn take_deliveries(&mut self, chosen: impl Fn(u64) -> bool) -> Vec<Delivery> {
+        let mut taken = Vec::new();
+        for _ in 0..self.outputs.len() {
+            match self.outputs.pop_front() {
+                Some(Output::Deliver(delivery)) if chosen(delivery.tag) => {
+                    self.bytes -= delivery.message.size() as usize;
+                    taken.push(delivery);
+                }
+                kept => self.outputs.extend(kept),
+            }
+        }
+        taken
+    }
+
+    /// Frees spare capacity, and returns the size of what is left.
+    pub(super) fn shrink(&mut self) -> usize {
+        self.outputs.shrink_to(2 * self.outputs.len());
+        self.outputs.capacity() * size_of::<Output>()
+    }
+}

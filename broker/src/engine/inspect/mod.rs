@@ -1,0 +1,102 @@
+//! What operators can see of the engine. Nothing here is stored.
+//!
+//! [`Monitor`] owns what is recorded only to be shown. An [`Inspector`] borrows it together with
+//! the other parts, and gives read-only views of them all.
+
+mod browse;
+#[cfg(feature = "api")]
+mod browse_backlog;
+#[cfg(feature = "api")]
+mod client_log;
+#[cfg(feature = "api")]
+mod client_views;
+mod connection;
+#[cfg(feature = "cluster")]
+mod node;
+mod reports;
+mod status;
+#[cfg(feature = "api")]
+mod topic_stats;
+#[cfg(feature = "api")]
+mod views;
+
+use crate::engine::clients::Clients;
+#[cfg(feature = "cluster")]
+use crate::engine::cluster::Node;
+use crate::engine::context::Context;
+use crate::engine::federation::Federation;
+use crate::engine::queues::Queues;
+use crate::engine::retained::Retained;
+use crate::engine::schedules::Schedules;
+pub use browse::{Browse, MessagePage, MessageState, Preview, Source};
+#[cfg(feature = "api")]
+pub use client_views::{ClientView, Presence};
+pub use connection::{ConnectionInfo, Protocol, Transport};
+pub use status::{DeadLetter, QueueKind, QueueStatus, Status};
+#[cfg(feature = "api")]
+pub use views::{QueueView, TopicCursor};
+
+#[derive(Debug)]
+pub struct Monitor {
+    reports: reports::Reports,
+    #[cfg(feature = "api")]
+    topics: topic_stats::TopicStats,
+    #[cfg(feature = "api")]
+    log: client_log::ClientLog,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Inspector<'a> {
+    pub(super) cx: &'a Context,
+    pub(super) queues: &'a Queues,
+    pub(super) clients: &'a Clients,
+    pub(super) retained: &'a Retained,
+    pub(super) schedules: &'a Schedules,
+    pub(super) federation: &'a Federation,
+    #[cfg(feature = "cluster")]
+    pub(super) node: Option<&'a Node>,
+    pub(super) monitor: &'a Monitor,
+}
+
+impl Monitor {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            reports: reports::Reports::new(cx.now.steady),
+            #[cfg(feature = "api")]
+            topics: topic_stats::TopicStats::new(cx.budget.traffic()),
+            #[cfg(feature = "api")]
+            log: client_log::ClientLog::new(cx.budget.state()),
+        }
+    }
+}
+
+#[cfg(feature = "api")]
+impl Monitor {
+    /// Keeps the client log from now on, and topic statistics in at most `topic_bytes`.
+    pub fn enable(&mut self, topic_bytes: usize, cx: &Context) {
+        self.topics.set_limit(topic_bytes);
+        self.log.enable(cx.limits.memory_budget / 64);
+    }
+
+    pub fn client_log(&mut self) -> &mut client_log::ClientLog {
+        &mut self.log
+    }
+
+    /// Counts a message that is being routed. Statistics never take the budget's last quarter.
+    #[inline]
+    pub fn note_message(
+        &mut self,
+        topic: &crate::engine::model::Topic,
+        options: &[u8],
+        payload: &[u8],
+        cx: &Context,
+    ) {
+        let spare = (cx.limits.memory_budget / 4 * 3).saturating_sub(cx.budget.used());
+        self.topics.note(cx.now.steady, topic, options, payload, spare);
+    }
+
+    /// Forgets topics until `bytes` are free.
+    pub fn shed(&mut self, bytes: usize) {
+        self.topics.shed(bytes);
+    }
+}

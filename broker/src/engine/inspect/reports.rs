@@ -1,0 +1,106 @@
+//! The broker's counts as messages under `$SYS/broker/`, with the names that Mosquitto gives them.
+//!
+//! They are made only for queues that have a member, and are never retained. So while nobody
+//! subscribes they cost no wake-up and no write.
+
+use std::ops::Bound;
+
+use super::{Inspector, Monitor};
+use crate::engine::context::Context;
+use crate::engine::model::{Content, Message, NEVER, Owner, Qos, SYSTEM, Topic};
+use crate::engine::queues::Queue;
+
+#[derive(Debug)]
+pub struct Reports {
+    due: u64,
+    started_at: u64,
+    bytes_received: u64,
+    bytes_sent: u64,
+}
+
+/// One count: a topic and its value.
+pub struct Report(pub Topic, String);
+
+impl Reports {
+    pub fn new(started_at: u64) -> Self {
+        Self { due: NEVER, started_at, bytes_received: 0, bytes_sent: 0 }
+    }
+}
+
+impl Report {
+    pub fn into_message(self, cx: &mut Context) -> Message {
+        let content = Content {
+            qos: Qos::AtMostOnce,
+            retain: false,
+            owner: Owner::ANONYMOUS,
+            received_at: cx.now.wall,
+            expires_at: None,
+            topic: &self.0,
+            options: &[],
+            payload: self.1.as_bytes(),
+        };
+        let mut message =
+            Message::new(cx.journal.next_seq(), self.0.clone(), &content, cx.budget.traffic());
+        message.routed_at = cx.now.steady;
+        message
+    }
+}
+
+impl Monitor {
+    pub fn note_bytes(&mut self, received: usize, sent: usize) {
+        self.reports.bytes_received += received as u64;
+        self.reports.bytes_sent += sent as u64;
+    }
+
+    pub fn reports_due(&self) -> u64 {
+        self.reports.due
+    }
+
+    /// Starts the reports if a queue, which has a member, may want them.
+    pub fn arm_reports(&mut self, queue: &Queue, cx: &Context) {
+        let first =
+            queue.filters().range::<str, _>((Bound::Included(SYSTEM), Bound::Unbounded)).next();
+        if first.is_some_and(|(filter, _)| filter.starts_with(SYSTEM)) {
+            self.reports.due = self.reports.due.min(cx.now.after(cx.limits.report_interval));
+        }
+    }
+
+    /// Plans the next reports, if any queue `wanted` the last ones.
+    pub fn handle_reported(&mut self, wanted: bool, cx: &Context) {
+        self.reports.due = if wanted { cx.now.after(cx.limits.report_interval) } else { NEVER };
+    }
+}
+
+impl Inspector<'_> {
+    pub fn reports(self) -> Vec<Report> {
+        let (queues, stats, reports) =
+            (|| self.queues.iter(), &self.cx.stats, &self.monitor.reports);
+        let connected = self.clients.iter().count() as u64;
+        let offline =
+            self.queues.sessions().filter(|queue| queue.members().is_empty()).count() as u64;
+        let numbers = [
+            ("clients/connected", connected),
+            ("clients/disconnected", offline),
+            ("clients/total", connected + offline),
+            ("subscriptions/count", queues().map(|queue| queue.filters().len() as u64).sum()),
+            ("bytes/received", reports.bytes_received),
+            ("bytes/sent", reports.bytes_sent),
+            ("messages/received", stats.published),
+            ("messages/sent", stats.delivered),
+            ("publish/messages/received", stats.published),
+            ("publish/messages/sent", stats.delivered),
+            ("publish/messages/dropped", stats.dropped().map(|(_, count)| count).sum()),
+            ("retained messages/count", self.retained.len() as u64),
+            ("store/messages/count", queues().map(Queue::messages).sum()),
+            ("store/messages/bytes", queues().map(Queue::bytes).sum()),
+            ("heap/current", self.cx.budget.used() as u64),
+        ];
+        let texts = [
+            ("version", concat!("motemq version ", env!("CARGO_PKG_VERSION")).into()),
+            ("uptime", format!("{} seconds", (self.cx.now.steady - reports.started_at) / 1000)),
+        ];
+        (texts.into_iter().chain(numbers.map(|(name, number)| (name, number.to_string()))))
+            .map(|(name, value)| Report(Topic::stored(&format!("{SYSTEM}/broker/{name}")), value))
+            .collect()
+    }
+}

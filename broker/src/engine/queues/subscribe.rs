@@ -1,0 +1,233 @@
+//! A queue's members and filters.
+
+use super::{Kind, Queue, Queues};
+use crate::engine::budget::Share;
+use crate::engine::context::Context;
+use crate::engine::journal::Journal;
+use crate::engine::journal::record::{QueueId, Record};
+use crate::engine::model::{ClientId, Filter, Name, Qos, QueueKey, Refusal, Subscription, Topic};
+use crate::engine::routing::Router;
+
+/// A member in its queue's list, and the queue in its client's, both with room to grow.
+const MEMBER_COST: usize = 2 * (size_of::<Member>() + size_of::<QueueKey>());
+
+/// A connected client that takes messages from a queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub client: ClientId,
+    /// The number of the request that joined the group, or 0 for the client's own queue.
+    pub subscription: u64,
+    pub qos: Qos,
+}
+
+/// How far a new filter has come through the retained values, which it gets a batch at a time.
+#[derive(Clone, Debug)]
+pub struct RetainedReplay {
+    pub filter: Filter,
+    /// Values from this sequence number on reached the queue when they were published.
+    pub before: u64,
+    pub last_topic: Option<Topic>,
+    /// The last message of the latest batch.
+    pub last_seq: u64,
+    pub paused_until: u64,
+}
+
+impl Queues {
+    /// Finds a group for a new member, or makes it. Also returns whether it was made.
+    pub fn open_group(
+        &mut self,
+        filter: Filter,
+        name: Name,
+        ephemeral: bool,
+        cx: &mut Context,
+    ) -> Result<(QueueKey, bool), Refusal> {
+        if let Some(key) = self.group(&filter, &name) {
+            return cx.budget.check_state(MEMBER_COST, Share::Clients).map(|()| (key, false));
+        }
+        cx.budget.check_state(Queue::COST + Router::cost(&filter), Share::Queues)?;
+        cx.journal.check()?;
+        Ok((self.create(Kind::Group { name, filter }, ephemeral, cx), true))
+    }
+
+    /// Finds a connecting client's session, or makes it. Also returns whether it was present.
+    pub fn open_session(
+        &mut self,
+        name: Name,
+        expiry: Option<u64>,
+        cx: &mut Context,
+    ) -> (QueueKey, bool) {
+        let present = self.session(&name);
+        let kind = Kind::Session { name, expiry, offline_since: None };
+        let Some(key) = present else { return (self.create(kind, false, cx), false) };
+        self.all[key].kind = kind;
+        // The definition is stored ahead of the session's new messages. Otherwise the session
+        // could expire with them after a crash, as if its client had never returned.
+        cx.journal.write_all(self.all[key].definition().into_iter().collect());
+        self.mark_unsaved(key, &mut cx.journal);
+        (key, true)
+    }
+
+    /// Makes an ephemeral group permanent.
+    pub fn make_permanent(&mut self, key: QueueKey, cx: &mut Context) {
+        if self.all[key].is_ephemeral() {
+            self.all[key].set_ephemeral(false, &cx.limits);
+            self.define(key, &mut cx.journal);
+        }
+    }
+
+    /// Counts the MQTT sessions of an ephemeral group. Its timer deletes it when none is left.
+    pub fn count_sessions(&mut self, group: QueueId, change: i32, cx: &Context) {
+        if let Some(key) = self.stored(group)
+            && let Some(count) = &mut self.all[key].subscribed_sessions
+        {
+            *count = count.saturating_add_signed(change);
+            self.arm(key, cx);
+        }
+    }
+
+    /// Changes how long a session is kept offline. Other queues are left alone.
+    #[cfg(feature = "mqtt")]
+    pub fn set_expiry(&mut self, key: QueueKey, lifetime: u64, journal: &mut Journal) {
+        if let Kind::Session { expiry, .. } = &mut self.all[key].kind {
+            *expiry = Some(lifetime);
+            self.mark_unsaved(key, journal);
+        }
+    }
+
+    /// Adds a member, or changes its QoS if it is one already. Returns whether it is new.
+    pub fn add_member(&mut self, key: QueueKey, member: Member) -> bool {
+        let queue = &mut self.all[key];
+        if let Some(existing) = queue.members.iter_mut().find(|it| it.client == member.client) {
+            existing.qos = member.qos;
+            return false;
+        }
+        queue.members.push(member);
+        (queue.stalled, queue.acks_late) = (false, false);
+        queue.charge.add(MEMBER_COST);
+        true
+    }
+
+    pub fn remove_member(&mut self, key: QueueKey, client: ClientId) {
+        let queue = &mut self.all[key];
+        queue.members.retain(|member| member.client != client);
+        queue.stalled = false;
+        queue.charge.remove(MEMBER_COST);
+    }
+
+    /// Notes that a member has left, and its messages are back. A session then starts to expire.
+    pub fn handle_left(&mut self, key: QueueKey, cx: &mut Context) {
+        if let Kind::Session { offline_since, .. } = &mut self.all[key].kind {
+            *offline_since = Some(cx.now.steady);
+            self.mark_unsaved(key, &mut cx.journal);
+        }
+        self.arm(key, cx);
+    }
+
+    /// Checks that `filter` fits the budget, in a client's `own` queue or in a new watch.
+    pub fn check_filter(
+        &self,
+        own: Option<QueueKey>,
+        filter: &Filter,
+        cx: &Context,
+    ) -> Result<(), Refusal> {
+        if own.is_some_and(|key| self.all[key].filters.contains_key(filter)) {
+            return Ok(());
+        }
+        cx.budget.check_state(Queue::COST + Router::cost(filter), Share::Queues)
+    }
+
+    /// Adds a filter in memory only. Returns the subscription that the filter had before.
+    pub fn insert_filter(
+        &mut self,
+        key: QueueKey,
+        filter: Filter,
+        subscription: Subscription,
+    ) -> Option<Subscription> {
+        self.router.insert(&filter, key, subscription);
+        self.note_options(key, subscription);
+        let (queue, cost) = (&mut self.all[key], Router::cost(&filter));
+        let before = queue.filters.insert(filter, subscription);
+        queue.charge.add(if before.is_none() { cost } else { 0 });
+        before
+    }
+
+    /// Notes a subscription of the client that owns queue `key`.
+    pub fn note_options(&mut self, key: QueueKey, subscription: Subscription) {
+        self.all[key].has_options |= !subscription.is_plain();
+    }
+
+    /// Stores a filter that was inserted, and whether it is `replaying` retained values.
+    pub fn save_filter(
+        &mut self,
+        key: QueueKey,
+        filter: &Filter,
+        replaying: bool,
+        journal: &mut Journal,
+    ) {
+        let queue = &self.all[key];
+        if queue.is_durable() {
+            let record = Record::subscribed(queue.id, filter, queue.filters[filter], replaying);
+            self.redefine(key, &record, journal);
+        }
+    }
+
+    pub fn unsubscribe(&mut self, key: QueueKey, filter: &Filter, journal: &mut Journal) {
+        if self.remove_filter(key, filter) && self.all[key].is_durable() {
+            self.redefine(key, &Record::Unsubscribed { queue: self.all[key].id, filter }, journal);
+        }
+    }
+
+    /// Starts the replay of retained values for `filter`, from the beginning if one is under way.
+    pub fn start_replay(&mut self, key: QueueKey, filter: Filter, before: u64, paused_until: u64) {
+        let replays = &mut self.all[key].replays;
+        replays.retain(|replay| replay.filter != filter);
+        replays.push_back(RetainedReplay {
+            filter,
+            before,
+            last_topic: None,
+            last_seq: 0,
+            paused_until,
+        });
+    }
+
+    /// Replaces the queue's first replay with one that has come further.
+    pub fn advance_replay(&mut self, key: QueueKey, replay: RetainedReplay, cx: &Context) {
+        let pauses = replay.paused_until > cx.now.steady;
+        self.all[key].replays[0] = replay;
+        if pauses {
+            self.arm(key, cx);
+        }
+    }
+
+    pub fn finish_replay(&mut self, key: QueueKey, journal: &mut Journal) {
+        let queue = &mut self.all[key];
+        if let Some(RetainedReplay { filter, .. }) =
+            queue.replays.pop_front().filter(|_| queue.is_durable())
+        {
+            journal.write(&Record::subscribed(queue.id, &filter, queue.filters[&filter], false));
+        }
+    }
+
+    pub(super) fn remove_filter(&mut self, key: QueueKey, filter: &Filter) -> bool {
+        let queue = &mut self.all[key];
+        let removed = queue.filters.remove(filter).is_some();
+        if removed {
+            queue.replays.retain(|replay| replay.filter != *filter);
+            queue.charge.remove(Router::cost(filter));
+            self.router.remove(filter, key);
+        }
+        removed
+    }
+}
+
+impl Queue {
+    /// The retained replay whose turn it is.
+    pub fn replay(&self) -> Option<&RetainedReplay> {
+        self.replays.front()
+    }
+
+    #[cfg(feature = "mqtt")]
+    pub fn has_options(&self) -> bool {
+        self.has_options
+    }
+}

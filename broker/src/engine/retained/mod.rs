@@ -1,0 +1,198 @@
+//! The last value of each topic.
+
+mod replay;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::rc::Rc;
+
+use crate::engine::auth::{Accounts, Bill};
+use crate::engine::budget::{Budget, Share};
+use crate::engine::context::Context;
+use crate::engine::journal::Journal;
+use crate::engine::journal::record::{Origin, Record};
+use crate::engine::model::{Charge, Content, Message, NEVER, Qos, Refusal, Topic};
+use crate::engine::stats::DropCause;
+
+/// How long QoS 0 changes are coalesced before they are written.
+const SAVE_DELAY: u64 = 30_000;
+/// A value's entry in the tree.
+const ENTRY_COST: usize = 88;
+
+#[derive(Debug)]
+pub struct Retained {
+    values: BTreeMap<Topic, (Rc<Message>, Bill)>,
+    by_expiry: BTreeSet<(u64, Topic)>,
+    /// The latest change to each topic that the journal lacks. However often a topic changes, it
+    /// costs one write.
+    unsaved: BTreeMap<Topic, Rc<Message>>,
+    save_at: u64,
+    values_charge: Charge,
+    entries_charge: Charge,
+}
+
+impl Retained {
+    pub fn new(budget: &Budget) -> Self {
+        let (values, by_expiry, unsaved) = Default::default();
+        let (values_charge, entries_charge) =
+            (budget.retained().charge(0), budget.state().charge(0));
+        Self { values, by_expiry, unsaved, save_at: NEVER, values_charge, entries_charge }
+    }
+
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn get(&self, topic: &str) -> Option<&Rc<Message>> {
+        self.values.get(topic).map(|(message, _)| message)
+    }
+
+    /// Every value after the topic `after`, in order.
+    pub fn iter(&self, after: Option<&str>) -> impl Iterator<Item = &Rc<Message>> {
+        self.from(after.map_or(Bound::Unbounded, Bound::Excluded))
+    }
+
+    /// Checks that the budget and the publisher's account have room for a new value.
+    pub fn check_room(&self, content: &Content<'_>, cx: &mut Context) -> Result<(), Refusal> {
+        let (size, old) = (content.size(), self.get(content.topic));
+        let growth = size.saturating_sub(old.map_or(0, |old| old.size())) as usize;
+        if growth > 0 {
+            let overhead = if old.is_none() { Message::MEMORY_OVERHEAD } else { 0 };
+            cx.budget.check_state(growth + overhead, Share::Stored)?;
+        }
+        let refund = old.filter(|old| old.owner == content.owner).map_or(0, |old| old.size());
+        if size > refund {
+            cx.accounts.by_owner(content.owner).check_bytes((size - refund).into())?;
+        }
+        Ok(())
+    }
+
+    /// Makes a published message its topic's value. Returns whether its confirm must wait for the disk.
+    pub fn retain(&mut self, message: &Rc<Message>, cx: &mut Context) -> bool {
+        // A client's publish has passed `check_room`. A will or a schedule has not.
+        if !message.payload().is_empty() && !self.fits(&message.topic, message.cost(), cx) {
+            return false;
+        }
+        if message.qos == Qos::AtMostOnce || cx.journal.waits_for_snapshots() {
+            self.set_lazily(message, cx);
+            return false;
+        }
+        // Even a clear that changes nothing is written: the clear before it may not be safe yet.
+        self.set(message, &mut cx.accounts);
+        self.unsaved.remove(&message.topic);
+        cx.journal.write_retained(message.clone());
+        true
+    }
+
+    /// Takes a value from the cluster.
+    #[cfg(feature = "cluster")]
+    pub fn mirror(&mut self, id: u64, content: &Content<'_>, cx: &mut Context) {
+        if content.payload.is_empty() || self.fits(content.topic, content.size() as usize, cx) {
+            let mut value =
+                Message::from_content(cx.journal.next_seq(), content, cx.budget.traffic());
+            value.id = id;
+            self.set_lazily(&Rc::new(value), cx);
+        }
+    }
+
+    /// Removes a value for an operator.
+    #[cfg(feature = "api")]
+    pub fn clear(&mut self, old: &Message, journal: &mut Journal) {
+        self.remove(&old.topic);
+        self.unsaved.remove(&old.topic);
+        let content = Content { qos: Qos::AtMostOnce, options: &[], payload: &[], ..old.content() };
+        journal.write(&Record::Retain { id: old.id, content });
+    }
+
+    /// Applies a stored record, if it holds a value.
+    pub fn restore(&mut self, record: &Record<'_>, cx: &mut Context) {
+        let (id, content) = match record {
+            Record::Retain { id, content } => (*id, content),
+            // A resend of this message will only be confirmed, and with snapshots its value may
+            // not have been saved.
+            Record::Message(it)
+                if it.content.retain && it.receipt.is_some() && it.origin == Origin::Published =>
+            {
+                (it.seq, &it.content)
+            }
+            _ => return,
+        };
+        self.set(
+            &Rc::new(Message::from_content(id, content, cx.budget.traffic())),
+            &mut cx.accounts,
+        );
+    }
+
+    pub fn next_expiry(&self) -> u64 {
+        self.by_expiry.first().map_or(NEVER, |(at, _)| *at)
+    }
+
+    /// Removes expired values. That needs no record, because a stored value carries its expiry.
+    pub fn expire(&mut self, now: u64) {
+        while let Some((_, topic)) = self.by_expiry.first().filter(|(at, _)| *at <= now) {
+            self.remove(&topic.clone());
+        }
+    }
+
+    /// When [`save`](Self::save) is due.
+    pub fn save_at(&self) -> u64 {
+        self.save_at
+    }
+
+    pub fn postpone_save(&mut self, until: u64) {
+        self.save_at = self.save_at.max(until);
+    }
+
+    pub fn save(&mut self, journal: &mut Journal) {
+        self.save_at = NEVER;
+        std::mem::take(&mut self.unsaved).into_values().for_each(|it| journal.save_retained(it));
+    }
+
+    /// Whether the budget has room for a value of `cost` bytes. If not, that counts as a drop.
+    fn fits(&self, topic: &str, cost: usize, cx: &mut Context) -> bool {
+        let growth = cost.saturating_sub(self.get(topic).map_or(0, |old| old.cost()));
+        let fits = growth == 0 || !cx.budget.is_over(Share::Stored, growth);
+        if !fits {
+            cx.count_drop(DropCause::Memory, &"the retained values");
+        }
+        fits
+    }
+
+    fn set_lazily(&mut self, message: &Rc<Message>, cx: &mut Context) {
+        if self.set(message, &mut cx.accounts) {
+            self.unsaved.insert(message.topic.clone(), message.clone());
+            self.save_at = self.save_at.min(cx.journal.due_in(SAVE_DELAY));
+            cx.journal.note_change();
+        }
+    }
+
+    /// Sets a topic's value, or clears it if the payload is empty. Returns whether anything changed.
+    fn set(&mut self, message: &Rc<Message>, accounts: &mut Accounts) -> bool {
+        let replaced = self.remove(&message.topic);
+        if message.payload().is_empty() {
+            return replaced;
+        }
+        if message.expires_at != NEVER {
+            self.by_expiry.insert((message.expires_at, message.topic.clone()));
+        }
+        self.values_charge.add(message.cost());
+        self.entries_charge.add(ENTRY_COST);
+        let bill = accounts.by_owner(message.owner).bill(message.size().into());
+        self.values.insert(message.topic.clone(), (message.clone(), bill));
+        true
+    }
+
+    fn remove(&mut self, topic: &Topic) -> bool {
+        let Some((old, _)) = self.values.remove(topic) else { return false };
+        if old.expires_at != NEVER {
+            self.by_expiry.remove(&(old.expires_at, topic.clone()));
+        }
+        self.values_charge.remove(old.cost());
+        self.entries_charge.remove(ENTRY_COST);
+        true
+    }
+
+    fn from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Rc<Message>> + use<'a> {
+        self.values.range::<str, _>((start, Bound::Unbounded)).map(|(_, (message, _))| message)
+    }
+}
