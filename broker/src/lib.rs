@@ -44,6 +44,9 @@ mod uplink;
 pub use config::Config;
 pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status, UplinkStatus};
 pub use error::{Error, ErrorKind};
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use protocol::mqtt_packet;
 pub use server::Broker;
 #[doc(hidden)]
 pub use typed::payload_to_json;

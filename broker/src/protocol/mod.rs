@@ -10,6 +10,9 @@ mod folkmq;
 mod json;
 #[cfg(feature = "mqtt")]
 mod mqtt;
+#[cfg(any(feature = "bench", feature = "mqtt"))]
+#[doc(hidden)]
+pub mod mqtt_packet;
 mod native;
 
 use std::rc::Rc;

@@ -17,11 +17,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{ValueEnum, value_parser};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 
 use self::target::Target;
 use super::Outcome;
+use super::serve::raise_file_limit;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -112,9 +112,7 @@ struct Plan {
 pub fn run(args: Args) -> Outcome {
     let json = args.json;
     let plan = Plan::new(args)?;
-    // If this is refused, the connection that hits the limit says so.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    raise_file_limit();
     catch_ctrl_c()?;
     scenario::run(&plan)?.print(json)
 }

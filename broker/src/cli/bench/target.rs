@@ -1,4 +1,5 @@
-//! The broker under test.
+//! The broker under test. The client's `Url` has no `mqtt://` or `mqtts://`, so only the login is
+//! parsed with its code.
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};

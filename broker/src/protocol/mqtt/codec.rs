@@ -4,22 +4,7 @@ use mqtt5_protocol::packet::MqttPacket;
 use mqtt5_protocol::{FixedHeader, Packet, PacketType, Properties, PropertyId};
 
 use super::error::PacketError;
-
-/// First bytes (2.1.2), with the flags that the type requires.
-pub mod first {
-    pub const CONNACK: u8 = 0x20;
-    pub const PUBLISH: u8 = 0x30;
-    pub const PUBACK: u8 = 0x40;
-    pub const PUBREC: u8 = 0x50;
-    pub const PUBREL: u8 = 0x62;
-    pub const PUBCOMP: u8 = 0x70;
-    pub const SUBACK: u8 = 0x90;
-    pub const UNSUBACK: u8 = 0xB0;
-    pub const PINGRESP: u8 = 0xD0;
-
-    pub const DUP: u8 = 0x08;
-    pub const RETAIN: u8 = 0x01;
-}
+pub use crate::protocol::mqtt_packet::{first, put_binary, put_varint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -260,22 +245,6 @@ pub fn varint_len(value: usize) -> usize {
 #[inline]
 pub fn with_header(remaining: usize) -> usize {
     1 + varint_len(remaining) + remaining
-}
-
-#[inline]
-pub fn put_varint(mut value: usize, mut put: impl FnMut(u8)) {
-    while value >= 0x80 {
-        put(value as u8 | 0x80);
-        value >>= 7;
-    }
-    put(value as u8);
-}
-
-/// Appends a string or binary data, which must have at most 65,535 bytes.
-#[inline]
-pub fn put_binary(bytes: &[u8], mut put: impl FnMut(&[u8])) {
-    put(&(bytes.len() as u16).to_be_bytes());
-    put(bytes);
 }
 
 /// Appends an ack with no reason code, which means success.

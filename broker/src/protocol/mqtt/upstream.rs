@@ -6,11 +6,8 @@ use super::codec::{self, Reader, Version, first};
 use super::error::PacketError;
 use super::properties::{self, PEER_BROKER_PROPERTY, Properties};
 use crate::engine::{Delivery, Qos, Refusal};
+use crate::protocol::mqtt_packet::{Connect, packet};
 
-const CONNECT: u8 = 0x10;
-const SUBSCRIBE: u8 = 0x82;
-const PINGREQ: u8 = 0xC0;
-const DISCONNECT: u8 = 0xE0;
 /// The most that a packet may take, by its length field (section 2.1.4).
 const LARGEST: usize = 268_435_455;
 
@@ -82,23 +79,24 @@ pub enum MessageAtFault {
 
 impl Hello<'_> {
     pub fn encode(&self) -> Vec<u8> {
-        let flags = u8::from(self.username.is_some()) << 7
-            | u8::from(self.password.is_some()) << 6
-            | u8::from(!self.session) << 1;
-        let mut body = [b"\0\x04MQTT", &[4 + u8::from(self.v5), flags][..]].concat();
-        body.extend(self.keep_alive_s.to_be_bytes());
+        let mut properties = Vec::new();
         if self.v5 {
             let mut list = mqtt5_protocol::Properties::default();
             list.set_session_expiry_interval(if self.session { u32::MAX } else { 0 });
             list.set_receive_maximum(self.window);
             list.set_maximum_packet_size(self.max_packet);
             list.add_user_property(PEER_BROKER_PROPERTY.into(), "1".into());
-            list.encode(&mut body).expect("its strings are short");
+            list.encode(&mut properties).expect("its strings are short");
         }
-        for field in [Some(self.client_id), self.username, self.password].into_iter().flatten() {
-            codec::put_binary(field.as_bytes(), |bytes| body.extend_from_slice(bytes));
-        }
-        packet(CONNECT, &body)
+        let connect = Connect {
+            client_id: self.client_id,
+            username: self.username,
+            password: self.password,
+            keep_alive_s: self.keep_alive_s,
+            clean_start: !self.session,
+            properties: self.v5.then_some(&properties),
+        };
+        connect.encode()
     }
 
     pub fn read_welcome(&self, packet: &[u8]) -> Result<Welcome, Refusal> {
@@ -161,7 +159,7 @@ pub fn put_ack(packet_id: u16, out: &mut Vec<u8>) {
 }
 
 pub fn put_ping(out: &mut Vec<u8>) {
-    out.extend([PINGREQ, 0]);
+    out.extend([first::PINGREQ, 0]);
 }
 
 impl Negotiated {
@@ -173,7 +171,7 @@ impl Negotiated {
             codec::put_binary(filter.as_bytes(), |bytes| body.extend_from_slice(bytes));
             body.push(if v5 { 0b0001_1101 } else { 1 });
         }
-        out.extend(packet(SUBSCRIBE, &body));
+        out.extend(packet(first::SUBSCRIBE, &body));
     }
 
     /// Appends a PUBLISH, at QoS 1 if it has a `packet_id`, or says why the upstream cannot take it.
@@ -258,7 +256,7 @@ impl Negotiated {
                 Incoming::Subscribed { codes: body.0 }
             }
             first::PINGRESP => Incoming::Pong,
-            DISCONNECT => {
+            first::DISCONNECT => {
                 let code = body.0.split_off_first().map_or(0, |&code| code);
                 Incoming::Disconnect(Reason::new(code, &property_list(&mut body)?))
             }
@@ -330,11 +328,4 @@ fn property_list(body: &mut Reader<'_>) -> Result<mqtt5_protocol::Properties, Pa
         [] => Ok(Default::default()),
         _ => Ok(mqtt5_protocol::Properties::decode(&mut body.0)?),
     }
-}
-
-fn packet(first: u8, body: &[u8]) -> Vec<u8> {
-    let mut packet = vec![first];
-    codec::put_varint(body.len(), |byte| packet.push(byte));
-    packet.extend_from_slice(body);
-    packet
 }

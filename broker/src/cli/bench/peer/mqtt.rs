@@ -1,23 +1,15 @@
 //! As much of an MQTT 3.1.1 client as a benchmark needs. Section numbers are the standard's.
+//!
+//! It encodes with the broker's code, but reads packets itself: the uplink's decoder also validates
+//! each topic, which more than doubles the bench's instructions for a small message.
 
+use motemq::mqtt_packet::first::*;
+use motemq::mqtt_packet::{Connect, packet, put_binary, put_varint};
 use motemq_wire::Header;
 
 use super::stream::Protocol;
 use super::{KEEP_ALIVE_S, Profile, Result, Role, Tally};
 
-// First bytes (2.2.1), with the flags that the type requires.
-const CONNECT: u8 = 0x10;
-const CONNACK: u8 = 0x20;
-const PUBLISH: u8 = 0x30;
-const PUBACK: u8 = 0x40;
-const SUBSCRIBE: u8 = 0x82;
-const SUBACK: u8 = 0x90;
-const PINGREQ: u8 = 0xC0;
-const PINGRESP: u8 = 0xD0;
-const DISCONNECT: u8 = 0xE0;
-
-const CLEAN_SESSION: u8 = 0x02;
-const USER_NAME_AND_PASSWORD: u8 = 0xC0;
 const NOT_MQTT: &str = "the peer does not speak MQTT 3.1.1; check the port";
 
 pub struct Mqtt {
@@ -38,26 +30,31 @@ pub struct Mqtt {
 
 impl Mqtt {
     pub fn new(profile: &Profile) -> Self {
-        let (qos, topic) = (profile.plan.qos, string(&profile.plan.topic()));
+        let (plan, qos) = (profile.plan, profile.plan.qos);
         let subscribes = profile.role == Role::Consumer;
-        // A clean session also discards a stored one, which is all that a remover needs.
-        let flags = if subscribes && profile.plan.durable { 0 } else { CLEAN_SESSION };
-        let (keep_alive, name) = (KEEP_ALIVE_S.to_be_bytes(), string(&profile.name()));
-        let (flags, login) = match &profile.plan.target.account {
-            Some((key, secret)) => {
-                (flags | USER_NAME_AND_PASSWORD, [string(key), string(secret)].concat())
-            }
-            None => (flags, Vec::new()),
+        let account = plan.target.account.as_ref();
+        let connect = Connect {
+            client_id: &profile.name(),
+            username: account.map(|(key, _)| key.as_str()),
+            password: account.map(|(_, secret)| secret.as_str()),
+            keep_alive_s: KEEP_ALIVE_S,
+            // A clean session also discards a stored one, which is all that a remover needs.
+            clean_start: !(subscribes && plan.durable),
+            properties: None,
         };
-        let mut output =
-            packet(CONNECT, &[&string("MQTT"), &[4, flags], &keep_alive, &name, &login], 0);
+        let mut output = connect.encode();
+        let mut topic = Vec::new();
+        put_binary(plan.topic().as_bytes(), |bytes| topic.extend_from_slice(bytes));
         if subscribes {
-            output.extend(packet(SUBSCRIBE, &[&[0, 1], &topic, &[qos]], 0));
+            output.extend(packet(SUBSCRIBE, &[&[0, 1], &topic[..], &[qos]].concat()));
         }
+        let mut publish_head = vec![PUBLISH | qos << 1];
         let id_len = if qos == 0 { 0 } else { 2 };
+        put_varint(topic.len() + id_len + plan.size, |byte| publish_head.push(byte));
+        publish_head.extend(topic);
         Self {
             qos,
-            publish_head: packet(PUBLISH | qos << 1, &[&topic], id_len + profile.plan.size),
+            publish_head,
             last_id: 0,
             unconfirmed: 0,
             awaited: 1 + usize::from(subscribes),
@@ -157,24 +154,6 @@ impl Protocol for Mqtt {
         self.output.extend([DISCONNECT, 0]);
         Ok(())
     }
-}
-
-/// A packet whose body is `parts`, and then `more` bytes that the caller adds.
-fn packet(first: u8, parts: &[&[u8]], more: usize) -> Vec<u8> {
-    let body = parts.concat();
-    let mut bytes = vec![first];
-    let mut len = body.len() + more;
-    while len >= 0x80 {
-        bytes.push(len as u8 | 0x80);
-        len >>= 7;
-    }
-    bytes.push(len as u8);
-    bytes.extend(body);
-    bytes
-}
-
-fn string(text: &str) -> Vec<u8> {
-    [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()
 }
 
 /// What a CONNACK's return code means (3.2.2.3).

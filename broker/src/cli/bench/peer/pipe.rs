@@ -1,4 +1,5 @@
-//! A byte stream that doesn't block: a socket, or WebSocket over one.
+//! A non-blocking byte stream: a socket, or WebSocket over one. The client's WebSocket stream is
+//! async, and adapting it to this event loop takes more code than is here.
 
 use std::io::{self, ErrorKind, Read, Write};
 

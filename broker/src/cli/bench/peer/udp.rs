@@ -1,4 +1,5 @@
-//! The native protocol over UDP, with many datagrams to a system call.
+//! The native protocol over UDP, with many datagrams per system call. The client's socket code
+//! makes a call for each datagram, and the broker's is tied to its engine.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, IoSliceMut};
