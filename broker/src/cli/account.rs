@@ -6,7 +6,7 @@ use motemq::accounts;
 
 use super::Outcome;
 use super::connection::notice;
-use super::serve::Place;
+use super::serve::ConfigFlags;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,15 +17,15 @@ pub enum Command {
         #[command(flatten)]
         rules: Rules,
         #[command(flatten)]
-        place: Place,
+        config_flags: ConfigFlags,
     },
     /// List every account and its rules
-    List(Place),
+    List(ConfigFlags),
     /// Remove an account, which closes its connections
     Remove {
         key: String,
         #[command(flatten)]
-        place: Place,
+        config_flags: ConfigFlags,
     },
 }
 
@@ -59,15 +59,15 @@ pub struct Rules {
 pub fn run(command: Command) -> Outcome {
     let mut out = std::io::stdout().lock();
     match command {
-        Command::Add { key, rules, place } => {
-            let config = place.config()?;
+        Command::Add { key, rules, config_flags } => {
+            let config = config_flags.config()?;
             let url = accounts::add(&config, &key, &rules.lists())?;
             let folder = std::path::absolute(config.data_dir())?;
             notice(format_args!("added {key:?} in {}; keep this URL safe:", folder.display()));
             writeln!(out, "{url}")?;
         }
-        Command::List(place) => {
-            let config = place.config()?;
+        Command::List(config_flags) => {
+            let config = config_flags.config()?;
             let accounts = accounts::list(&config)?;
             if accounts.is_empty() {
                 notice(format_args!("no accounts in {}", config.data_dir().display()));
@@ -85,8 +85,8 @@ pub fn run(command: Command) -> Outcome {
                 )?;
             }
         }
-        Command::Remove { key, place } => {
-            accounts::remove(&place.config()?, &key)?;
+        Command::Remove { key, config_flags } => {
+            accounts::remove(&config_flags.config()?, &key)?;
             notice(format_args!("removed {key:?}"));
         }
     }

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::Outcome;
 use super::api::{Api, Target};
 use super::connection::{block_on, notice};
-use super::serve::Place;
+use super::serve::ConfigFlags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub struct ListArgs {
     search: Option<String>,
 }
 
-/// A heading, and the cell for an item at the broker's time.
+/// A column's heading, and a function from an item and the broker's current time to its cell.
 type Column = (&'static str, fn(&Value, u64) -> String);
 
 const QUEUES: &[Column] = &[
@@ -42,7 +42,7 @@ const QUEUES: &[Column] = &[
     ("RETRYING", |queue, _| text(&queue["retrying"])),
     ("DEAD", |queue, _| text(&queue["dead"])),
     ("DROPPED", |queue, _| text(&queue["dropped"])),
-    ("OLDEST", |queue, _| queue["oldest_age_ms"].as_u64().map_or("-".into(), span)),
+    ("OLDEST", |queue, _| queue["oldest_age_ms"].as_u64().map_or("-".into(), short_duration)),
     ("SIZE", |queue, _| size(&queue["bytes"])),
     ("FILTERS", |queue, _| text(&queue["filters"])),
 ];
@@ -56,7 +56,7 @@ const CLIENTS: &[Column] = &[
     ("ADDRESS", |client, _| text(&client["address"])),
     ("FOR", |client, now| {
         let since = if client["state"] == "online" { "connected_at_ms" } else { "left_at_ms" };
-        client[since].as_u64().map_or("-".into(), |at| span(now.saturating_sub(at)))
+        client[since].as_u64().map_or("-".into(), |at| short_duration(now.saturating_sub(at)))
     }),
     (
         "WHY",
@@ -69,7 +69,7 @@ pub fn status(args: Args) -> Outcome {
         let status = Api::connect(args.target, true).await?.get("status").await?;
         print(&if args.json { format!("{status}\n") } else { table(&summary(&status)) })?;
         match status["trouble"].as_str() {
-            Some(trouble) => Err(format!("the broker cannot store: {trouble}").into()),
+            Some(error) => Err(format!("the broker cannot store: {error}").into()),
             None => Ok(()),
         }
     })
@@ -87,8 +87,8 @@ pub fn clients(args: ListArgs) -> Outcome {
     list(args, "clients", CLIENTS, "no client has connected since the broker started")
 }
 
-pub fn reset_password(place: Place) -> Outcome {
-    let config = place.config()?;
+pub fn reset_password(config_flags: ConfigFlags) -> Outcome {
+    let config = config_flags.config()?;
     if config.admin_password().is_some() {
         return Err(
             "admin.password is set; change that setting, or remove it and run this again".into()
@@ -131,7 +131,10 @@ fn summary(status: &Value) -> Vec<Vec<String>> {
     };
     let of = |used, limit| format!("{} of {}", size(at(used)), size(at(limit)));
     let mut rows = vec![
-        ("broker", format!("MoteMQ {}, up {}", text(at("/version")), span(uptime.unwrap_or(0)))),
+        (
+            "broker",
+            format!("MoteMQ {}, up {}", text(at("/version")), short_duration(uptime.unwrap_or(0))),
+        ),
         ("now", counts(&[("/rates/published", "in a second"), ("/rates/delivered", "out")])),
         (
             "so far",
@@ -171,7 +174,7 @@ fn summary(status: &Value) -> Vec<Vec<String>> {
                 text(at("/durability"))
             ),
         ),
-        ("snapshot", saved.map_or("none yet".into(), |age| format!("{} ago", span(age)))),
+        ("snapshot", saved.map_or("none yet".into(), |age| format!("{} ago", short_duration(age)))),
     ];
     for (label, field) in
         [("dropped", "dropped"), ("refused", "refused"), ("kept out", "turned_away")]
@@ -184,7 +187,7 @@ fn summary(status: &Value) -> Vec<Vec<String>> {
     rows.into_iter().map(|(label, value)| vec![label.into(), value]).collect()
 }
 
-/// A value for a terminal, which a stranger's control characters must not reach.
+/// Formats a value for a terminal. Control characters are escaped, since clients choose the names.
 fn text(value: &Value) -> String {
     let escape = |c: char| match c {
         '"' | '\'' | '\\' => c.to_string(),
@@ -205,7 +208,7 @@ fn size(bytes: &Value) -> String {
 }
 
 /// A time in its two largest units.
-fn span(millis: u64) -> String {
+fn short_duration(millis: u64) -> String {
     let exact = humantime::format_duration(Duration::from_secs(millis / 1000)).to_string();
     Vec::from_iter(exact.split(' ').take(2)).join(" ")
 }
@@ -223,7 +226,7 @@ fn table(rows: &[Vec<String>]) -> String {
 
 fn print(text: &str) -> Outcome {
     match io::stdout().write_all(text.as_bytes()) {
-        // As when it goes to `head`.
+        // The reader has quit, as `head` does.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => Ok(written?),
     }

@@ -16,11 +16,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::serve::Place;
+use super::serve::ConfigFlags;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const CURE: &str = "give the URL of the broker's HTTP port";
-const MAX_ANSWER: usize = 64 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const ADVICE: &str = "give the URL of the broker's HTTP port";
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -31,12 +31,12 @@ pub struct Target {
     #[arg(value_name = "URL")]
     url: Option<String>,
     #[command(flatten)]
-    place: Place,
+    config_flags: ConfigFlags,
     #[command(flatten)]
     tls: super::tls::Flags,
 }
 
-/// One connection.
+/// A connection to the API.
 pub struct Api {
     url: Uri,
     authorization: String,
@@ -45,9 +45,9 @@ pub struct Api {
 
 impl Api {
     pub async fn connect(target: Target, log_in: bool) -> Result<Self> {
-        let config = target.place.config()?;
+        let config = target.config_flags.config()?;
         let url = target.url.or(config.http_url()).ok_or("server.http is off; give a URL")?;
-        // It is not repeated in an error, since it may hold a password.
+        // An error never repeats the URL, since it may hold a password.
         let bad_url = "write the URL like http://pi.local:8602, with no password in it";
         let url: Uri = if url.contains("://") { url } else { format!("http://{url}") }
             .parse()
@@ -73,7 +73,7 @@ impl Api {
             }
             start(socket).await
         };
-        let sender = within(connect).await.map_err(|error| {
+        let sender = with_timeout(connect).await.map_err(|error| {
             format!("cannot reach {url}: {error}; start the broker, or give its URL")
         })?;
         let authorization =
@@ -98,7 +98,7 @@ impl Api {
             Some(answer) if status.is_success() => Ok(answer),
             answer => Err(match answer.as_ref().and_then(|it| it["reason"].as_str()) {
                 Some(reason) => reason.into(),
-                None => format!("{} is not MoteMQ's API ({status}); {CURE}", self.url).into(),
+                None => format!("{} is not MoteMQ's API ({status}); {ADVICE}", self.url).into(),
             }),
         }
     }
@@ -112,10 +112,13 @@ impl Api {
         let exchange = async {
             self.sender.ready().await?;
             let (head, body) = self.sender.send_request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(io::Error::other)?;
+            let body =
+                Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(io::Error::other)?;
             Ok((head.status, body.to_bytes()))
         };
-        Ok(within(exchange).await.map_err(|error| format!("{url} failed: {error}; {CURE}"))?)
+        Ok(with_timeout(exchange)
+            .await
+            .map_err(|error| format!("{url} failed: {error}; {ADVICE}"))?)
     }
 
     /// Every item of a list. `route` has a query.
@@ -138,8 +141,8 @@ async fn start(
     Ok(sender)
 }
 
-async fn within<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, work).await.map_err(|_| "no answer within 10 s")?
+async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(TIMEOUT, work).await.map_err(|_| "no answer within 10 s")?
 }
 
 fn ask_password() -> Result<String> {
@@ -149,7 +152,8 @@ fn ask_password() -> Result<String> {
     }
     let usual = tcgetattr(&input)?;
     let mut hidden = usual.clone();
-    // Ctrl-C would otherwise end the command with the echo off. This way it ends the line.
+    // Ctrl-C is made to end the line. As a signal, it would end the command with the echo still
+    // off.
     hidden.local_modes =
         (hidden.local_modes - LocalModes::ECHO - LocalModes::ISIG) | LocalModes::ECHONL;
     hidden.special_codes[rustix::termios::SpecialCodeIndex::VEOL] = b'\x03';

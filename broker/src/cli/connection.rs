@@ -44,7 +44,8 @@ pub async fn connect(
     Ok(client)
 }
 
-/// The secret for a URL that has `ak` alone. Other users can read a command line, but not this.
+/// The secret for a URL that has only `ak`. It comes from the environment, since other users can
+/// read a command line.
 pub fn secret() -> Option<String> {
     variable("MOTEMQ_SECRET").map(|secret| secret.to_string_lossy().into())
 }

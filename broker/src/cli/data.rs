@@ -9,28 +9,28 @@ use motemq::data::{self, Report};
 
 use super::Outcome;
 use super::progress::Progress;
-use super::serve::{Place, raise_file_limit};
+use super::serve::{ConfigFlags, raise_file_limit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Read everything, change nothing, and say what is stored and what is damaged
-    Check(Place),
+    Check(ConfigFlags),
     /// Copy the data, even while a broker runs; restore by using the copy as the data folder
     Backup {
         /// A new or empty folder
         #[arg(value_name = "DEST")]
         destination: PathBuf,
         #[command(flatten)]
-        place: Place,
+        config_flags: ConfigFlags,
     },
 }
 
 pub fn run(command: Command) -> Outcome {
-    // Every file is held open at once, so that a running broker cannot take one away.
+    // These commands keep every file open, so that a running broker's deletes cannot affect them.
     raise_file_limit();
     match command {
-        Command::Check(place) => {
-            let report = data::check(place.config()?.data_dir(), progress("checking"))?;
+        Command::Check(config_flags) => {
+            let report = data::check(config_flags.config()?.data_dir(), progress("checking"))?;
             print(&report, &mut std::io::stdout().lock())?;
             if !report.damage.is_empty() {
                 return Err(
@@ -39,9 +39,9 @@ pub fn run(command: Command) -> Outcome {
                 );
             }
         }
-        Command::Backup { destination, place } => {
+        Command::Backup { destination, config_flags } => {
             let bytes =
-                data::backup(place.config()?.data_dir(), &destination, progress("copying"))?;
+                data::backup(config_flags.config()?.data_dir(), &destination, progress("copying"))?;
             writeln!(std::io::stdout(), "copied {} to {}", ByteSize(bytes), destination.display())?;
         }
     }
@@ -59,7 +59,7 @@ fn print(report: &Report, out: &mut impl Write) -> std::io::Result<()> {
     writeln!(out, "format {format}: {files} file{plural}, {}", ByteSize(*bytes))?;
     for queue in &contents.queues {
         let kind = if queue.kind == QueueKind::Group { "group" } else { "session" };
-        // Debug quotes and escapes the names, which are strangers' text.
+        // `Debug` quotes and escapes the names, which clients chose.
         writeln!(
             out,
             "{kind} {:?} on {:?}: {} waiting, {} to retry, {} dead, {}",

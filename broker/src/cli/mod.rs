@@ -52,7 +52,7 @@ enum Command {
     Health(api::Target),
     /// Generate a new admin password
     #[cfg(feature = "api")]
-    ResetPassword(serve::Place),
+    ResetPassword(serve::ConfigFlags),
     /// Make, list or remove accounts
     #[command(subcommand)]
     Account(account::Command),
@@ -69,15 +69,15 @@ pub fn run() -> ExitCode {
     match dispatch(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // A path in it may hold a line break.
+            // The error must stay on one line, and a path in it may hold a line break.
             eprintln!("motemq: {}", error.to_string().replace(char::is_control, "\u{FFFD}"));
             ExitCode::FAILURE
         }
     }
 }
 
-/// As the release profile does, which a packaged crate loses. Otherwise tokio would catch the
-/// panic, and the broker would go on with its state half changed.
+/// Aborts on a panic. The release profile does so too, but a packaged crate loses that setting.
+/// Otherwise tokio would catch the panic, and the broker would go on with its state half changed.
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -102,7 +102,7 @@ fn dispatch(command: Command) -> Outcome {
         #[cfg(feature = "api")]
         Command::Clients(args) => admin::clients(args),
         #[cfg(feature = "api")]
-        Command::ResetPassword(place) => admin::reset_password(place),
+        Command::ResetPassword(config_flags) => admin::reset_password(config_flags),
         Command::Account(command) => account::run(command),
         Command::Data(command) => data::run(command),
         Command::Pub(args) => publish::run(args),

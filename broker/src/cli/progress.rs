@@ -12,7 +12,7 @@ const CLEAR_LINE: &str = "\r\x1b[2K";
 /// One line on standard error, if that is a terminal. It vanishes when dropped.
 pub struct Progress {
     phase: &'static str,
-    /// Quick work never gets to show one.
+    /// When to draw next. The first draw is delayed, so that quick work shows no bar.
     draw_at: Option<Instant>,
 }
 
@@ -27,7 +27,7 @@ impl Progress {
             self.draw_at = Some(Instant::now() + REDRAW);
             let percent = ((100.0 * done) as usize).min(100);
             let bar = "#".repeat(percent * WIDTH / 100);
-            // The work matters more than its picture.
+            // A failure to draw must not stop the work.
             let _ =
                 write!(stderr(), "{CLEAR_LINE}{} [{bar:WIDTH$}] {percent:3}% {note}", self.phase);
         }

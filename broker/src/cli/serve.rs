@@ -17,7 +17,7 @@ use super::{Outcome, systemd};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: Place,
+    config_flags: ConfigFlags,
     /// Serve HTTP here, or "off" [default: port 8602]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
@@ -45,7 +45,7 @@ pub struct Args {
 
 /// The flags that say where a broker's settings and data are.
 #[derive(clap::Args)]
-pub struct Place {
+pub struct ConfigFlags {
     /// Read settings from this TOML file; flags and MOTEMQ_* variables override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -54,7 +54,7 @@ pub struct Place {
     data_dir: Option<String>,
 }
 
-impl Place {
+impl ConfigFlags {
     pub fn config(self) -> Result<Config, motemq::Error> {
         let file = self.config.or_else(|| variable("MOTEMQ_CONFIG").map(PathBuf::from));
         let config = file.into_iter().try_fold(Config::default(), Config::with_file)?.with_env()?;
@@ -63,7 +63,7 @@ impl Place {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let mut config = args.place.config()?;
+    let mut config = args.config_flags.config()?;
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     for (key, value) in [
         ("server.http", args.http),
@@ -81,24 +81,25 @@ pub fn run(args: Args) -> Outcome {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        // Before the banner, so that whoever has read it can stop the broker cleanly.
+        // The handlers are set before the banner is printed, so that whoever has read it can stop
+        // the broker cleanly.
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hangup = signal(SignalKind::hangup())?;
         let mut save = signal(SignalKind::user_defined1())?;
         let broker = Broker::start(config)?;
-        // A closed output is no reason not to serve.
+        // The broker keeps serving if standard output is closed.
         let _ = writeln!(std::io::stdout(), "{}", broker.banner());
-        systemd::tell(NotifyState::Ready);
+        systemd::notify(NotifyState::Ready);
         loop {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = hangup.recv() => broker.reload().unwrap_or_else(|error| tracing::error!("{error}")),
-                // A broker that hangs does not answer, and so is restarted.
-                () = systemd::feeding_time() => {
+                // If the broker hangs, `status` does not return, and systemd restarts it.
+                () = systemd::watchdog_due() => {
                     broker.status()?;
-                    systemd::tell(NotifyState::Watchdog);
+                    systemd::notify(NotifyState::Watchdog);
                 }
                 _ = save.recv() => match broker.save() {
                     Ok(()) => tracing::info!("saved a snapshot"),
@@ -106,14 +107,14 @@ pub fn run(args: Args) -> Outcome {
                 },
             }
         }
-        systemd::tell(NotifyState::Stopping);
+        systemd::notify(NotifyState::Stopping);
         broker.stop()?;
         tracing::info!("saved and stopped");
         Ok(())
     })
 }
 
-/// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+/// Raises the limit on open files. Each connection takes one, and the usual limit is only 1,024.
 pub fn raise_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
@@ -131,7 +132,7 @@ fn start_logging() -> Outcome {
         .map_or(Ok(LevelFilter::INFO), |level| level.to_string_lossy().parse());
     let level = level.map_err(|_| "bad MOTEMQ_LOG: use off, error, warn, info or debug")?;
     let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    // Libraries log each attempt to connect, which the broker sums up in its own words.
+    // Libraries log only at debug level, since they report every attempt to connect.
     let others = if level < LevelFilter::DEBUG { LevelFilter::OFF } else { level };
     let targets = Targets::new().with_target("motemq", level).with_default(others);
     logger.with_writer(std::io::stderr).log_internal_errors(false).finish().with(targets).init();

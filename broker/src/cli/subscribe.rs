@@ -16,10 +16,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Outcome;
 use super::connection::{block_on, connect, notice};
 
-/// A group's window is narrow, so that its members share fairly. A watch has nobody to share with.
+/// A group's window is small, so that its members share the work fairly. A watch shares with
+/// nobody.
 const GROUP_WINDOW: u16 = 16;
 const WATCH_WINDOW: u16 = 1024;
-/// Messages that are ready leave in one write of about this much at most.
+/// Messages that have already arrived are printed in one write, of about this size at most.
 const BATCH_BYTES: usize = 64 << 10;
 /// How long a write may take to finish after a signal, so that what it printed is acked.
 const LAST_WRITE_TIME: Duration = Duration::from_millis(500);
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> Outcome {
             _ = &mut stop => return Err("stopped with no answer from the broker".into()),
         };
         let printed = print_messages(&client, &args, stop).await;
-        // The goodbye returns what was not printed, at no cost in attempts.
+        // A goodbye returns the unprinted messages to their queue without counting an attempt.
         let closed = client.close().await;
         printed?;
         Ok(closed?)

@@ -2,16 +2,16 @@
 
 use sd_notify::NotifyState;
 
-pub fn tell(state: NotifyState<'_>) {
+pub fn notify(state: NotifyState<'_>) {
     if let Err(error) = sd_notify::notify(&[state]) {
         tracing::warn!("cannot reach systemd: {error}; check NOTIFY_SOCKET");
     }
 }
 
-/// Waits until the watchdog should be fed, which without one is never.
-pub async fn feeding_time() {
+/// Waits until the next watchdog notification is due. Without a watchdog it never returns.
+pub async fn watchdog_due() {
     match sd_notify::watchdog_enabled() {
-        // Half is what systemd advises.
+        // systemd advises notifying at half the timeout.
         Some(limit) => tokio::time::sleep(limit / 2).await,
         None => std::future::pending().await,
     }

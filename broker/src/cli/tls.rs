@@ -22,7 +22,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Has a client of `url` use them.
+    /// Applies the flags to a client of `url`.
     pub fn apply(&self, builder: Builder, url: &str) -> Result<Builder, Box<dyn Error>> {
         self.check(url)?;
         #[cfg(feature = "tls")]
@@ -30,7 +30,7 @@ impl Flags {
         Ok(builder)
     }
 
-    /// Whoever gives one believes that the connection is protected by it.
+    /// Refuses these flags on a URL without TLS, since the user would believe that it is protected.
     pub fn check(&self, url: &str) -> Result<(), &'static str> {
         let scheme = url.split(':').next().unwrap_or_default().to_ascii_lowercase();
         if *self == Self::default() || ["tls", "wss", "quic", "mqtts", "https"].contains(&&*scheme)

@@ -1,17 +1,17 @@
-//! `motemq bench`: puts a load on a broker, and says what came out.
+//! `motemq bench`: puts a load on a broker, and reports the results.
 //!
-//! A [`scenario`] opens a [`fleet`] of [`peer`]s, and drives a [`flow`] of numbered messages
-//! through them, which each consumer's [`tally`] checks. Only the peers know the protocol, so every
-//! broker gets the same load. It all runs on one thread, with no allocation or clock read per
-//! message, because the broker often shares the machine.
+//! A [`scenario`] connects [`peer`]s on an [`event_loop`], and sends a [`workload`] of numbered
+//! messages through them, which each consumer's [`counter`] checks. Only the peers know the
+//! protocol, so every broker gets the same load. It all runs on one thread, with no allocation or
+//! clock read per message, because the broker often shares the machine.
 
-mod fleet;
-mod flow;
+mod counter;
+mod event_loop;
 mod peer;
 mod report;
 mod scenario;
-mod tally;
 mod target;
+mod workload;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     clients: Option<u16>,
     /// Stop after publishing this many messages; for drain, how many to expect
-    #[arg(long, value_name = "N", required_if_eq("scenario", "drain"), value_parser = value_parser!(u64).range(1..=tally::MAX_COUNT))]
+    #[arg(long, value_name = "N", required_if_eq("scenario", "drain"), value_parser = value_parser!(u64).range(1..=counter::MAX_COUNT))]
     count: Option<u64>,
     /// Stop after this long [default: 3s, or 10m with --count]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Outcome {
 impl Plan {
     /// Small enough for a broker's queues and for socket buffers, so that nothing need be dropped.
     const WINDOW_BYTES: usize = 256 * 1024;
-    /// A window is held in memory until it is confirmed.
+    /// A limit is needed because a publisher keeps its window in memory until it is confirmed.
     const MAX_WINDOW_BYTES: usize = 256 * 1024 * 1024;
 
     fn new(args: Args) -> Result<Self> {
@@ -163,7 +163,7 @@ impl Plan {
             qos,
             size,
             clients: clients.into(),
-            count: count.unwrap_or(tally::MAX_COUNT),
+            count: count.unwrap_or(counter::MAX_COUNT),
             duration: args.duration.unwrap_or(duration),
             window,
             durable: args.durable || stored,

@@ -32,14 +32,15 @@ pub struct Messages {
     pub seconds: f64,
     /// At QoS 1, all of them were confirmed. For drain, how many were expected.
     pub published: u64,
-    /// Over all consumers, and without copies.
+    /// Summed over all consumers, without duplicates.
     pub received: u64,
     pub lost: u64,
     pub duplicated: u64,
     pub out_of_order: u64,
     /// Messages received; for fill, messages confirmed.
     pub per_second: f64,
-    /// Our own CPU time. If it is close to `seconds`, we may have been the limit.
+    /// The bench's own CPU time. If it is close to `seconds`, the bench may have been the
+    /// bottleneck.
     pub load_cpu_seconds: f64,
 }
 

@@ -1,9 +1,9 @@
 //! Who connects in each scenario, in what order, and what is cleaned up afterwards.
 
-use super::fleet::Fleet;
-use super::flow::Flow;
+use super::event_loop::EventLoop;
 use super::peer::Role;
 use super::report::{Connections, Report};
+use super::workload::Workload;
 use super::{Plan, Result, Scenario, is_interrupted};
 use crate::cli::progress::Progress;
 
@@ -19,19 +19,20 @@ pub fn run(plan: &Plan) -> Result<Report> {
 
 fn live(plan: &Plan, consumers: usize) -> Result<Report> {
     if !plan.durable {
-        return flow(plan, plan.publishers(), consumers);
+        return run_workload(plan, plan.publishers(), consumers);
     }
-    // Start empty. This also finds a missing broker before there is anything to clean up.
+    // Start with empty queues. This also detects a missing broker before there is anything to clean
+    // up.
     remove_queues(plan, consumers)?;
-    let report = flow(plan, plan.publishers(), consumers);
+    let report = run_workload(plan, plan.publishers(), consumers);
     let removed = remove_queues(plan, consumers);
     report.and_then(|report| removed.map(|()| report))
 }
 
 fn fill(plan: &Plan) -> Result<Report> {
     remove_queues(plan, 1)?;
-    visit(plan, Role::Consumer, 1)?;
-    flow(plan, 1, 0).inspect_err(|_| {
+    connect_and_leave(plan, Role::Consumer, 1)?;
+    run_workload(plan, 1, 0).inspect_err(|_| {
         // The first error is the one to report.
         let _ = remove_queues(plan, 1);
     })
@@ -39,7 +40,7 @@ fn fill(plan: &Plan) -> Result<Report> {
 
 fn drain(plan: &Plan) -> Result<Report> {
     let began = std::time::Instant::now();
-    let report = flow(plan, 0, 1)?;
+    let report = run_workload(plan, 0, 1)?;
     let cut_short = is_interrupted() || began.elapsed() >= plan.duration;
     if cut_short && report.messages.as_ref().is_some_and(|messages| messages.lost > 0) {
         return Err("stopped before the queue was drained; the rest is still in it".into());
@@ -48,43 +49,43 @@ fn drain(plan: &Plan) -> Result<Report> {
     Ok(report)
 }
 
-fn flow(plan: &Plan, publishers: usize, consumers: usize) -> Result<Report> {
-    let mut fleet = Fleet::new(plan)?;
-    let consumers = fleet.connect(Role::Consumer, consumers)?;
-    let publishers = fleet.connect(Role::Publisher, publishers)?;
-    let flow = Flow::new(plan, &mut fleet, publishers, consumers);
-    let (messages, round_trip_us) = flow.run()?;
-    fleet.leave()?;
+fn run_workload(plan: &Plan, publishers: usize, consumers: usize) -> Result<Report> {
+    let mut event_loop = EventLoop::new(plan)?;
+    let consumers = event_loop.connect(Role::Consumer, consumers)?;
+    let publishers = event_loop.connect(Role::Publisher, publishers)?;
+    let workload = Workload::new(plan, &mut event_loop, publishers, consumers);
+    let (messages, round_trip_us) = workload.run()?;
+    event_loop.leave()?;
     Ok(Report { messages: Some(messages), round_trip_us, ..Report::new(plan) })
 }
 
 fn idle(plan: &Plan) -> Result<Report> {
-    let mut fleet = Fleet::new(plan)?;
-    fleet.connect(Role::Idler, plan.clients)?;
-    let connected = fleet.now;
+    let mut event_loop = EventLoop::new(plan)?;
+    event_loop.connect(Role::Idler, plan.clients)?;
+    let connected = event_loop.now;
     // A script waits for this line before it measures the broker.
     eprintln!("holding {} connections", plan.clients);
     let mut bar = Progress::new("holding");
-    while fleet.now - connected < plan.duration && !is_interrupted() {
-        fleet.turn(true)?;
-        let done = (fleet.now - connected).div_duration_f64(plan.duration);
+    while event_loop.now - connected < plan.duration && !is_interrupted() {
+        event_loop.turn(true)?;
+        let done = (event_loop.now - connected).div_duration_f64(plan.duration);
         bar.show(done, "");
     }
     let connections = Connections {
         connect_seconds: connected.as_secs_f64(),
-        held_seconds: (fleet.now - connected).as_secs_f64(),
+        held_seconds: (event_loop.now - connected).as_secs_f64(),
     };
-    fleet.leave()?;
+    event_loop.leave()?;
     Ok(Report { connections: Some(connections), ..Report::new(plan) })
 }
 
 fn remove_queues(plan: &Plan, count: usize) -> Result<()> {
-    visit(plan, Role::Remover, count)
+    connect_and_leave(plan, Role::Remover, count)
 }
 
-/// Connects only for what the handshake does.
-fn visit(plan: &Plan, role: Role, count: usize) -> Result<()> {
-    let mut fleet = Fleet::new(plan)?;
-    fleet.connect(role, count)?;
-    fleet.leave()
+/// Connects and disconnects, for the effect of the handshake: creating or deleting a queue.
+fn connect_and_leave(plan: &Plan, role: Role, count: usize) -> Result<()> {
+    let mut event_loop = EventLoop::new(plan)?;
+    event_loop.connect(role, count)?;
+    event_loop.leave()
 }

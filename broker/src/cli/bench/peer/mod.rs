@@ -1,24 +1,24 @@
-//! One connection to the broker, in whichever protocol. Once it is made, nothing blocks.
+//! One connection to the broker, in any protocol. After it is connected, no call blocks.
 
 mod mqtt;
 mod native;
-mod pipe;
 #[cfg(feature = "quic")]
 mod quic;
 mod socket;
 mod stream;
 #[cfg(feature = "tls")]
 mod tls;
+mod transport;
 mod udp;
 
 use std::os::fd::RawFd;
 
 use self::mqtt::Mqtt;
 use self::native::NativeStream;
-use self::pipe::Pipe;
 use self::stream::StreamPeer;
+use self::transport::Transport;
 use self::udp::UdpPeer;
-use super::tally::Tally;
+use super::counter::Counter;
 use super::target::Scheme;
 use super::{Plan, Result};
 
@@ -30,7 +30,7 @@ const SMALL_BYTES: usize = 1024;
 /// How much a busy connection reads at once.
 const READ_BYTES: usize = 64 * 1024;
 
-/// `now` is in milliseconds from any fixed start.
+/// A client with its socket. `now` is in milliseconds from any fixed start.
 pub trait Peer {
     fn descriptor(&self) -> RawFd;
 
@@ -44,7 +44,7 @@ pub trait Peer {
     fn unconfirmed(&self) -> usize;
 
     /// Reads once, counts and acks the messages, and says whether more input may be waiting.
-    fn receive(&mut self, now: u64, tally: &mut Tally) -> Result<bool>;
+    fn receive(&mut self, now: u64, counter: &mut Counter) -> Result<bool>;
 
     /// Writes as much as the socket takes.
     fn flush(&mut self, now: u64) -> Result<()>;
@@ -72,30 +72,32 @@ pub enum Role {
 
 /// Connects the peer with this `number` among those of its role, and buffers its handshake.
 pub fn connect(plan: &Plan, role: Role, number: usize, now: u64) -> Result<Box<dyn Peer>> {
-    let profile = Profile { plan, role, number };
-    let native = || NativeStream::new(&profile, now);
+    let peer_config = PeerConfig { plan, role, number };
+    let native = || NativeStream::new(&peer_config, now);
     Ok(match plan.target.scheme {
         Scheme::Tcp | Scheme::Quic => {
-            Box::new(StreamPeer::new(Pipe::plain(plan)?, native()?, &profile))
+            Box::new(StreamPeer::new(Transport::plain(plan)?, native()?, &peer_config))
         }
         Scheme::WebSocket => {
-            Box::new(StreamPeer::new(Pipe::websocket(&profile)?, native()?, &profile))
+            Box::new(StreamPeer::new(Transport::websocket(&peer_config)?, native()?, &peer_config))
         }
-        Scheme::Udp => Box::new(UdpPeer::new(&profile, now)?),
-        Scheme::Mqtt => {
-            Box::new(StreamPeer::new(Pipe::plain(plan)?, Mqtt::new(&profile), &profile))
-        }
+        Scheme::Udp => Box::new(UdpPeer::new(&peer_config, now)?),
+        Scheme::Mqtt => Box::new(StreamPeer::new(
+            Transport::plain(plan)?,
+            Mqtt::new(&peer_config),
+            &peer_config,
+        )),
     })
 }
 
 /// One peer's name and buffer sizes, which are the same for every protocol.
-struct Profile<'p> {
+struct PeerConfig<'p> {
     plan: &'p Plan,
     role: Role,
     number: usize,
 }
 
-impl Profile<'_> {
+impl PeerConfig<'_> {
     fn name(&self) -> String {
         let letter = match self.role {
             Role::Publisher => 'p',
@@ -117,7 +119,7 @@ impl Profile<'_> {
         }
     }
 
-    /// Room for a window of publishes or acks, and as much again for what is finished.
+    /// Room for a window of publishes or acks, and as much again for finished ones not yet removed.
     fn output_bytes(&self) -> usize {
         const ACK_BYTES: usize = 12;
         let window = match self.role {

@@ -8,7 +8,7 @@ use motemq::mqtt_packet::{Connect, packet, put_binary, put_varint};
 use motemq_wire::Header;
 
 use super::stream::Protocol;
-use super::{KEEP_ALIVE_S, Profile, Result, Role, Tally};
+use super::{Counter, KEEP_ALIVE_S, PeerConfig, Result, Role};
 
 const NOT_MQTT: &str = "the peer does not speak MQTT 3.1.1; check the port";
 
@@ -29,12 +29,12 @@ pub struct Mqtt {
 }
 
 impl Mqtt {
-    pub fn new(profile: &Profile) -> Self {
-        let (plan, qos) = (profile.plan, profile.plan.qos);
-        let subscribes = profile.role == Role::Consumer;
+    pub fn new(peer_config: &PeerConfig) -> Self {
+        let (plan, qos) = (peer_config.plan, peer_config.plan.qos);
+        let subscribes = peer_config.role == Role::Consumer;
         let account = plan.target.account.as_ref();
         let connect = Connect {
-            client_id: &profile.name(),
+            client_id: &peer_config.name(),
             username: account.map(|(key, _)| key.as_str()),
             password: account.map(|(_, secret)| secret.as_str()),
             keep_alive_s: KEEP_ALIVE_S,
@@ -58,23 +58,23 @@ impl Mqtt {
             last_id: 0,
             unconfirmed: 0,
             awaited: 1 + usize::from(subscribes),
-            max_packet: profile.max_frame(),
+            max_packet: peer_config.max_frame(),
             output,
-            max_output: profile.output_bytes(),
+            max_output: peer_config.output_bytes(),
             sent: 0,
             sent_at: None,
         }
     }
 
     #[inline]
-    fn handle_packet(&mut self, first: u8, body: &[u8], tally: &mut Tally) -> Result<()> {
+    fn handle_packet(&mut self, first: u8, body: &[u8], counter: &mut Counter) -> Result<()> {
         match (first, body) {
             (PUBLISH..PUBACK, &[high, low, ref rest @ ..]) => {
                 let rest = rest.get(u16::from_be_bytes([high, low]).into()..);
                 match (first >> 1 & 3, rest) {
-                    (0, Some(payload)) => tally.count(payload)?,
+                    (0, Some(payload)) => counter.count(payload)?,
                     (1, Some(&[high, low, ref payload @ ..])) => {
-                        tally.count(payload)?;
+                        counter.count(payload)?;
                         self.output.extend_from_slice(&[PUBACK, 2, high, low]);
                     }
                     _ => return Err(NOT_MQTT.into()),
@@ -117,7 +117,7 @@ impl Protocol for Mqtt {
         self.unconfirmed
     }
 
-    fn handle_input(&mut self, _now: u64, input: &mut &[u8], tally: &mut Tally) -> Result<()> {
+    fn handle_input(&mut self, _now: u64, input: &mut &[u8], counter: &mut Counter) -> Result<()> {
         while let Some((&first, rest)) = input.split_first() {
             // The remaining length (2.2.3) is the same varint as a native frame's.
             let Some(header) = Header::parse(rest).map_err(|_| NOT_MQTT)? else { break };
@@ -125,7 +125,7 @@ impl Protocol for Mqtt {
                 return Err("an oversized packet arrived; check the port and --size".into());
             }
             let Some((packet, rest)) = rest.split_at_checked(header.frame_len) else { break };
-            self.handle_packet(first, &packet[header.prefix_len..], tally)?;
+            self.handle_packet(first, &packet[header.prefix_len..], counter)?;
             *input = rest;
         }
         Ok(())

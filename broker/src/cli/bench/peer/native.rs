@@ -4,10 +4,10 @@ use motemq_client::sans_io::{Account, Alias, Config, Core, Event, Publication, S
 use motemq_wire::{Code, Qos};
 
 use super::stream::Protocol;
-use super::{KEEP_ALIVE_S, Profile, Result, Role, Tally};
+use super::{Counter, KEEP_ALIVE_S, PeerConfig, Result, Role};
 use crate::cli::bench::random;
 
-/// What streams and datagrams share.
+/// The client state that the stream and UDP peers share.
 pub struct Native {
     pub core: Core<Vec<u8>>,
     topic: String,
@@ -18,22 +18,22 @@ pub struct Native {
 }
 
 impl Native {
-    pub fn new(profile: &Profile) -> Result<Self> {
-        let (plan, name, topic) = (profile.plan, profile.name(), profile.plan.topic());
-        let mut config = Config::new(random(), profile.max_frame().try_into()?);
+    pub fn new(peer_config: &PeerConfig) -> Result<Self> {
+        let (plan, name, topic) = (peer_config.plan, peer_config.name(), peer_config.plan.topic());
+        let mut config = Config::new(random(), peer_config.max_frame().try_into()?);
         config.name = &name;
         config.account =
             plan.target.account.as_ref().map(|(key, secret)| Account::new(key, secret));
         config.keep_alive_s = KEEP_ALIVE_S;
         config.timeout_ms = plan.timeout.as_millis().try_into().unwrap_or(u32::MAX);
-        if profile.role == Role::Consumer {
+        if peer_config.role == Role::Consumer {
             config.window = plan.window.try_into()?;
         }
-        let mut core = Core::new(vec![0; profile.output_bytes()], &config)?;
+        let mut core = Core::new(vec![0; peer_config.output_bytes()], &config)?;
         let qos = if plan.qos == 0 { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-        let aliased = plan.alias && profile.role == Role::Publisher;
+        let aliased = plan.alias && peer_config.role == Role::Publisher;
         let alias = aliased.then(|| core.alias(&topic)).transpose()?;
-        let awaited = match profile.role {
+        let awaited = match peer_config.role {
             Role::Consumer => Some(core.subscribe(&topic, plan.durable.then_some(&name), qos)?),
             Role::Remover => Some(core.delete_group(&topic, &name)?),
             Role::Publisher | Role::Idler => None,
@@ -59,13 +59,13 @@ impl Native {
     }
 
     #[inline]
-    pub fn handle_event(&mut self, event: Event, tally: &mut Tally) -> Result<()> {
+    pub fn handle_event(&mut self, event: Event, counter: &mut Counter) -> Result<()> {
         match event {
             Event::Message(message, ticket) => {
-                tally.count(message.payload)?;
+                counter.count(message.payload)?;
                 self.core.ack(ticket)?;
             }
-            // Deleting a group that is not there leaves what was wanted.
+            // Deleting a group that does not exist counts as success.
             Event::Done { number } | Event::Refused { number, code: Code::NOT_FOUND, .. }
                 if self.awaited == Some(number) =>
             {
@@ -89,8 +89,8 @@ pub struct NativeStream {
 }
 
 impl NativeStream {
-    pub fn new(profile: &Profile, now: u64) -> Result<Self> {
-        let mut client = Native::new(profile)?;
+    pub fn new(peer_config: &PeerConfig, now: u64) -> Result<Self> {
+        let mut client = Native::new(peer_config)?;
         Ok(Self { link: StreamLink::open(&mut client.core, now), client })
     }
 }
@@ -108,9 +108,9 @@ impl Protocol for NativeStream {
         self.client.core.unconfirmed()
     }
 
-    fn handle_input(&mut self, now: u64, input: &mut &[u8], tally: &mut Tally) -> Result<()> {
+    fn handle_input(&mut self, now: u64, input: &mut &[u8], counter: &mut Counter) -> Result<()> {
         while let Some(event) = self.link.handle_input(&mut self.client.core, now, input) {
-            self.client.handle_event(event, tally)?;
+            self.client.handle_event(event, counter)?;
         }
         Ok(())
     }
@@ -125,7 +125,7 @@ impl Protocol for NativeStream {
 
     fn handle_timeout(&mut self, now: u64) -> Result<()> {
         let event = self.link.handle_timeout(&mut self.client.core, now);
-        event.map_or(Ok(()), |event| self.client.handle_event(event, &mut Tally::default()))
+        event.map_or(Ok(()), |event| self.client.handle_event(event, &mut Counter::default()))
     }
 
     fn leave(&mut self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What carries a peer's bytes: TCP, or TLS or QUIC.
+//! The socket under a stream peer: TCP, TLS or QUIC.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;

@@ -1,11 +1,11 @@
-//! A peer on a byte stream: a protocol, a pipe, and the input between them.
+//! A peer on a byte stream: a protocol, a transport, and the input buffer between them.
 
 use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, RawFd};
 
-use super::{Peer, Pipe, Profile, Result, Tally};
+use super::{Counter, Peer, PeerConfig, Result, Transport};
 
-/// A client with no socket. The methods that [`Peer`] has too mean the same.
+/// A client with no socket. Methods with the same name as in [`Peer`] have the same meaning.
 pub trait Protocol {
     fn is_ready(&self) -> bool;
 
@@ -14,7 +14,7 @@ pub trait Protocol {
     fn unconfirmed(&self) -> usize;
 
     /// Takes all whole frames off `input`. It fails at one above [`Profile::max_frame`].
-    fn handle_input(&mut self, now: u64, input: &mut &[u8], tally: &mut Tally) -> Result<()>;
+    fn handle_input(&mut self, now: u64, input: &mut &[u8], counter: &mut Counter) -> Result<()>;
 
     /// The bytes to write next.
     fn poll_transmit(&mut self) -> &[u8];
@@ -27,7 +27,7 @@ pub trait Protocol {
 }
 
 pub struct StreamPeer<P> {
-    pipe: Pipe,
+    transport: Transport,
     protocol: P,
     input: Vec<u8>,
     /// How much of `input` holds an unfinished frame.
@@ -43,12 +43,12 @@ enum Phase {
 }
 
 impl<P> StreamPeer<P> {
-    pub fn new(pipe: Pipe, protocol: P, profile: &Profile) -> Self {
-        let input = vec![0; profile.max_frame() + profile.read_bytes()];
-        Self { pipe, protocol, input, kept: 0, phase: Phase::Open }
+    pub fn new(transport: Transport, protocol: P, peer_config: &PeerConfig) -> Self {
+        let input = vec![0; peer_config.max_frame() + peer_config.read_bytes()];
+        Self { transport, protocol, input, kept: 0, phase: Phase::Open }
     }
 
-    /// The stream has ended, which is only right after a goodbye.
+    /// Handles the end of the stream, which is an error unless a goodbye was sent.
     fn end(&mut self, how: impl std::fmt::Display) -> Result<()> {
         match std::mem::replace(&mut self.phase, Phase::Left) {
             Phase::Open => {
@@ -61,7 +61,7 @@ impl<P> StreamPeer<P> {
 
 impl<P: Protocol> Peer for StreamPeer<P> {
     fn descriptor(&self) -> RawFd {
-        self.pipe.socket().as_fd().as_raw_fd()
+        self.transport.socket().as_fd().as_raw_fd()
     }
 
     fn is_ready(&self) -> bool {
@@ -76,8 +76,8 @@ impl<P: Protocol> Peer for StreamPeer<P> {
         self.protocol.unconfirmed()
     }
 
-    fn receive(&mut self, now: u64, tally: &mut Tally) -> Result<bool> {
-        let end = match self.pipe.read(&mut self.input[self.kept..]) {
+    fn receive(&mut self, now: u64, counter: &mut Counter) -> Result<bool> {
+        let end = match self.transport.read(&mut self.input[self.kept..]) {
             Ok(0) => return self.end("closed by the broker").map(|()| false),
             Ok(len) => self.kept + len,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
@@ -85,20 +85,20 @@ impl<P: Protocol> Peer for StreamPeer<P> {
         };
         if self.phase == Phase::Open {
             let mut input = &self.input[..end];
-            self.protocol.handle_input(now, &mut input, tally)?;
+            self.protocol.handle_input(now, &mut input, counter)?;
             self.kept = input.len();
             self.input.copy_within(end - self.kept..end, 0);
         }
-        Ok(end == self.input.len() || !self.pipe.reads_all())
+        Ok(end == self.input.len() || !self.transport.reads_all())
     }
 
     fn flush(&mut self, now: u64) -> Result<()> {
         while self.phase != Phase::Left {
-            match self.pipe.write(self.protocol.poll_transmit()) {
+            match self.transport.write(self.protocol.poll_transmit()) {
                 Ok(0) => break,
                 Ok(len) => self.protocol.handle_sent(now, len),
-                // It is full, or broken. If broken, reading will say so, after any reason that
-                // the broker gave.
+                // The socket is full or broken. If it is broken, the next read reports that, after
+                // any reason that the broker sent.
                 Err(_) => break,
             }
         }

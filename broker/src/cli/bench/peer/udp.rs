@@ -11,7 +11,7 @@ use motemq_wire::datagram::{MAX_DATAGRAM, MAX_FRAME};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 
 use super::native::Native;
-use super::{OVERHEAD_BYTES, Peer, Profile, Result, Role, Tally};
+use super::{Counter, OVERHEAD_BYTES, Peer, PeerConfig, Result, Role};
 
 /// Holds a window with the kernel's overhead. Linux cuts it to `net.core.rmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -28,7 +28,7 @@ pub struct UdpPeer {
     state: UdpSocketState,
     broker: SocketAddr,
     input: Vec<u8>,
-    /// Datagrams end to end, of which those after `sent` bytes have these `lengths`.
+    /// The datagrams to send, concatenated. `lengths` has the sizes of those after `sent` bytes.
     output: Vec<u8>,
     sent: usize,
     lengths: VecDeque<usize>,
@@ -36,12 +36,12 @@ pub struct UdpPeer {
 }
 
 impl UdpPeer {
-    pub fn new(profile: &Profile, now: u64) -> Result<Self> {
+    pub fn new(peer_config: &PeerConfig, now: u64) -> Result<Self> {
         let most = MAX_FRAME - OVERHEAD_BYTES;
-        if profile.plan.size > most {
+        if peer_config.plan.size > most {
             return Err(format!("a message must fit a datagram; use a --size up to {most}").into());
         }
-        let broker = profile.plan.target.address;
+        let broker = peer_config.plan.target.address;
         let local: IpAddr = match broker {
             _ if broker.ip().is_loopback() => broker.ip(),
             SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
@@ -52,8 +52,8 @@ impl UdpPeer {
         state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER_BYTES)?;
         state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER_BYTES)?;
         let slots =
-            if matches!(profile.role, Role::Publisher | Role::Consumer) { SLOTS } else { 1 };
-        let mut client = Native::new(profile)?;
+            if matches!(peer_config.role, Role::Publisher | Role::Consumer) { SLOTS } else { 1 };
+        let mut client = Native::new(peer_config)?;
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| error.to_string())?;
         Ok(Self {
@@ -117,7 +117,7 @@ impl Peer for UdpPeer {
         self.client.core.unconfirmed()
     }
 
-    fn receive(&mut self, now: u64, tally: &mut Tally) -> Result<bool> {
+    fn receive(&mut self, now: u64, counter: &mut Counter) -> Result<bool> {
         let slots = self.input.len() / SLOT_BYTES;
         let mut metas = [RecvMeta::default(); SLOTS];
         let mut chunks = self.input.chunks_mut(SLOT_BYTES);
@@ -134,7 +134,7 @@ impl Peer for UdpPeer {
                     self.link.poll_event(&mut self.client.core, now, &mut incoming)
                 {
                     if !self.is_leaving {
-                        self.client.handle_event(event, tally)?;
+                        self.client.handle_event(event, counter)?;
                     }
                 }
             }
@@ -158,7 +158,7 @@ impl Peer for UdpPeer {
 
     fn handle_timeout(&mut self, now: u64) -> Result<()> {
         let event = self.link.handle_timeout(&mut self.client.core, now);
-        event.map_or(Ok(()), |event| self.client.handle_event(event, &mut Tally::default()))
+        event.map_or(Ok(()), |event| self.client.handle_event(event, &mut Counter::default()))
     }
 
     fn leave(&mut self) -> Result<()> {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
+use super::counter::Counter;
 use super::peer::{self, Peer, Role};
-use super::tally::Tally;
 use super::{Plan, Result, is_interrupted};
 use crate::cli::progress::Progress;
 
@@ -17,54 +17,55 @@ const HANDSHAKES: usize = 64;
 /// How often timers are looked at. A hundred more connections add a millisecond.
 const TICK: Duration = Duration::from_millis(5);
 
-pub struct Fleet<'p> {
+pub struct EventLoop<'p> {
     plan: &'p Plan,
-    pub members: Vec<Member>,
-    /// The members that may have input.
+    pub connections: Vec<Connection>,
+    /// The indexes of the connections that may have input.
     readable: Vec<usize>,
     poll: Poll,
     events: Events,
-    born: Instant,
-    /// The time since `born`, as read once in the last turn.
+    started: Instant,
+    /// The time since `started`, as read once in the last turn.
     pub now: Duration,
     tick_at: Duration,
 }
 
-pub struct Member {
+pub struct Connection {
     pub peer: Box<dyn Peer>,
-    pub tally: Tally,
+    pub counter: Counter,
     is_readable: bool,
-    /// No more events will come, so read on until the end shows.
+    /// The broker has closed its side. No more events will come, so read until the end of the
+    /// stream.
     has_hung_up: bool,
 }
 
-impl<'p> Fleet<'p> {
+impl<'p> EventLoop<'p> {
     pub fn new(plan: &'p Plan) -> Result<Self> {
         Ok(Self {
             plan,
-            members: Vec::new(),
+            connections: Vec::new(),
             readable: Vec::new(),
             poll: Poll::new()?,
             events: Events::with_capacity(256),
-            born: Instant::now(),
+            started: Instant::now(),
             now: Duration::ZERO,
             tick_at: Duration::ZERO,
         })
     }
 
-    /// Reads the clock afresh.
+    /// The time since the start, from a new clock reading.
     pub fn elapsed(&self) -> Duration {
-        self.born.elapsed()
+        self.started.elapsed()
     }
 
     pub fn now_ms(&self) -> u64 {
         self.now.as_millis() as u64
     }
 
-    /// Adds `count` peers, waits until all are ready, and returns their places in `members`.
+    /// Adds `count` peers, waits until all are ready, and returns their indexes in `connections`.
     pub fn connect(&mut self, role: Role, count: usize) -> Result<Range<usize>> {
         let mut bar = Progress::new("connecting");
-        let start = self.members.len();
+        let start = self.connections.len();
         for first in (0..count).step_by(HANDSHAKES) {
             let end = count.min(first + HANDSHAKES);
             self.connect_batch(role, first..end)
@@ -75,50 +76,55 @@ impl<'p> Fleet<'p> {
     }
 
     fn connect_batch(&mut self, role: Role, numbers: Range<usize>) -> Result<()> {
-        let start = self.members.len();
+        let start = self.connections.len();
         for number in numbers {
             let mut peer = peer::connect(self.plan, role, number, self.now_ms())?;
             let (token, both) =
-                (Token(self.members.len()), Interest::READABLE | Interest::WRITABLE);
+                (Token(self.connections.len()), Interest::READABLE | Interest::WRITABLE);
             self.poll.registry().register(&mut SourceFd(&peer.descriptor()), token, both)?;
             peer.flush(self.now_ms())?;
             let publishers = if role == Role::Consumer { self.plan.publishers() } else { 0 };
-            let tally = Tally::new(publishers, self.plan.size);
-            self.members.push(Member { peer, tally, is_readable: false, has_hung_up: false });
+            let counter = Counter::new(publishers, self.plan.size);
+            self.connections.push(Connection {
+                peer,
+                counter,
+                is_readable: false,
+                has_hung_up: false,
+            });
         }
         self.wait(start, |peer| peer.is_ready())?;
         // A run that was stopped early must still be able to clean up.
         if is_interrupted() && role != Role::Remover { Err("interrupted".into()) } else { Ok(()) }
     }
 
-    /// Says goodbye on every connection, and waits until the broker has let go of them.
+    /// Says goodbye on every connection, and waits until the broker has closed them.
     pub fn leave(&mut self) -> Result<()> {
         let now_ms = self.now_ms();
-        for first in (0..self.members.len()).step_by(HANDSHAKES).rev() {
-            for member in &mut self.members[first..] {
-                member.peer.leave()?;
-                member.peer.flush(now_ms)?;
+        for first in (0..self.connections.len()).step_by(HANDSHAKES).rev() {
+            for connection in &mut self.connections[first..] {
+                connection.peer.leave()?;
+                connection.peer.flush(now_ms)?;
             }
             self.wait(first, |peer| peer.has_left())?;
-            self.members.truncate(first);
+            self.connections.truncate(first);
             self.readable.retain(|&index| index < first);
         }
         Ok(())
     }
 
-    /// Turns until the members from `start` on are all `done`.
+    /// Runs the loop until the connections from `start` on are all `done`.
     fn wait(&mut self, start: usize, done: fn(&dyn Peer) -> bool) -> Result<()> {
         let began = self.elapsed();
-        while !self.members[start..].iter().all(|member| done(&*member.peer)) {
+        while !self.connections[start..].iter().all(|connection| done(&*connection.peer)) {
             if self.now.saturating_sub(began) > self.plan.timeout {
-                return Err(self.silence().into());
+                return Err(self.timeout_error().into());
             }
             self.turn(true)?;
         }
         Ok(())
     }
 
-    pub fn silence(&self) -> String {
+    pub fn timeout_error(&self) -> String {
         let timeout = humantime::format_duration(self.plan.timeout);
         format!("no answer in {timeout}; check the URL and the broker, or raise --timeout")
     }
@@ -136,26 +142,28 @@ impl<'p> Fleet<'p> {
         let now_ms = self.now_ms();
         for event in &self.events {
             let Token(index) = event.token();
-            let Some(member) = self.members.get_mut(index) else { continue };
-            member.has_hung_up |= event.is_read_closed() || event.is_error();
-            if !event.is_readable() && !member.has_hung_up {
-                member.peer.flush(now_ms)?;
-            } else if !std::mem::replace(&mut member.is_readable, true) {
+            let Some(connection) = self.connections.get_mut(index) else { continue };
+            connection.has_hung_up |= event.is_read_closed() || event.is_error();
+            if !event.is_readable() && !connection.has_hung_up {
+                connection.peer.flush(now_ms)?;
+            } else if !std::mem::replace(&mut connection.is_readable, true) {
                 self.readable.push(index);
             }
         }
         for &index in &self.readable {
-            let member = &mut self.members[index];
-            let more = member.peer.receive(now_ms, &mut member.tally)?;
-            member.is_readable = (more || member.has_hung_up) && !member.peer.has_left();
-            member.peer.flush(now_ms)?;
+            let connection = &mut self.connections[index];
+            let more = connection.peer.receive(now_ms, &mut connection.counter)?;
+            connection.is_readable =
+                (more || connection.has_hung_up) && !connection.peer.has_left();
+            connection.peer.flush(now_ms)?;
         }
-        self.readable.retain(|&index| self.members[index].is_readable);
+        self.readable.retain(|&index| self.connections[index].is_readable);
         if self.now >= self.tick_at {
-            self.tick_at = self.now + TICK + Duration::from_millis(self.members.len() as u64 / 100);
-            for member in &mut self.members {
-                member.peer.handle_timeout(now_ms)?;
-                member.peer.flush(now_ms)?;
+            self.tick_at =
+                self.now + TICK + Duration::from_millis(self.connections.len() as u64 / 100);
+            for connection in &mut self.connections {
+                connection.peer.handle_timeout(now_ms)?;
+                connection.peer.flush(now_ms)?;
             }
         }
         Ok(())

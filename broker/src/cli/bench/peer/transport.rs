@@ -9,26 +9,27 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Bytes, Error, HandshakeError, Message, WebSocket};
 
 use super::socket::{self, Socket};
-use super::{Plan, Profile, READ_BYTES, Result};
+use super::{PeerConfig, Plan, READ_BYTES, Result};
 
-pub enum Pipe {
+pub enum Transport {
     Plain(Box<dyn Socket>),
     WebSocket { socket: Box<WebSocket<Box<dyn Socket>>>, unread: Bytes },
 }
 
-impl Pipe {
+impl Transport {
     pub fn plain(plan: &Plan) -> Result<Self> {
         let socket = socket::connect(plan)?;
         socket::unblock(socket.as_fd())?;
         Ok(Self::Plain(socket))
     }
 
-    pub fn websocket(profile: &Profile) -> Result<Self> {
-        let socket = socket::connect(profile.plan)?;
-        let request = ClientRequestBuilder::new(profile.plan.target.uri.clone())
+    pub fn websocket(peer_config: &PeerConfig) -> Result<Self> {
+        let socket = socket::connect(peer_config.plan)?;
+        let request = ClientRequestBuilder::new(peer_config.plan.target.uri.clone())
             .with_sub_protocol(motemq_wire::SUBPROTOCOL);
-        let config =
-            WebSocketConfig::default().read_buffer_size(profile.read_bytes()).write_buffer_size(0);
+        let config = WebSocketConfig::default()
+            .read_buffer_size(peer_config.read_bytes())
+            .write_buffer_size(0);
         let socket = match client_with_config(request, socket, Some(config)) {
             Ok((socket, _response)) => Box::new(socket),
             Err(HandshakeError::Failure(error)) => return Err(error.into()),
@@ -69,7 +70,7 @@ impl Pipe {
                 Err(error) => return Err(io_error(error)),
             }
         }
-        // Holding on to no part of the library's buffer lets it reuse that.
+        // The library can reuse its buffer only if no slice of it is kept.
         let bytes = std::mem::take(unread);
         let len = (&*bytes).read(buffer)?;
         if len < bytes.len() {

@@ -9,16 +9,16 @@ use std::time::Duration;
 use motemq_wire::PUBLISH_WINDOW;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::fleet::{Fleet, Member};
+use super::event_loop::{Connection, EventLoop};
 use super::report::{self, Latency, Messages};
-use super::{Plan, Result, Scenario, is_interrupted, tally};
+use super::{Plan, Result, Scenario, counter, is_interrupted};
 use crate::cli::progress::Progress;
 
-/// A window that has not moved for this long is taken for lost, and opens again.
+/// If a window has not moved for this long, its messages count as lost and publishing resumes.
 const STALL: Duration = Duration::from_millis(250);
-/// How long to wait at the end for QoS 0 messages, which may rightly never come.
-const QOS_0_PATIENCE: Duration = Duration::from_secs(2);
-/// How long to listen for copies after the last message.
+/// How long to wait at the end for QoS 0 messages, which the broker is allowed to drop.
+const QOS_0_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long to listen for duplicates after the last message.
 const LINGER: Duration = Duration::from_millis(50);
 /// A window goes out in this many writes, so that the broker works while we do.
 const WRITES_PER_WINDOW: u64 = 4;
@@ -26,9 +26,9 @@ const WRITES_PER_WINDOW: u64 = 4;
 const MAX_ROUND_TRIPS: u64 = 10_000_000;
 const REDRAW: Duration = Duration::from_millis(100);
 
-pub struct Flow<'a, 'p> {
+pub struct Workload<'a, 'p> {
     plan: &'a Plan,
-    fleet: &'a mut Fleet<'p>,
+    event_loop: &'a mut EventLoop<'p>,
     consumers: Range<usize>,
     publishers: Vec<Publisher>,
     payload: Vec<u8>,
@@ -40,29 +40,30 @@ pub struct Flow<'a, 'p> {
 }
 
 struct Publisher {
-    member: usize,
+    connection: usize,
     sent: u64,
-    /// Messages below this have arrived, or been given up.
+    /// Messages numbered below this have arrived, or count as lost.
     floor: u64,
     moved_at: Duration,
 }
 
-impl<'a, 'p> Flow<'a, 'p> {
+impl<'a, 'p> Workload<'a, 'p> {
     /// Either range may be empty: fill has no consumer, and drain no publisher.
     pub fn new(
         plan: &'a Plan,
-        fleet: &'a mut Fleet<'p>,
+        event_loop: &'a mut EventLoop<'p>,
         publishers: Range<usize>,
         consumers: Range<usize>,
     ) -> Self {
-        let publisher = |member| Publisher { member, sent: 0, floor: 0, moved_at: fleet.now };
+        let publisher =
+            |connection| Publisher { connection, sent: 0, floor: 0, moved_at: event_loop.now };
         let publishers = publishers.map(publisher).collect();
         let mut payload = vec![0; plan.size];
-        // Not zeros, which would flatter a broker that compresses.
+        // The payload is random, since zeros would favour a broker that compresses.
         fastrand::Rng::with_seed(0).fill(&mut payload);
         let round_trips = (plan.scenario == Scenario::RoundTrip).then(Vec::new);
         let timing = None;
-        Self { plan, fleet, consumers, publishers, payload, published: 0, round_trips, timing }
+        Self { plan, event_loop, consumers, publishers, payload, published: 0, round_trips, timing }
     }
 
     pub fn run(mut self) -> Result<(Messages, Option<Latency>)> {
@@ -73,17 +74,18 @@ impl<'a, 'p> Flow<'a, 'p> {
             Some(_) => self.plan.count.min(MAX_ROUND_TRIPS),
             None => self.plan.count,
         };
-        // A backlog starts to flow during the handshake.
-        let began = if draining { Duration::ZERO } else { self.fleet.elapsed() };
+        // A drain is timed from the connect, since the backlog starts to arrive during the
+        // handshake.
+        let began = if draining { Duration::ZERO } else { self.event_loop.elapsed() };
         let cpu_before = cpu_seconds();
         self.published = if draining { count } else { 0 };
         let (mut progress, mut progress_at, mut drawn_at) = (0, began, began);
         loop {
             let (now, received, unconfirmed) =
-                (self.fleet.now, self.received(), self.unconfirmed());
+                (self.event_loop.now, self.received(), self.unconfirmed());
             let confirmed = if qos == 0 { 0 } else { self.published - unconfirmed };
             if received + confirmed > progress {
-                (progress, progress_at) = (received + confirmed, self.fleet.elapsed());
+                (progress, progress_at) = (received + confirmed, self.event_loop.elapsed());
                 self.stop_timing(progress_at);
             }
             let (spent, quiet) = (now.saturating_sub(began), now.saturating_sub(progress_at));
@@ -94,9 +96,9 @@ impl<'a, 'p> Flow<'a, 'p> {
                 break;
             }
             if quiet > timeout && (unconfirmed > 0 || publishing) {
-                return Err(self.fleet.silence().into());
+                return Err(self.event_loop.timeout_error().into());
             }
-            if !publishing && quiet > if qos == 0 { QOS_0_PATIENCE } else { timeout } {
+            if !publishing && quiet > if qos == 0 { QOS_0_TIMEOUT } else { timeout } {
                 break;
             }
             if now >= drawn_at + REDRAW {
@@ -110,11 +112,11 @@ impl<'a, 'p> Flow<'a, 'p> {
                 );
             }
             let has_room = publishing && self.publish(count)?;
-            self.fleet.turn(!has_room)?;
+            self.event_loop.turn(!has_room)?;
         }
-        let end = self.fleet.now + LINGER;
-        while self.fleet.now < end && self.received() >= self.expected() {
-            self.fleet.turn(true)?;
+        let end = self.event_loop.now + LINGER;
+        while self.event_loop.now < end && self.received() >= self.expected() {
+            self.event_loop.turn(true)?;
         }
         Ok((
             self.messages(progress_at - began, cpu_seconds() - cpu_before),
@@ -122,21 +124,24 @@ impl<'a, 'p> Flow<'a, 'p> {
         ))
     }
 
-    /// Gives each publisher a turn, and says whether any could go on at once.
+    /// Lets each publisher send a batch, and returns whether any has room for more.
     fn publish(&mut self, count: u64) -> Result<bool> {
-        let (share, now, now_ms) = (self.plan.share() as u64, self.fleet.now, self.fleet.now_ms());
+        let (share, now, now_ms) =
+            (self.plan.share() as u64, self.event_loop.now, self.event_loop.now_ms());
         let may_await = share.min(PUBLISH_WINDOW.into());
         let batch =
             (self.plan.window as u64).min(PUBLISH_WINDOW.into()).div_ceil(WRITES_PER_WINDOW);
-        // Refilling the window as it trickles open would cost a write for each message.
+        // A publisher waits for this much room. Otherwise it would make a write for each message.
         let least = may_await.div_ceil(WRITES_PER_WINDOW);
         let mut has_room = false;
         for (index, publisher) in self.publishers.iter_mut().enumerate() {
-            let consumers = &self.fleet.members[self.consumers.clone()];
-            let slowest = consumers.iter().map(|member| member.tally.frontier(index)).min();
+            let consumers = &self.event_loop.connections[self.consumers.clone()];
+            let slowest =
+                consumers.iter().map(|connection| connection.counter.high_water_mark(index)).min();
             publisher.follow(slowest.unwrap_or(publisher.sent), now, self.plan.qos == 0);
 
-            let unconfirmed = self.fleet.members[publisher.member].peer.unconfirmed() as u64;
+            let unconfirmed =
+                self.event_loop.connections[publisher.connection].peer.unconfirmed() as u64;
             let room = (publisher.floor + share - publisher.sent)
                 .min(may_await - unconfirmed)
                 .min(count - self.published);
@@ -144,11 +149,12 @@ impl<'a, 'p> Flow<'a, 'p> {
                 continue;
             }
             if self.round_trips.is_some() {
-                self.timing = Some(self.fleet.elapsed());
+                self.timing = Some(self.event_loop.elapsed());
             }
-            let (peer, first) = (&mut self.fleet.members[publisher.member].peer, publisher.sent);
+            let (peer, first) =
+                (&mut self.event_loop.connections[publisher.connection].peer, publisher.sent);
             while publisher.sent < first + room.min(batch) {
-                tally::stamp(&mut self.payload, index, publisher.sent);
+                counter::stamp(&mut self.payload, index, publisher.sent);
                 if !peer.publish(&self.payload)? {
                     break;
                 }
@@ -162,8 +168,10 @@ impl<'a, 'p> Flow<'a, 'p> {
     }
 
     fn stop_timing(&mut self, now: Duration) {
-        let arrived =
-            self.consumers().first().is_some_and(|c| c.tally.frontier(0) == self.published);
+        let arrived = self
+            .consumers()
+            .first()
+            .is_some_and(|c| c.counter.high_water_mark(0) == self.published);
         if let (Some(began), Some(samples)) =
             (self.timing.take_if(|_| arrived), &mut self.round_trips)
         {
@@ -171,8 +179,8 @@ impl<'a, 'p> Flow<'a, 'p> {
         }
     }
 
-    fn consumers(&self) -> &[Member] {
-        &self.fleet.members[self.consumers.clone()]
+    fn consumers(&self) -> &[Connection] {
+        &self.event_loop.connections[self.consumers.clone()]
     }
 
     fn expected(&self) -> u64 {
@@ -180,16 +188,16 @@ impl<'a, 'p> Flow<'a, 'p> {
     }
 
     fn received(&self) -> u64 {
-        self.consumers().iter().map(|member| member.tally.received).sum()
+        self.consumers().iter().map(|connection| connection.counter.received).sum()
     }
 
     fn unconfirmed(&self) -> u64 {
-        let peer = |publisher: &Publisher| &self.fleet.members[publisher.member].peer;
+        let peer = |publisher: &Publisher| &self.event_loop.connections[publisher.connection].peer;
         self.publishers.iter().map(|publisher| peer(publisher).unconfirmed() as u64).sum()
     }
 
     fn messages(&self, spent: Duration, load_cpu_seconds: f64) -> Messages {
-        let tallies = || self.consumers().iter().map(|member| &member.tally);
+        let counters = || self.consumers().iter().map(|connection| &connection.counter);
         let (received, seconds) = (self.received(), spent.as_secs_f64());
         let counted = if self.consumers.is_empty() { self.published } else { received };
         Messages {
@@ -197,8 +205,8 @@ impl<'a, 'p> Flow<'a, 'p> {
             published: self.published,
             received,
             lost: self.expected().saturating_sub(received),
-            duplicated: tallies().map(|tally| tally.duplicated).sum(),
-            out_of_order: tallies().map(|tally| tally.out_of_order).sum(),
+            duplicated: counters().map(|counter| counter.duplicated).sum(),
+            out_of_order: counters().map(|counter| counter.out_of_order).sum(),
             per_second: if counted == 0 { 0.0 } else { counted as f64 / seconds },
             load_cpu_seconds,
         }
@@ -206,8 +214,8 @@ impl<'a, 'p> Flow<'a, 'p> {
 }
 
 impl Publisher {
-    /// Moves the window up to what has `arrived`. A gap doesn't hold it back, and if messages
-    /// `may_be_lost`, neither does the loss of all that was in flight.
+    /// Moves the window up to `arrived`, past any gap. If messages `may_be_lost` and the window has
+    /// stalled, it moves past everything that was sent.
     fn follow(&mut self, arrived: u64, now: Duration, may_be_lost: bool) {
         let stalled = may_be_lost && now > self.moved_at + STALL;
         let floor = if stalled { self.sent } else { arrived.clamp(self.floor, self.sent) };
@@ -228,7 +236,8 @@ mod tests {
 
     #[test]
     fn losing_a_whole_window_stalls_qos_0_only_briefly() {
-        let mut publisher = Publisher { member: 0, sent: 10, floor: 0, moved_at: Duration::ZERO };
+        let mut publisher =
+            Publisher { connection: 0, sent: 10, floor: 0, moved_at: Duration::ZERO };
         publisher.follow(4, STALL, true);
         publisher.follow(4, 2 * STALL, true);
         publisher.follow(4, 3 * STALL, false);

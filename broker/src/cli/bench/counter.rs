@@ -1,4 +1,4 @@
-//! What one consumer has received, judged by the stamp at the start of each payload.
+//! Counts what one consumer has received, by the stamp at the start of each payload.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ const SEQUENCE_BITS: u32 = 48;
 pub const MAX_COUNT: u64 = (1 << SEQUENCE_BITS) - 1;
 
 #[derive(Default)]
-pub struct Tally {
-    /// Messages, not counting copies.
+pub struct Counter {
+    /// Messages, not counting duplicates.
     pub received: u64,
     pub duplicated: u64,
     /// Messages that came after a later one from the same publisher.
@@ -33,13 +33,13 @@ pub fn stamp(payload: &mut [u8], publisher: usize, number: u64) {
     payload[..8].copy_from_slice(&((publisher as u64) << SEQUENCE_BITS | number).to_le_bytes());
 }
 
-impl Tally {
+impl Counter {
     pub fn new(publishers: usize, size: usize) -> Self {
         Self { size, publishers: vec![Sequence::default(); publishers], ..Self::default() }
     }
 
     /// One past the highest number seen from this publisher.
-    pub fn frontier(&self, publisher: usize) -> u64 {
+    pub fn high_water_mark(&self, publisher: usize) -> u64 {
         self.publishers[publisher].next
     }
 
@@ -48,7 +48,7 @@ impl Tally {
         let stamp = payload.first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
         let publisher = self.publishers.get_mut((stamp >> SEQUENCE_BITS) as usize);
         let Some(sequence) = publisher.filter(|_| payload.len() == self.size) else {
-            return Err(stranger(payload.len()).into());
+            return Err(foreign_message(payload.len()).into());
         };
         let number = stamp & MAX_COUNT;
         if number >= sequence.next {
@@ -68,7 +68,7 @@ impl Tally {
 }
 
 #[cold]
-fn stranger(len: usize) -> String {
+fn foreign_message(len: usize) -> String {
     format!("a message of {len} bytes arrived that is not this run's; check --name and --size")
 }
 
@@ -93,26 +93,26 @@ mod tests {
     #[test]
     fn it_agrees_with_a_set_of_all_that_was_seen() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut tally, mut payload) = (Tally::new(2, 9), [0; 9]);
+        let (mut counter, mut payload) = (Counter::new(2, 9), [0; 9]);
         let (mut seen, mut next, mut late) = (HashSet::new(), [0; 2], 0);
         for turn in 0..2000 {
             let (publisher, number) = (random.usize(..2), turn / 2 + random.u64(..20));
             stamp(&mut payload, publisher, number);
-            tally.count(&payload).unwrap();
+            counter.count(&payload).unwrap();
             late += u64::from(seen.insert((publisher, number)) && number < next[publisher]);
             next[publisher] = next[publisher].max(number + 1);
         }
-        assert_eq!(tally.received, seen.len() as u64);
-        assert_eq!(tally.duplicated, 2000 - tally.received);
-        assert_eq!(tally.out_of_order, late);
-        assert_eq!([tally.frontier(0), tally.frontier(1)], next);
+        assert_eq!(counter.received, seen.len() as u64);
+        assert_eq!(counter.duplicated, 2000 - counter.received);
+        assert_eq!(counter.out_of_order, late);
+        assert_eq!([counter.high_water_mark(0), counter.high_water_mark(1)], next);
     }
 
     #[test]
     fn a_foreign_message_is_an_error() {
-        let mut tally = Tally::new(1, 8);
+        let mut counter = Counter::new(1, 8);
         for payload in [&b""[..], &[0; 9], b"stranger"] {
-            assert!(tally.count(payload).is_err());
+            assert!(counter.count(payload).is_err());
         }
     }
 }
