@@ -242,6 +242,8 @@ def check_rust(page: Path) -> None:
 
 
 def main() -> int:
+    # A background job ignores Ctrl-C, and the commands that it starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
