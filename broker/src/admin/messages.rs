@@ -107,7 +107,7 @@ pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
 
 async fn page(call: &Call, source: Source) -> Result<Value, ApiError> {
     let from = page::after::<u64>(call)?.map_or(0, |after| after.saturating_add(1));
-    let page = browse(call, Browse { source: source, from, limit: page::limit(call)? }).await?;
+    let page = browse(call, Browse { source, from, limit: page::limit(call)? }).await?;
     let mut items = Vec::new();
     for preview in &page.messages {
         tokio::task::coop::consume_budget().await;

@@ -25,7 +25,9 @@ impl Index {
             self.0.push(Block { offset, first_seq: message.seq, queues: 0 });
         }
         if let Some(last) = self.0.last_mut().filter(|last| offset >= last.offset) {
-            last.queues |= message.targets.iter().fold(0, |all, target| all | bits(target.queue));
+            last.queues |= message.targets.iter().fold(0, |all, target| {
+                all | if target.first == target.last { bits(target.first) } else { u64::MAX }
+            });
         }
     }
 

@@ -9,7 +9,7 @@ use super::frame::Scanner;
 use super::index::BLOCK_BYTES;
 use super::replay::Damage;
 use crate::engine::Message;
-use crate::engine::record::{QueueId, Read, ReadResult, Record, Records, Stored};
+use crate::engine::record::{QueueId, Read, ReadResult, Record, Records, Stored, Target};
 
 /// A read ends early after skipping this many bytes, since confirms wait behind it.
 const MAX_SKIPPED: usize = 4 << 20;
@@ -37,7 +37,7 @@ impl<D: Disk> Store<D> {
             if message.seq > last {
                 return ControlFlow::Break(());
             }
-            if message.targets.iter().any(|target| target.queue == queue) {
+            if Target::find(&message.targets, queue).is_some() {
                 found.records.push_encoded(bytes);
                 taken += bytes.len() + Message::MEMORY_OVERHEAD;
             } else {

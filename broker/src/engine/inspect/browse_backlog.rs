@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::browse::{MAX_PASSED, PageBuilder};
 use super::{Browse, Inspector, MessageState, Preview, Source};
-use crate::engine::journal::record::{QueueId, Read, ReadResult};
+use crate::engine::journal::record::{QueueId, Read, ReadResult, Target};
 use crate::engine::model::{Message, NEVER};
 use crate::engine::queues::Queue;
 
@@ -84,7 +84,7 @@ impl Inspector<'_> {
             match message.seq {
                 seq if seq > last => break,
                 seq if passed == MAX_PASSED => return Err(seq),
-                _ if targets.iter().any(|target| target.queue == id) => add(message)?,
+                _ if Target::find(targets, id).is_some() => add(message)?,
                 _ => {}
             }
         }

@@ -86,7 +86,7 @@ impl Queues {
                 continue;
             }
             if queue.is_durable() {
-                targets.push(Target { queue: queue.id, qos });
+                targets.push(Target::one(queue.id, qos));
                 expects_ack &= live && !queue.acks_late;
             }
             if live || !queue.is_durable() {

@@ -3,8 +3,8 @@
 use super::{Next, Queue, Queues};
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
-use crate::engine::journal::record::{QueueId, Read, ReadResult, Target};
-use crate::engine::model::{Message, Qos, QueueKey};
+use crate::engine::journal::record::{Read, ReadResult, Target};
+use crate::engine::model::{Message, QueueKey};
 use crate::engine::stats::DropCause;
 
 /// How many retained values, retries or schedules are loaded at a time.
@@ -38,7 +38,7 @@ impl Queues {
             if queue.backlog.head_cost() >= head_limit || queue.backlog.tail_span().is_none() {
                 return;
             }
-            match qos_for(targets, queue.id) {
+            match Target::find(targets, queue.id) {
                 Some(qos) => queue.backlog.load(message.clone(), qos),
                 None => queue.backlog.skip_to(message.seq + 1),
             }
@@ -105,7 +105,7 @@ impl Queues {
                 if queue.backlog.tail_span().is_none_or(|it| it.0 != *first) => {}
             Read::Backlog { .. } => {
                 for (message, targets) in result.messages(cx.budget.traffic()) {
-                    if let Some(qos) = qos_for(&targets, queue.id) {
+                    if let Some(qos) = Target::find(&targets, queue.id) {
                         queue.backlog.load(message, qos);
                     }
                 }
@@ -202,8 +202,4 @@ pub fn pick_written(
     }
     seqs.sort_unstable();
     seqs
-}
-
-fn qos_for(targets: &[Target], queue: QueueId) -> Option<Qos> {
-    targets.iter().find(|target| target.queue == queue).map(|target| target.qos)
 }

@@ -98,7 +98,7 @@ impl Queues {
     }
 
     fn restore_message(&mut self, stored: &Stored<'_>) {
-        for key in stored.targets.iter().filter_map(|target| self.by_id.get(&target.queue)) {
+        for (_, key) in stored.targets.iter().flat_map(|target| self.by_id.range(target.queues())) {
             let queue = &mut self.all[*key];
             if stored.seq > queue.saved_through {
                 queue.backlog.push_tail(stored.seq, stored.content.size());

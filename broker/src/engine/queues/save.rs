@@ -117,8 +117,8 @@ impl Queues {
     }
 
     pub fn handle_late_write(&mut self, late: LateWrite<'_>, journal: &mut Journal) {
-        for target in late.targets {
-            let Some(key) = self.stored(target.queue) else { continue };
+        let queues = late.targets.iter().flat_map(|target| self.by_id.range(target.queues()));
+        for key in queues.map(|(_, &key)| key).collect::<smallvec::SmallVec<[_; 4]>>() {
             self.all[key].acks_late |= late.timed_out;
             // The record also names the queues that have finished it, so their progress must follow.
             if late.partly_acked {

@@ -9,13 +9,14 @@
 
 mod buffer;
 mod read;
+mod target;
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::engine::model::{Content, Due, Message, Now, Owner, Qos, QueuePolicy, Subscription};
 pub use buffer::Records;
 pub use read::{LiveSet, Read, ReadResult};
+pub use target::{Target, Targets};
 
 /// A queue is named by the sequence number at which it was made, so no name is ever reused.
 pub type QueueId = u64;
@@ -200,15 +201,6 @@ pub enum Origin {
     Fed {
         id: u64,
     },
-}
-
-/// The groups and sessions that a message reached.
-pub type Targets = SmallVec<[Target; 1]>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Target {
-    pub queue: QueueId,
-    pub qos: Qos,
 }
 
 /// A publisher's number for a message, as in `motemq_wire::Receipt`.

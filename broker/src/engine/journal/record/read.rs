@@ -54,8 +54,9 @@ impl ReadResult {
 impl LiveSet {
     pub fn includes(&self, message: &Stored<'_>) -> bool {
         let in_backlog = |target: &Target| {
-            let found = self.backlogs.binary_search_by_key(&target.queue, |&(queue, _)| queue);
-            found.is_ok_and(|index| self.backlogs[index].1 <= message.seq)
+            let from = self.backlogs.partition_point(|&(queue, _)| queue < target.first);
+            let mut reached = self.backlogs[from..].iter().take_while(|it| it.0 <= target.last);
+            reached.any(|&(_, first)| first <= message.seq)
         };
         message.targets.iter().any(in_backlog) || self.others.binary_search(&message.seq).is_ok()
     }
