@@ -1,6 +1,8 @@
 //! When a publish is confirmed, in each durability mode.
 
 use motemq::internals::engine::{Durability, Limits};
+use motemq::internals::scheduler::Policy;
+use motemq_test_support::node::{Folder, Node, START_TIME};
 
 use crate::test_broker::*;
 
@@ -126,6 +128,17 @@ fn interval_writes_before_confirming_and_syncs_within_a_second() {
     broker.set_disk_stuck(false);
     confirmed(broker.answer(broker.publisher));
     assert_eq!(broker.wait_until(|broker| broker.copies_on_disk("precious") == 1), 1_000);
+}
+
+#[test]
+fn interval_syncs_as_seldom_as_it_is_set_to() {
+    let limits = Limits { durability: Durability::Interval, ..Limits::default() };
+    let policy = Policy { sync_interval: 45 * SECOND, ..Policy::default() };
+    let mut broker = TestBroker::on(Node::start(Folder::default(), limits, policy, START_TIME));
+    broker.idle_group("t", "g");
+    broker.wait(MINUTE);
+    confirmed(broker.send(qos1("t", "precious")));
+    assert_eq!(broker.wait_until(|broker| broker.copies_on_disk("precious") == 1), 45 * SECOND);
 }
 
 #[test]

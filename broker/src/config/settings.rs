@@ -73,6 +73,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "message.max_topic" => |v| limits.max_topic = v.size(1..=u16::MAX.into())? as usize;
     "disk.quota" => |v| policy.disk_quota = v.size(512 * KIB..=ANY)?;
     "disk.ack_wait" => |v| limits.ack_wait = v.duration(0..=250)?;
+    "disk.sync_interval" => |v| policy.sync_interval = v.duration(10..=3_600_000)?;
     "disk.save" => |v| policy.save_rules = v.list(save_rule)?;
     "queue.quota" => |v| limits.queue_quota = v.size(1..=ANY)?;
     "watch.quota" => |v| limits.watch_quota = v.size(1..=ANY)?;

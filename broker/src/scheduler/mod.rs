@@ -22,18 +22,18 @@ use compaction::Compaction;
 
 /// The most that one job writes, which bounds how long the engine spends preparing it.
 const BATCH_BYTES: usize = 512 * 1024;
-/// How long `interval` leaves a write unsynced.
-const SYNC_INTERVAL: u64 = 1_000;
-/// How long other modes leave a write unsynced if no confirm waits for it. The page cache merges
-/// these small writes meanwhile.
+/// How long modes other than `interval` leave a write unsynced if no confirm waits for it. The page
+/// cache merges these small writes meanwhile.
 const LAZY_SYNC: u64 = 30_000;
 /// How often a disk that is full or failing is tried again.
 const RETRY_INTERVAL: u64 = 1_000;
 
-/// How much may be stored, and when `snapshot` saves.
+/// How much may be stored, when `interval` syncs, and when `snapshot` saves.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub disk_quota: u64,
+    /// How many milliseconds `interval` leaves a write unsynced.
+    pub sync_interval: u64,
     /// Save once this many milliseconds have passed, given this many changes.
     pub save_rules: Vec<(u64, u64)>,
     /// The least that a new sequence number may be.
@@ -44,6 +44,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             disk_quota: 2 << 30,
+            sync_interval: 1_000,
             save_rules: vec![(900_000, 1), (300_000, 10), (60_000, 10_000)],
             first_seq: 1,
         }
@@ -274,7 +275,7 @@ impl Scheduler {
                 (self.write_retry, self.failure) = (None, None);
                 let synced = matches!(outcome, Outcome::Appended { synced: true });
                 let interval = engine.limits().durability == Durability::Interval;
-                let sync_at = now + if interval { SYNC_INTERVAL } else { LAZY_SYNC };
+                let sync_at = now + if interval { self.policy.sync_interval } else { LAZY_SYNC };
                 self.sync_at = if synced { NEVER } else { self.sync_at.min(sync_at) };
                 self.note_written(engine, synced);
             }

@@ -1,5 +1,7 @@
 //! The banner that a broker prints as it starts.
 
+use std::time::Duration;
+
 use super::bind::Listener;
 use crate::access::{Rules, Secret};
 use crate::config::{Config, Scheme};
@@ -22,9 +24,13 @@ impl Banner {
         }
         let folder =
             std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
+        let unsynced = match config.policy.sync_interval {
+            1_000 => "second".into(),
+            millis => humantime::format_duration(Duration::from_millis(millis)).to_string(),
+        };
         let durability = match config.limits.durability {
             Durability::Sync => "sync: confirmed means safe from a power cut",
-            Durability::Interval => "interval: a power cut can lose the last second",
+            Durability::Interval => &format!("interval: a power cut can lose the last {unsynced}"),
             Durability::Snapshot => "snapshot: a crash loses what came since the last save",
         };
         lines.push(("data", format!("{} ({durability})", folder.display())));

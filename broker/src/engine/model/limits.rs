@@ -88,7 +88,8 @@ impl Default for Limits {
 pub enum Durability {
     /// A sync. What was confirmed survives a power cut.
     Sync,
-    /// A write, which is synced within a second. What was confirmed survives a killed process.
+    /// A write, which is synced within `disk.sync_interval`, by default a second. What was
+    /// confirmed survives a killed process.
     Interval,
     /// Nothing. The broker saves by its save rules, on request and at a clean stop.
     Snapshot,

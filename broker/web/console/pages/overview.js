@@ -24,7 +24,7 @@ const RED = 5;
 
 const DURABILITY = {
   sync: "Confirms once on disk",
-  interval: "Syncs every second",
+  interval: "Syncs at intervals",
   snapshot: "Saves now and then",
 };
 
