@@ -26,6 +26,20 @@ def written_bytes(pid: int) -> int:
     return number(Path(f"/proc/{pid}/io"), "write_bytes")
 
 
+def read_bytes(pid: int) -> int:
+    """What the process has read from files, even from the page cache. `recv` adds nothing."""
+    return number(Path(f"/proc/{pid}/io"), "rchar")
+
+
+def thread_cpu_seconds(pid: int) -> dict[str, float]:
+    """By thread id, and exact, where `cpu_seconds` counts in hundredths."""
+    seconds = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            seconds[task.name] = int((task / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
+
+
 def context_switches(pid: int) -> dict[str, int]:
     """By thread, since threads come and go."""
     switches = {}

@@ -1,0 +1,1 @@
+"""The loads that `overload` plays. Each is a function of a `Run`, with its title as docstring."""
