@@ -8,6 +8,7 @@ mod peer;
 #[cfg(feature = "internals")]
 mod power_cuts;
 mod properties;
+mod rights;
 mod sessions;
 mod shared;
 mod stock;

@@ -23,6 +23,8 @@ pub struct Hello<'a> {
     pub properties: &'a [u8],
     /// The will's properties and payload. It is published to `will`, at QoS 1.
     pub will: Option<(&'a [u8], &'a str)>,
+    /// A user name and a password.
+    pub login: Option<(&'a str, &'a str)>,
 }
 
 pub struct Peer {
@@ -59,12 +61,20 @@ impl Hello<'_> {
     pub fn bytes(self) -> Vec<u8> {
         let listed = |list: &[u8]| if self.level == 5 { counted(list) } else { Vec::new() };
         let flags = if self.resume { 0 } else { 0x02 } | self.will.map_or(0, |_| 0x0C);
+        let flags = flags | self.login.map_or(0, |_| 0xC0);
+        let login = self.login.map(|(user, password)| [text(user), text(password)].concat());
         let will = self.will.map(|(list, says)| [listed(list), text("will"), text(says)].concat());
         let protocol = text(if self.level == 3 { "MQIsdp" } else { "MQTT" });
         let head = [&protocol[..], &[self.level, flags], &self.keep_alive.to_be_bytes()].concat();
         packet(
             0x10,
-            &[&head, &listed(self.properties), &text(self.name), &will.unwrap_or_default()],
+            &[
+                &head,
+                &listed(self.properties),
+                &text(self.name),
+                &will.unwrap_or_default(),
+                &login.unwrap_or_default(),
+            ],
         )
     }
 

@@ -146,3 +146,30 @@ fn a_stopping_broker_says_so() {
     broker.stop();
     device.assert_closed(0x8B);
 }
+
+#[test]
+fn qos_0_can_be_kept_out_of_offline_sessions() {
+    let rule = |value| format!("[[queue.rule]]\nsession = 'b'\noffline_qos0 = '{value}'");
+    for (settings, keeps) in [
+        (rule("skip"), [true, false, true]),
+        (format!("session.offline_qos0 = 'skip'\n{}", rule("keep")), [false, true, false]),
+    ] {
+        let broker = Broker::start(&settings);
+        let sessions = [("a", "cmd"), ("b", "cmd"), ("c", "$share/g/cmd")];
+        let mut hub = v3("hub").connect(&broker);
+        for (name, filter) in sessions {
+            let mut device = kept(name).connect(&broker);
+            device.subscribe(filter, 1);
+            device.leave(&[]);
+        }
+        hub.publish(&message("cmd", 0, "stale"));
+        hub.publish(&message("cmd", 1, "kept"));
+        let mut devices = sessions.map(|(name, _)| kept(name).connect(&broker));
+        hub.publish(&message("cmd", 0, "live"));
+        for (device, keeps) in devices.iter_mut().zip(keeps) {
+            for payload in &["stale", "kept", "live"][usize::from(!keeps)..] {
+                assert_eq!(device.take().payload, *payload, "{settings}");
+            }
+        }
+    }
+}

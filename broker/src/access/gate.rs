@@ -182,7 +182,15 @@ impl Gate {
             None => None,
         };
         // Many devices send a user name whether or not their broker wants one.
-        let given = |login: &Login<'_>| !login.key.is_empty() && rules.has_accounts();
+        // A stranger who cannot be anonymous is not told whether a key exists.
+        let is_placeholder = |key: &str| {
+            rules.unknown_is_anonymous
+                && !rules.accounts.contains_key(key)
+                && self.admit_anonymous(peer_info).is_ok()
+        };
+        let given = |login: &Login<'_>| {
+            !login.key.is_empty() && rules.has_accounts() && !is_placeholder(login.key)
+        };
         match login.filter(given).or(in_url.filter(given)) {
             Some(login) => self.0.access.log_in(now, self.0.address, login).map(Some),
             None => self.admit_anonymous(peer_info).map(|()| None),

@@ -17,7 +17,7 @@ use motemq_wire::Code;
 pub use gate::{Gate, Login};
 pub use secret::Secret;
 
-use crate::engine::{AccountLimits, Grant, Grants, Name, Quoted, Refusal};
+use crate::engine::{AccountLimits, Forbidden, Grant, Grants, Name, Quoted, Refusal};
 use connection_counts::ConnectionCounts;
 use failures::Failures;
 use local::source;
@@ -27,6 +27,9 @@ use local::source;
 pub struct Rules {
     /// `None` leaves it to whether there are accounts.
     pub anonymous: Option<Anonymous>,
+    /// Whether a login with a key that no account has counts as no login.
+    pub unknown_is_anonymous: bool,
+    pub forbidden: Forbidden,
     /// Pages that may open a WebSocket although they are not local.
     pub origins: Vec<String>,
     pub accounts: BTreeMap<String, Account>,
@@ -93,7 +96,8 @@ impl Rules {
         // Anonymous clients are unrelated to each other, so only the per-client limit applies.
         let each =
             AccountLimits { subscriptions: limits.subscriptions, ..AccountLimits::default() };
-        Grants { anonymous: within(&self.anonymous_grant, each), accounts: accounts.collect() }
+        let anonymous = within(&self.anonymous_grant, each);
+        Grants { anonymous, accounts: accounts.collect(), forbidden: self.forbidden }
     }
 
     /// Whether clients that logged in with `key`, or anonymously, under the `earlier` rules might
@@ -103,6 +107,7 @@ impl Rules {
             Some(key) => self.secret(key) != earlier.secret(key),
             None => {
                 self.anonymous() < earlier.anonymous()
+                    || (earlier.unknown_is_anonymous && !self.unknown_is_anonymous)
                     || earlier.origins.iter().any(|origin| !self.origins.contains(origin))
             }
         }

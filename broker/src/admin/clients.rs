@@ -78,6 +78,7 @@ fn describe(client: &ClientView<'_>, now: Now) -> Value {
         "queue": client.queue.map(|(id, _)| id.to_string()),
         "waiting": client.queue.map(|(_, waiting)| waiting),
         "in_flight": client.in_flight,
+        "forbidden": client.forbidden,
     }
 }
 

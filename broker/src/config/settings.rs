@@ -6,7 +6,7 @@ use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
 use super::{Config, accounts, cluster, tls, uplink};
 use crate::access::{Account, Anonymous, Secret};
-use crate::engine::{Durability, QueueRule, Quoted, WhenFull};
+use crate::engine::{Durability, Forbidden, QueueRule, Quoted, WhenFull};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -51,6 +51,8 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "tls.names" => |v| tls.names = v.list(tls::name)?;
     "tls.max_record" => |v| tls.max_record = Some(v.size(512..=16 * KIB)? as usize);
     "access.anonymous" => |v| access.anonymous = Some(v.choice(&ANONYMOUS)?);
+    "access.unknown_users" => |v| access.unknown_is_anonymous = v.choice(&[("refuse", false), ("anonymous", true)])?;
+    "access.forbidden" => |v| access.forbidden = v.choice(&[("refuse", Forbidden::Refuse), ("drop", Forbidden::Drop)])?;
     "access.origins" => |v| access.origins = v.list(origin)?;
     "limit.connections" => |v| access.limits.connections = count(v)?;
     "limit.connections_per_address" => |v| access.limits.connections_per_address = count(v)?;
@@ -78,6 +80,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "queue.quota" => |v| limits.queue_quota = v.size(1..=ANY)?;
     "watch.quota" => |v| limits.watch_quota = v.size(1..=ANY)?;
     "session.expiry" => |v| limits.session_expiry = v.duration(0..=ANY)?;
+    "session.offline_qos0" => |v| limits.offline_qos0 = v.choice(&OFFLINE_QOS0)?;
     "retry.ack_timeout" => |v| limits.ack_timeout = v.duration(1..=ANY)?;
     "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
     "retry.max_attempts" => |v| limits.max_attempts = Some(count(v)?);
@@ -106,6 +109,7 @@ pub const RULE_SETTINGS: &[Setting<QueueRule>] = settings! {
     "quota" => |v| quota = Some(v.size(1..=ANY)?);
     "when_full" => |v| when_full = Some(v.choice(&WHEN_FULL)?);
     "max_attempts" => |v| max_attempts = Some(count(v)?);
+    "offline_qos0" => |v| offline_qos0 = Some(v.choice(&OFFLINE_QOS0)?);
 };
 
 /// The keys of an `[account.KEY]` table.
@@ -129,6 +133,7 @@ const DURABILITIES: [(&str, Durability); 3] = [
 ];
 const ANONYMOUS: [(&str, Anonymous); 3] =
     [("nobody", Anonymous::Nobody), ("local", Anonymous::Local), ("everyone", Anonymous::Everyone)];
+const OFFLINE_QOS0: [(&str, bool); 2] = [("keep", true), ("skip", false)];
 pub const WHEN_FULL: [(&str, WhenFull); 2] =
     [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
 

@@ -4,7 +4,9 @@ use motemq_wire::Code;
 
 use super::auth::Permissions;
 use super::clients::{Client, Disconnect};
-use super::{ClientId, Connect, ConnectionInfo, Engine, NEVER, Output, Refusal};
+use super::{
+    ClientId, Connect, ConnectionInfo, DropCause, Engine, NEVER, Name, Output, Quoted, Refusal,
+};
 
 /// How long a publisher that said goodbye is remembered, in case its last confirms were lost.
 const GOODBYE_MEMORY: u64 = 10 * 60 * 1_000;
@@ -116,7 +118,25 @@ impl Engine {
     pub fn refuse(&mut self, id: ClientId, number: u64, refusal: Refusal) {
         self.cx.stats.note_refusal(self.cx.now.steady, &refusal);
         self.federation.handle_refusal(id, &refusal);
+        if refusal.code == Code::NOT_ALLOWED {
+            self.clients.count_forbidden(id);
+        }
         self.answer(id, Output::Refuse { number, refusal: Box::new(refusal) });
+    }
+
+    /// Deals with the refusal of a publish that no answer can carry. It drops a forbidden one if the
+    /// settings say so. Otherwise it returns the refusal, with which the client must be closed.
+    #[cold]
+    pub fn drop_forbidden(&mut self, id: ClientId, refusal: Refusal) -> Result<(), Refusal> {
+        let client = &self.clients[id];
+        if refusal.code != Code::NOT_ALLOWED || !client.account().drops_forbidden() {
+            return Err(refusal);
+        }
+        let name = Quoted(client.name().map_or("", Name::bare));
+        let from = format_args!("client {name} ({})", refusal.reason);
+        self.cx.count_drop(DropCause::Forbidden, &from);
+        self.clients.count_forbidden(id);
+        Ok(())
     }
 
     /// Closes the client if it is owed too many answers. Call it after each request.

@@ -44,7 +44,7 @@ mod stats;
 mod wills;
 mod withdrawals;
 
-pub use auth::{AccountLimits, Grant, Grants};
+pub use auth::{AccountLimits, Forbidden, Grant, Grants};
 #[cfg(feature = "cluster")]
 pub use cluster::{
     ClusterGroup, ClusterView, Demand, NODE_BITS, NodeView, Request, RequestKind, ScheduleOption,

@@ -47,7 +47,9 @@ impl Engine {
         match (self.try_publish(id, publish, None), publish.receipt) {
             (Ok(()), _) => {}
             (Err(refusal), Some(receipt)) => self.refuse(id, receipt.number, refusal),
-            (Err(refusal), None) => self.close(id, refusal),
+            (Err(refusal), None) => {
+                self.drop_forbidden(id, refusal).unwrap_or_else(|refusal| self.close(id, refusal));
+            }
         }
     }
 

@@ -269,7 +269,7 @@ impl Native {
     ) -> Result<(), Refusal> {
         match (self.try_publish(engine, id, publish), publish.receipt) {
             (Err(refusal), Some(receipt)) => engine.refuse(id, receipt.number, refusal),
-            (result, _) => result?,
+            (result, _) => result.or_else(|refusal| engine.drop_forbidden(id, refusal))?,
         }
         Ok(())
     }

@@ -14,6 +14,18 @@ pub const CLIENT: &str = "{client}";
 pub struct Grants {
     pub anonymous: Grant,
     pub accounts: BTreeMap<String, Grant>,
+    pub forbidden: Forbidden,
+}
+
+/// What the broker does when a client asks for something outside its rights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Forbidden {
+    /// It refuses the request, and closes the connection if it has no other way to do that.
+    #[default]
+    Refuse,
+    /// It keeps the client connected. It drops the publish or the will, and gives a filter only the
+    /// topics that the client may read.
+    Drop,
 }
 
 /// With neither `publish` nor `subscribe`, both are unlimited. With one, the other is empty.

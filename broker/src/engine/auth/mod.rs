@@ -12,7 +12,7 @@ use std::rc::Rc;
 use sha2::{Digest, Sha256};
 
 use crate::engine::model::{Name, Owner};
-pub use grant::{AccountLimits, Grant, Grants};
+pub use grant::{AccountLimits, Forbidden, Grant, Grants};
 pub use permissions::Permissions;
 pub use rights::{Rights, Subject};
 
@@ -40,6 +40,7 @@ struct Definition {
     grant: Grant,
     /// The rights of [`Subject::AnyClient`]. `None` is every right.
     rights: Option<Rc<Rights>>,
+    forbidden: Forbidden,
 }
 
 /// Stored bytes, counted against an account for as long as this lives.
@@ -80,7 +81,8 @@ impl Accounts {
             let rights = (!grant.is_unrestricted())
                 .then(|| Rc::new(Rights::new(grant, key.as_deref(), Subject::AnyClient)));
             account.limits.set(grant.limits);
-            account.definition.replace(Some(Definition { key, grant: grant.clone(), rights }));
+            let (grant, forbidden) = (grant.clone(), grants.forbidden);
+            account.definition.replace(Some(Definition { key, grant, rights, forbidden }));
         }
     }
 }
@@ -105,6 +107,11 @@ impl Account {
 
     pub fn is_operator(&self) -> bool {
         self.key() == Some(Name::operator())
+    }
+
+    /// Whether its clients stay connected when they overstep its rights. See [`Forbidden::Drop`].
+    pub fn drops_forbidden(&self) -> bool {
+        self.definition.borrow().as_ref().is_some_and(|it| it.forbidden == Forbidden::Drop)
     }
 
     pub fn count_connections(&self, change: i32) {

@@ -16,11 +16,14 @@ pub struct Permissions {
     rights: Option<Rc<Rights>>,
     /// The last topic that passed `check_publish`. Clients repeat topics, and a repeat is not checked.
     last_topic: Option<Topic>,
+    /// How many of the client's requests were outside its rights.
+    forbidden_count: u32,
 }
 
 impl Permissions {
     pub fn new(account: Rc<Account>, client: Option<&str>) -> Self {
-        Self { rights: account.rights(Subject::Client(client)), account, last_topic: None }
+        let rights = account.rights(Subject::Client(client));
+        Self { rights, account, last_topic: None, forbidden_count: 0 }
     }
 
     pub fn account(&self) -> &Rc<Account> {
@@ -34,9 +37,20 @@ impl Permissions {
 
     /// Loads the account's rights again. Returns whether the client lost any.
     pub fn reload(&mut self, client: Option<&str>) -> bool {
-        let earlier = std::mem::replace(self, Self::new(self.account.clone(), client)).rights;
+        let rights = self.account.rights(Subject::Client(client));
+        let earlier = std::mem::replace(&mut self.rights, rights);
+        self.last_topic = None;
         let everything = || Rc::new(Rights::new(&Default::default(), None, Subject::AnyClient));
         self.rights.as_ref().is_some_and(|now| !now.include(&earlier.unwrap_or_else(everything)))
+    }
+
+    pub fn count_forbidden(&mut self) {
+        self.forbidden_count = self.forbidden_count.saturating_add(1);
+    }
+
+    #[cfg(feature = "api")]
+    pub fn forbidden_count(&self) -> u32 {
+        self.forbidden_count
     }
 
     #[inline]
@@ -51,13 +65,16 @@ impl Permissions {
         Ok(())
     }
 
+    /// A will is checked again when it is due, which is when a forbidden one is dropped.
     pub fn check_will(&self, will: &Will<'_>) -> Result<(), Refusal> {
-        let topic = &will.topic;
-        self.check(|rights| rights.may_publish(topic), "leave a will on", topic, "publish")
+        let (topic, drops) = (&will.topic, self.account.drops_forbidden());
+        self.check(|rights| drops || rights.may_publish(topic), "leave a will on", topic, "publish")
     }
 
+    /// Whatever filter passes, its queue takes only the topics that the client may read.
     pub fn check_subscribe(&self, filter: &Filter) -> Result<(), Refusal> {
-        self.check(|rights| rights.may_read(filter), "subscribe to", filter, "subscribe")
+        let drops = self.account.drops_forbidden();
+        self.check(|rights| drops || rights.may_read(filter), "subscribe to", filter, "subscribe")
     }
 
     /// A group's members share its messages, so each member must be allowed to read them all.

@@ -57,6 +57,10 @@ impl Clients {
         self.all[id.slot()].permissions.check_publish(topic)
     }
 
+    pub fn count_forbidden(&mut self, id: ClientId) {
+        self.all[id.slot()].permissions.count_forbidden();
+    }
+
     /// Gives every client its account's new rights. Returns the clients to close: those that have
     /// lost a right, and those whose key (`None` if anonymous) must `log_in_again`.
     pub fn reload_permissions(

@@ -37,6 +37,8 @@ pub struct ClientView<'a> {
     /// Its session or watch, and how many messages wait there.
     pub queue: Option<(QueueId, u64)>,
     pub in_flight: Option<usize>,
+    /// How many requests on this connection were outside its rights.
+    pub forbidden: Option<u32>,
 }
 
 /// Finds a row again, for as long as the list does not change.
@@ -105,6 +107,7 @@ impl<'a> Inspector<'a> {
             times: None,
             queue: own.map(|queue| (queue.id(), queue.backlog().messages())),
             in_flight: Some(client.in_flight().len()),
+            forbidden: Some(client.permissions().forbidden_count()),
         })
     }
 

@@ -24,6 +24,8 @@ pub struct Limits {
     pub retry_ladder: Vec<u64>,
     pub max_attempts: Option<u32>,
     pub session_expiry: u64,
+    /// Whether a session collects QoS 0 messages while its client is offline.
+    pub offline_qos0: bool,
     /// How long the write of a message is delayed, since an ack in that time saves it.
     pub ack_wait: u64,
     /// The most deliveries that an MQTT client may have unacked. At most 16,384.
@@ -73,6 +75,7 @@ impl Default for Limits {
             ],
             max_attempts: None,
             session_expiry: 7 * 24 * HOUR,
+            offline_qos0: true,
             ack_wait: 5,
             max_window: 1024,
             max_keep_alive: None,
@@ -119,6 +122,7 @@ pub struct QueueRule {
     pub group: Option<String>,
     pub filter: Option<String>,
     pub session: Option<String>,
+    pub offline_qos0: Option<bool>,
     pub quota: Option<u64>,
     pub when_full: Option<WhenFull>,
     pub max_attempts: Option<u32>,

@@ -76,6 +76,9 @@ impl Queues {
         for &(key, qos) in route {
             let (queue, qos) = (&mut self.all[key], qos.min(message.qos));
             let live = queue.is_live(head_limit);
+            if !live && queue.skips(qos) {
+                continue;
+            }
             if queue.is_too_full(&message, live, is_fired) {
                 queue.count_drop(DropCause::QueueFull, cx);
                 continue;
@@ -118,6 +121,12 @@ impl Queue {
         !self.members.is_empty()
             && self.backlog.tail_span().is_none()
             && self.backlog.head_cost() < head_limit
+    }
+
+    /// Whether the settings keep a message out because nobody is there to take it now.
+    #[inline]
+    fn skips(&self, qos: Qos) -> bool {
+        qos == Qos::AtMostOnce && !self.limits.offline_qos0 && self.members.is_empty()
     }
 
     #[inline]

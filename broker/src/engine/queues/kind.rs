@@ -27,6 +27,8 @@ pub struct QueueLimits {
     pub quota: u64,
     pub when_full: WhenFull,
     pub max_attempts: Option<u32>,
+    /// Whether it collects QoS 0 messages while it has no member.
+    pub offline_qos0: bool,
 }
 
 impl Kind {
@@ -50,7 +52,11 @@ impl Kind {
         };
         let rule = limits.queue_rules.iter().find(|rule| self.is_named_by(rule));
         let attempts = policy.max_attempts.or(rule.and_then(|rule| rule.max_attempts));
+        // An ephemeral group is the shared subscription of some sessions, so it does as they do.
+        let follows_sessions = ephemeral || matches!(self, Self::Session { .. });
+        let offline_qos0 = limits.offline_qos0 || !follows_sessions || self.is_uplink();
         QueueLimits {
+            offline_qos0: rule.and_then(|rule| rule.offline_qos0).unwrap_or(offline_qos0),
             quota: policy.quota.or(rule.and_then(|rule| rule.quota)).unwrap_or(quota),
             when_full: policy.when_full.or(rule.and_then(|it| it.when_full)).unwrap_or(when_full),
             max_attempts: attempts.or(limits.max_attempts).filter(|&most| most > 0),

@@ -54,6 +54,8 @@ pub enum DropCause {
     Loop,
     /// It was QoS 0, and an upstream would not take it.
     Refused,
+    /// Its publisher had no right to send it, and `access.forbidden` is `drop`.
+    Forbidden,
 }
 
 /// How often something went wrong in one way.
@@ -169,7 +171,8 @@ impl DropCause {
                 ("too-large", "the message is larger than the client's largest frame")
             }
             Self::Missing => ("missing", "the message is not in the journal"),
-            Self::NotAllowed => ("not-allowed", "its account no longer has the right"),
+            Self::NotAllowed => ("not-allowed", "its account does not have the right"),
+            Self::Forbidden => ("forbidden", "the publish is not allowed"),
             Self::Loop => ("loop", "it has passed too many brokers; look for a loop of uplinks"),
             Self::Refused => ("refused", "the upstream would not take it; see the uplink's error"),
         }

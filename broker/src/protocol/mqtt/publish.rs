@@ -97,8 +97,16 @@ impl Mqtt {
                 engine.refuse(id, number, error.refusal);
                 Ok(())
             }
-            // If the refusal cannot go in an ack, the publisher is disconnected without a confirm.
-            (published, _) => published,
+            // If the refusal cannot go in an ack, the publisher is disconnected without a confirm,
+            // unless the publish is dropped. Then it is acked (3.1.1 [MQTT-3.3.5-2]).
+            (Err(PacketError { code, refusal }), _) => {
+                engine
+                    .drop_forbidden(id, refusal)
+                    .map_err(|refusal| PacketError { code, refusal })?;
+                number.into_iter().for_each(|number| engine.done(id, number));
+                Ok(())
+            }
+            (Ok(()), _) => Ok(()),
         }
     }
 }
