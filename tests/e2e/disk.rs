@@ -135,7 +135,7 @@ async fn data_check_reports_and_changes_nothing() {
     let before = setup.fingerprint();
     let report = setup.data(&["check"]).success();
     assert_has(&report, &[r#"group "workers" on ["a/jobs"]: 3 waiting"#, r#"session "a""#]);
-    assert_has(&report, &["format 1", "1 dead", "2 scheduled, 1 retained", "no damage"]);
+    assert_has(&report, &["format 2", "1 dead", "2 scheduled, 1 retained", "no damage"]);
     setup.data(&["backup", setup.path("data").to_str().unwrap()]).failure(&["not empty"]);
     assert_eq!(setup.fingerprint(), before);
 
@@ -149,5 +149,5 @@ async fn data_check_counts_a_lone_file_in_the_singular() {
     let broker = Broker::start("");
     let client = soon(Client::builder().connect(&broker.url("tcp"))).await.unwrap();
     let _member = soon(client.subscribe("jobs").group("g")).await.unwrap();
-    assert_has(&broker.end(Signal::KILL).data(&["check"]).success(), &["format 1: 1 file, "]);
+    assert_has(&broker.end(Signal::KILL).data(&["check"]).success(), &["format 2: 1 file, "]);
 }

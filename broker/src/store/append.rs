@@ -3,7 +3,7 @@
 use std::io;
 
 use super::disk::{self, Disk, File};
-use super::layout::FileName;
+use super::layout::{FORMAT, FileName};
 use super::{Segment, Store, frame};
 use crate::engine::record::{Record, Records};
 
@@ -68,7 +68,7 @@ impl<D: Disk> Store<D> {
         self.write_tail(true)?;
         self.last_number += 1;
         let (number, salt) = (self.last_number, self.salts.u32(..));
-        let name = FileName { number, first_seq, salt, is_snapshot: false };
+        let name = FileName { number, first_seq, salt, is_snapshot: false, format: FORMAT };
         // A failure may leave the file behind. It stays empty, so recovery ignores it.
         let file = self.disk.create(&name.to_string())?;
         self.disk.sync()?;

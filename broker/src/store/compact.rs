@@ -3,9 +3,9 @@
 use std::io;
 use std::ops::{ControlFlow, Range};
 
-use super::Store;
 use super::disk::Disk;
 use super::frame::Writer;
+use super::{Segment, Store};
 use crate::engine::record::LiveSet;
 
 impl<D: Disk> Store<D> {
@@ -40,7 +40,9 @@ impl<D: Disk> Store<D> {
         }
         // Small leftovers are merged, or each stuck message would come to have a file of its own.
         let small = self.segment_size / 32;
-        let merge = needed < small && index > 0 && self.segments[index - 1].len < small;
+        let format = self.segments[index].name.format;
+        let has_room = |before: &Segment| before.len < small && before.name.format == format;
+        let merge = needed < small && self.segments[..index].last().is_some_and(has_room);
         if !merge && needed * 100 > self.segments[index].len * max_percent {
             return Ok(());
         }

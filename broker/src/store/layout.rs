@@ -10,7 +10,7 @@ use super::OpenError;
 use super::disk::Disk;
 
 /// The format that this build writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 /// A segment's name reserves this many sequence numbers. Messages that were never written use
 /// them up too, so each start skips them all, and no id is reused even after a crash.
 pub const SEQS_RESERVED: u64 = 1 << 40;
@@ -31,6 +31,8 @@ pub struct FileName {
     /// Seeds the checksums, so that a payload that looks like a record is never taken for one.
     pub salt: u32,
     pub is_snapshot: bool,
+    /// Each format only adds records to the one before, so an older file is read as it is.
+    pub format: u32,
 }
 
 /// What a folder holds. Names that are not ours are left out, and left alone.
@@ -94,6 +96,7 @@ impl FileName {
             first_seq: u64::from_str_radix(fields.next()?, 16).ok()?,
             salt: u32::from_str_radix(fields.next()?, 16).ok()?,
             is_snapshot: name.ends_with(".snapshot"),
+            format: format_of(name).filter(|&format| format > 0)?,
         };
         (file.to_string() == name).then_some(file)
     }
@@ -101,9 +104,9 @@ impl FileName {
 
 impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { number, first_seq, salt, is_snapshot } = self;
+        let Self { number, first_seq, salt, is_snapshot, format } = self;
         let kind = if *is_snapshot { "snapshot" } else { "journal" };
-        write!(f, "{number:012}-{first_seq:016x}-{salt:08x}.v{FORMAT}.{kind}")
+        write!(f, "{number:012}-{first_seq:016x}-{salt:08x}.v{format}.{kind}")
     }
 }
 

@@ -47,6 +47,7 @@ impl<D: Disk> Store<D> {
             first_seq: layout.next_seq().max(floor),
             salt: salts.u32(..),
             is_snapshot: false,
+            format: FORMAT,
         };
         let file = match disk.create(&name.to_string()) {
             Err(error) if disk::is_full(&error) => {
