@@ -1,7 +1,8 @@
 //! What all tasks share: the engine, its scheduler and its clock.
 //!
 //! Every task runs on one thread. It borrows the hub for one batch of work, called a turn, so a
-//! message crosses no lock and no channel. Only the disk has a thread of its own.
+//! message crosses no lock and no channel. Only the disk and the work with private keys have threads
+//! of their own.
 
 use std::cell::{Cell, RefCell};
 #[cfg(feature = "cluster")]
@@ -33,6 +34,10 @@ use crate::store::replay::Damage;
 pub const READ_BYTES: usize = 64 * 1024;
 /// How much one read takes while a connection sends large frames, which cost less for each byte.
 const LARGE_READ_BYTES: usize = 256 * 1024;
+/// How long a turn of the engine's due work lasts. It gets a quarter of the time that it waited for
+/// the other tasks, within these bounds, so that a flood cannot starve it.
+const MIN_DUE_TURN: Duration = Duration::from_millis(1);
+const MAX_DUE_TURN: Duration = Duration::from_millis(10);
 
 pub struct Hub {
     core: RefCell<Core>,
@@ -43,6 +48,8 @@ pub struct Hub {
     sleeping_until: Cell<u64>,
     /// Wakes the main loop when the next deadline becomes earlier than that.
     pub deadline_changed: Notify,
+    /// Wakes [`run_due_work`](Self::run_due_work).
+    work_is_due: Notify,
     /// Open TCP connections.
     pub connections: Cell<usize>,
 }
@@ -57,6 +64,8 @@ pub struct Core {
     pub read_buffer: Vec<u8>,
     pub write_buffer: Vec<u8>,
     jobs: Sender<Job>,
+    /// Since when the engine's due work has waited for its turn.
+    due_since: Option<Instant>,
     /// How to wake each client's task, indexed by client slot.
     wakers: Vec<Option<Wake>>,
     peer_log: Throttle,
@@ -127,6 +136,7 @@ impl Hub {
                 read_buffer,
                 write_buffer,
                 jobs,
+                due_since: None,
                 wakers,
                 peer_log,
                 saves,
@@ -140,6 +150,7 @@ impl Hub {
             origin,
             sleeping_until: Cell::new(0),
             deadline_changed: Notify::new(),
+            work_is_due: Notify::new(),
             connections: Cell::new(0),
         })
     }
@@ -153,7 +164,7 @@ impl Hub {
         if steady >= core.history.due {
             core.history.record(steady, Sample::of(&core.engine, &core.scheduler));
         }
-        core.engine.handle_time(Now { steady, wall: wall_clock() });
+        core.engine.set_time(Now { steady, wall: wall_clock() });
         let result = work(core);
         if let Some(job) = core.scheduler.poll_job(&mut core.engine) {
             // The disk thread outlives the hub, unless it panicked, which the server notices.
@@ -161,11 +172,30 @@ impl Hub {
         }
         core.dispatch_events();
         core.wake_clients();
+        if core.due_since.is_none() && core.engine.deadline() <= steady {
+            core.due_since = Some(Instant::now());
+            self.work_is_due.notify_one();
+        }
         if core.deadline() < self.sleeping_until.get() {
             self.sleeping_until.set(0);
             self.deadline_changed.notify_one();
         }
         result
+    }
+
+    /// Does the work that no connection's turn covers, such as timers, wills and long retained
+    /// replays. However much is due, it takes one short turn in each round of the tasks.
+    pub async fn run_due_work(self: Rc<Self>) {
+        loop {
+            self.work_is_due.notified().await;
+            // Poll the sockets first, and let the tasks that have input go ahead.
+            tokio::task::yield_now().await;
+            self.turn(|core| {
+                let waited = core.due_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+                let end = Instant::now() + (waited / 4).clamp(MIN_DUE_TURN, MAX_DUE_TURN);
+                core.engine.handle_due(&mut || Instant::now() < end);
+            });
+        }
     }
 
     /// When the next turn is due, if ever. [`deadline_changed`](Self::deadline_changed) is notified
@@ -252,7 +282,8 @@ impl Core {
     }
 
     fn deadline(&self) -> u64 {
-        self.engine.deadline().min(self.scheduler.deadline(&self.engine))
+        let engine = if self.due_since.is_some() { NEVER } else { self.engine.deadline() };
+        engine.min(self.scheduler.deadline(&self.engine))
     }
 
     fn dispatch_events(&mut self) {

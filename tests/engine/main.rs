@@ -21,4 +21,5 @@ mod routing;
 mod schedules;
 mod sessions;
 mod sleep;
+mod turns;
 mod wear;

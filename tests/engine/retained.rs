@@ -106,15 +106,3 @@ fn values_wait_for_acks_when_the_window_is_wider_than_the_quota() {
     assert_eq!(numbers(broker.drain(watcher)), Vec::from_iter(0..100));
     assert_eq!(broker.dropped(), []);
 }
-
-#[test]
-fn a_search_through_many_values_lets_others_have_turns() {
-    let mut broker = TestBroker::new();
-    for n in 0..10_000 {
-        broker.send_in_turn(Outgoing { retain: true, ..qos0(&format!("{n:05}/other"), "no") });
-    }
-    broker.send(Outgoing { retain: true, ..qos1("last/wanted", "yes") });
-    let watcher = broker.watcher("+/wanted");
-    let (took, got) = broker.wait_for(watcher);
-    assert_eq!((took, &*got.text), (2, "yes"));
-}

@@ -4,11 +4,11 @@
 //! orders the calls among them, in the files beside this one. `docs/architecture.md` lists the
 //! parts. To follow a message, read `publish`, then `deliver`, then `disk`.
 //!
-//! A driver takes turns. In each it calls [`handle_time`](Engine::handle_time), passes in what
-//! clients asked for, and then drains what came of it: [`poll_woken`](Engine::poll_woken) and
+//! A driver takes turns. In each it calls [`set_time`](Engine::set_time), passes in what clients
+//! asked for, and then drains what came of it: [`poll_woken`](Engine::poll_woken) and
 //! [`poll_output`](Engine::poll_output) for clients, [`poll_batch`](Engine::poll_batch) and
-//! [`poll_read`](Engine::poll_read) for the disk. With nothing to pass in, it sleeps until
-//! [`deadline`](Engine::deadline).
+//! [`poll_read`](Engine::poll_read) for the disk. Once the [`deadline`](Engine::deadline) has come,
+//! it gives a turn to [`handle_due`](Engine::handle_due).
 
 // What a driver does.
 mod connect;
@@ -149,14 +149,31 @@ impl Engine {
         }
     }
 
-    /// Moves the clocks on, and does what has come due. `now.steady` must never go back.
-    pub fn handle_time(&mut self, now: Now) {
-        if now == std::mem::replace(&mut self.cx.now, now) && self.deadline() > now.steady {
-            return;
-        }
+    /// Moves the clocks on. `now.steady` must never go back.
+    pub fn set_time(&mut self, now: Now) {
+        self.cx.now = now;
         self.cx.journal.handle_time(now);
-        while self.fire_timer() {}
-        self.retained.expire(now.steady);
+    }
+
+    /// Moves the clocks on, and does all that has come due, for a driver whose clock is pretend.
+    #[cfg(feature = "internals")]
+    pub fn handle_time(&mut self, now: Now) {
+        self.set_time(now);
+        self.handle_due(&mut || true);
+    }
+
+    /// Does what has come due, in small pieces, while `has_time`. Each kind of work gets at least
+    /// one piece. The deadline brings what is left.
+    pub fn handle_due(&mut self, has_time: &mut dyn FnMut() -> bool) {
+        let now = self.cx.now;
+        while self.fire_timer() && has_time() {}
+        while self.retained.expire_one(now.steady) && has_time() {}
+        while let Some(key) = self.retained.renew_steps(&self.queues) {
+            self.serve(key);
+            if !has_time() {
+                break;
+            }
+        }
         if self.schedules.deadline(&self.cx) <= now.steady {
             self.fire_schedules(&Bodies::new());
         }
@@ -171,8 +188,11 @@ impl Engine {
         }
     }
 
-    /// When [`handle_time`](Self::handle_time) is next needed, by the steady clock.
+    /// When [`handle_due`](Self::handle_due) is next needed, by the steady clock.
     pub fn deadline(&self) -> u64 {
+        if self.retained.has_waiting_replays() {
+            return self.cx.now.steady;
+        }
         (self.next_timer().min(self.retained.next_expiry()))
             .min(self.schedules.deadline(&self.cx))
             .min(self.monitor.reports_due())

@@ -4,7 +4,7 @@ use motemq_wire::Code;
 
 use super::queues::{InFlight, Kind, Member};
 use super::{
-    ClientId, Delivery, Engine, Filter, NEVER, Name, Output, Qos, QueueKey, Refusal, SendRetained,
+    ClientId, Delivery, Engine, Filter, Name, Output, Qos, QueueKey, Refusal, SendRetained,
     Subscription,
 };
 
@@ -141,8 +141,8 @@ impl Engine {
         let replays = wanted && (self.queues.in_cluster() || self.retained.may_match(filter));
         if replays {
             // A node's replay waits until it has the cluster's latest values.
-            let paused_until = if self.queues.in_cluster() { NEVER } else { 0 };
-            self.queues.start_replay(key, filter.clone(), self.last_seq() + 1, paused_until);
+            let is_paused = self.queues.in_cluster();
+            self.queues.start_replay(key, filter.clone(), self.last_seq() + 1, is_paused);
         }
         if replays || before != Some(subscription) {
             self.queues.save_filter(key, filter, replays, &mut self.cx.journal);

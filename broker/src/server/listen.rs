@@ -14,11 +14,13 @@ use crate::engine::Transport;
 use crate::error::Error;
 use crate::hub::Hub;
 use crate::transport::http::Site;
+use crate::transport::key_thread::KeyThread;
 use crate::transport::tcp::{self, Port};
 use crate::transport::udp::Udp;
 
 /// What the listeners share besides the hub.
 pub struct ListenerContext {
+    key_thread: KeyThread,
     #[cfg(feature = "tls")]
     certificates: Option<Rc<crate::tls::Certificates>>,
 }
@@ -28,6 +30,7 @@ impl ListenerContext {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub fn new(config: &Config) -> Result<Self, Error> {
         Ok(Self {
+            key_thread: KeyThread::default(),
             #[cfg(feature = "tls")]
             certificates: match config.listeners().iter().any(|listen| listen.scheme.is_secure()) {
                 true => Some(Rc::new(crate::tls::Certificates::open(config)?)),
@@ -66,7 +69,8 @@ impl ListenerContext {
         let certificates = self.certificates.clone().filter(|_| scheme.is_secure());
         match scheme {
             Scheme::Udp => {
-                spawn_local(Udp::new(hub, socket.into()).map_err(system)?.serve(hub.clone()))
+                let udp = Udp::new(hub, socket.into(), self.key_thread.clone());
+                spawn_local(udp.map_err(system)?.serve(hub.clone()))
             }
             #[cfg(feature = "quic")]
             Scheme::Quic if let Some(certificates) = certificates.clone() => {
@@ -80,6 +84,8 @@ impl ListenerContext {
                     site: site.clone().filter(|_| scheme.is_http()),
                     #[cfg(feature = "tls")]
                     certificates,
+                    #[cfg(feature = "tls")]
+                    key_thread: self.key_thread.clone(),
                 };
                 let listener = TcpListener::from_std(socket.into()).map_err(system)?;
                 spawn_local(tcp::listen(Rc::new(port), listener))

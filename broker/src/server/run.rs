@@ -73,6 +73,7 @@ pub fn run(
     engine.begin_run(run);
     let hub = Hub::new(engine, scheduler, jobs, Access::new(rules));
     let result = runtime.block_on(async {
+        spawn_local(hub.clone().run_due_work());
         let mut main_loop = MainLoop { hub, results };
         #[cfg(feature = "cluster")]
         let node = connection.map(|connection| connection.start(&main_loop.hub)).transpose()?;
@@ -101,7 +102,7 @@ fn run_disk_jobs(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &Unbounde
     while jobs.recv().is_ok_and(|job| done.send(store.run(job)).is_ok()) {}
 }
 
-/// Runs the turns that no connection triggers: for timers, finished disk jobs and calls on
+/// Runs the turns that no connection triggers: for deadlines, finished disk jobs and calls on
 /// `Broker`.
 struct MainLoop {
     hub: Rc<Hub>,

@@ -14,7 +14,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use motemq_wire::{Code, SUBPROTOCOL, SUBPROTOCOL_JSON};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
@@ -23,6 +23,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use super::plain::shut_down;
 use super::socket::Socket;
 use super::stream;
+use super::timeout::HttpTimers;
 use super::websocket::WebSocket;
 use crate::access::Gate;
 use crate::engine::{ConnectionInfo, Refusal, Transport};
@@ -106,7 +107,7 @@ pub async fn serve(
         ready(reply).boxed_local().map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(hello_timeout).max_buf_size(MAX_HEAD);
+    builder.timer(HttpTimers).header_read_timeout(hello_timeout).max_buf_size(MAX_HEAD);
     // The HTTP future is boxed, so that a WebSocket's task does not keep its memory.
     let serve = || builder.serve_connection(TokioIo::new(socket), service).without_shutdown();
     let Ok(served) = Box::pin(timeout(MAX_LIFE, serve())).await else { return };

@@ -1,12 +1,14 @@
 //! Moves bytes between sockets and protocols, and knows no queue.
 
 pub mod http;
+pub mod key_thread;
 mod plain;
 #[cfg(feature = "quic")]
 pub mod quic;
 mod socket;
 mod stream;
 pub mod tcp;
+pub mod timeout;
 #[cfg(feature = "tls")]
 mod tls;
 pub mod udp;

@@ -19,10 +19,11 @@ use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::socket::Socket;
 use super::stream::{self, LINGER};
+use super::timeout::peer_timeout;
 use super::{plain, tls};
 use crate::access::Gate;
 use crate::engine::{Charge, ConnectionInfo, Refusal, Transport};
@@ -87,8 +88,13 @@ impl Quic {
             };
             match admitted {
                 Ok(charge) => {
-                    let Ok(connecting) = incoming.accept_with(self.config()) else { continue };
-                    tokio::task::spawn_local(serve(hub.clone(), connecting, peer, gate, charge));
+                    if let Ok(connecting) = incoming.accept_with(self.config()) {
+                        let serving = serve(hub.clone(), connecting, peer, gate, charge);
+                        tokio::task::spawn_local(serving);
+                    }
+                    // quinn signs as it accepts, and holds the endpoint's lock meanwhile. On the key
+                    // thread that would block this one all the same, so it signs once in a round.
+                    tokio::task::yield_now().await;
                 }
                 Err(refusal) => {
                     hub.turn(|core| core.reject(peer, &refusal));
@@ -142,12 +148,12 @@ async fn serve(
         let connection = connecting.await?;
         connection.accept_bi().await.map(|streams| (connection, streams))
     };
-    let (connection, (send, receive)) = match timeout_at(hello_by, open).await {
-        Ok(Ok(opened)) => opened,
+    let (connection, (send, receive)) = match peer_timeout(hello_by, open).await {
+        Some(Ok(opened)) => opened,
         failed => {
             let why = match failed {
                 // The error may quote the peer, so control characters are replaced.
-                Ok(Err(error)) => error.to_string().replace(char::is_control, "\u{FFFD}"),
+                Some(Err(error)) => error.to_string().replace(char::is_control, "\u{FFFD}"),
                 _ => "no stream in time".into(),
             };
             let why =

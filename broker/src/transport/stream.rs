@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use motemq_wire::Code;
 use smallvec::SmallVec;
-use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
+use super::timeout::PeerTimer;
 use crate::access::Gate;
 use crate::engine::{ConnectionInfo, Engine, NEVER, Refusal};
 use crate::hub::{Core, Hub, READ_BYTES, Wake};
@@ -95,7 +96,7 @@ pub async fn serve<P: StreamTransport>(
     hello_by: Instant,
 ) {
     let connection = hub.turn(|core| Connection::new(gate, &core.engine));
-    let timer = Some((Waiting::Hello, Box::pin(sleep_until(hello_by))));
+    let timer = Some((Waiting::Hello, PeerTimer::new(hello_by)));
     let mut task = Task {
         transport,
         connection,
@@ -115,7 +116,7 @@ struct Task<P> {
     transport: P,
     connection: Connection,
     /// An idle, established connection has no timer, since the engine tracks its keep-alive.
-    timer: Option<(Waiting, Pin<Box<Sleep>>)>,
+    timer: Option<(Waiting, PeerTimer)>,
     registered: bool,
     /// Whether the peer is holding up output.
     blocked: bool,
@@ -230,8 +231,7 @@ impl<P: StreamTransport> Task<P> {
     fn poll_timer(&mut self, cx: &mut Context<'_>, engine: &mut Engine) -> io::Result<()> {
         loop {
             let current = self.timer.as_ref().map(|(waiting, _)| *waiting);
-            let start =
-                |waiting, time| Some((waiting, Box::pin(sleep_until(Instant::now() + time))));
+            let start = |waiting, time| Some((waiting, PeerTimer::new(Instant::now() + time)));
             let mid_frame = self.connection.is_mid_frame() || self.transport.unfinished_len() > 0;
             match current {
                 Some(Waiting::Reader) => {}
@@ -246,7 +246,7 @@ impl<P: StreamTransport> Task<P> {
                 }
                 _ => self.timer = None,
             }
-            let fired = self.timer.take_if(|(_, sleep)| sleep.as_mut().poll(cx).is_ready());
+            let fired = self.timer.take_if(|(_, timer)| Pin::new(timer).poll(cx).is_ready());
             let why = match fired {
                 None => return Ok(()),
                 Some((Waiting::Reader, _)) => return Err(io::ErrorKind::TimedOut.into()),

@@ -7,10 +7,11 @@ use std::time::Duration;
 use motemq_wire::Code;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use super::http::{self, Site};
 use super::socket::Socket;
+use super::timeout::peer_timeout;
 use super::{plain, stream};
 use crate::access::Gate;
 use crate::engine::{ConnectionInfo, Refusal, Transport};
@@ -22,6 +23,9 @@ const SPARE_DESCRIPTORS: u64 = 32;
 const PROBE_AFTER: Duration = Duration::from_secs(30 * 60);
 /// The pause after accepting failed, which would otherwise fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How many connections are accepted before the other tasks get a turn. That also limits how many
+/// new tasks join each round.
+const ACCEPTS_PER_TURN: u64 = 64;
 
 /// What a listener serves.
 pub struct Port {
@@ -31,6 +35,8 @@ pub struct Port {
     pub transport: Transport,
     #[cfg(feature = "tls")]
     pub certificates: Option<Rc<crate::tls::Certificates>>,
+    #[cfg(feature = "tls")]
+    pub key_thread: super::key_thread::KeyThread,
 }
 
 /// Accepts connections for ever.
@@ -39,7 +45,10 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     let most = limit.map_or(u64::MAX, |limit| limit - SPARE_DESCRIPTORS.min(limit / 2));
     let hint = "raise the limit on open files (ulimit -n, or LimitNOFILE)";
-    loop {
+    for count in 1_u64.. {
+        if count % ACCEPTS_PER_TURN == 0 {
+            tokio::task::yield_now().await;
+        }
         match listener
             .accept()
             .await
@@ -96,12 +105,12 @@ async fn open(
     let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
     let mut socket = match port {
         #[cfg(feature = "tls")]
-        Port { hub, certificates: Some(certificates), .. } => {
-            super::tls::accept(hub, certificates, socket, peer, deadline).await?
+        Port { hub, certificates: Some(certificates), key_thread, .. } => {
+            super::tls::accept(hub, certificates, key_thread, socket, peer, deadline).await?
         }
         _ => Socket::Tcp(socket),
     };
     let is_http = port.site.is_some()
-        || matches!(timeout_at(deadline, socket.peek()).await, Ok(Some(b'A'..=b'Z')));
+        || matches!(peer_timeout(deadline, socket.peek()).await, Some(Some(b'A'..=b'Z')));
     Some((socket, is_http))
 }

@@ -1,19 +1,24 @@
 //! The UDP socket: many datagrams to a system call, in both directions.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSliceMut};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
+use motemq_wire::datagram::Token;
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::udp_connections::{Path, UdpConnections, UdpEvent};
+use super::key_thread::{KeyThread, Stage};
+use super::udp_connections::{Encryption, KeyExchange, Path, UdpConnections, UdpEvent};
 use crate::engine::NEVER;
 use crate::hub::{Core, Hub, Wake, WakeQueue};
+use crate::protocol::HELLO_TIMEOUT;
 
 /// What the socket's buffers are asked to hold, for bursts. The system may grant less.
 const SOCKET_BUFFER: usize = 2 << 20;
@@ -31,6 +36,9 @@ pub struct Udp {
     state: UdpSocketState,
     udp_connections: UdpConnections,
     wake_queue: Rc<WakeQueue>,
+    key_thread: KeyThread,
+    /// The key exchanges that have ended since the last turn.
+    exchanged: Rc<RefCell<Vec<Exchanged>>>,
     slots: Vec<u8>,
     /// Datagrams that are ready to go, end to end.
     out: Vec<u8>,
@@ -43,6 +51,8 @@ pub struct Udp {
     timer_at: u64,
 }
 
+type Exchanged = (Token, Option<Encryption>);
+
 #[derive(Clone, Copy)]
 struct Batch {
     path: Path,
@@ -51,7 +61,7 @@ struct Batch {
 }
 
 impl Udp {
-    pub fn new(hub: &Hub, socket: std::net::UdpSocket) -> io::Result<Self> {
+    pub fn new(hub: &Hub, socket: std::net::UdpSocket, key_thread: KeyThread) -> io::Result<Self> {
         let state = UdpSocketState::new((&socket).into())?;
         state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER)?;
         state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER)?;
@@ -62,6 +72,8 @@ impl Udp {
             state,
             udp_connections: UdpConnections::new(hub.access.clone(), Box::new(random)),
             wake_queue: Rc::default(),
+            key_thread,
+            exchanged: Rc::default(),
             slots: vec![0; SLOTS * SLOT_BYTES],
             out: Vec::new(),
             batch: None,
@@ -75,6 +87,9 @@ impl Udp {
         poll_fn(|cx| {
             self.wake_queue.waker.borrow_mut().get_or_insert_with(|| cx.waker().clone());
             hub.turn(|core| {
+                for (link, encryption) in self.exchanged.take() {
+                    self.udp_connections.handle_exchanged(&mut core.engine, link, encryption);
+                }
                 self.receive(cx, core);
                 self.send(cx, core);
             });
@@ -179,8 +194,20 @@ impl Udp {
                     core.set_waker(client, Some(Wake::Shared(self.wake_queue.clone())))
                 }
                 UdpEvent::Refused(peer, refusal) => core.log_refusal(peer, &refusal),
+                UdpEvent::Exchange(link, exchange) => self.start_exchange(link, exchange),
             }
         }
+    }
+
+    fn start_exchange(&self, link: Token, exchange: KeyExchange) {
+        let (keys, exchanged) = (self.key_thread.clone(), self.exchanged.clone());
+        let wake_queue = self.wake_queue.clone();
+        tokio::task::spawn_local(async move {
+            let exchanging = keys.run(Stage::New, || exchange.run());
+            let encryption = timeout(Duration::from_millis(HELLO_TIMEOUT), exchanging).await;
+            exchanged.borrow_mut().push((link, encryption.ok().flatten()));
+            wake_queue.waker.borrow().iter().for_each(Waker::wake_by_ref);
+        });
     }
 
     fn arm(&mut self, cx: &mut Context<'_>, hub: &Hub) {

@@ -13,12 +13,13 @@ use tokio::net::TcpStream;
 use super::member::{Inbound, Member, Outcome};
 use super::{CONNECT_TIMEOUT, Failure, Uplink};
 use crate::config::Upstream;
-use crate::engine::{Charge, Engine, NEVER, Quoted, Refusal};
+use crate::engine::{Charge, Engine, Grace, NEVER, Quoted, Refusal};
 use crate::hub::{Core, Hub, READ_BYTES};
 use crate::protocol::Connection;
 use crate::protocol::upstream::{
     self, Hello, Incoming, MessageAtFault, Negotiated, Reason, Welcome,
 };
+use crate::transport::timeout::peer_timeout;
 use crate::typed;
 
 /// How much is put together for one write.
@@ -56,16 +57,19 @@ struct UpstreamConnection<'a> {
     heard_at: u64,
     acked_at: u64,
     sent_at: u64,
+    grace: Grace,
 }
 
 /// Connects, and forwards until something goes wrong.
 pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
     let max_packet = hub.turn(|core| Connection::max_frame(&core.engine)).max(SKIPPED_START);
     let (stream, negotiated) =
-        match tokio::time::timeout(CONNECT_TIMEOUT, open(uplink, max_packet)).await {
-            Ok(Ok(opened)) => opened,
-            Ok(Err(failure)) => return failure,
-            Err(_) => return unreachable(&uplink.settings.upstream, "no answer in time"),
+        match peer_timeout(tokio::time::Instant::now() + CONNECT_TIMEOUT, open(uplink, max_packet))
+            .await
+        {
+            Some(Ok(opened)) => opened,
+            Some(Err(failure)) => return failure,
+            None => return unreachable(&uplink.settings.upstream, "no answer in time"),
         };
     let mut parts = Some((stream, uplink));
     let joined =
@@ -194,6 +198,7 @@ impl<'a> UpstreamConnection<'a> {
             heard_at: now,
             acked_at: now,
             sent_at: now,
+            grace: Grace::new(NEVER),
         })
     }
 
@@ -307,23 +312,25 @@ impl<'a> UpstreamConnection<'a> {
         if self.blocked || (self.member.in_flight_numbers().is_empty() && !self.subscribing) {
             self.acked_at = now;
         }
-        let (dead_at, stuck_at) =
-            (self.heard_at + 2 * period, self.acked_at + ACK_TIMEOUT_PERIODS * period);
-        if dead_at <= now {
-            let seconds = 2 * self.negotiated.keep_alive_s as u32;
-            return Err(Failure::new(format_args!("the upstream was silent for {seconds} s")));
-        }
-        if stuck_at <= now {
-            return Err(Failure::may_be_poison("the upstream answers pings, and nothing else"));
-        }
         let mut ping_at = self.heard_at.min(self.sent_at) + period;
         if ping_at <= now && self.pings.is_empty() {
             self.ping();
+            // If a stall made the ping late, the upstream still gets a whole period to answer.
+            self.heard_at = self.heard_at.max(now.saturating_sub(period));
         }
         if !self.pings.is_empty() {
             ping_at = NEVER;
         }
-        Ok(ping_at.min(dead_at).min(stuck_at))
+        let (dead_at, stuck_at) =
+            (self.heard_at + 2 * period, self.acked_at + ACK_TIMEOUT_PERIODS * period);
+        if !self.grace.has_passed(dead_at.min(stuck_at), now) {
+            return Ok(ping_at.min(self.grace.next_look(dead_at.min(stuck_at))));
+        }
+        if dead_at <= now {
+            let seconds = 2 * self.negotiated.keep_alive_s as u32;
+            return Err(Failure::new(format_args!("the upstream was silent for {seconds} s")));
+        }
+        Err(Failure::may_be_poison("the upstream answers pings, and nothing else"))
     }
 
     fn ping(&mut self) {

@@ -125,8 +125,15 @@ impl Driver {
         let socket = socket.await.map_err(|_| no_answer())??;
         let mut transport = socket.open(&mut self.shared.lock().core, self.now())?;
         let mut timer = pin!(sleep_until(welcome_by));
+        let mut last_fired = None;
         let outcome = loop {
             let turn = poll_fn(|cx| {
+                // After a pause of the process, timers fire before the runtime has seen what waits
+                // in the socket. Yielding makes it look, before the broker is found silent.
+                let fired = timer.is_elapsed().then(|| timer.deadline());
+                if fired.is_some() && std::mem::replace(&mut last_fired, fired) != fired {
+                    return Poll::Ready(Ok(Turn::Again));
+                }
                 let turn = self.poll_turn(cx, &mut *transport, timer.as_mut(), welcome_by);
                 self.shared.progress.notify_waiters();
                 turn

@@ -7,6 +7,7 @@ mod local_ca;
 mod quic;
 mod records;
 mod serving;
+mod stalls;
 
 use motemq_test_support::harness::*;
 

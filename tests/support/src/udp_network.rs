@@ -9,7 +9,7 @@ use motemq::internals::access::{self, Access, Anonymous, Rules, Secret};
 use motemq::internals::engine::{Limits, NEVER};
 use motemq::internals::protocol::Connection;
 use motemq::internals::scheduler::Policy;
-use motemq::internals::transport::udp_connections::{Path, UdpConnections};
+use motemq::internals::transport::udp_connections::{Path, UdpConnections, UdpEvent};
 use motemq_client::sans_io::{
     Account, Alias, Config, Core, DatagramLink, Error, Event, Publication, SLEEP_STATE_BYTES,
     StreamLink,
@@ -186,7 +186,12 @@ impl UdpNetwork {
             let path = self.connections.poll_transmit(&mut self.node.engine, &mut bytes);
             assert!(bytes.len() <= MAX_DATAGRAM);
             self.capture.extend(path.map(|to| Packet { up: false, port: to.remote.port(), bytes }));
-            while self.connections.poll_event().is_some() {}
+            while let Some(event) = self.connections.poll_event() {
+                if let UdpEvent::Exchange(link, exchange) = event {
+                    self.connections.handle_exchanged(&mut self.node.engine, link, exchange.run());
+                    busy = true;
+                }
+            }
             self.in_transit.extend(self.capture[captured..].iter().cloned());
             !(self.node.step_disk() || busy || self.capture.len() > captured)
         });

@@ -8,7 +8,7 @@ use super::sleep::Sleep;
 use crate::engine::auth::{Account, Permissions};
 use crate::engine::context::Context;
 use crate::engine::model::{
-    Charge, ClientId, ClientSettings, Delivery, Message, NEVER, Name, Qos, QueueKey,
+    Charge, ClientId, ClientSettings, Delivery, Grace, Message, NEVER, Name, Qos, QueueKey,
 };
 use crate::engine::queues::{InFlight, Member};
 
@@ -44,7 +44,9 @@ pub struct Client {
     pub(super) partial_frame_since: u64,
     pub(super) sleep: Option<Sleep>,
     pub(super) heard_at: u64,
-    pub(super) probed: bool,
+    /// When it was probed, if it has been silent since. Otherwise `NEVER`.
+    pub(super) probed_at: u64,
+    pub(super) grace: Grace,
     pub(super) timer: u64,
     pub(super) charge: Charge,
 }
@@ -90,7 +92,8 @@ impl Client {
             partial_frame_since: NEVER,
             sleep: None,
             heard_at: cx.now.steady,
-            probed: false,
+            probed_at: NEVER,
+            grace: Grace::new(cx.limits.ack_timeout),
             timer: NEVER,
             charge: cx.budget.state().charge(Self::COST),
         }
@@ -188,14 +191,29 @@ impl Client {
         !self.is_mqtt && !self.is_peer
     }
 
-    /// When its silence calls for a probe or a close, or its oldest delivery times out.
+    /// When its silence calls for a probe, or one of its timeouts for a look.
     pub(super) fn deadline(&self) -> u64 {
-        let silence = match (self.settings.keep_alive, self.probed) {
-            (0, _) => NEVER,
-            (period, false) => self.heard_at + period,
-            (period, true) => self.heard_at + period + period / 2,
-        };
+        self.probe_at().min(self.grace.next_look(self.dead_at().min(self.overdue_at())))
+    }
+
+    pub(super) fn probe_at(&self) -> u64 {
+        match (self.settings.keep_alive, self.probed_at) {
+            (period @ 1.., NEVER) => self.heard_at + period,
+            _ => NEVER,
+        }
+    }
+
+    /// When its keep-alive runs out. It has half a period to answer a probe, however late that was.
+    pub(super) fn dead_at(&self) -> u64 {
+        match self.settings.keep_alive {
+            0 => NEVER,
+            period => self.probed_at.max(self.heard_at + period).saturating_add(period / 2),
+        }
+    }
+
+    /// When its oldest delivery times out.
+    pub(super) fn overdue_at(&self) -> u64 {
         let oldest = self.in_flight.front().filter(|_| self.times_out());
-        silence.min(oldest.map_or(NEVER, |in_flight| in_flight.deadline))
+        oldest.map_or(NEVER, |in_flight| in_flight.deadline)
     }
 }

@@ -29,7 +29,7 @@ impl Clients {
             deadline,
             body: Some(message.clone()),
         });
-        if deadline < client.timer && client.times_out() {
+        if client.grace.next_look(deadline) < client.timer && client.times_out() {
             self.arm(id);
         }
         tag

@@ -13,7 +13,7 @@ const STUCK_AFTER: u64 = 2_000;
 impl Clients {
     pub fn handle_heard(&mut self, id: ClientId, now: u64) {
         let client = &mut self.all[id.slot()];
-        (client.heard_at, client.probed) = (now, false);
+        (client.heard_at, client.probed_at) = (now, NEVER);
     }
 
     pub fn handle_stalls(&mut self, id: ClientId, write_blocked: bool, partial_frame_since: u64) {
@@ -29,22 +29,27 @@ impl Clients {
         self.timers.next()
     }
 
-    /// Takes a client whose timer is due, with an error if its keep-alive has run out. The caller
-    /// closes that one. For any other it fails the overdue deliveries, and calls [`arm`](Self::arm).
+    /// Handles the timer of one client. Returns the client if one of its timeouts has passed, with
+    /// an error if that is its keep-alive. The caller closes that one. For any other it fails the
+    /// overdue deliveries, and calls [`arm`](Self::arm).
     pub fn poll_timer(&mut self, now: u64) -> Option<(ClientId, Result<(), Refusal>)> {
         let id = self.timers.pop_due(now)?;
-        let client = &mut self.all[id.slot()];
-        client.timer = NEVER;
-        let (period, silence) = (client.settings.keep_alive, now - client.heard_at);
-        if period > 0 && silence >= period + period / 2 {
-            let why =
-                format_args!("nothing heard for {} s; ping within the keep-alive", silence / 1000);
-            return Some((id, Err(Refusal::new(Code::TIMED_OUT, why))));
-        }
-        if period > 0 && silence >= period && !std::mem::replace(&mut client.probed, true) {
+        self.all[id.slot()].timer = NEVER;
+        if self[id].probe_at() <= now {
+            self.all[id.slot()].probed_at = now;
             self.send(id, Output::Probe, now);
         }
-        Some((id, Ok(())))
+        let client = &mut self.all[id.slot()];
+        if !client.grace.has_passed(client.dead_at().min(client.overdue_at()), now) {
+            self.arm(id);
+            return None;
+        }
+        if client.dead_at() > now {
+            return Some((id, Ok(())));
+        }
+        let silence = (now - client.heard_at) / 1000;
+        let why = format_args!("nothing heard for {silence} s; ping within the keep-alive");
+        Some((id, Err(Refusal::new(Code::TIMED_OUT, why))))
     }
 
     pub fn arm(&mut self, id: ClientId) {

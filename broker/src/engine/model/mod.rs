@@ -1,6 +1,7 @@
 //! The plain values that the engine is given and gives back.
 
 mod depth;
+mod grace;
 mod limits;
 mod message;
 mod meter;
@@ -14,6 +15,7 @@ mod time;
 mod timers;
 
 pub use depth::Depth;
+pub use grace::Grace;
 pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
 pub use message::{Body, Content, Message, Owner, Qos};
 pub use meter::{Charge, Meter};

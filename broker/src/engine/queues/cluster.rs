@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Queue, Queues, Retries, Retry};
 use crate::engine::journal::record::Unacked;
-use crate::engine::model::{Message, NEVER, QueueKey};
+use crate::engine::model::{Message, QueueKey};
 
 /// What became of a message that was fetched from the cluster.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +45,8 @@ impl Queues {
 
     /// Starts the retained replays that waited for the cluster's latest values.
     pub fn resume_replays(&mut self, key: QueueKey, before: u64) {
-        for replay in self.all[key].replays.iter_mut().filter(|it| it.paused_until == NEVER) {
-            (replay.paused_until, replay.before) = (0, before);
+        for replay in self.all[key].replays.iter_mut().filter(|it| it.is_paused) {
+            (replay.is_paused, replay.before) = (false, before);
         }
     }
 }

@@ -106,7 +106,6 @@ impl Queues {
         self.groups.values().map(|&key| &self.all[key])
     }
 
-    #[cfg(feature = "api")]
     pub fn get(&self, key: QueueKey) -> Option<&Queue> {
         self.all.get(key)
     }
@@ -156,12 +155,11 @@ impl Queues {
         Some((queue.key, ended))
     }
 
-    /// Sets a queue's timer for its next retry, expiry check, retained replay or end.
+    /// Sets a queue's timer for its next retry, expiry check or end.
     pub fn arm(&mut self, key: QueueKey, cx: &Context) {
         let (now, queue) = (cx.now.steady, &mut self.all[key]);
-        let pause = queue.replays.front().map(|replay| replay.paused_until);
         // An expiry check that is already due waits for a read, which will arm the next check.
-        let waits = [queue.retries.next_due(now), Some(queue.expiry_check), pause];
+        let waits = [queue.retries.next_due(now), Some(queue.expiry_check)];
         let deadline = waits.into_iter().flatten().filter(|&at| at > now);
         let deadline = deadline.fold(queue.ends_at(&cx.limits), u64::min);
         self.timers.arm(key, &mut queue.timer, deadline);

@@ -138,7 +138,7 @@ impl Queues {
         self.remove_filter(key, &filter);
         new.and_then(|subscription| self.insert_filter(key, filter.clone(), subscription));
         if replaying {
-            self.start_replay(key, filter, NEVER, 0);
+            self.start_replay(key, filter, NEVER, false);
         }
     }
 

@@ -29,7 +29,8 @@ pub struct RetainedReplay {
     pub last_topic: Option<Topic>,
     /// The last message of the latest batch.
     pub last_seq: u64,
-    pub paused_until: u64,
+    /// Whether it waits for a cluster's latest values.
+    pub is_paused: bool,
 }
 
 impl Queues {
@@ -178,7 +179,7 @@ impl Queues {
     }
 
     /// Starts the replay of retained values for `filter`, from the beginning if one is under way.
-    pub fn start_replay(&mut self, key: QueueKey, filter: Filter, before: u64, paused_until: u64) {
+    pub fn start_replay(&mut self, key: QueueKey, filter: Filter, before: u64, is_paused: bool) {
         let replays = &mut self.all[key].replays;
         replays.retain(|replay| replay.filter != filter);
         replays.push_back(RetainedReplay {
@@ -186,17 +187,13 @@ impl Queues {
             before,
             last_topic: None,
             last_seq: 0,
-            paused_until,
+            is_paused,
         });
     }
 
     /// Replaces the queue's first replay with one that has come further.
-    pub fn advance_replay(&mut self, key: QueueKey, replay: RetainedReplay, cx: &Context) {
-        let pauses = replay.paused_until > cx.now.steady;
+    pub fn advance_replay(&mut self, key: QueueKey, replay: RetainedReplay) {
         self.all[key].replays[0] = replay;
-        if pauses {
-            self.arm(key, cx);
-        }
     }
 
     pub fn finish_replay(&mut self, key: QueueKey, journal: &mut Journal) {

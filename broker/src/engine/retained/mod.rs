@@ -1,7 +1,9 @@
 //! The last value of each topic.
 
 mod replay;
+mod search;
 
+use std::collections::btree_map::Range;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::rc::Rc;
@@ -13,6 +15,7 @@ use crate::engine::journal::Journal;
 use crate::engine::journal::record::{Origin, Record};
 use crate::engine::model::{Charge, Content, Message, NEVER, Qos, Refusal, Topic};
 use crate::engine::stats::DropCause;
+use replay::Turns;
 
 /// How long QoS 0 changes are coalesced before they are written.
 const SAVE_DELAY: u64 = 30_000;
@@ -21,7 +24,7 @@ const ENTRY_COST: usize = 88;
 
 #[derive(Debug)]
 pub struct Retained {
-    values: BTreeMap<Topic, (Rc<Message>, Bill)>,
+    values: BTreeMap<Topic, Value>,
     by_expiry: BTreeSet<(u64, Topic)>,
     /// The latest change to each topic that the journal lacks. However often a topic changes, it
     /// costs one write.
@@ -29,14 +32,17 @@ pub struct Retained {
     save_at: u64,
     values_charge: Charge,
     entries_charge: Charge,
+    turns: Turns,
 }
+
+type Value = (Rc<Message>, Bill);
 
 impl Retained {
     pub fn new(budget: &Budget) -> Self {
-        let (values, by_expiry, unsaved) = Default::default();
+        let (values, by_expiry, unsaved, turns) = Default::default();
         let (values_charge, entries_charge) =
             (budget.retained().charge(0), budget.state().charge(0));
-        Self { values, by_expiry, unsaved, save_at: NEVER, values_charge, entries_charge }
+        Self { values, by_expiry, unsaved, save_at: NEVER, values_charge, entries_charge, turns }
     }
 
     pub fn len(&self) -> usize {
@@ -49,7 +55,7 @@ impl Retained {
 
     /// Every value after the topic `after`, in order.
     pub fn iter(&self, after: Option<&str>) -> impl Iterator<Item = &Rc<Message>> {
-        self.from(after.map_or(Bound::Unbounded, Bound::Excluded))
+        self.from(after.map_or(Bound::Unbounded, Bound::Excluded)).map(|(_, (value, _))| value)
     }
 
     /// Checks that the budget and the publisher's account have room for a new value.
@@ -127,11 +133,11 @@ impl Retained {
         self.by_expiry.first().map_or(NEVER, |(at, _)| *at)
     }
 
-    /// Removes expired values. That needs no record, because a stored value carries its expiry.
-    pub fn expire(&mut self, now: u64) {
-        while let Some((_, topic)) = self.by_expiry.first().filter(|(at, _)| *at <= now) {
-            self.remove(&topic.clone());
-        }
+    /// Removes one expired value, and returns whether there was one. That needs no record, because
+    /// a stored value carries its expiry.
+    pub fn expire_one(&mut self, now: u64) -> bool {
+        let expired = self.by_expiry.first().filter(|(at, _)| *at <= now).cloned();
+        expired.is_some_and(|(_, topic)| self.remove(&topic))
     }
 
     /// When [`save`](Self::save) is due.
@@ -192,7 +198,7 @@ impl Retained {
         true
     }
 
-    fn from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Rc<Message>> + use<'a> {
-        self.values.range::<str, _>((start, Bound::Unbounded)).map(|(_, (message, _))| message)
+    fn from(&self, start: Bound<&str>) -> Range<'_, Topic, Value> {
+        self.values.range::<str, _>((start, Bound::Unbounded))
     }
 }

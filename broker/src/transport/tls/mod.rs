@@ -1,5 +1,6 @@
 //! TLS on an accepted connection. What it carries is then served as if it had come over TCP.
 
+mod session;
 mod stream;
 
 use std::io;
@@ -9,17 +10,20 @@ use rustls::pki_types::CertificateDer;
 use rustls::{AlertDescription, Error, PeerIncompatible};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 pub use stream::TlsStream;
 
+use super::key_thread::KeyThread;
 use super::plain::shut_down;
 use super::socket::{self, Socket};
 use super::stream::LINGER;
+use super::timeout::peer_timeout;
 use crate::access::Gate;
 use crate::engine::{ConnectionInfo, Refusal};
 use crate::hub::Hub;
 use crate::tls::{Certificates, common_name};
+use session::Session;
 
 /// What a session keeps for as long as it lives, as `tests/bench/security` measures it.
 const SESSION_BYTES: usize = 4 * 1024;
@@ -31,14 +35,18 @@ const NOT_TLS: &str = "this port needs TLS; use tls://, wss://, https://, or MQT
 pub async fn accept(
     hub: &Hub,
     certificates: &Certificates,
+    keys: &KeyThread,
     mut socket: TcpStream,
     (peer, gate): (ConnectionInfo, &Gate),
     deadline: Instant,
 ) -> Option<Socket> {
     let log = |refusal: Refusal| hub.turn(|core| core.reject(peer, &refusal));
-    let late = |_| log(Refusal::new(Code::TIMED_OUT, "no TLS handshake in time; check the link"));
+    let late = || {
+        let why = "no TLS handshake in time; check the link, unless many clients came at once";
+        log(Refusal::new(Code::TIMED_OUT, why));
+    };
     // A peer that closes without sending is only checking the port, so it is not logged.
-    let first = timeout_at(deadline, socket::peek(&socket)).await.map_err(late).ok()??;
+    let first = peer_timeout(deadline, socket::peek(&socket)).await.ok_or_else(late).ok()??;
     if first != HANDSHAKE {
         log(Refusal::new(Code::UNSUPPORTED, NOT_TLS));
         respond_and_close(&mut socket, &answer_in_clear(first)).await;
@@ -46,8 +54,11 @@ pub async fn accept(
     }
     let charge = hub.turn(|core| core.engine.reserve_state(SESSION_BYTES)).map_err(log).ok()?;
     let buffers = hub.turn(|core| core.engine.new_charge());
-    let mut stream = TlsStream::new(socket, certificates.current(), charge, buffers).ok()?;
-    if let Err(error) = timeout_at(deadline, stream.handshake()).await.map_err(late).ok()? {
+    let stream =
+        TlsStream::new(socket, Session::new(certificates.current()).ok()?, charge, buffers);
+    let (stream, result) =
+        peer_timeout(deadline, stream.handshake(keys)).await.ok_or_else(late).ok()?;
+    if let Err(error) = result {
         log(Refusal::new(Code::PROTOCOL, format_args!("TLS failed: {error}; {}", hint(&error))));
         respond_and_close(&mut stream.into_socket(), &[]).await;
         return None;

@@ -9,7 +9,7 @@ use super::handshake::Encryption;
 use super::send_buffer::{Batch, SendBuffer};
 use super::{Path, put_header};
 use crate::access::Gate;
-use crate::engine::{Charge, ClientId, Engine, NEVER, Refusal};
+use crate::engine::{Charge, ClientId, Engine, Grace, NEVER, Refusal};
 use crate::protocol::{Endpoint, HELLO_TIMEOUT, Native};
 
 /// How long a close is resent for.
@@ -26,6 +26,7 @@ pub struct UdpConnection {
     validation: Option<PathValidation>,
     /// The deadline for the hello or, once the connection is closing, for its removal.
     give_up_at: u64,
+    hello_grace: Grace,
     closing: bool,
     pub ready: bool,
     pub timer: u64,
@@ -61,6 +62,7 @@ impl UdpConnection {
             path,
             validation: None,
             give_up_at: engine.now().steady + HELLO_TIMEOUT,
+            hello_grace: Grace::new(HELLO_TIMEOUT),
             closing: false,
             ready: false,
             timer: NEVER,
@@ -190,7 +192,12 @@ impl UdpConnection {
             Some(validation) if validation.blocked => validation.challenge_at,
             _ => self.link.deadline().unwrap_or(NEVER),
         };
-        sending.min(self.give_up_at)
+        let awaits_hello = !self.closing && self.client().is_none();
+        sending.min(if awaits_hello {
+            self.hello_grace.next_look(self.give_up_at)
+        } else {
+            self.give_up_at
+        })
     }
 
     pub fn is_finished(&self, now: u64) -> bool {
@@ -231,7 +238,7 @@ impl UdpConnection {
         }
         if self.client().is_some() {
             self.give_up_at = NEVER;
-        } else if self.give_up_at <= now {
+        } else if self.hello_grace.has_passed(self.give_up_at, now) {
             self.endpoint
                 .fail(engine, Refusal::new(Code::TIMED_OUT, "no hello within 10 s; send it first"));
         }

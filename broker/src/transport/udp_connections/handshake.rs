@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use motemq_wire::Code;
 use motemq_wire::datagram::Token;
 use motemq_wire::noise::{Ephemeral, Handshake, Keys, Message};
 
@@ -14,6 +13,13 @@ pub struct Offer<'a> {
     pub link: Token,
     message: &'a Message,
     key: &'a str,
+}
+
+/// The costly part of a handshake, which any thread can do.
+pub struct KeyExchange {
+    handshake: Handshake,
+    message: Message,
+    private: [u8; 32],
 }
 
 /// An encrypted connection's keys.
@@ -31,16 +37,16 @@ impl<'a> Offer<'a> {
         Some(Self { link, message, key: str::from_utf8(key).ok()? })
     }
 
-    /// Verifies the offer, and records its account in `gate`. The costly key exchange is done only
-    /// after that.
-    pub fn accept(
+    /// Verifies the offer, and records its account in `gate`. That is cheap, so only a client that
+    /// knows a secret can cause a key exchange.
+    pub fn verify(
         &self,
         access: &Access,
         gate: &Gate,
         now: u64,
         address: IpAddr,
         random: &mut dyn FnMut() -> Token,
-    ) -> Result<Encryption, Refusal> {
+    ) -> Result<KeyExchange, Refusal> {
         let Self { link, message, key } = *self;
         gate.check()?;
         access.check_login(now, address, key)?;
@@ -54,9 +60,13 @@ impl<'a> Offer<'a> {
         gate.authenticate_as(key)?;
         let mut private = [0; 32];
         private.as_chunks_mut().0.fill_with(random);
-        let failed = || Refusal::new(Code::PROTOCOL, "the handshake failed; start another");
-        let (answer, keys) =
-            handshake.accept(message, &Ephemeral::new(private)).ok_or_else(failed)?;
-        Ok(Encryption { keys, answer: Some(answer) })
+        Ok(KeyExchange { handshake, message: *message, private })
+    }
+}
+
+impl KeyExchange {
+    pub fn run(self) -> Option<Encryption> {
+        let (answer, keys) = self.handshake.accept(&self.message, &Ephemeral::new(self.private))?;
+        Some(Encryption { keys, answer: Some(answer) })
     }
 }

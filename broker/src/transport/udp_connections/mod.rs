@@ -8,13 +8,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
+use motemq_wire::Code;
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token};
 
 use crate::access::{Access, Gate};
-use crate::engine::{ClientId, ConnectionInfo, Engine, NEVER, Protocol, Refusal, Transport};
+use crate::engine::{
+    Charge, ClientId, ConnectionInfo, Engine, NEVER, Protocol, Refusal, Transport,
+};
 use crate::protocol::HELLO_TIMEOUT;
 use connection::UdpConnection;
-use handshake::{Encryption, Offer};
+use handshake::Offer;
+pub use handshake::{Encryption, KeyExchange};
 
 /// The most invites that are open. A `Knock` can be forged, so a new invite replaces the oldest. A
 /// real client answers long before its own is replaced.
@@ -31,11 +35,12 @@ pub struct Path {
 }
 
 /// What the socket's owner should know.
-#[derive(Debug)]
 pub enum UdpEvent {
     /// Pass this client's wake-ups to [`UdpConnections::handle_woken`] from now on.
     Joined(ClientId),
     Refused(SocketAddr, Refusal),
+    /// Run this, and pass its result to [`UdpConnections::handle_exchanged`].
+    Exchange(Token, KeyExchange),
 }
 
 pub struct UdpConnections {
@@ -47,12 +52,22 @@ pub struct UdpConnections {
     invited: VecDeque<(u64, Token)>,
     /// Replies that belong to no connection, each with the bytes that follow its header.
     replies: VecDeque<(Path, Datagram, Box<[u8]>)>,
+    /// The handshakes that wait for their key exchange.
+    exchanging: BTreeMap<Token, Exchanging>,
     connections: BTreeMap<Token, Box<UdpConnection>>,
     by_client: BTreeMap<ClientId, Token>,
     /// The connections that may have something to send.
     ready: VecDeque<Token>,
     timers: BTreeSet<(u64, Token)>,
     events: VecDeque<UdpEvent>,
+}
+
+struct Exchanging {
+    invited_path: Path,
+    /// Where the offer came from.
+    path: Path,
+    gate: Gate,
+    _charge: Charge,
 }
 
 impl UdpConnections {
@@ -63,6 +78,7 @@ impl UdpConnections {
             invites: BTreeMap::new(),
             invited: VecDeque::new(),
             replies: VecDeque::new(),
+            exchanging: BTreeMap::new(),
             connections: BTreeMap::new(),
             by_client: BTreeMap::new(),
             ready: VecDeque::new(),
@@ -93,6 +109,25 @@ impl UdpConnections {
             }
             _ => {}
         }
+    }
+
+    /// Completes a handshake. `encryption` is `None` if its key exchange failed or was given up.
+    pub fn handle_exchanged(
+        &mut self,
+        engine: &mut Engine,
+        link: Token,
+        encryption: Option<Encryption>,
+    ) {
+        let Some(Exchanging { invited_path, path, gate, .. }) = self.exchanging.remove(&link)
+        else {
+            return;
+        };
+        if encryption.is_none() {
+            let refusal = Refusal::new(Code::PROTOCOL, "the handshake failed; start another");
+            return self.deny(engine, invited_path, link, refusal);
+        }
+        self.add_connection(engine, link, invited_path, gate, encryption);
+        self.send_answer(path, link);
     }
 
     pub fn handle_woken(&mut self, client: ClientId) {
@@ -184,21 +219,31 @@ impl UdpConnections {
 
     fn handle_offer(&mut self, engine: &mut Engine, path: Path, offer: &Offer<'_>) {
         let link = offer.link;
-        if !self.connections.contains_key(&link) {
-            let Some((invited_path, gate)) = self.take_invite(engine, path, link) else { return };
-            let (now, address) = (engine.now().steady, invited_path.remote.ip());
-            match offer.accept(&self.access, &gate, now, address, &mut self.random) {
-                Ok(encryption) => {
-                    self.add_connection(engine, link, invited_path, gate, Some(encryption))
-                }
-                Err(refusal) => {
-                    let deny = Datagram::Deny { link, code: refusal.code };
-                    self.reply(invited_path, deny, refusal.reason.as_bytes());
-                    engine.note_rejected(contact(invited_path.remote), &refusal);
-                    return self.events.push_back(UdpEvent::Refused(invited_path.remote, refusal));
-                }
-            }
+        if self.connections.contains_key(&link) {
+            return self.send_answer(path, link);
+        } else if self.exchanging.contains_key(&link) {
+            return;
         }
+        let Some((invited_path, gate)) = self.take_invite(engine, path, link) else { return };
+        let (now, address) = (engine.now().steady, invited_path.remote.ip());
+        match offer.verify(&self.access, &gate, now, address, &mut self.random) {
+            Ok(exchange) => {
+                let mut _charge = engine.new_charge();
+                _charge.set(UdpConnection::COST);
+                self.exchanging.insert(link, Exchanging { invited_path, path, gate, _charge });
+                self.events.push_back(UdpEvent::Exchange(link, exchange));
+            }
+            Err(refusal) => self.deny(engine, invited_path, link, refusal),
+        }
+    }
+
+    fn deny(&mut self, engine: &mut Engine, path: Path, link: Token, refusal: Refusal) {
+        self.reply(path, Datagram::Deny { link, code: refusal.code }, refusal.reason.as_bytes());
+        engine.note_rejected(contact(path.remote), &refusal);
+        self.events.push_back(UdpEvent::Refused(path.remote, refusal));
+    }
+
+    fn send_answer(&mut self, path: Path, link: Token) {
         if let Some(answer) = self.connections[&link].answer() {
             self.reply(path, Datagram::Accept { link }, &answer);
         }

@@ -296,9 +296,13 @@ impl Transport for Datagrams {
     /// keep-alive, and then the time allowed for a Close to arrive.
     fn close(mut self, node: &mut Node) {
         let sleep = node.engine.limits().session_expiry;
-        for wait in [sleep + sleep / 10, 1_500 * u64::from(u16::MAX), 10_000] {
-            node.jump_to(node.now() + wait);
-            self.drain(&mut node.engine, [false; 2]);
+        let longest = sleep + sleep / 10 + 1_500 * u64::from(u16::MAX);
+        for wait in [longest, longest, longest, 10_000] {
+            // A jump past a timeout looks like a stall, so the last seconds pass in steps.
+            for step in [wait].into_iter().chain([250; 8]) {
+                node.jump_to(node.now() + step);
+                self.drain(&mut node.engine, [false; 2]);
+            }
         }
         assert_eq!(self.connections.deadline(), NEVER, "a silent connection never timed out");
     }
