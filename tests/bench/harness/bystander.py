@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from .brokers import Broker
@@ -42,14 +43,17 @@ class Bystander:
     def running(self) -> Iterator["Bystander"]:
         self._collect_commands()
         self._step()
-        thread = threading.Thread(target=self._run)
-        thread.start()
-        try:
-            yield self
-        finally:
-            self._stop.set()
-            thread.join()
+        with ThreadPoolExecutor() as pool:
+            routine = pool.submit(self._run)
+            try:
+                yield self
+            finally:
+                self._stop.set()
+            routine.result()
+        # The first step may only find that a kill has broken the connections.
         self._step()
+        self._step()
+        self._move_in()
         self._collect_commands()
         self._visit()
         if self._subscriber:
@@ -72,6 +76,7 @@ class Bystander:
             if steps % 5 == 0:
                 self._visit()
             if steps % 200 == 0:
+                self._move_in()
                 self._collect_commands()
                 if self._subscriber:
                     self._receive(self._subscriber, LIVE)
@@ -110,6 +115,15 @@ class Bystander:
                 self._lose("the retained value was old or absent", 1)
         visitor.close(reset=True)
 
+    def _move_in(self) -> None:
+        """A new device makes a session. A clean start then discards it."""
+        if newcomer := self._connect("bystander-newcomer", session=True):
+            newcomer.subscribe(["home/newcomer"])
+            self._succeeded(newcomer, "a new session's subscription")
+            newcomer.disconnect()
+        if newcomer := self._connect("bystander-newcomer"):
+            newcomer.disconnect()
+
     def _collect_commands(self) -> None:
         if device := self._resume("bystander-device", COMMAND):
             self._receive(device, COMMAND)
@@ -125,7 +139,7 @@ class Bystander:
             owed.clear()
 
     def _resume(self, name: str, topic: str) -> Connection | None:
-        if (client := self._connect(name, topic)) is None:
+        if (client := self._connect(name, session=True, owed=self._owed[topic])) is None:
             return None
         if not client.session_present:
             if name in self._has_session:
@@ -135,14 +149,15 @@ class Bystander:
                 self._has_session.add(name)
         return client
 
-    def _connect(self, name: str, session_topic: str | None = None) -> Connection | None:
+    def _connect(
+        self, name: str, session: bool = False, owed: set[int] | None = None
+    ) -> Connection | None:
         with self._up:
             kills = self._kills
-        hello = Hello(name, session=session_topic is not None, v5=True, login=self._login)
+        hello = Hello(name, session=session, v5=True, login=self._login)
         client = Connection(self._broker.port, hello)
         client.kills = kills
-        if session_topic:
-            owed = self._owed[session_topic]
+        if owed is not None:
             client.on_message = lambda _, payload: owed.discard(int(payload))
         if self._succeeded(client, "a connection"):
             return client

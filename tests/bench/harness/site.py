@@ -69,6 +69,8 @@ class Site:
     def open(self, name: str, small_buffer: bool = False, **hello: Any) -> Client:
         """A client that has sent its CONNECT. `hello` has fields of `Hello`."""
         client = Client(self.broker.port, Hello(name, login=self.login, **hello), small_buffer)
+        if len(self._clients) % 5000 == 0:
+            self._clients = [each for each in self._clients if each.socket.fileno() >= 0]
         self._clients.append(client)
         return client
 
@@ -102,14 +104,14 @@ class Site:
                 client.close()
         return refused
 
-    def publish(
-        self, messages: Iterable[Message], window: int = 500, name: str = "", v5: bool = True
-    ) -> Published:
+    def publish(self, messages: Iterable[Message], window: int = 500, v5: bool = True) -> Published:
         """Publishes a window at a time, and connects again whenever it is disconnected."""
         result, client = Published(), None
         for batch in self.batches(messages, window):
             if client is None or client.closed or client.unanswered:
-                client = self.connect(name, v5=v5)
+                if client:
+                    client.close()
+                client = self.connect("", v5=v5)
             client.publish(batch)
             client.ping()
             client.settle()

@@ -4,11 +4,12 @@ import random
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
 from harness.brokers import find
 from harness.client import Message, alias, pump, settle
-from harness.site import disk_bytes, dropped
+from harness.site import Published, disk_bytes, dropped
 
 from .run import MB, Row, Run, names
 
@@ -108,8 +109,17 @@ def stalled_cameras(run: Run, session: bool) -> None:
 def flood(run: Run) -> None:
     """An unpaced QoS 0 publisher sends 500 MB to an offline session."""
     run.leave_sessions(["archive"], lambda _: ["flood"])
-    with run.bystander(pause=0.002):
-        run.note("Sent", run.flood(Message("flood", bytes(1000), qos=0), 60, 500 * MB))
+    # The bystanders wait for the disk most of the time, so one more publishes without waiting.
+    sensor, sent = run.connect("sensor", v5=True), 0
+    with run.bystander(), ThreadPoolExecutor() as pool:
+        flooded = pool.submit(run.flood, Message("flood", bytes(1000), qos=0), 60, 500 * MB)
+        while not flooded.done():
+            sensor.publish([Message("sensor", bytes(1000))])
+            sent += 1
+            time.sleep(0.01)
+    sensor.settle()
+    run.note("Sent by the flooder", flooded.result())
+    run.check_confirmed("Readings", Published(sensor.confirmed, sent - sensor.confirmed))
 
 
 def aliases(run: Run) -> None:

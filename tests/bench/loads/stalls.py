@@ -76,15 +76,8 @@ def wildcards(run: Run) -> None:
 
 def tls_hellos(run: Run) -> None:
     """2,000 TLS hellos arrive at once, and the broker has an RSA key."""
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=pi -keyout key.pem -out cert.pem"
-    openssl = [find("openssl"), *request.split()]
-    subprocess.run(openssl, cwd=run.broker.folder, check=True, capture_output=True)
-    (port,) = free_ports(1)
-    if isinstance(run.broker, MoteMQ):
-        listen = f'server.listen = ["{run.broker.url()}", "tls://{HOST}:{port}"]'
-        run.configure(listen, 'tls.cert = "cert.pem"', 'tls.key = "key.pem"')
-    else:
-        run.configure(f"listener {port} {HOST}", "certfile cert.pem", "keyfile key.pem")
+    port, settings = tls_settings(run.broker)
+    run.configure(*settings)
     hello, answered = client_hello(), 0
     with ExitStack() as stack:
         address = (HOST, port)
@@ -97,6 +90,18 @@ def tls_hellos(run: Run) -> None:
                     answered += peer.recv(1) == b"\x16"
     run.note("Hellos answered", answered)
     run.note("CPU, in s", cost.cpu_seconds)
+
+
+def tls_settings(broker: Broker) -> tuple[int, list[str]]:
+    """Makes an RSA key, and returns a port and the settings that serve TLS on it."""
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=pi -keyout key.pem -out cert.pem"
+    openssl = [find("openssl"), *request.split()]
+    subprocess.run(openssl, cwd=broker.folder, check=True, capture_output=True)
+    (port,) = free_ports(1)
+    if not isinstance(broker, MoteMQ):
+        return port, [f"listener {port} {HOST}", "certfile cert.pem", "keyfile key.pem"]
+    listen = f'server.listen = ["{broker.url()}", "tls://{HOST}:{port}"]'
+    return port, [listen, 'tls.cert = "cert.pem"', 'tls.key = "key.pem"']
 
 
 def client_hello() -> bytes:
