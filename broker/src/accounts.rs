@@ -1,4 +1,4 @@
-//! Making, listing and removing accounts, whether or not a broker is running.
+//! Making, listing, changing and removing accounts, whether or not a broker is running.
 //!
 //! Accounts are kept in the data folder. A running broker reloads them when they change.
 
@@ -6,8 +6,8 @@ use std::io;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::access::{Secret, check_key};
-use crate::config::{AccountsFile, Config};
+use crate::access::{Account, Secret, check_key};
+use crate::config::{AccountsFile, Config, StoredAccounts};
 use crate::engine::Quoted;
 use crate::error::{Error, ErrorKind};
 
@@ -21,6 +21,8 @@ pub struct Summary {
     pub key: String,
     /// Whether [`add`] made it. If not, it comes from the settings.
     pub stored: bool,
+    /// Whether the settings have anything of it, which a copy of the data folder then lacks.
+    pub configured: bool,
     /// The rules that it has, each after the name of its setting. With none, it may do everything.
     pub rules: Vec<(&'static str, Vec<String>)>,
 }
@@ -29,20 +31,47 @@ pub struct Summary {
 ///
 /// `rules` are lists from an account's settings, like `("publish", &["sensors/{key}/#".into()])`.
 pub fn add(config: &Config, key: &str, rules: &[(&str, &[String])]) -> Result<String, Error> {
+    add_with_secret(config, key, generate()?.expose(), rules)
+}
+
+/// As [`add`], with a secret that the caller has chosen.
+pub fn add_with_secret(
+    config: &Config,
+    key: &str,
+    secret: &str,
+    rules: &[(&str, &[String])],
+) -> Result<String, Error> {
     check_key(key).map_err(invalid)?;
+    let secret = Config::check_secret(secret)?;
     rules.iter().try_for_each(|(name, items)| Config::check_rule(key, name, items))?;
     let mut file =
         AccountsFile::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
-    let has_secret = config.access.accounts.get(key).is_some_and(|known| known.secret.is_some());
-    if has_secret || config.parse_stored(file.text())?.contains_key(key) {
-        let hint = "choose another key, or remove it first to give it a new secret";
+    let has_password = config.access.accounts.get(key).is_some_and(Account::has_password);
+    if has_password || config.parse_stored(file.text())?.contains_key(key) {
+        let hint = "choose another key, or give it a new secret with motemq account rotate";
         return Err(invalid(format_args!("account {} exists already; {hint}", Quoted(key))));
     }
-    let secret = Secret::generate().map_err(|error| Error::new(ErrorKind::System, error))?;
     file.add(key, &secret, rules);
     config.parse_stored(file.text())?;
     file.save().map_err(|error| unwritable(config, &error))?;
-    Ok(format!("{}?ak={}&sk={}", config.url(), utf8_percent_encode(key, ESCAPED), secret.expose()))
+    Ok(url(config, key, &secret))
+}
+
+/// Gives a stored account a new secret, and returns a URL that logs in with it.
+///
+/// The secret is a strong one unless `secret` is given. The account keeps its rules and its
+/// sessions, and a running broker closes its connections.
+pub fn rotate(config: &Config, key: &str, secret: Option<&str>) -> Result<String, Error> {
+    let secret = secret.map_or_else(generate, Config::check_secret)?;
+    edit(config, key, "change", |file, expected| {
+        file.set_secret(key, &secret);
+        expected.entry(key.into()).and_modify(|account| {
+            let grant = std::mem::take(&mut account.grant);
+            *account = Account::default();
+            (account.secret, account.grant) = (Some(secret.clone()), grant);
+        });
+    })?;
+    Ok(url(config, key, &secret))
 }
 
 /// Every account, from the settings too, in the order of their keys.
@@ -59,22 +88,38 @@ pub fn list(config: &Config) -> Result<Vec<Summary>, Error> {
             ("groups", grant.groups),
         ];
         let rules = lists.into_iter().filter_map(|(name, list)| Some((name, list?))).collect();
-        Summary { stored: stored.iter().any(|stored| stored.contains_key(&key)), key, rules }
+        let configured = config.access.accounts.contains_key(&key);
+        let stored = stored.iter().any(|stored| stored.contains_key(&key));
+        Summary { key, stored, configured, rules }
     });
     Ok(summaries.collect())
 }
 
 /// Removes an account that [`add`] made. A running broker closes its connections.
 pub fn remove(config: &Config, key: &str) -> Result<(), Error> {
+    edit(config, key, "remove", |file, expected| {
+        expected.remove(key);
+        file.remove(key);
+    })
+}
+
+/// Edits a stored account. `change` alters both the file's text and the accounts that it should
+/// then hold, and nothing is saved unless the two agree.
+fn edit(
+    config: &Config,
+    key: &str,
+    verb: &str,
+    change: impl FnOnce(&mut AccountsFile, &mut StoredAccounts),
+) -> Result<(), Error> {
     let (quoted, configured) = (Quoted(key), config.access.accounts.get(key));
-    if configured.is_some_and(|account| account.secret.is_some()) {
+    if configured.is_some_and(Account::has_password) {
         return Err(invalid(format_args!(
-            "account {quoted} has its secret in the config file or the environment; remove it there"
+            "account {quoted} has its secret in the config file or the environment; {verb} it there"
         )));
     }
     if !config.read_stored()?.is_some_and(|stored| stored.contains_key(key)) {
         return Err(invalid(match configured {
-            Some(_) => format!("account {quoted} is in the config file; remove it there"),
+            Some(_) => format!("account {quoted} is in the config file; {verb} it there"),
             None => format!(
                 "there is no account {quoted} in {}; see motemq account list, and check --data-dir",
                 config.data_dir().display()
@@ -84,15 +129,23 @@ pub fn remove(config: &Config, key: &str) -> Result<(), Error> {
     let mut file =
         AccountsFile::open(config.data_dir()).map_err(|error| unwritable(config, &error))?;
     let mut expected = config.parse_stored(file.text())?;
-    expected.remove(key);
-    file.remove(key);
+    change(&mut file, &mut expected);
     if config.parse_stored(file.text()).ok() != Some(expected) {
         return Err(invalid(format_args!(
-            "account {quoted} does not stand in a table of its own in {}; remove it with an editor",
+            "account {quoted} does not stand in a table of its own in {}; {verb} it with an editor",
             config.accounts_file().display()
         )));
     }
     file.save().map_err(|error| unwritable(config, &error))
+}
+
+fn generate() -> Result<Secret, Error> {
+    Secret::generate().map_err(|error| Error::new(ErrorKind::System, error))
+}
+
+fn url(config: &Config, key: &str, secret: &Secret) -> String {
+    let [key, secret] = [key, secret.expose()].map(|text| utf8_percent_encode(text, ESCAPED));
+    format!("{}?ak={key}&sk={secret}", config.url())
 }
 
 fn invalid(why: impl std::fmt::Display) -> Error {

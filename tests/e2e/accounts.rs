@@ -16,7 +16,7 @@ fn publish_as(broker: &Broker, login: &str, topic: &str) -> Exited {
     run(&["pub", &format!("{}?{login}", broker.url("tcp")), topic, "hello"])
 }
 
-async fn closed(client: &Client) -> motemq_client::Error {
+pub async fn closed(client: &Client) -> motemq_client::Error {
     let mut status = client.status();
     let closed = soon(status.wait_for(|status| matches!(status, Status::Closed(_)))).await;
     let Status::Closed(error) = closed.unwrap().clone() else { unreachable!() };

@@ -8,6 +8,8 @@ use rustls::{ClientConnection, StreamOwned};
 use serde_json::json;
 use tokio_tungstenite::tungstenite::{self, Message};
 
+use super::hashes::hashed_account;
+
 const SECRET: &str = "Kq3vT9xLm2Rw7ZpB4nYc";
 const WRONG: &str = "Wr0ngT9xLm2Rw7ZpB4nY";
 const SETTINGS: &str = "
@@ -29,6 +31,40 @@ const CASES: [(Option<&str>, &str, &str); 4] = [
 
 /// Encodes a login and a QoS 1 publish, and returns them with the bytes of the expected confirm.
 type Script = fn(Option<&str>, &str, &str) -> ([Vec<u8>; 2], &'static [u8]);
+
+/// A hash is checked on another thread only until its password has been seen, so each protocol and
+/// transport gets a hash of its own.
+#[test]
+fn a_password_hash_serves_every_protocol_on_every_stream() {
+    let broker = Broker::start_secure("");
+    // MQTT's confirm is another if nobody is subscribed.
+    run(&["sub", &broker.url("tcp"), "t", "--group", "g", "--count", "0"]).success();
+    let streams = ["tcp", "ws", "tls", "wss"];
+    let table: [(&[&str], Option<Script>); 4] = [
+        (&["tcp", "ws", "tls", "wss", "quic"], None),
+        (&streams, Some(mqtt)),
+        (&streams, Some(folkmq)),
+        (&["ws", "wss"], Some(json)),
+    ];
+    for (transports, script) in table {
+        for transport in transports {
+            let reloads = || broker.log().matches("access is now").count();
+            let (before, account) = (reloads(), hashed_account("pump", SECRET, "sha512-pbkdf2"));
+            std::fs::write(broker.setup.path("motemq.toml"), account).unwrap();
+            wait_until("the new hash", || reloads() > before);
+            for (secret, why) in [(WRONG, "the secret is wrong"), (SECRET, "")] {
+                let told = match script {
+                    Some(script) => {
+                        exchange(&broker, transport, script(Some(secret), "t", ""), why)
+                    }
+                    None => native(&broker, transport, Some(secret), "t", "1"),
+                };
+                assert_eq!(told.is_none(), why.is_empty(), "{transport} {told:?}");
+                assert_has(&told.unwrap_or_default(), &[why]);
+            }
+        }
+    }
+}
 
 #[tokio::test]
 async fn only_the_right_key_on_a_permitted_topic_gets_through() {

@@ -4,6 +4,7 @@ mod accounts;
 mod admin;
 mod bad_input;
 mod commands;
+mod config_changes;
 mod crashes;
 mod damage;
 mod devices;
@@ -12,8 +13,11 @@ mod examples;
 mod fixtures;
 #[cfg(feature = "folkmq")]
 mod folkmq;
-#[cfg(all(feature = "folkmq", feature = "mqtt", feature = "quic"))]
+#[cfg(all(feature = "hashes", feature = "mqtt"))]
+mod hashes;
+#[cfg(all(feature = "folkmq", feature = "hashes", feature = "mqtt", feature = "quic"))]
 mod logins;
+mod proxies;
 mod queues;
 mod sample_data;
 mod snapshots;

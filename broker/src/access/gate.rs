@@ -9,7 +9,7 @@ use motemq_wire::Code;
 
 use super::connection_counts::{CountedAs, ExceededLimit};
 use super::local::{is_local, is_local_origin, source};
-use super::{Access, Anonymous, Secret};
+use super::{Access, Anonymous, Network, Secret};
 use crate::engine::{Name, Quoted, Refusal};
 
 /// Decides whether one connection is admitted. The transport records what it learns of the peer,
@@ -21,9 +21,12 @@ pub struct Gate(Rc<GateState>);
 #[derive(Debug)]
 struct GateState {
     access: Rc<Access>,
-    address: IpAddr,
+    /// The peer's address, or that of the client for which a trusted proxy speaks.
+    address: Cell<IpAddr>,
     counted_as: Cell<CountedAs>,
     peer_info: RefCell<Option<Box<PeerInfo>>>,
+    #[cfg(feature = "hashes")]
+    hash_login: super::hash_login::HashLogin,
 }
 
 /// What the transport has learnt about the peer.
@@ -60,9 +63,11 @@ impl Gate {
             access.connection_counts.borrow_mut().enter(source(address), &access.rules().limits);
         Self(Rc::new(GateState {
             access,
-            address,
+            address: address.into(),
             counted_as: counted_as.into(),
             peer_info: RefCell::default(),
+            #[cfg(feature = "hashes")]
+            hash_login: Default::default(),
         }))
     }
 
@@ -94,9 +99,20 @@ impl Gate {
             return Some(HttpPermit(access.clone()));
         }
         let mut connection_counts = access.connection_counts.borrow_mut();
-        connection_counts.leave(source(*address), counted_as.get());
+        connection_counts.leave(source(address.get()), counted_as.get());
         counted_as.set(connection_counts.reject(ExceededLimit::Http));
         None
+    }
+
+    /// Counts the connection, and its failed logins, against another address from now on. One
+    /// connection from a proxy may carry the requests of many clients.
+    pub fn set_address(&self, address: IpAddr) {
+        let GateState { access, counted_as, .. } = &*self.0;
+        if self.check().is_ok() && self.0.address.get() != address {
+            let mut connection_counts = access.connection_counts.borrow_mut();
+            connection_counts.leave(source(self.0.address.replace(address)), counted_as.get());
+            counted_as.set(connection_counts.enter(source(address), &access.rules().limits));
+        }
     }
 
     /// Notes that the transport has proved the peer to be this account.
@@ -156,9 +172,37 @@ impl Gate {
             None => self.identify(now, login, &PeerInfo::default()),
         }?;
         if self.0.counted_as.replace(CountedAs::Established) == CountedAs::Handshake {
-            self.0.access.connection_counts.borrow_mut().finish_handshake(source(self.0.address));
+            self.0
+                .access
+                .connection_counts
+                .borrow_mut()
+                .finish_handshake(source(self.0.address.get()));
         }
         Ok(account)
+    }
+
+    /// Whether [`admit`](Self::admit) failed only because a password hash has yet to be computed.
+    /// If so, ask again once [`poll_checked`](Self::poll_checked) is ready.
+    #[cfg(feature = "hashes")]
+    pub fn is_checking(&self) -> bool {
+        self.0.hash_login.is_checking()
+    }
+
+    #[cfg(feature = "hashes")]
+    pub fn poll_checked(&self, cx: &mut std::task::Context<'_>) -> std::task::Poll<()> {
+        self.0.hash_login.poll(cx)
+    }
+
+    fn log_in(&self, now: u64, login: Login<'_>) -> Result<Name, Refusal> {
+        let (access, address) = (&self.0.access, self.0.address.get());
+        access.check_login(now, address, login.key)?;
+        let is_right = access.is_secret(login);
+        #[cfg(feature = "hashes")]
+        let is_right = is_right || self.0.hash_login.matches(access, address, login)?;
+        match is_right {
+            true => Ok(Name::stored(login.key)),
+            false => Err(access.fail_login(now, address, login.key, login.secret)),
+        }
     }
 
     fn identify(
@@ -192,7 +236,7 @@ impl Gate {
             !login.key.is_empty() && rules.has_accounts() && !is_placeholder(login.key)
         };
         match login.filter(given).or(in_url.filter(given)) {
-            Some(login) => self.0.access.log_in(now, self.0.address, login).map(Some),
+            Some(login) => self.log_in(now, login).map(Some),
             None => self.admit_anonymous(peer_info).map(|()| None),
         }
     }
@@ -202,15 +246,23 @@ impl Gate {
             let hint = "use an account, or set access.anonymous = \"everyone\" to let anyone in";
             Err(Refusal::new(Code::NOT_ALLOWED, format_args!("{why}; {hint}")))
         };
-        let address = self.0.address.to_canonical();
-        match self.0.access.rules().anonymous() {
+        let address = self.0.address.get().to_canonical();
+        let rules = self.0.access.rules();
+        match rules.anonymous() {
             Anonymous::Nobody => Err(Refusal::new(
                 Code::NOT_ALLOWED,
                 "this broker needs an account; give its key and secret, as ?ak=KEY&sk=SECRET or \
                  as MQTT's user name and password",
             )),
-            Anonymous::Local if peer_info.proxied => {
-                refuse(format_args!("a request through a proxy may come from anywhere"))
+            Anonymous::Local if peer_info.proxied => refuse(format_args!(
+                "a request through a proxy may come from anywhere, unless the proxy is in \
+                     access.trusted_proxies and sends X-Forwarded-For"
+            )),
+            Anonymous::Local if let Some(networks) = &rules.local_networks => {
+                match Network::any_has(networks, address) {
+                    true => check_origin(peer_info),
+                    false => refuse(format_args!("{address} is not in access.local_networks")),
+                }
             }
             Anonymous::Local if !is_local(address) => {
                 refuse(format_args!("{address} is not on a private network"))
@@ -229,7 +281,7 @@ impl Drop for GateState {
         self.access
             .connection_counts
             .borrow_mut()
-            .leave(source(self.address), self.counted_as.get());
+            .leave(source(self.address.get()), self.counted_as.get());
     }
 }
 

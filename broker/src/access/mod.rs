@@ -3,21 +3,31 @@
 mod connection_counts;
 mod failures;
 mod gate;
+#[cfg(feature = "hashes")]
+mod hash;
+#[cfg(feature = "hashes")]
+mod hash_login;
+#[cfg(feature = "hashes")]
+mod hash_queue;
 mod local;
+mod network;
 mod secret;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use motemq_wire::Code;
 
 pub use gate::{Gate, Login};
+#[cfg(feature = "hashes")]
+pub use hash::PasswordHash;
+pub use network::Network;
 pub use secret::Secret;
 
-use crate::engine::{AccountLimits, Forbidden, Grant, Grants, Name, Quoted, Refusal};
+use crate::engine::{AccountLimits, Forbidden, Grant, Grants, Quoted, Refusal};
 use connection_counts::ConnectionCounts;
 use failures::Failures;
 use local::source;
@@ -32,6 +42,10 @@ pub struct Rules {
     pub forbidden: Forbidden,
     /// Pages that may open a WebSocket although they are not local.
     pub origins: Vec<String>,
+    /// The addresses that count as local. `None` is loopback and the private networks.
+    pub local_networks: Option<Vec<Network>>,
+    /// The proxies whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<Network>,
     pub accounts: BTreeMap<String, Account>,
     /// Whether there are accounts, or have been.
     pub has_had_accounts: bool,
@@ -50,8 +64,11 @@ pub enum Anonymous {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    /// An account without a secret can log in only with a certificate.
+    /// An account with no secret and no hash can log in only with a certificate.
     pub secret: Option<Secret>,
+    /// This is ignored if there is a secret.
+    #[cfg(feature = "hashes")]
+    pub password_hash: Option<PasswordHash>,
     pub grant: Grant,
 }
 
@@ -76,6 +93,8 @@ pub struct Access {
     connection_counts: RefCell<ConnectionCounts>,
     http_connections: Cell<u32>,
     failures: RefCell<Failures>,
+    #[cfg(feature = "hashes")]
+    hash_queue: RefCell<hash_queue::HashQueue>,
 }
 
 impl Rules {
@@ -104,13 +123,47 @@ impl Rules {
     /// be refused under these.
     pub fn must_log_in_again(&self, earlier: &Self, key: Option<&str>) -> bool {
         match key {
-            Some(key) => self.secret(key) != earlier.secret(key),
+            Some(key) => !self.has_same_password(earlier, key),
             None => {
                 self.anonymous() < earlier.anonymous()
                     || (earlier.unknown_is_anonymous && !self.unknown_is_anonymous)
+                    || self.local_networks != earlier.local_networks
+                    || self.trusted_proxies != earlier.trusted_proxies
                     || earlier.origins.iter().any(|origin| !self.origins.contains(origin))
             }
         }
+    }
+
+    /// Whether the account with this key has the same secret or hash in both.
+    pub fn has_same_password(&self, other: &Self, key: &str) -> bool {
+        let none = Account::default();
+        let [one, other] = [self, other].map(|rules| rules.accounts.get(key).unwrap_or(&none));
+        #[cfg(feature = "hashes")]
+        if one.hash() != other.hash() {
+            return false;
+        }
+        one.secret == other.secret
+    }
+
+    /// The address of the client for which `proxy` forwards a request, if that is a trusted proxy.
+    ///
+    /// Each proxy appends its own peer to `X-Forwarded-For`. So the client is the last entry that
+    /// is not a trusted proxy, and all before that is only what the client claims.
+    pub fn forwarded_client<'a>(
+        &self,
+        proxy: IpAddr,
+        forwarded_for: impl DoubleEndedIterator<Item = &'a [u8]>,
+    ) -> Option<IpAddr> {
+        let mut client = None;
+        for entry in forwarded_for.rev() {
+            if !Network::any_has(&self.trusted_proxies, client.unwrap_or(proxy)) {
+                break;
+            }
+            let entry = str::from_utf8(entry).ok()?.trim();
+            let with_port = || entry.parse().ok().as_ref().map(SocketAddr::ip);
+            client = Some(entry.parse().ok().or_else(with_port)?);
+        }
+        client
     }
 
     pub fn anonymous(&self) -> Anonymous {
@@ -120,11 +173,32 @@ impl Rules {
 }
 
 impl Account {
+    /// Whether it has a secret or a password hash.
+    pub fn has_password(&self) -> bool {
+        self.secret.is_some() || self.has_hash()
+    }
+
+    /// Whether its password is known only by a hash.
+    pub fn has_hash(&self) -> bool {
+        #[cfg(feature = "hashes")]
+        if self.hash().is_some() {
+            return true;
+        }
+        false
+    }
+
+    #[cfg(feature = "hashes")]
+    fn hash(&self) -> Option<&PasswordHash> {
+        self.password_hash.as_ref().filter(|_| self.secret.is_none())
+    }
+
     /// Fills in from `other` the settings that this account leaves out, and adds its deny lists.
     pub fn merge_from(&mut self, other: &Self) {
+        if !self.has_password() {
+            *self = Self { grant: std::mem::take(&mut self.grant), ..other.clone() };
+        }
         let (own, Grant { publish, subscribe, deny_publish, deny_subscribe, groups, limits }) =
             (&mut self.grant, other.grant.clone());
-        self.secret = self.secret.take().or(other.secret.clone());
         if own.publish.is_none() && own.subscribe.is_none() {
             (own.publish, own.subscribe) = (publish, subscribe);
         }
@@ -145,6 +219,9 @@ impl fmt::Display for Rules {
         }?;
         f.write_str(match self.anonymous() {
             Anonymous::Nobody => "nobody without one",
+            Anonymous::Local if self.local_networks.is_some() => {
+                "anonymous, only from access.local_networks"
+            }
             Anonymous::Local => "anonymous, from this machine and private networks",
             Anonymous::Everyone => "anonymous, from ANYWHERE that can reach these ports",
         })
@@ -220,16 +297,10 @@ impl Access {
         })
     }
 
-    fn log_in(&self, now: u64, address: IpAddr, login: Login<'_>) -> Result<Name, Refusal> {
-        let Login { key, secret: tried } = login;
-        self.check_login(now, address, key)?;
-        let secret = self.secret(key);
+    fn is_secret(&self, login: Login<'_>) -> bool {
+        let secret = self.secret(login.key);
         // Compare even if the key is unknown, so that the time does not reveal which keys exist.
-        let matches = secret.clone().unwrap_or_else(|| Secret::new("")).matches(tried);
-        match matches && secret.is_some() {
-            true => Ok(Name::stored(key)),
-            false => Err(self.fail_login(now, address, key, tried)),
-        }
+        secret.clone().unwrap_or_else(|| Secret::new("")).matches(login.secret) && secret.is_some()
     }
 
     fn check_failures(&self, now: u64, address: IpAddr, key: &str) -> Result<(), Refusal> {

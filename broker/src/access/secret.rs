@@ -41,6 +41,11 @@ impl Secret {
         Sha256::digest(self.0.as_bytes()).ct_eq(&Sha256::digest(tried)).into()
     }
 
+    /// Whether it has the form `$SCHEME$...$...` of a password hash.
+    pub fn looks_like_hash(&self) -> bool {
+        self.0.starts_with('$') && self.0.matches('$').count() >= 3 && self.0.len() >= 32
+    }
+
     /// Whether it is short or repetitive. Nothing can tell that a long one was chosen well.
     pub fn is_guessable(&self) -> bool {
         self.0.len() < Self::SAFE_LEN || BTreeSet::from_iter(self.0.chars()).len() < 10

@@ -71,8 +71,24 @@ impl Logins {
     }
 }
 
+/// As [`identify`], but it waits if an account's password hash must be computed.
+pub async fn identify_slowly(
+    admin: &Admin,
+    requester: &Requester,
+    headers: &HeaderMap,
+    permission: Permission,
+) -> Result<Option<Name>, ApiError> {
+    let identified = identify(admin, requester, headers, permission);
+    #[cfg(feature = "hashes")]
+    if requester.gate.is_checking() {
+        std::future::poll_fn(|cx| requester.gate.poll_checked(cx)).await;
+        return identify(admin, requester, headers, permission);
+    }
+    identified
+}
+
 /// Checks a request's credentials, and returns their account. The admin gets the operator's.
-pub fn identify(
+fn identify(
     admin: &Admin,
     requester: &Requester,
     headers: &HeaderMap,
@@ -105,17 +121,18 @@ pub fn identify(
 
 /// Refuses a browser's request from a page of another origin. Other programs send neither `Origin`
 /// nor `Sec-Fetch-Site`.
-pub fn check_origin(headers: &HeaderMap) -> Result<(), ApiError> {
+pub fn check_origin(admin: &Admin, headers: &HeaderMap) -> Result<(), ApiError> {
     let origin = header(headers, header::ORIGIN);
     let own = match header(headers, "sec-fetch-site") {
-        // A browser sends that only over HTTPS and to localhost.
-        "" if headers.contains_key(header::ORIGIN) => (origin.split_once("://"))
-            .is_some_and(|(_, host)| host.eq_ignore_ascii_case(header(headers, header::HOST))),
+        // A browser sends that only over HTTPS and to localhost, and not for a WebSocket.
+        "" if headers.contains_key(header::ORIGIN) => {
+            is_own_host(origin, headers) || logged_in_from(admin, origin, headers)
+        }
         site => ["", "same-origin", "none"].contains(&site),
     };
     let why = format_args!(
-        "a page from {} may not do this; use the broker's own console, and have any proxy keep \
-         the Host header",
+        "a page from {} may not do this; use the broker's own console, and have any proxy pass \
+         on the Host header with its port, which in nginx is proxy_set_header Host $http_host",
         Quoted(origin)
     );
     if own {
@@ -125,22 +142,43 @@ pub fn check_origin(headers: &HeaderMap) -> Result<(), ApiError> {
     }
 }
 
+/// Whether `origin` has the host that the browser asked for. A page can set neither header.
+fn is_own_host(origin: &str, headers: &HeaderMap) -> bool {
+    let forwarded = header(headers, "x-forwarded-host").split(',').next().unwrap_or_default();
+    let hosts = [header(headers, header::HOST), forwarded.trim()];
+    let (_, host) = origin.split_once("://").unwrap_or_default();
+    !host.is_empty() && hosts.iter().any(|own| own.eq_ignore_ascii_case(host))
+}
+
+/// Whether the request has a login that was made from `origin`. That shows the origin to be the
+/// console's, even if a proxy has replaced the `Host` header.
+fn logged_in_from(admin: &Admin, origin: &str, headers: &HeaderMap) -> bool {
+    token_of(headers).is_some_and(|token| token.ends_with(&origin_suffix(origin)))
+        && login_of(admin, headers).is_some()
+}
+
+/// What a token ends with, if its login was made from `origin`.
+fn origin_suffix(origin: &str) -> String {
+    format!(".{}", admin_password::digest([origin.as_bytes()]))
+}
+
 pub async fn log_in(mut call: Call) -> Answer {
     call.read_json(&["password"]).await?;
     check_password(&call.admin, &call.requester, call.required("password")?.trim().as_bytes())?;
     let token = Secret::generate().map_err(|error| Refusal::new(Code::OVERLOADED, error))?;
+    let token = [token.expose(), &origin_suffix(header(&call.headers, header::ORIGIN))].concat();
     let earlier = login_of(&call.admin, &call.headers);
     let password = call.admin.password.digest().unwrap_or_default();
     let logins = &call.admin.logins;
     {
         let mut all = logins.all.borrow_mut();
         all.retain(|login| Some(&login.0) != earlier.as_ref());
-        all.push((login_digest(token.expose(), &password), wall_clock()));
+        all.push((login_digest(&token, &password), wall_clock()));
         let excess = all.len().saturating_sub(MAX_LOGINS);
         all.drain(..excess);
     }
     logins.save().await;
-    set_cookie(&call, token.expose(), LIFETIME_S)
+    set_cookie(&call, &token, LIFETIME_S)
 }
 
 pub async fn log_out(call: Call) -> Answer {
@@ -166,7 +204,7 @@ pub fn admit_socket(
     requester: &Requester,
     headers: &HeaderMap,
 ) -> Result<LocalBoxFuture<'static, ()>, ApiError> {
-    check_origin(headers)?;
+    check_origin(&admin, headers)?;
     identify(&admin, requester, headers, Permission::Admin)?;
     let (login, password, peer) =
         (login_of(&admin, headers), admin.password.digest(), requester.peer.address);
@@ -235,14 +273,18 @@ fn is_local(requester: &Requester, headers: &HeaderMap) -> bool {
 
 /// The digest of the login that a request's cookies prove.
 fn login_of(admin: &Admin, headers: &HeaderMap) -> Option<String> {
+    let digest = login_digest(token_of(headers)?, &admin.password.digest()?);
+    admin.logins.has(&digest).then_some(digest)
+}
+
+fn token_of(headers: &HeaderMap) -> Option<&str> {
     let name = cookie_name(headers);
     let cookies = headers
         .get_all(header::COOKIE)
         .into_iter()
         .flat_map(|line| line.as_bytes().split(|&byte| byte == b';').flat_map(str::from_utf8));
     let mut tokens = cookies.filter_map(|it| it.trim().strip_prefix(&name)?.strip_prefix('='));
-    let token = tokens.next()?;
-    Some(login_digest(token, &admin.password.digest()?)).filter(|it| admin.logins.has(it))
+    tokens.next()
 }
 
 fn login_digest(token: &str, password: &str) -> String {
@@ -260,9 +302,9 @@ fn set_cookie(call: &Call, token: &str, seconds: u64) -> Answer {
     let https = call.requester.peer.transport == Transport::Tls
         || header(&call.headers, header::ORIGIN).starts_with("https:");
     let secure = if https { "; Secure" } else { "" };
-    let cookie = format!(
-        "{name}={token}; Path=/api/v1; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
-    );
+    // Without a `Path`, the cookie is for the folder of the URL that the browser used (RFC 6265,
+    // section 5.1.4). That is `/api/v1`, below any path that a proxy has put in front.
+    let cookie = format!("{name}={token}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");
     let mut reply = reply::done()?;
     reply::set_header(&mut reply, header::SET_COOKIE, &cookie);
     Ok(reply)

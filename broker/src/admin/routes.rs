@@ -91,10 +91,10 @@ pub async fn dispatch(
         return files::serve(path, &head.headers);
     }
     if method != Method::GET {
-        login::check_origin(&head.headers)?;
+        login::check_origin(&admin, &head.headers)?;
     }
     let permission = route.map_or(Permission::Admin, |route| route.permission);
-    let account = login::identify(&admin, &requester, &head.headers, permission)?;
+    let account = login::identify_slowly(&admin, &requester, &head.headers, permission).await?;
     let Some(route) = route else {
         let allowed: Vec<_> = on_path().map(|route| route.method.as_str()).collect();
         return Err(unrouted(path, &allowed.join(", ")));

@@ -1,8 +1,9 @@
-//! `motemq account`: making, listing and removing accounts.
+//! `motemq account`: making, listing, changing and removing accounts.
 
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 
 use motemq::accounts;
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 
 use super::Outcome;
 use super::connection::notice;
@@ -15,7 +16,17 @@ pub enum Command {
         /// Its access key, which is also its MQTT user name
         key: String,
         #[command(flatten)]
+        secret: ChosenSecret,
+        #[command(flatten)]
+        config_flags: ConfigFlags,
+        #[command(flatten)]
         rules: Rules,
+    },
+    /// Give an account a new secret, which closes its connections, and print a URL with it
+    Rotate {
+        key: String,
+        #[command(flatten)]
+        secret: ChosenSecret,
         #[command(flatten)]
         config_flags: ConfigFlags,
     },
@@ -27,6 +38,13 @@ pub enum Command {
         #[command(flatten)]
         config_flags: ConfigFlags,
     },
+}
+
+#[derive(clap::Args)]
+pub struct ChosenSecret {
+    /// Read the secret from standard input, instead of generating a strong one
+    #[arg(long)]
+    secret_stdin: bool,
 }
 
 #[derive(clap::Args)]
@@ -57,13 +75,21 @@ pub struct Rules {
 }
 
 pub fn run(command: Command) -> Outcome {
-    let mut out = std::io::stdout().lock();
+    let mut out = io::stdout().lock();
     match command {
-        Command::Add { key, rules, config_flags } => {
+        Command::Add { key, secret, config_flags, rules } => {
             let config = config_flags.config()?;
-            let url = accounts::add(&config, &key, &rules.lists())?;
+            let url = match secret.read()? {
+                Some(secret) => accounts::add_with_secret(&config, &key, &secret, &rules.lists()),
+                None => accounts::add(&config, &key, &rules.lists()),
+            }?;
             let folder = std::path::absolute(config.data_dir())?;
             notice(format_args!("added {key:?} in {}; keep this URL safe:", folder.display()));
+            writeln!(out, "{url}")?;
+        }
+        Command::Rotate { key, secret, config_flags } => {
+            let url = accounts::rotate(&config_flags.config()?, &key, secret.read()?.as_deref())?;
+            notice(format_args!("{key:?} has a new secret; keep this URL safe:"));
             writeln!(out, "{url}")?;
         }
         Command::List(config_flags) => {
@@ -91,6 +117,25 @@ pub fn run(command: Command) -> Outcome {
         }
     }
     Ok(())
+}
+
+impl ChosenSecret {
+    /// Reads one line. On a terminal it asks, and does not show what is typed.
+    fn read(&self) -> io::Result<Option<String>> {
+        if !self.secret_stdin {
+            return Ok(None);
+        }
+        let (input, mut line) = (io::stdin(), String::new());
+        let terminal = input.is_terminal().then(|| tcgetattr(&input)).transpose()?;
+        if let Some(mut hidden) = terminal.clone() {
+            hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+            tcsetattr(&input, OptionalActions::Now, &hidden)?;
+            write!(io::stderr(), "secret: ")?;
+        }
+        let read = input.read_line(&mut line);
+        terminal.iter().try_for_each(|shown| tcsetattr(&input, OptionalActions::Now, shown))?;
+        read.map(|_| Some(line.trim_end_matches(['\r', '\n']).into()))
+    }
 }
 
 impl Rules {

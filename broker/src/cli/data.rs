@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use motemq::QueueKind;
 use motemq::data::{self, Report};
+use motemq::{Config, QueueKind, accounts};
 
 use super::Outcome;
+use super::connection::notice;
 use super::progress::Progress;
 use super::serve::{ConfigFlags, raise_file_limit};
 
@@ -40,12 +41,27 @@ pub fn run(command: Command) -> Outcome {
             }
         }
         Command::Backup { destination, config_flags } => {
-            let bytes =
-                data::backup(config_flags.config()?.data_dir(), &destination, progress("copying"))?;
+            let config = config_flags.config()?;
+            let bytes = data::backup(config.data_dir(), &destination, progress("copying"))?;
             writeln!(std::io::stdout(), "copied {} to {}", ByteSize(bytes), destination.display())?;
+            notice(format_args!("{}", left_out(&config)));
         }
     }
     Ok(())
+}
+
+/// Says what a backup lacks. Without `--config` the settings are unknown, so this is always said.
+fn left_out(config: &Config) -> String {
+    let accounts = accounts::list(config).unwrap_or_default();
+    let mut configured = accounts.iter().filter(|account| account.configured);
+    let accounts = match (configured.next(), configured.count()) {
+        (None, _) => "any accounts in them".into(),
+        (Some(only), 0) => format!("account {:?}, which is in them", only.key),
+        (Some(first), more) => {
+            format!("account {:?} and {more} more, which are in them", first.key)
+        }
+    };
+    format!("the copy lacks the config file and the environment, and so {accounts}; save those too")
 }
 
 fn progress(phase: &'static str) -> impl FnMut(u64, u64) {

@@ -7,6 +7,7 @@ mod admin;
 mod api;
 #[cfg(feature = "bench")]
 mod bench;
+mod config;
 mod connection;
 mod data;
 #[cfg(feature = "manuals")]
@@ -53,9 +54,12 @@ enum Command {
     /// Generate a new admin password
     #[cfg(feature = "api")]
     ResetPassword(serve::ConfigFlags),
-    /// Make, list or remove accounts
+    /// Make, list, change or remove accounts
     #[command(subcommand)]
     Account(account::Command),
+    /// Check the settings
+    #[command(subcommand)]
+    Config(config::Command),
     /// Check or back up a data folder
     #[command(subcommand)]
     Data(data::Command),
@@ -104,6 +108,7 @@ fn dispatch(command: Command) -> Outcome {
         #[cfg(feature = "api")]
         Command::ResetPassword(config_flags) => admin::reset_password(config_flags),
         Command::Account(command) => account::run(command),
+        Command::Config(command) => config::run(command),
         Command::Data(command) => data::run(command),
         Command::Pub(args) => publish::run(args),
         Command::Sub(args) => subscribe::run(args),

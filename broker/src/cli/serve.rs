@@ -62,7 +62,8 @@ impl ConfigFlags {
     }
 }
 
-pub fn run(args: Args) -> Outcome {
+/// The settings that `args` ask for.
+pub fn config(args: Args) -> Result<Config, motemq::Error> {
     let mut config = args.config_flags.config()?;
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     for (key, value) in [
@@ -76,6 +77,11 @@ pub fn run(args: Args) -> Outcome {
     ] {
         config = value.iter().try_fold(config, |config, value| config.with(key, value))?;
     }
+    Ok(config)
+}
+
+pub fn run(args: Args) -> Outcome {
+    let config = config(args)?;
     start_logging()?;
     raise_file_limit();
 

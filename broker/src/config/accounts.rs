@@ -53,8 +53,23 @@ pub fn secret(value: &Value) -> Result<Secret, String> {
     if !matches!(value, Value::Text(whole) if whole == text) || text.contains(char::is_control) {
         return Err("it has a space at one end, or a line break or tab; remove that".into());
     }
+    if text.len() > MAX_SECRET && Secret::new(text).looks_like_hash() {
+        return Err("it looks like a password hash; give an account's as password_hash".into());
+    }
     if text.len() > MAX_SECRET {
         return Err(format!("it has {} bytes; use at most {MAX_SECRET}", text.len()));
     }
     Ok(Secret::new(text))
+}
+
+#[cfg(feature = "hashes")]
+pub fn password_hash(value: &Value) -> Result<Option<crate::access::PasswordHash>, String> {
+    let hint = "make one with mosquitto_passwd -H sha512-pbkdf2, or give the password as secret";
+    let hash = crate::access::PasswordHash::parse(value.text()?);
+    hash.map(Some).map_err(|why| format!("{why}; {hint}"))
+}
+
+#[cfg(not(feature = "hashes"))]
+pub fn password_hash(_: &Value) -> Result<Option<()>, String> {
+    Err("password hashes were compiled out; build with the feature hashes, or use secret".into())
 }

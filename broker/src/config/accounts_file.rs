@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use toml::de::DeTable;
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
 
 use super::accounts::SECTION;
 use crate::access::Secret;
@@ -48,13 +49,28 @@ impl AccountsFile {
         }
     }
 
+    /// Puts a secret in place of an account's secret or password hash, and keeps the rest.
+    pub fn set_secret(&mut self, key: &str, secret: &Secret) {
+        let Ok(file) = DeTable::parse(&self.text) else { return };
+        let Some((name, table)) = find(file.get_ref(), key) else { return };
+        let entries = table.get_ref().as_table();
+        let old = ["secret", "password_hash"].iter().find_map(|it| entries?.get_key_value(*it));
+        let new = format!("secret = {}", quoted(secret.expose()));
+        match old.map(|(name, value)| name.span().start..value.span().end) {
+            Some(old) => self.text.replace_range(old, &new),
+            None => {
+                let heading = name.span().end;
+                let end =
+                    self.text[heading..].find('\n').map_or(self.text.len(), |it| heading + it);
+                self.text.insert_str(end, &format!("\n{new}"));
+            }
+        }
+    }
+
     /// Removes the lines of an account's table, and keeps the formatting of the rest.
     pub fn remove(&mut self, key: &str) {
         let Ok(file) = DeTable::parse(&self.text) else { return };
-        let section = file.get_ref().get(SECTION).and_then(|section| section.get_ref().as_table());
-        let Some((name, table)) = section.and_then(|section| section.get_key_value(key)) else {
-            return;
-        };
+        let Some((name, table)) = find(file.get_ref(), key) else { return };
         let values = table.get_ref().as_table().into_iter().flat_map(DeTable::values);
         let end = values.map(|value| value.span().end).fold(name.span().end, usize::max);
         let start = self.text[..name.span().start].rfind('\n').map_or(0, |newline| newline + 1);
@@ -71,6 +87,14 @@ impl AccountsFile {
         fs::rename(self.folder.join(TEMPORARY), self.folder.join(NAME))?;
         File::open(&self.folder)?.sync_all()
     }
+}
+
+/// An account's key and table, as they stand in the file.
+fn find<'a, 'i>(
+    file: &'a DeTable<'i>,
+    key: &str,
+) -> Option<(&'a Spanned<DeString<'i>>, &'a Spanned<DeValue<'i>>)> {
+    file.get(SECTION)?.get_ref().as_table()?.get_key_value(key)
 }
 
 /// Makes a file that only the folder's owner can read, also when root is the one who makes it.

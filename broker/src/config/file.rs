@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use super::settings::{RULE_SETTINGS, SETTINGS, Setting};
 use super::value::Value;
 use super::{Config, StoredAccounts, UplinkSettings, accounts, unknown, uplink};
-use crate::access::Rules;
+use crate::access::{Rules, Secret};
 use crate::engine::{QueueRule, Quoted};
 
 const RULES: &str = "queue.rule";
@@ -18,8 +18,8 @@ const UPLINKS: &str = "uplink";
 /// What is wrong, and at which byte.
 type Problem = (usize, String);
 
-pub fn apply(config: &mut Config, path: &Path) -> Result<(), String> {
-    parse(path, &read(path)?, |table| apply_table(config, "", table))
+pub fn apply(config: &mut Config, path: &Path, text: &str) -> Result<(), String> {
+    parse(path, text, |table| apply_table(config, "", table))
 }
 
 /// Reads a file that may hold nothing but accounts.
@@ -84,6 +84,9 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
     for (key, item) in in_order(table) {
         let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
         let is_section = SETTINGS.iter().any(|setting| setting.key.starts_with(&format!("{key}.")));
+        if let Some(key) = [RULES, UPLINKS].into_iter().find(|tables| *tables == key) {
+            config.fixed.insert(key, Secret::new(&contents(item.get_ref())));
+        }
         match item.get_ref() {
             DeValue::Array(rules) if key == RULES => {
                 config.limits.queue_rules = rules.iter().map(rule).collect::<Result<_, _>>()?;
@@ -208,6 +211,17 @@ fn in_order<'a, 'i>(
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     entries
+}
+
+/// All that a value or a table says, without its comments and its layout.
+fn contents(item: &DeValue<'_>) -> String {
+    match item {
+        DeValue::Array(items) => items.iter().map(|it| contents(it.get_ref()) + "\n").collect(),
+        DeValue::Table(table) => {
+            table.iter().map(|(key, it)| format!("{key}={}\n", contents(it.get_ref()))).collect()
+        }
+        other => value(other).to_string(),
+    }
 }
 
 fn value(item: &DeValue<'_>) -> Value {

@@ -11,7 +11,9 @@ mod sources;
 mod tls;
 mod uplink;
 mod value;
+mod warnings;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use accounts_file::AccountsFile;
@@ -60,6 +62,8 @@ pub struct Config {
     pub(crate) uplinks: Vec<UplinkSettings>,
     pub(crate) cluster: ClusterSettings,
     sources: Vec<Source>,
+    /// What was given for each setting that only a start reads, as text that may hold secrets.
+    fixed: BTreeMap<&'static str, Secret>,
     /// Whether a config file was one that cannot be read twice.
     piped: bool,
 }
@@ -80,6 +84,7 @@ impl Default for Config {
             uplinks: Vec::new(),
             cluster: ClusterSettings::default(),
             sources: Vec::new(),
+            fixed: BTreeMap::new(),
             piped: false,
         }
     }
@@ -94,11 +99,10 @@ impl Config {
 
     /// Takes the settings in a TOML file.
     pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, before) = (path.as_ref(), self.access.clone());
-        file::apply(&mut self, path).map_err(invalid)?;
-        let is_new = |key: &String| self.access.secret(key) != before.secret(key);
-        let has_secrets = self.access.accounts.keys().any(is_new)
-            || self.uplinks.iter().any(|uplink| uplink.password.is_some());
+        let path = path.as_ref();
+        let text = file::read(path).map_err(invalid)?;
+        file::apply(&mut self, path, &text).map_err(invalid)?;
+        let has_secrets = Self::from_text(path, &text).is_ok_and(|alone| alone.has_secrets());
         self.piped |= !path.is_file();
         self.sources.push(Source::File { path: path.into(), has_secrets });
         Ok(self)
@@ -128,6 +132,12 @@ impl Config {
     /// The admin password, if it is set and not generated.
     pub fn admin_password(&self) -> Option<&str> {
         self.admin.password.as_ref().map(Secret::expose)
+    }
+
+    /// The settings in `text`. Errors name `path`, which is not read.
+    pub(crate) fn from_text(path: &Path, text: &str) -> Result<Self, Error> {
+        let mut config = Self::default();
+        file::apply(&mut config, path, text).map_err(invalid).map(|()| config)
     }
 
     /// Checks the settings against each other.
@@ -168,6 +178,10 @@ impl Config {
                 SETTINGS.iter().map(|setting| setting.key.to_owned()),
             ));
         };
+        // A running broker follows changes to the rules of access, and to nothing else.
+        if setting.field != "access" {
+            self.fixed.insert(setting.key, Secret::new(&value.to_string()));
+        }
         (setting.apply)(self, value).map_err(|why| format!("bad {key}: {why}"))
     }
 }

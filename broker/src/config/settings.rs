@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
 use super::{Config, accounts, cluster, tls, uplink};
-use crate::access::{Account, Anonymous, Secret};
+use crate::access::{Account, Anonymous, Network, Secret};
 use crate::engine::{Durability, Forbidden, QueueRule, Quoted, WhenFull};
 
 const KIB: u64 = 1 << 10;
@@ -14,6 +14,8 @@ pub const ANY: u64 = u64::MAX / 2;
 
 pub struct Setting<T> {
     pub key: &'static str,
+    /// The field of `T` that it changes, or changes a part of.
+    pub field: &'static str,
     pub apply: fn(&mut T, &Value) -> Result<(), String>,
 }
 
@@ -25,6 +27,7 @@ macro_rules! settings {
     )+) => {
         &[$(Setting {
             key: $key,
+            field: [$(stringify!($field)),+][0],
             apply: |_target, $value| {
                 let _parsed = $read;
                 $(#[cfg(feature = $feature)])?
@@ -54,6 +57,8 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "access.unknown_users" => |v| access.unknown_is_anonymous = v.choice(&[("refuse", false), ("anonymous", true)])?;
     "access.forbidden" => |v| access.forbidden = v.choice(&[("refuse", Forbidden::Refuse), ("drop", Forbidden::Drop)])?;
     "access.origins" => |v| access.origins = v.list(origin)?;
+    "access.local_networks" => |v| access.local_networks = Some(v.list(network)?);
+    "access.trusted_proxies" => |v| access.trusted_proxies = v.list(network)?;
     "limit.connections" => |v| access.limits.connections = count(v)?;
     "limit.connections_per_address" => |v| access.limits.connections_per_address = count(v)?;
     "limit.handshakes" => |v| access.limits.handshakes = count(v)?;
@@ -115,6 +120,7 @@ pub const RULE_SETTINGS: &[Setting<QueueRule>] = settings! {
 /// The keys of an `[account.KEY]` table.
 pub const ACCOUNT_SETTINGS: &[Setting<Account>] = settings! {
     "secret" => |v| secret = Some(accounts::secret(v)?);
+    "password_hash" if "hashes" => |v| password_hash = accounts::password_hash(v)?;
     "publish" => |v| grant.publish = Some(v.list(accounts::rule)?);
     "subscribe" => |v| grant.subscribe = Some(v.list(accounts::rule)?);
     "deny_publish" => |v| grant.deny_publish = v.list(accounts::rule)?;
@@ -146,6 +152,12 @@ fn origin(value: &Value) -> Result<String, String> {
             Err(format!("{} is no origin; write one like \"https://example.com\"", Quoted(origin)))
         }
     }
+}
+
+fn network(value: &Value) -> Result<Network, String> {
+    let text = value.text()?;
+    let hint = "write one like \"127.0.0.1\" or \"10.0.0.0/8\"";
+    Network::parse(text).ok_or_else(|| format!("{} is no address or network; {hint}", Quoted(text)))
 }
 
 fn mqtt(value: &Value) -> Result<&Value, String> {

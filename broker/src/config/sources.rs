@@ -1,6 +1,6 @@
 //! Where the rules of access came from, so that they can be read again while the broker runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -58,6 +58,12 @@ impl Config {
         accounts::set(&mut Rules::default(), key, name, &list).map_err(invalid)
     }
 
+    /// Checks a secret that is meant for an account's table.
+    pub(crate) fn check_secret(text: &str) -> Result<Secret, Error> {
+        let secret = accounts::secret(&Value::Text(text.into()));
+        secret.map_err(|why| invalid(format_args!("bad secret: {why}")))
+    }
+
     /// The config files, unless one cannot be read twice, as a pipe cannot.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         self.sources.iter().filter(|_| !self.piped).filter_map(|source| match source {
@@ -66,7 +72,7 @@ impl Config {
         })
     }
 
-    pub(crate) fn files_with_secrets(&self) -> impl Iterator<Item = &Path> {
+    pub(super) fn files_with_secrets(&self) -> impl Iterator<Item = &Path> {
         self.sources.iter().filter_map(|source| match source {
             Source::File { path, has_secrets: true } => Some(&**path),
             _ => None,
@@ -74,9 +80,11 @@ impl Config {
     }
 
     /// Reads the rules of access again. All other settings stay, and so does everything on an error.
-    pub(crate) fn reread(&mut self) -> Result<(), Error> {
+    ///
+    /// It returns the keys of the other settings that differ from those in force.
+    pub(crate) fn reread(&mut self) -> Result<BTreeSet<&'static str>, Error> {
         if self.piped {
-            return Ok(());
+            return Ok(BTreeSet::new());
         }
         let fresh =
             self.sources.iter().try_fold(Self::default(), |config, source| match source {
@@ -84,6 +92,7 @@ impl Config {
                 Source::Value(key, value) => config.with(key, value.expose()),
             })?;
         (self.access, self.sources) = (fresh.access, fresh.sources);
-        Ok(())
+        let keys = self.fixed.keys().chain(fresh.fixed.keys()).copied();
+        Ok(keys.filter(|key| self.fixed.get(key) != fresh.fixed.get(key)).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Reading one value, wherever it came from. Each error says what to write instead.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -12,6 +13,15 @@ use crate::engine::Quoted;
 pub enum Value {
     Text(String),
     List(Vec<Value>),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::List(items) => items.iter().try_for_each(|item| write!(f, "{item},")),
+        }
+    }
 }
 
 impl Value {

@@ -2,9 +2,13 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+#[cfg(feature = "hashes")]
+use std::task::{Context, Poll, ready};
 
 use motemq_wire::Code;
 
+#[cfg(feature = "hashes")]
+use super::held_input::HeldInput;
 use super::json::Json;
 use super::{Endpoint, Native, handler_for};
 use crate::access::Gate;
@@ -31,6 +35,9 @@ pub struct Connection {
     skipping: usize,
     /// A payload that is partly sent, and how much of it.
     sending: Option<(Rc<Message>, usize)>,
+    /// The hello and what followed it, while the hello's password is being checked.
+    #[cfg(feature = "hashes")]
+    held: Option<Box<HeldInput>>,
     probe: bool,
     large_frames: bool,
     charge: Charge,
@@ -67,6 +74,8 @@ impl Connection {
             partial,
             skipping: 0,
             sending: None,
+            #[cfg(feature = "hashes")]
+            held: None,
             probe: false,
             large_frames: false,
             charge,
@@ -116,6 +125,10 @@ impl Connection {
     /// Takes any piece of the stream.
     pub fn handle_bytes(&mut self, engine: &mut Engine, bytes: &[u8]) {
         let Some(&first) = bytes.first().filter(|_| self.is_open(engine)) else { return };
+        #[cfg(feature = "hashes")]
+        if self.is_waiting() {
+            return self.hold_more(engine, bytes);
+        }
         engine.note_bytes(bytes.len(), 0);
         let begin = || handler_for(first, self.gate.clone(), engine).map(Endpoint::new);
         let mut endpoint = match self.endpoint.take().map_or_else(begin, Ok) {
@@ -142,10 +155,20 @@ impl Connection {
 
     /// Takes one JSON frame. Use either this or `handle_bytes` on a connection.
     pub fn handle_json(&mut self, engine: &mut Engine, text: &str) {
+        #[cfg(feature = "hashes")]
+        if self.is_waiting() {
+            return self.hold_more(engine, text.as_bytes());
+        }
         let endpoint = self.choose_json();
         if endpoint.is_open(engine) {
             endpoint.handle_frame(engine, text.as_bytes());
             endpoint.handle_heard(engine);
+        }
+        #[cfg(feature = "hashes")]
+        if self.gate.is_checking() {
+            self.endpoint.iter_mut().for_each(Endpoint::reopen);
+            self.held = Some(Box::new(HeldInput::new(true)));
+            self.hold_more(engine, text.as_bytes());
         }
     }
 
@@ -269,7 +292,9 @@ impl Connection {
         while !self.partial.is_empty() {
             let partial = std::mem::take(&mut self.partial);
             match self.inspect_start(endpoint, engine, &partial)? {
-                Start::Frame(_) if !endpoint.handle_frame(engine, &partial) => return Ok(()),
+                Start::Frame(_) if !endpoint.handle_frame(engine, &partial) => {
+                    return self.stop_at(endpoint, engine, [&partial, bytes]);
+                }
                 Start::Frame(_) => self.charge.set(0),
                 Start::Skipped(len) => self.skipping = len - partial.len(),
                 Start::Needs(len) => {
@@ -292,7 +317,9 @@ impl Connection {
                 return Ok(());
             }
             match self.inspect_start(endpoint, engine, bytes)? {
-                Start::Frame(len) if !endpoint.handle_frame(engine, &bytes[..len]) => return Ok(()),
+                Start::Frame(len) if !endpoint.handle_frame(engine, &bytes[..len]) => {
+                    return self.stop_at(endpoint, engine, [bytes, &[]]);
+                }
                 Start::Frame(len) => bytes = &bytes[len..],
                 Start::Skipped(len) => self.skipping = len,
                 Start::Needs(len) => {
@@ -302,6 +329,24 @@ impl Connection {
                 }
             }
         }
+    }
+
+    /// Deals with the input from a frame that has failed. It is dropped, unless the frame is a hello
+    /// whose password is being checked.
+    #[cold]
+    #[cfg_attr(not(feature = "hashes"), expect(unused_variables))]
+    fn stop_at(
+        &mut self,
+        endpoint: &mut Endpoint,
+        engine: &mut Engine,
+        rest: [&[u8]; 2],
+    ) -> Result<(), Refusal> {
+        #[cfg(feature = "hashes")]
+        if self.gate.is_checking() {
+            endpoint.reopen();
+            self.held.insert(Box::new(HeldInput::new(false))).push(engine, &rest.concat())?;
+        }
+        Ok(())
     }
 
     /// Checks the limits for the frame at the start of `bytes`, before any room is made for it.
@@ -351,5 +396,37 @@ impl Connection {
             return Ok(Start::Skipped(len));
         }
         Ok(Start::Needs(len))
+    }
+}
+
+/// Waiting for a password to be checked on another thread.
+#[cfg(feature = "hashes")]
+impl Connection {
+    /// Whether the transport should stop reading until [`poll_login`](Self::poll_login) is ready.
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// Handles the input that was held back, once its password has been checked.
+    pub fn poll_login(&mut self, cx: &mut Context<'_>, engine: &mut Engine) -> Poll<()> {
+        while self.is_waiting() && self.is_open(engine) {
+            ready!(self.gate.poll_checked(cx));
+            let Some(held) = self.held.take() else { break };
+            let is_json = held.is_json();
+            for piece in held.into_pieces() {
+                match str::from_utf8(&piece) {
+                    Ok(text) if is_json => self.handle_json(engine, text),
+                    _ => self.handle_bytes(engine, &piece),
+                }
+            }
+        }
+        Poll::Ready(())
+    }
+
+    fn hold_more(&mut self, engine: &mut Engine, bytes: &[u8]) {
+        if let Some(Err(refusal)) = self.held.as_mut().map(|held| held.push(engine, bytes)) {
+            self.fail(engine, refusal);
+        }
     }
 }

@@ -72,6 +72,12 @@ impl Endpoint {
         }
     }
 
+    /// Takes back the refusal of a hello, which is going to be handled again.
+    #[cfg(feature = "hashes")]
+    pub fn reopen(&mut self) {
+        self.phase = Phase::Open;
+    }
+
     /// Closes the connection, unless it is closing already.
     #[cold]
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {

@@ -7,6 +7,8 @@ mod connection;
 mod endpoint;
 #[cfg(feature = "folkmq")]
 mod folkmq;
+#[cfg(feature = "hashes")]
+mod held_input;
 mod json;
 #[cfg(feature = "mqtt")]
 mod mqtt;

@@ -2,6 +2,8 @@
 
 mod banner;
 mod bind;
+#[cfg(feature = "hashes")]
+mod check_hashes;
 mod listen;
 mod reload_access;
 mod run;
@@ -74,6 +76,17 @@ impl Broker {
             }
             Err(_) => Err(broker.stop().err().unwrap_or_else(ended)),
         }
+    }
+
+    /// Checks what [`start`](Self::start) would, short of taking the ports and the data folder.
+    ///
+    /// It returns the warnings that a start would log, and changes nothing.
+    pub fn check(config: &Config) -> Result<Vec<String>, Error> {
+        config.check()?;
+        #[cfg(feature = "tls")]
+        crate::tls::Certificates::check(config)?;
+        let reloader = AccessReloader::new(config)?;
+        Ok(reloader.warnings())
     }
 
     /// Where it takes messages, with the ports that were really bound. Each `tcp://` takes `ws://`

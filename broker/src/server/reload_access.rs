@@ -1,15 +1,13 @@
 //! Reloads the accounts and access rules when their files change, so that no restart is needed.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::watch::Watch;
-use crate::access::{Rules, Secret};
+use crate::access::Rules;
 use crate::config::{Config, StoredAccounts};
-use crate::engine::Quoted;
 use crate::error::Error;
 use crate::hub::Hub;
 
@@ -22,6 +20,7 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 pub struct AccessReloader {
     config: Config,
     stored: Option<StoredAccounts>,
+    warned: Vec<String>,
 }
 
 /// Enough of a file's metadata to tell that it has changed.
@@ -29,15 +28,19 @@ type FileVersion = Option<[u64; 4]>;
 
 impl AccessReloader {
     pub fn new(config: &Config) -> Result<Self, Error> {
-        Ok(Self { config: config.clone(), stored: config.read_stored()? })
+        Ok(Self { config: config.clone(), stored: config.read_stored()?, warned: Vec::new() })
     }
 
     pub fn rules(&self) -> Rules {
         self.config.rules(self.stored.as_ref())
     }
 
+    pub fn warnings(&self) -> Vec<String> {
+        self.config.warnings(self.stored.as_ref())
+    }
+
     pub async fn run(mut self, hub: Rc<Hub>) {
-        self.warn(&Rules::default(), &self.rules());
+        self.warn();
         let mut watch = Watch::new(&self.paths());
         let log_error =
             |error| tracing::error!("{error}; until then, its last valid contents stay in use");
@@ -57,7 +60,7 @@ impl AccessReloader {
             tokio::time::sleep(DEBOUNCE).await;
             if files == self.file_versions() {
                 seen_files = files;
-                self.config.reread().unwrap_or_else(log_error);
+                self.reread_config().unwrap_or_else(log_error);
                 self.apply(&hub);
             }
         }
@@ -71,7 +74,8 @@ impl AccessReloader {
         self.config.files().map(file_version).collect()
     }
 
-    fn apply(&self, hub: &Hub) {
+    fn apply(&mut self, hub: &Hub) {
+        self.warn();
         let mut rules = self.rules();
         // Removing the last account must not open the broker to anonymous clients, such as the
         // device that had that account.
@@ -84,33 +88,23 @@ impl AccessReloader {
         let log_in_again = |key: Option<&str>| rules.must_log_in_again(&earlier, key);
         hub.turn(|core| core.engine.set_grants(&rules.grants(), log_in_again));
         tracing::info!("access is now: {rules}");
-        self.warn(&earlier, &rules);
     }
 
-    /// Warns of new secrets that others could guess or read.
-    fn warn(&self, earlier: &Rules, rules: &Rules) {
-        let is_new = |key: &&String| earlier.secret(key) != rules.secret(key);
-        let new: BTreeSet<_> = rules.accounts.keys().filter(is_new).collect();
-        let mut weak = new.iter().filter(|key| rules.secret(key).is_some_and(Secret::is_guessable));
-        if let Some(key) = weak.next() {
-            let others = match weak.count() {
-                0 => String::new(),
-                count => format!(" (and of {count} more)"),
-            };
-            tracing::warn!(
-                "the secret of account {}{others} is guessable, and a recorded UDP handshake lets \
-                 it be attacked offline; use {} random characters or more, or motemq account add",
-                Quoted(key),
-                Secret::SAFE_LEN
-            );
+    /// Logs the warnings that are new.
+    fn warn(&mut self) {
+        let warnings = self.warnings();
+        for warning in warnings.iter().filter(|warning| !self.warned.contains(warning)) {
+            tracing::warn!("{warning}");
         }
-        let stored = self.stored.is_some().then(|| self.config.accounts_file());
-        for path in self.config.files_with_secrets().chain(stored.as_deref()) {
-            if !new.is_empty() && path.metadata().is_ok_and(|file| file.mode() & 0o044 != 0) {
-                let path = path.display();
-                tracing::warn!("{path} holds secrets that other users can read; chmod 600 it");
-            }
+        self.warned = warnings;
+    }
+
+    fn reread_config(&mut self) -> Result<(), Error> {
+        let changed = Vec::from_iter(self.config.reread()?);
+        if !changed.is_empty() {
+            tracing::warn!("a change to {} needs a restart to take effect", changed.join(", "));
         }
+        Ok(())
     }
 }
 

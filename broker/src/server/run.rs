@@ -82,6 +82,8 @@ pub fn run(
         main_loop.hub.turn(|core| core.engine.retire_uplinks());
         let password = listener_context.open(&main_loop.hub, &config, listeners)?;
         spawn_local(reloader.run(main_loop.hub.clone()));
+        #[cfg(feature = "hashes")]
+        spawn_local(super::check_hashes::run(main_loop.hub.access.clone()));
         // This fails only if the caller has gone, and then a stop request follows.
         let _ = started.send(password);
         main_loop.serve(requests, &listener_context).await?;

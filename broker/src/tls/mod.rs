@@ -61,6 +61,17 @@ impl Certificates {
         })
     }
 
+    /// Checks the files that the settings name, and generates none.
+    pub fn check(config: &Config) -> Result<(), Error> {
+        let settings = config.tls.clone();
+        let checked = match (settings.cert.clone(), &settings.client_ca) {
+            (Some(cert), _) => Source { settings, local: None, cert }.configure().map(drop),
+            (None, Some(path)) => pem::authorities(path).map(drop),
+            (None, None) => Ok(()),
+        };
+        checked.map_err(|why| Error::new(ErrorKind::Config, why))
+    }
+
     /// The configuration for one handshake. It is reloaded first if its files have changed.
     pub fn current(&self) -> Arc<ServerConfig> {
         if self.checked.get().elapsed() >= CHECK_INTERVAL {

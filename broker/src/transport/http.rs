@@ -65,10 +65,25 @@ pub type Guard = LocalBoxFuture<'static, ()>;
 pub struct Requester {
     pub peer: ConnectionInfo,
     pub gate: Gate,
+    /// Whether a trusted proxy has said who its client is. `peer` then has the client's address.
+    is_forwarded: bool,
+}
+
+impl Requester {
+    fn new(hub: &Hub, mut peer: ConnectionInfo, gate: &Gate, headers: &HeaderMap) -> Self {
+        let lines = headers.get_all("x-forwarded-for").into_iter();
+        let entries = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+        let client = hub.access.rules().forwarded_client(peer.address.ip(), entries);
+        // The port stays the proxy's, which tells one client's connections apart.
+        client.into_iter().for_each(|client| peer.address.set_ip(client));
+        gate.set_address(peer.address.ip());
+        Self { peer, gate: gate.clone(), is_forwarded: client.is_some() }
+    }
 }
 
 /// An upgrade that was accepted.
 struct Upgrade {
+    peer: ConnectionInfo,
     /// Whether it asked for JSON, if it named a subprotocol.
     json: Option<bool>,
     guard: Option<Guard>,
@@ -85,12 +100,13 @@ pub async fn serve(
     if gate.must_close_at_once() {
         return;
     }
-    let (hello_timeout, requester) = (stream::hello_timeout(&gate), Requester { peer, gate });
+    let hello_timeout = stream::hello_timeout(&gate);
     let upgraded = Cell::new(None);
     let service = service_fn(|request: Request<Incoming>| {
+        let requester = Requester::new(hub, peer, &gate, request.headers());
         let reply = match site {
             _ if let Err(refusal) = requester.gate.check() => {
-                hub.turn(|core| core.reject(peer, &refusal));
+                hub.turn(|core| core.reject(requester.peer, &refusal));
                 let mut reply = text(StatusCode::SERVICE_UNAVAILABLE, &refusal.reason);
                 reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 reply
@@ -98,7 +114,7 @@ pub async fn serve(
             _ if has_token(request.headers(), header::UPGRADE, "websocket") => {
                 answer_upgrade(hub, site, &requester, &request, &upgraded)
             }
-            Some(site) => return site.clone().respond(requester.clone(), request).map(Ok),
+            Some(site) => return site.clone().respond(requester, request).map(Ok),
             None => text(
                 StatusCode::NOT_FOUND,
                 "this port carries messages; open a WebSocket, or use the HTTP port",
@@ -119,20 +135,13 @@ pub async fn serve(
         Err(_) => return,
     };
     drop(permit);
-    let Some(Upgrade { json, guard }) = upgraded.take() else {
+    let Some(Upgrade { peer, json, guard }) = upgraded.take() else {
         return drop(timeout(stream::LINGER, Box::pin(shut_down(&mut socket))).await);
     };
     let config_and_charge = hub.turn(|core| WebSocket::config_and_charge(&core.engine));
     let transport = Box::pin(WebSocket::new(socket, early, json, config_and_charge)).await;
     let guard = guard.map(tokio::task::spawn_local);
-    stream::serve(
-        hub,
-        transport,
-        over_websocket(peer),
-        requester.gate,
-        Instant::now() + hello_timeout,
-    )
-    .await;
+    stream::serve(hub, transport, over_websocket(peer), gate, Instant::now() + hello_timeout).await;
     guard.iter().for_each(JoinHandle::abort);
 }
 
@@ -148,9 +157,9 @@ fn answer_upgrade(
             Ok(guard) => guard,
             Err(reply) => return reply,
         };
-    match upgrade(&requester.gate, request, guard.is_some()) {
+    match upgrade(requester, request, guard.is_some()) {
         Ok((reply, json)) => {
-            upgraded.set(Some(Upgrade { json, guard }));
+            upgraded.set(Some(Upgrade { peer: requester.peer, json, guard }));
             reply
         }
         Err(refusal) => {
@@ -187,7 +196,7 @@ pub fn text(status: StatusCode, line: &str) -> Reply {
 
 /// The opening handshake of RFC 6455, section 4.2.
 fn upgrade(
-    gate: &Gate,
+    Requester { gate, is_forwarded, .. }: &Requester,
     request: &Request<Incoming>,
     is_admin: bool,
 ) -> Result<(Reply, Option<bool>), Refusal> {
@@ -205,7 +214,7 @@ fn upgrade(
         headers.get(header::ORIGIN).map(|origin| String::from_utf8_lossy(origin.as_bytes()));
     if !is_admin {
         gate.note_url(request.uri().path_and_query().map_or("", |target| target.as_str()));
-        gate.note_request(is_proxied(headers), origin.as_deref())?;
+        gate.note_request(is_proxied(headers) && !is_forwarded, origin.as_deref())?;
     }
 
     let mut offered = tokens(headers, header::SEC_WEBSOCKET_PROTOCOL).peekable();

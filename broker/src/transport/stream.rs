@@ -141,7 +141,11 @@ impl<P: StreamTransport> Task<P> {
         peer: ConnectionInfo,
     ) -> Poll<io::Result<()>> {
         let (mut more, mut ended) = (false, false);
-        if self.connection.is_open(&core.engine) {
+        #[cfg(not(feature = "hashes"))]
+        let may_read = true;
+        #[cfg(feature = "hashes")]
+        let may_read = self.connection.poll_login(cx, &mut core.engine).is_ready();
+        if may_read && self.connection.is_open(&core.engine) {
             let len = if self.connection.has_large_frames() {
                 core.read_buffer.len()
             } else {
@@ -153,6 +157,9 @@ impl<P: StreamTransport> Task<P> {
                 &mut core.read_buffer[..len],
                 &mut self.connection,
             )? {
+                // The next turn starts the wait. An end of the stream is read again after that.
+                #[cfg(feature = "hashes")]
+                _ if self.connection.is_waiting() => more = true,
                 Poll::Ready(Received::More) => more = true,
                 Poll::Ready(Received::End) if self.connection.is_mid_frame() => {
                     let why = "the stream ended in the middle of a frame";

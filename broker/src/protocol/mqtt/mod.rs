@@ -159,6 +159,10 @@ impl ProtocolHandler for Mqtt {
     #[inline]
     fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), Refusal> {
         self.handle(engine, frame).map_err(|PacketError { code, refusal }| {
+            #[cfg(feature = "hashes")]
+            if self.gate.is_checking() {
+                return refusal;
+            }
             self.closing = Some(code);
             refusal
         })

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use motemq_wire::datagram::Token;
 use motemq_wire::noise::{Ephemeral, Handshake, Keys, Message};
 
-use crate::access::{Access, Gate};
+use crate::access::{Access, Account, Gate};
 use crate::engine::Refusal;
 
 /// A client's handshake message, for a connection that it was invited to.
@@ -50,6 +50,11 @@ impl<'a> Offer<'a> {
         let Self { link, message, key } = *self;
         gate.check()?;
         access.check_login(now, address, key)?;
+        if access.rules().accounts.get(key).is_some_and(Account::has_hash) {
+            let why = "this account has only a password hash, and Noise needs the secret itself; \
+                       use TLS, or give it a secret with motemq account rotate";
+            return Err(Refusal::new(Code::NOT_ALLOWED, why));
+        }
         let secret = access.secret(key);
         // Verify even if the key is unknown, so that the time does not reveal which keys exist.
         let known = secret.as_ref().map_or("", |secret| secret.expose());
