@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use motemq_wire::Code;
 use motemq_wire::datagram::Token;
 use motemq_wire::noise::{Ephemeral, Handshake, Keys, Message};
 
