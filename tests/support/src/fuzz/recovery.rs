@@ -12,7 +12,7 @@ use motemq::internals::engine::{
 use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
 use motemq::internals::store::{Job, Layout, Opened, Store, replay};
-use motemq_wire::Receipt;
+use motemq_wire::{Code, Receipt, topic};
 
 use super::{Step, step, steps};
 use crate::node::{Folder, MAX_TURNS, Node, START_TIME};
@@ -30,6 +30,8 @@ pub const FORGE_SNAPSHOT: u8 = 6;
 pub const FORGE: u8 = 7;
 
 const MESSAGES: u64 = 40;
+/// More than any of them counts against a quota.
+const MAX_SIZE: u64 = 256;
 
 type Files = Vec<(String, Vec<u8>)>;
 
@@ -73,20 +75,19 @@ pub fn run(input: &[u8]) -> usize {
         }
     }
     let folder = Folder::of(files);
+    let quota = smallest_quota(snapshot.iter().chain(journal.iter()));
     let forged = !snapshot.is_empty() || !journal.is_empty();
     if forged {
         forge(&folder, snapshot, journal);
     }
 
     let mut node = start(folder);
-    let delivered = drain(&mut node);
+    let (delivered, refused) = drain(&mut node, quota);
     for (topic, payload) in delivered.iter().filter(|_| !forged) {
         let genuine =
             (1..=MESSAGES + 1).any(|number| content(number) == (topic.clone(), payload.clone()));
         assert!(genuine || (topic == "a/will" && payload == b"gone"), "{topic} was made up");
     }
-    // A forged size can fill a quota.
-    let refused = forged && node.engine.inspect().status().stats.refused().next().is_some();
     assert!(refused || delivered.contains(&content(MESSAGES + 1)), "a new message is lost");
     node.stop();
     start(Folder::of(node.folder.synced()));
@@ -164,8 +165,21 @@ fn forge(folder: &Folder, snapshot: Records, records: Records) {
     jobs.into_iter().for_each(|job| drop(store.run(job).result.unwrap()));
 }
 
-/// Reads every queue to its end, and returns the topics and payloads.
-fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
+/// The smallest quota that a queue can have, after these records were forged.
+fn smallest_quota<'a>(records: impl Iterator<Item = &'a [u8]>) -> u64 {
+    let quotas = records.filter_map(|bytes| match Record::decode(bytes)? {
+        Record::Policy { policy, .. } => policy.quota,
+        _ => None,
+    });
+    quotas.fold(Limits::default().queue_quota, u64::min)
+}
+
+/// Publishes a new message, and reads every queue to its end. Returns the topics and payloads, and
+/// whether the new message was refused.
+///
+/// Only one refusal is right: that of the new message, by a queue that a forged size or a forged
+/// `quota` has filled.
+fn drain(node: &mut Node, quota: u64) -> (BTreeSet<(String, Vec<u8>)>, bool) {
     let reader = connect(&mut node.engine, None);
     node.engine.subscribe(reader, 1, Filter::stored("#"), None, Qos::AtLeastOnce);
     let mut clients = vec![reader];
@@ -183,6 +197,13 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
         node.run_disk();
         node.engine.change_all_retries(queue.id, RetryAction::Replay, None);
     }
+    let refusals = |engine: &Engine| engine.inspect().status().stats.refused().collect::<Vec<_>>();
+    assert_eq!(refusals(&node.engine), [], "a subscription was refused");
+    let (topic, _) = content(MESSAGES + 1);
+    let is_full = node.engine.inspect().status().queues.iter().any(|queue| {
+        let matches = queue.filters.iter().any(|filter| topic::matches(filter, &topic));
+        matches && queue.bytes.saturating_add(MAX_SIZE) > quota
+    });
     publish(&mut node.engine, reader, MESSAGES + 1);
 
     let mut delivered = BTreeSet::new();
@@ -205,7 +226,10 @@ fn drain(node: &mut Node) -> BTreeSet<(String, Vec<u8>)> {
     for queue in node.engine.inspect().status().queues {
         assert_eq!((queue.backlog, queue.in_flight), (0, 0), "{queue:?} is wedged");
     }
-    delivered
+    let refused = refusals(&node.engine);
+    let is_right = refused.is_empty() || (is_full && refused == [(Code::QUEUE_FULL.name(), 1)]);
+    assert!(is_right, "a new message was refused: {refused:?}");
+    (delivered, !refused.is_empty())
 }
 
 fn policy() -> Policy {
