@@ -4,18 +4,19 @@ use std::path::Path;
 use std::{fs, io};
 
 use crate::admin_password;
-use crate::engine::{Limits, Restore, Status};
+use crate::engine::record::{LiveSet, Record, Stored};
+use crate::engine::{Limits, QueueKind, Restore, Status};
 use crate::error::{Error, ErrorKind};
 use crate::hub::wall_clock;
 use crate::store::backup::Backup;
 use crate::store::disk::{Disk, Folder};
-use crate::store::{FORMAT, Layout, OpenError, replay};
+use crate::store::{FORMAT, Layout, OnReadError, OpenError, ReadError, replay};
 
 /// What [`check`] found.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// The newest format that this build reads, which the folder is within.
+    /// The newest format among its files.
     pub format: u32,
     /// How many journal segments and snapshots there are.
     pub files: usize,
@@ -23,7 +24,7 @@ pub struct Report {
     pub bytes: u64,
     /// What a broker would start with.
     pub contents: Status,
-    /// A line for each file that is damaged.
+    /// A line for each file that is damaged or lost, and for each queue that lacks messages.
     pub damage: Vec<String>,
     /// Describes the last write if it is unfinished. A crash leaves such a write, and the next
     /// start cuts it off.
@@ -37,31 +38,90 @@ pub struct Report {
 /// `progress` is told the bytes done, and the bytes in all.
 pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
     let (opened, layout) = open_files(folder)?;
+    let failed = |error: io::Error| unusable(folder, &error.into());
     let mut restore = Restore::new(Limits::default());
-    let (bytes, mut done) = (opened.bytes(), 0);
-    let next_seq = layout.next_seq();
-    let mut read = || -> io::Result<_> {
-        let mut findings = opened.replay(&layout, &mut |record| restore.apply(record))?;
-        // A start reads only the segments since the snapshot. The rest hold backlogs.
-        for (name, file, len) in opened.files() {
-            if !name.is_snapshot && name.number < layout.replay_from() {
-                findings.damage.extend(replay::read_file(file, name, len, next_seq, &mut |_| {}));
-            }
-            done += len;
-            progress(done, bytes);
+    let mut findings =
+        opened.replay(&layout, &mut |record| restore.apply(record)).map_err(failed)?;
+    let engine = restore.start(u64::MAX / 2, wall_clock());
+    findings.find_needed(|seqs| engine.is_any_live(seqs));
+    let mut bodies = Bodies::new(engine.live_set(&(0..u64::MAX)));
+    let (bytes, next_seq, mut done) = (opened.bytes(), layout.next_seq(), 0);
+    for (name, file, len) in opened.files() {
+        if !name.is_snapshot {
+            let torn = findings.torn.as_ref().filter(|torn| torn.file == name);
+            let whole = torn.map_or(len, |torn| torn.offset);
+            let count = &mut |record: Record<'_>| {
+                if let Record::Message(message) = record {
+                    bodies.count(&message);
+                }
+            };
+            let damage = replay::read_file(file, name, whole, next_seq, OnReadError::Fail, count)
+                .map_err(failed)?;
+            // The replay has reported on the segments since the snapshot.
+            findings.damage.extend(damage.filter(|_| name.number < layout.replay_from()));
         }
-        Ok(findings)
-    };
-    let findings = read().map_err(|error| unusable(folder, &error.into()))?;
+        done += len;
+        progress(done, bytes);
+    }
+    let contents = engine.inspect().status();
+    let files = findings.damage.iter().map(ToString::to_string);
     Ok(Report {
-        format: FORMAT,
+        format: layout.files().map(|file| file.format).max().unwrap_or(FORMAT),
         files: opened.files().count(),
         bytes,
-        contents: restore.start(u64::MAX / 2, wall_clock()).inspect().status(),
-        damage: findings.damage.iter().map(ToString::to_string).collect(),
+        damage: files.chain(bodies.missing(&contents)).collect(),
+        contents,
         unfinished: findings.torn.map(|torn| torn.to_string()),
         set_aside: layout.set_aside,
     })
+}
+
+/// Counts the bodies that the journal has, of those that the stored state needs.
+struct Bodies {
+    needed: LiveSet,
+    /// For each of the backlogs in `needed`.
+    in_backlogs: Vec<u64>,
+    others: usize,
+    last_seq: u64,
+}
+
+impl Bodies {
+    fn new(mut needed: LiveSet) -> Self {
+        needed.others.dedup();
+        Self { in_backlogs: vec![0; needed.backlogs.len()], needed, others: 0, last_seq: 0 }
+    }
+
+    fn count(&mut self, message: &Stored<'_>) {
+        // A merge that a crash cut short leaves a second copy.
+        if message.seq <= self.last_seq {
+            return;
+        }
+        self.last_seq = message.seq;
+        self.others += usize::from(self.needed.others.binary_search(&message.seq).is_ok());
+        for target in &message.targets {
+            let from = self.needed.backlogs.partition_point(|&(queue, _)| queue < target.first);
+            let backlogs = self.needed.backlogs[from..].iter().zip(&mut self.in_backlogs[from..]);
+            for (&(_, first), found) in backlogs.take_while(|(it, _)| it.0 <= target.last) {
+                *found += u64::from(first <= message.seq);
+            }
+        }
+    }
+
+    /// A line for each backlog that lacks bodies, and one for all other messages.
+    fn missing(&self, contents: &Status) -> Vec<String> {
+        let queues = contents.queues.iter().filter_map(|queue| {
+            let at = self.needed.backlogs.binary_search_by_key(&queue.id, |it| it.0).ok()?;
+            let missing = queue.backlog.checked_sub(self.in_backlogs[at]).filter(|&n| n > 0)?;
+            let kind = if queue.kind == QueueKind::Group { "group" } else { "session" };
+            let (name, all) = (&queue.name, queue.backlog);
+            Some(format!("{kind} {name:?} is missing {missing} of its {all} waiting messages"))
+        });
+        let others = self.needed.others.len() - self.others;
+        let others = (others > 0).then(|| {
+            format!("retries, dead letters and schedules are missing {others} of their messages")
+        });
+        queues.chain(others).collect()
+    }
 }
 
 /// Copies a data folder to a new or empty one, and returns the bytes copied.
@@ -85,7 +145,11 @@ pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> R
         done += bytes;
         progress(done, opened.bytes());
     });
-    copied.and_then(|()| copy_credentials(folder, to)).map(|()| done).map_err(cannot_write)
+    match copied.and_then(|()| copy_credentials(folder, to)) {
+        Ok(()) => Ok(done),
+        Err(error) if ReadError::is_cause_of(&error) => Err(unusable(folder, &error.into())),
+        Err(error) => Err(cannot_write(error)),
+    }
 }
 
 /// Copies the accounts, the admin password and the certificates. Without them a restored broker
@@ -145,6 +209,9 @@ pub(crate) fn unusable(folder: &Path, error: &OpenError) -> Error {
         OpenError::Io(error) if error.kind() == io::ErrorKind::WouldBlock => {
             "another broker is using it; stop that one, or choose another folder with --data-dir"
                 .into()
+        }
+        OpenError::Io(error) if ReadError::is_cause_of(error) => {
+            format!("{error}; try again, and check its disk")
         }
         OpenError::Io(_) if folder.ancestors().any(Path::is_file) => {
             "a file is in the way; move it, or choose another folder with --data-dir".into()

@@ -27,8 +27,7 @@ use crate::engine::{ClusterView, RetryAction, Wakeup, record::QueueId};
 #[cfg(feature = "api")]
 use crate::history::{History, Sample};
 use crate::scheduler::{Event, Scheduler};
-use crate::store::Job;
-use crate::store::replay::Damage;
+use crate::store::{Damage, Job};
 
 /// How much one read takes, which bounds a connection's turn.
 pub const READ_BYTES: usize = 64 * 1024;
@@ -315,8 +314,7 @@ impl Core {
 }
 
 pub fn log_damage(damage: &Damage) {
-    let file = &damage.file;
-    tracing::error!("{damage}; the rest is in use, and a copy is set aside as {file}.damaged");
+    tracing::error!("{damage}; {}", damage.outcome());
 }
 
 /// Milliseconds since 1970.

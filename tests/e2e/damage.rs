@@ -128,3 +128,53 @@ async fn a_newer_format_stops_the_start_and_is_not_touched() {
     setup.data(&["check"]).failure(&["format 99", "newer MoteMQ"]);
     assert_eq!(setup.fingerprint(), before);
 }
+
+#[tokio::test]
+async fn a_lost_segment_is_logged_and_its_messages_are_counted_by_the_check() {
+    let broker = Broker::start("disk.quota = '1MiB'");
+    let client = broker.client().await;
+    create_group(&client, "jobs", "g").await;
+    for n in 0..100 {
+        soon(client.publish("jobs", &format!("job {n:03}{:1000}", ""))).await.unwrap();
+    }
+    let setup = broker.stop();
+    let (path, bytes, _) = find(&setup, ".journal", "job 050");
+    let lost = String::from_utf8_lossy(&bytes).matches("job 0").count();
+    fs::remove_file(&path).unwrap();
+    let (check, missing) = (setup.data(&["check"]), format!("{} is missing", name(&path)));
+    let count = format!("DAMAGED: group \"g\" is missing {lost} of its 100 waiting messages");
+    assert_has(&check.stdout, &[&format!("DAMAGED: {missing}"), &count]);
+    check.failure(&["there is damage"]);
+
+    let broker = setup.start();
+    assert_has(&broker.log(), &[&missing]);
+    assert_eq!(drain(&broker.client().await, "jobs", "g").await.len(), 100 - lost);
+    assert_has(&broker.stop().data(&["check"]).success(), &["no damage"]);
+}
+
+#[tokio::test]
+async fn a_lost_snapshot_is_reported() {
+    let setup = backlog().await.0.stop();
+    let path = setup.files(".snapshot").remove(0);
+    fs::remove_file(&path).unwrap();
+    let (check, missing) = (setup.data(&["check"]), format!("{} is missing", name(&path)));
+    assert_has(&check.stdout, &[&format!("DAMAGED: {missing}")]);
+    check.failure(&["there is damage"]);
+    assert_has(&setup.start().log(), &[&missing]);
+}
+
+#[tokio::test]
+async fn a_restored_backup_gives_out_no_id_that_the_original_did() {
+    let (mut original, copy) = (backlog().await.0, Setup::new(""));
+    original.setup.data(&["backup", copy.path("data").to_str().unwrap()]).success();
+    let (mut restored, mut ids) = (copy.start(), std::collections::BTreeSet::new());
+    for _ in 0..3 {
+        for broker in [&original, &restored] {
+            let client = broker.client().await;
+            for _ in 0..20 {
+                assert!(ids.insert(soon(client.publish("jobs", "x")).await.unwrap().id));
+            }
+        }
+        [original, restored] = [original, restored].map(|it| it.end(Signal::KILL).start());
+    }
+}

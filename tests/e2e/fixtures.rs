@@ -93,6 +93,32 @@ async fn format_1_opens_whole() {
     sample_data::assert_whole(&setup, &PREFIXES).await;
 }
 
+#[tokio::test]
+#[ignore = "it needs the binary of a release with an older format, named by RELEASED_MOTEMQ"]
+async fn an_older_release_hands_over_its_folder_and_then_refuses_it() {
+    let released = |setup: &Setup| {
+        let binary = std::env::var("RELEASED_MOTEMQ").expect("RELEASED_MOTEMQ names a binary");
+        let mut command = std::process::Command::new(binary);
+        command.args(setup.command().get_args()).current_dir(setup.path(""));
+        command
+    };
+    let setup = setup();
+    let command = released(&setup);
+    let broker = setup.start_with(command);
+    sample_data::fill(&broker, PREFIXES[0]).await;
+    soon(broker.client().await.save()).await.unwrap();
+    sample_data::fill(&broker, PREFIXES[1]).await;
+    // So that the acks are written too.
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    let setup = broker.end(Signal::KILL);
+    assert_has(&setup.data(&["check"]).success(), &["format 1", "no damage"]);
+    sample_data::assert_whole(&setup, &PREFIXES).await;
+
+    let before = setup.fingerprint();
+    Process::spawn(released(&setup)).wait().failure(&["format 2", "newer MoteMQ"]);
+    assert_eq!(setup.fingerprint(), before);
+}
+
 #[cfg(feature = "mqtt")]
 #[tokio::test]
 #[ignore = "it makes the folder for a new format"]

@@ -237,7 +237,9 @@ impl World {
         self.broker.delete_group("t", "strict");
         self.broker.delete_group("t", "lossy");
         self.broker.wait(8 * DAY);
-        assert_eq!(self.broker.node.engine.memory_used(), self.baseline);
+        // The index of a segment lasts as long as the segment.
+        let index = self.broker.node.scheduler.usage().index;
+        assert_eq!(self.broker.node.engine.memory_used(), self.baseline + index);
         assert_eq!(self.broker.node.deadline(), NEVER);
     }
 }

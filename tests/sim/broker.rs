@@ -165,7 +165,7 @@ impl Broker {
     fn run(&mut self, cx: &mut Context, job: Job) {
         let what = match &job {
             Job::Append { .. } => "storage: append",
-            Job::Read(_) => "storage: read of spilled messages",
+            Job::Read(..) => "storage: read of spilled messages",
             Job::CommitSnapshot => "storage: snapshot",
             Job::Remove(_) => "storage: segments removed",
             Job::Compact { .. } => "storage: compaction",

@@ -22,6 +22,7 @@ mod net;
 mod plan;
 mod script;
 mod sockets;
+mod upgrade;
 mod world;
 
 use std::sync::LazyLock;
@@ -29,7 +30,7 @@ use std::{env, panic};
 
 use motemq::internals::engine::record::{Record, Records};
 use motemq::internals::store::disk::{Disk, File};
-use motemq::internals::store::{Job, Store};
+use motemq::internals::store::{Job, OnReadError, Store};
 
 use counts::Counts;
 use disk::{FakeDisk, IgnoredSyncs};
@@ -152,7 +153,8 @@ fn a_disk_that_ignores_folder_syncs_is_caught() {
 fn a_removed_empty_segment_does_not_come_back() {
     for seed in 0..20 {
         let disk = FakeDisk::new(fastrand::Rng::with_seed(seed), None);
-        let open = || Store::open(disk.clone(), 4096, 1, seed, &mut |_| {}).unwrap();
+        let open =
+            || Store::open(disk.clone(), 4096, 1, seed, OnReadError::Fail, &mut |_| {}).unwrap();
         open();
         let name = disk.list().unwrap().into_iter().find(|name| disk::is_data(name)).unwrap();
         let file = disk.open(&name).unwrap();

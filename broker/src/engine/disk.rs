@@ -113,8 +113,8 @@ impl Engine {
         self.clients.answer_waiter(waiter, self.cx.now.steady);
     }
 
-    /// Takes a request for bodies. Pass its result to [`handle_read`](Self::handle_read) before
-    /// polling for another read or a batch.
+    /// Takes a request for bodies. Pass its result to [`handle_read`](Self::handle_read). That may
+    /// be much later, if the disk fails, and a queue may ask again meanwhile.
     pub fn poll_read(&mut self) -> Option<Read> {
         if !self.wants_read() {
             return None;

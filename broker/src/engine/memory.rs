@@ -7,13 +7,11 @@ use super::{Charge, ClientId, Engine, NEVER, Refusal};
 
 impl Engine {
     /// The bytes that count against the budget.
-    #[cfg(any(feature = "api", feature = "internals"))]
     pub fn memory_used(&self) -> usize {
         self.cx.budget.used()
     }
 
     /// Those of them that cannot be reclaimed.
-    #[cfg(feature = "internals")]
     pub fn lasting_memory(&self) -> usize {
         self.cx.budget.lasting()
     }

@@ -8,7 +8,7 @@ use motemq_wire::Code;
 
 use super::{Event, JobKind, Scheduler};
 use crate::engine::{Durability, Engine, NEVER, Refusal, SnapshotCursor};
-use crate::store::{Job, Outcome, SEQS_RESERVED};
+use crate::store::{Job, Outcome, SEQS_RESERVED, disk};
 
 /// How much of a snapshot one job writes. Traffic never waits for more than one such job.
 const CHUNK_BYTES: usize = 128 * 1024;
@@ -18,10 +18,16 @@ const COMPACTION_DELAY: u64 = 5_000;
 const RETRY_DELAY: u64 = 10_000;
 /// How many segments one step checks and removes.
 const COMPACTION_STEP: usize = 32;
+/// About how many entries of live sets wait for one sync, which bounds their memory.
+const MAX_PLANNED: usize = 8192;
 
 #[derive(Debug)]
 pub(super) struct Compaction {
     step: Step,
+    /// The segments that the compaction under way has yet to check.
+    segments: VecDeque<(u64, Range<u64>)>,
+    /// Its jobs for those that it has checked.
+    planned: VecDeque<Job>,
     /// Calls of [`Scheduler::save`] that are unanswered.
     saves_wanted: usize,
     /// How many of those, and of the engine's, the snapshot under way answers.
@@ -48,11 +54,10 @@ pub(super) struct Compaction {
 #[derive(Debug)]
 enum Step {
     Idle,
-    /// Waits for all changes up to `mark` to be synced: before a snapshot, so that the segments
-    /// behind it can go, and after its last chunk, which makes it valid.
+    /// Waits for all changes up to `mark` to be synced.
     AwaitSync {
         mark: Option<u64>,
-        then_commit: bool,
+        then: AfterSync,
     },
     Write(SnapshotCursor),
     Commit,
@@ -61,10 +66,25 @@ enum Step {
     List {
         deep: bool,
     },
-    Compact {
-        segments: VecDeque<(u64, Range<u64>)>,
+    /// Checks what the segments hold that is needed, and plans jobs.
+    Plan {
         deep: bool,
     },
+    /// Runs the planned jobs.
+    Compact {
+        deep: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+enum AfterSync {
+    /// The sync lets the segments behind the snapshot go.
+    BeginSnapshot,
+    /// The sync makes the snapshot valid.
+    CommitSnapshot,
+    /// The sync stores that the bodies to be dropped are finished. Without it, a restart would look
+    /// for them and count them as missing.
+    Compact { deep: bool },
 }
 
 impl Compaction {
@@ -72,6 +92,8 @@ impl Compaction {
         let saved = (engine.now().steady, engine.journal().changes());
         Self {
             step: Step::Idle,
+            segments: VecDeque::new(),
+            planned: VecDeque::new(),
             saves_wanted: 0,
             saving: (0, 0),
             forced,
@@ -144,24 +166,26 @@ impl Scheduler {
                 return None;
             }
             Step::AwaitSync { mark: Some(mark), .. } if self.synced < *mark => return None,
-            Step::AwaitSync { then_commit: false, .. } => {
+            Step::AwaitSync { then: AfterSync::BeginSnapshot, .. } => {
                 self.compaction.step = Step::Write(SnapshotCursor::default());
                 Job::BeginSnapshot { first_seq: self.through + 1 }
             }
-            Step::AwaitSync { then_commit: true, .. } | Step::Commit => {
+            Step::AwaitSync { then: AfterSync::CommitSnapshot, .. } | Step::Commit => {
                 self.compaction.step = Step::Commit;
                 Job::CommitSnapshot
             }
             Step::Write(cursor) => {
                 let Some(chunk) = engine.poll_snapshot(cursor, CHUNK_BYTES) else {
                     self.compaction.step =
-                        Step::AwaitSync { mark: engine.flush(), then_commit: true };
+                        Step::AwaitSync { mark: engine.flush(), then: AfterSync::CommitSnapshot };
                     return None;
                 };
                 Job::ExtendSnapshot(chunk)
             }
             Step::List { .. } => Job::ListOld,
-            Step::Compact { .. } => self.compact(engine)?,
+            &mut Step::Plan { deep } => self.plan(engine, deep)?,
+            &mut (Step::AwaitSync { then: AfterSync::Compact { deep }, .. }
+            | Step::Compact { deep }) => self.compact(engine, deep)?,
         };
         Some((JobKind::Compaction, job))
     }
@@ -180,7 +204,8 @@ impl Scheduler {
                 self.compaction.step = Step::List { deep: false };
             }
             (Step::List { deep }, Ok(Outcome::Old(segments))) => {
-                self.compaction.step = Step::Compact { segments: segments.into(), deep: *deep };
+                self.compaction.step = Step::Plan { deep: *deep };
+                self.compaction.segments = segments.into();
             }
             (Step::List { .. } | Step::Compact { .. }, result) => {
                 // A deep compaction took its garbage off the estimate as it began.
@@ -188,10 +213,7 @@ impl Scheduler {
                     engine.set_garbage(engine.journal().garbage().saturating_sub(freed));
                 }
                 if let Err(error) = result {
-                    self.recount_garbage(engine);
-                    self.log_error(engine.now().steady, "compact the journal", &error);
-                    self.compaction.not_before = engine.now().steady + RETRY_DELAY;
-                    self.compaction.compact_at = self.compaction.not_before;
+                    self.retry_compaction(engine, &error);
                 }
             }
             (_, Ok(_)) => {}
@@ -199,8 +221,36 @@ impl Scheduler {
         }
     }
 
+    /// Stops waiting for a journal that cannot be written.
+    pub(super) fn handle_failed_sync(&mut self, engine: &mut Engine, error: &io::Error) {
+        match self.compaction.step {
+            // On a full disk, only compaction can make room for the write that it waits for.
+            Step::AwaitSync { then: AfterSync::Compact { deep }, .. } if disk::is_full(error) => {
+                self.compaction.step = Step::Compact { deep };
+            }
+            Step::AwaitSync { then: AfterSync::Compact { .. }, .. } => {
+                self.abandon_compaction(engine);
+                self.retry_compaction(engine, error);
+            }
+            _ => self.abandon_save(engine, error),
+        }
+    }
+
+    fn abandon_compaction(&mut self, engine: &mut Engine) {
+        self.compaction.step = Step::Idle;
+        (self.compaction.segments, self.compaction.planned) = Default::default();
+        self.recount_garbage(engine);
+    }
+
+    fn retry_compaction(&mut self, engine: &mut Engine, error: &io::Error) {
+        self.recount_garbage(engine);
+        self.log_error(engine.now().steady, "compact the journal", error);
+        self.compaction.not_before = engine.now().steady + RETRY_DELAY;
+        self.compaction.compact_at = self.compaction.not_before;
+    }
+
     /// Gives up the snapshot under way, if any. Compaction still follows, since it may make room.
-    pub(super) fn abandon_save(&mut self, engine: &mut Engine, error: &io::Error) {
+    fn abandon_save(&mut self, engine: &mut Engine, error: &io::Error) {
         if matches!(self.compaction.step, Step::AwaitSync { .. } | Step::Write(_) | Step::Commit) {
             let now = engine.now().steady;
             self.log_error(now, "save a snapshot", error);
@@ -268,7 +318,7 @@ impl Scheduler {
         {
             self.compaction.saving = asked;
             self.compaction.began = (now, engine.journal().changes());
-            self.compaction.step = Step::AwaitSync { mark: None, then_commit: false };
+            self.compaction.step = Step::AwaitSync { mark: None, then: AfterSync::BeginSnapshot };
         } else if compact {
             self.compaction.step = Step::List { deep: false };
         } else {
@@ -277,23 +327,44 @@ impl Scheduler {
         self.compaction.compact_at = NEVER;
     }
 
-    fn compact(&mut self, engine: &mut Engine) -> Option<Job> {
-        let max_percent = if self.storage_error.is_some() { 80 } else { 50 };
-        let Step::Compact { segments, deep } = &mut self.compaction.step else { return None };
+    /// Takes the next planned job.
+    fn compact(&mut self, engine: &mut Engine, deep: bool) -> Option<Job> {
         // Someone is waiting for a snapshot, and compaction follows that anyway.
-        if *deep && (self.compaction.saves_wanted > 0 || engine.journal().snapshot_requests() > 0) {
-            self.compaction.step = Step::Idle;
-            self.recount_garbage(engine);
+        if deep && (self.compaction.saves_wanted > 0 || engine.journal().snapshot_requests() > 0) {
+            self.abandon_compaction(engine);
             return None;
         }
-        if *deep && let Some((number, seqs)) = segments.pop_front() {
-            return Some(Job::Compact { number, needs: engine.live_set(&seqs), max_percent });
-        }
+        let job = self.compaction.planned.pop_front();
+        self.compaction.step =
+            if job.is_some() { Step::Compact { deep } } else { Step::Plan { deep } };
+        job
+    }
+
+    /// Plans the jobs for some more segments, or with none left, decides what follows.
+    fn plan(&mut self, engine: &mut Engine, deep: bool) -> Option<Job> {
+        let max_percent = if self.storage_error.is_some() { 80 } else { 50 };
+        let Compaction { segments, planned, step, .. } = &mut self.compaction;
         if !segments.is_empty() {
-            let checked = segments.drain(..segments.len().min(COMPACTION_STEP));
-            let unneeded = checked.filter(|(_, seqs)| !engine.is_any_live(seqs));
-            let numbers: Vec<_> = unneeded.map(|(number, _)| number).collect();
-            return (!numbers.is_empty()).then_some(Job::Remove(numbers));
+            if deep {
+                let mut entries = 0;
+                while planned.len() < COMPACTION_STEP
+                    && entries < MAX_PLANNED
+                    && let Some((number, seqs)) = segments.pop_front()
+                {
+                    let needs = engine.live_set(&seqs);
+                    entries += needs.backlogs.len() + needs.others.len();
+                    planned.push_back(Job::Compact { number, needs, max_percent });
+                }
+            } else {
+                let checked = segments.drain(..segments.len().min(COMPACTION_STEP));
+                let unneeded = checked.filter(|(_, seqs)| !engine.is_any_live(seqs));
+                let numbers: Vec<_> = unneeded.map(|(number, _)| number).collect();
+                planned.extend((!numbers.is_empty()).then_some(Job::Remove(numbers)));
+            }
+            if !planned.is_empty() && (deep || segments.is_empty()) {
+                *step = Step::AwaitSync { mark: None, then: AfterSync::Compact { deep } };
+            }
+            return None;
         }
         // A deep compaction reads every segment, so it runs only when the remaining garbage is a
         // fair share of the total. That keeps the total work linear.
@@ -306,14 +377,14 @@ impl Scheduler {
         // The garbage estimate is too low after a crash, so the file sizes are considered too.
         let old = self.usage.total - self.usage.snapshot - self.usage.since_snapshot;
         let garbage = engine.journal().garbage().max(old.saturating_sub(2 * engine.live_bytes()));
-        if !*deep && !self.compaction.stopping && garbage >= worthwhile {
+        if !deep && !self.compaction.stopping && garbage >= worthwhile {
             self.compaction.garbage_deducted = engine.journal().garbage();
             engine.set_garbage(0);
             self.compaction.garbage_left = 0;
             self.compaction.step = Step::List { deep: true };
             return Some(Job::ListOld);
         }
-        if !*deep {
+        if !deep {
             self.compaction.garbage_left = engine.journal().garbage();
         }
         (self.compaction.step, self.compaction.garbage_deducted) = (Step::Idle, 0);

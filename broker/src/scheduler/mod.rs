@@ -5,20 +5,22 @@
 //! sync serves every publisher that is waiting. Writes, reads and compaction take turns.
 
 mod compaction;
+mod reads;
 
 use std::collections::VecDeque;
 use std::io;
 
 use motemq_wire::Code;
 
-use crate::engine::record::{Read, Record, Records};
+use crate::engine::record::{Record, Records};
 use crate::engine::{
     Browse, Durability, Engine, Limits, MessagePage, NEVER, Refusal, Restore, Throttle,
 };
 use crate::store::disk::Disk;
-use crate::store::replay::{Damage, Findings};
-use crate::store::{Done, Job, OpenError, Opened, Outcome, Store, Usage};
+use crate::store::replay::Findings;
+use crate::store::{Damage, Done, Job, OnReadError, OpenError, Opened, Outcome, Store, Usage};
 use compaction::Compaction;
+use reads::{Attempt, Reads};
 
 /// The most that one job writes, which bounds how long the engine spends preparing it.
 const BATCH_BYTES: usize = 512 * 1024;
@@ -38,6 +40,8 @@ pub struct Policy {
     pub save_rules: Vec<(u64, u64)>,
     /// The least that a new sequence number may be.
     pub first_seq: u64,
+    /// What recovery does about a block that it cannot read.
+    pub on_read_error: OnReadError,
 }
 
 impl Default for Policy {
@@ -47,6 +51,7 @@ impl Default for Policy {
             sync_interval: 1_000,
             save_rules: vec![(900_000, 1), (300_000, 10), (60_000, 10_000)],
             first_seq: 1,
+            on_read_error: OnReadError::Fail,
         }
     }
 }
@@ -73,12 +78,12 @@ pub struct Scheduler {
     sync_at: u64,
     /// Why the journal cannot be written, from the second failure in a row.
     failure: Option<String>,
-    /// When the next try is, after a failed write or read, or with the reserve gone.
+    /// When the next try is, after a failed write, or with the reserve gone.
     write_retry: Option<u64>,
-    read_retry: Option<(u64, Read)>,
     reserve_retry: u64,
     storage_error: Option<Refusal>,
     compaction: Compaction,
+    reads: Reads,
     browses: VecDeque<Browse>,
     events: VecDeque<Event>,
     log: Throttle,
@@ -97,7 +102,8 @@ pub enum Event {
 #[derive(Debug)]
 enum JobKind {
     Write,
-    Read(Read),
+    Read(Attempt),
+    TrimIndexes,
     Browse(Browse),
     Compaction,
     Reserve,
@@ -121,9 +127,16 @@ pub fn recover<D: Disk>(
 ) -> Result<Recovered<D>, OpenError> {
     let mut restore = Restore::new(limits);
     let apply = &mut |record: Record<'_>| restore.apply(record);
-    let Opened { store, last_seq, findings } =
-        Store::open(disk, policy.segment_size(), policy.first_seq, seed, apply)?;
+    let Opened { store, last_seq, mut findings } = Store::open(
+        disk,
+        policy.segment_size(),
+        policy.first_seq,
+        seed,
+        policy.on_read_error,
+        apply,
+    )?;
     let mut engine = restore.start(last_seq, wall);
+    findings.find_needed(|seqs| engine.is_any_live(seqs));
     // The whole replayed journal counts as garbage, since any of it may have been acked.
     engine.set_garbage(engine.journal().garbage() + findings.journal_bytes);
     let mut scheduler = Scheduler {
@@ -138,7 +151,7 @@ pub fn recover<D: Disk>(
         sync_at: NEVER,
         failure: None,
         write_retry: None,
-        read_retry: None,
+        reads: Reads::new(&engine),
         reserve_retry: 0,
         storage_error: None,
         browses: VecDeque::new(),
@@ -178,6 +191,7 @@ impl Scheduler {
         let Done { result, usage, damage } = done;
         let freed = self.usage.total.saturating_sub(usage.total);
         self.usage = usage;
+        self.reads.set_index_bytes(usage.index);
         self.events.extend(damage.into_iter().map(Event::Damage));
         let now = engine.now().steady;
         match (self.running.take(), result) {
@@ -186,9 +200,8 @@ impl Scheduler {
             (Some(JobKind::Read(_)), Ok(Outcome::Found(read, found))) => {
                 engine.handle_read(&read, &found)
             }
-            (Some(JobKind::Read(read)), Err(error)) => {
-                self.log_error(now, "read the journal", &error);
-                self.read_retry = Some((now + RETRY_INTERVAL, read));
+            (Some(JobKind::Read(attempt)), Err(error)) => {
+                self.handle_failed_read(now, attempt, &error)
             }
             (Some(JobKind::Browse(request)), Ok(Outcome::Found(read, found))) => {
                 self.events.push_back(Event::Browsed(Ok(engine
@@ -219,7 +232,7 @@ impl Scheduler {
         let owes_sync = self.sync_at != NEVER && self.is_sync_awaited(engine);
         let sync_at = if owes_sync { engine.now().steady } else { self.sync_at };
         let write = self.write_retry.unwrap_or(sync_at.min(engine.batch_deadline()));
-        let read = self.read_retry.as_ref().map_or(engine.read_deadline(), |(at, _)| *at);
+        let read = self.read_deadline(engine);
         let reserve = if self.usage.disk_full { self.reserve_retry } else { NEVER };
         write.min(read).min(reserve).min(self.compaction_deadline(engine))
     }
@@ -291,7 +304,7 @@ impl Scheduler {
                 );
                 let refusal = Refusal::new(Code::STORAGE, why);
                 engine.abandon_publishes(&refusal);
-                self.abandon_save(engine, &error);
+                self.handle_failed_sync(engine, &error);
                 self.failure = Some(error.to_string());
             }
         }
@@ -302,23 +315,6 @@ impl Scheduler {
             self.synced = self.through;
         }
         engine.handle_written(self.through, synced);
-    }
-
-    fn poll_read(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
-        if let Some(request) = self.browses.pop_front() {
-            match engine.inspect().browse_read(&request) {
-                Some(read) => return Some((JobKind::Browse(request), Job::Read(read))),
-                None => self
-                    .events
-                    .push_back(Event::Browsed(Ok(engine.inspect().browse(&request, None)))),
-            }
-        }
-        let read = match &self.read_retry {
-            Some((at, _)) if *at > engine.now().steady => return None,
-            Some(_) => self.read_retry.take()?.1,
-            None => engine.poll_read()?,
-        };
-        Some((JobKind::Read(read.clone()), Job::Read(read)))
     }
 
     fn poll_reserve(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {

@@ -1,5 +1,6 @@
 //! The broker's main thread, from recovery to the last snapshot.
 
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
@@ -17,16 +18,19 @@ use crate::access::{Access, Secret};
 use crate::cluster;
 use crate::config::Config;
 use crate::data as folder;
+use crate::engine::Limits;
 use crate::engine::record::Run;
 use crate::error::Error;
 use crate::hub::{Core, Hub, log_damage, wall_clock};
-use crate::scheduler::{self, Recovered};
+use crate::scheduler::{self, Policy, Recovered};
 use crate::store::disk::Folder;
-use crate::store::{Done, Job, Store};
+use crate::store::{Done, Job, OnReadError, OpenError, ReadError, Store};
 
 /// How long a stop waits for the acks of in-flight messages, and then for connections to close.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_POLL: Duration = Duration::from_millis(5);
+/// How often a start tries a file that cannot be read, a second apart, before it does without.
+const READ_TRIES: u32 = 30;
 
 /// Runs until asked to stop. Once it serves, sends on `started` any admin password that it made.
 pub fn run(
@@ -38,6 +42,12 @@ pub fn run(
 ) -> Result<(), Error> {
     let unusable = |error| folder::unusable(&config.data_dir, &error);
     let disk = Folder::claim(&config.data_dir).map_err(|error| unusable(error.into()))?;
+    if disk.is_on_network() {
+        tracing::warn!(
+            "the data folder is on a network file system, where its lock may not keep out a broker \
+             on another machine; choose a local folder with --data-dir"
+        );
+    }
     let listener_context = ListenerContext::new(&config)?;
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Check for I/O every 16 tasks, so that busy connections do not delay the others.
@@ -52,10 +62,10 @@ pub fn run(
         let connection = runtime.block_on(cluster::connect(&config.cluster, &disk))?;
         let first_seq =
             connection.as_ref().map_or(policy.first_seq, |connection| connection.first_seq);
-        (connection, scheduler::Policy { first_seq, ..policy })
+        (connection, Policy { first_seq, ..policy })
     };
     let Recovered { mut engine, scheduler, store, findings } =
-        scheduler::recover(disk, limits, policy, wall_clock(), seed).map_err(unusable)?;
+        recover(disk, &config.data_dir, &limits, policy, seed).map_err(unusable)?;
     findings.damage.iter().for_each(log_damage);
     if let Some(torn) = findings.torn {
         tracing::warn!("{torn}, which was cut off");
@@ -98,6 +108,28 @@ pub fn run(
     drop(runtime);
     disk_thread.join().map_err(|_| ended())?;
     result
+}
+
+/// Opens the data folder. A read that fails is tried again, and only then skipped.
+fn recover(
+    mut disk: Folder,
+    path: &Path,
+    limits: &Limits,
+    policy: Policy,
+    seed: u64,
+) -> Result<Recovered<Folder>, OpenError> {
+    for tries_left in (1..=READ_TRIES).rev() {
+        match scheduler::recover(disk, limits.clone(), policy.clone(), wall_clock(), seed) {
+            Err(OpenError::Io(error)) if ReadError::is_cause_of(&error) => {
+                tracing::error!("{error}; tries left before starting without it: {tries_left}");
+            }
+            recovered => return recovered,
+        }
+        disk = Folder::claim(path)?;
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    let policy = Policy { on_read_error: OnReadError::Skip, ..policy };
+    scheduler::recover(disk, limits.clone(), policy, wall_clock(), seed)
 }
 
 fn run_disk_jobs(mut store: Store<Folder>, jobs: &Receiver<Job>, done: &UnboundedSender<Done>) {

@@ -4,7 +4,7 @@ use std::io;
 
 use super::disk::{self, Disk, File};
 use super::layout::{FORMAT, FileName};
-use super::{Segment, Store, frame};
+use super::{Segment, Store, frame, lost};
 use crate::engine::record::{Record, Records};
 
 /// What is not synced is also held in memory, up to about this much.
@@ -44,15 +44,31 @@ impl<D: Disk> Store<D> {
             // If there can be no new segment just now, the old one grows a little longer.
             let _ = self.roll(first_seq);
         }
-        let Segment { name, len, .. } = *self.active();
-        if self.tail.unsynced.is_empty() && !records.is_empty() {
-            let mut marker = Vec::new();
-            Record::Synced { offset: len }.encode(&mut marker);
-            frame::put(name.salt, &marker, &mut self.tail.unsynced);
-        }
-        records.iter().for_each(|record| frame::put(name.salt, record, &mut self.tail.unsynced));
-        let unsynced = self.tail.unsynced.len();
+        self.stage(records);
+        let (len, unsynced) = (self.active().len, self.tail.unsynced.len());
         let sync = sync || unsynced >= MAX_UNSYNCED || len + unsynced as u64 >= self.segment_size;
+        self.write_staged(sync).map(|()| sync)
+    }
+
+    /// Adds records to what the next write takes.
+    pub(super) fn stage(&mut self, records: &Records) {
+        let Segment { name, len, .. } = *self.active();
+        let mut first = Records::default();
+        if self.tail.unsynced.is_empty() && !records.is_empty() {
+            first.push(&Record::Synced { offset: len });
+            if len == 0 {
+                let before = self.segments.iter().rev().skip(1).find(|segment| segment.len > 0);
+                let before = before.map(|segment| (segment.name, segment.len));
+                first.append(&lost::records(before.into_iter().chain(self.snapshot)));
+            }
+        }
+        for record in first.iter().chain(records.iter()) {
+            frame::put(name.salt, record, &mut self.tail.unsynced);
+        }
+    }
+
+    /// Writes what is staged, in the reserve's space if need be.
+    pub(super) fn write_staged(&mut self, sync: bool) -> io::Result<()> {
         match self.write_tail(sync) {
             Err(error) if disk::is_full(&error) && self.has_reserve => {
                 self.release_reserve();
@@ -60,7 +76,6 @@ impl<D: Disk> Store<D> {
             }
             written => written,
         }
-        .map(|()| sync)
     }
 
     /// Syncs the last segment and begins another.
@@ -73,11 +88,11 @@ impl<D: Disk> Store<D> {
         let file = self.disk.create(&name.to_string())?;
         self.disk.sync()?;
         self.tail = Tail::new(file);
-        self.segments.push(Segment { name, len: 0, index: Default::default() });
+        self.segments.push(Segment::new(name, 0));
         Ok(name)
     }
 
-    fn active(&self) -> &Segment {
+    pub(super) fn active(&self) -> &Segment {
         self.segments.last().expect("opening a store begins a segment")
     }
 

@@ -7,11 +7,11 @@
 
 use std::io;
 
-use super::OpenError;
 use super::disk::{Disk, File};
 use super::frame;
-use super::layout::{FileName, Layout};
+use super::layout::{FORMAT, FileName, Layout, SEQS_RESERVED};
 use super::replay::{self, Findings};
+use super::{OnReadError, OpenError};
 use crate::engine::record::Record;
 
 /// How often to start again because the broker began or removed a file at that moment.
@@ -56,6 +56,7 @@ impl<F: File> Backup<F> {
             layout,
             self.last_written(),
             &|name| open(name).ok_or(io::ErrorKind::NotFound.into()),
+            OnReadError::Fail,
             apply,
         )
     }
@@ -66,13 +67,29 @@ impl<F: File> Backup<F> {
         for (name, file, len) in &self.0 {
             // A write that is under way would look like a crash in the copy.
             let torn =
-                replay::find_torn_tail(file, *name, if Some(*name) == last { *len } else { 0 });
+                replay::find_torn_tail(file, *name, if Some(*name) == last { *len } else { 0 })?;
             let len = torn.filter(|torn| !torn.has_records).map_or(*len, |torn| torn.offset);
-            frame::copy(file, &to.create(&name.temporary())?, len, progress)?;
+            frame::copy(file, *name, &to.create(&name.temporary())?, len, progress)?;
         }
         // Rename the files last, so that an interrupted backup is not mistaken for a complete one.
         self.0.iter().try_for_each(|(name, ..)| to.rename(&name.temporary(), &name.to_string()))?;
+        to.create(&self.reservation().to_string())?;
         to.sync()
+    }
+
+    /// An empty segment whose name keeps the copy's message ids apart from the original's.
+    ///
+    /// Each start skips `SEQS_RESERVED` numbers and uses few. With a fraction of that added, the
+    /// copy's numbers fall between the original's, however often either is started.
+    fn reservation(&self) -> FileName {
+        let names = || self.0.iter().map(|(name, ..)| name);
+        FileName {
+            number: names().map(|name| name.number).max().unwrap_or(0) + 1,
+            first_seq: names().map(|name| name.first_seq).max().unwrap_or(0) + SEQS_RESERVED / 16,
+            salt: 0,
+            is_snapshot: false,
+            format: names().map(|name| name.format).max().unwrap_or(FORMAT),
+        }
     }
 
     fn last_written(&self) -> Option<FileName> {

@@ -1,12 +1,19 @@
 //! Compaction: reclaiming space from the segments before the snapshot.
+//!
+//! It leaves evidence of what it does, so that a start can tell that from a loss. See `lost.rs`.
 
 use std::io;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
-use super::disk::Disk;
-use super::frame::Writer;
-use super::{Segment, Store};
-use crate::engine::record::LiveSet;
+use super::damage::Damage;
+use super::disk::{self, Disk};
+use super::frame::{Scanner, Writer};
+use super::{OnReadError, ReadError, Segment, Store, lost};
+use crate::engine::record::{LiveSet, Record, Stored};
+
+/// After a segment has failed to be read this often, its failures no longer fail the job. The
+/// scheduler would otherwise go through the whole journal again and again for it.
+const MAX_FAILURES: u32 = 30;
 
 impl<D: Disk> Store<D> {
     pub(super) fn list_old(&self) -> Vec<(u64, Range<u64>)> {
@@ -15,12 +22,13 @@ impl<D: Disk> Store<D> {
             .collect()
     }
 
-    pub(super) fn remove_old(&mut self, number: u64) -> io::Result<()> {
-        if let Some(index) = self.find_old(number) {
-            self.disk.remove(&self.segments[index].name.to_string())?;
-            self.segments.remove(index);
-        }
-        Ok(())
+    /// Removes segments in whose spans nothing is needed. `numbers` is in order.
+    pub(super) fn remove_old(&mut self, numbers: &[u64]) -> io::Result<()> {
+        let indexes: Vec<_> = numbers.iter().filter_map(|&number| self.find_old(number)).collect();
+        // No backlog can come to reach across the oldest segments, so they need no record.
+        let oldest = indexes.iter().enumerate().take_while(|&(n, &index)| n == index).count();
+        self.record_removal(&indexes[oldest..])?;
+        indexes.iter().enumerate().try_for_each(|(removed, index)| self.remove(index - removed))
     }
 
     pub(super) fn compact(
@@ -30,30 +38,53 @@ impl<D: Disk> Store<D> {
         max_percent: u64,
     ) -> io::Result<()> {
         let Some(index) = self.find_old(number) else { return Ok(()) };
-        let mut needed = 0;
-        self.scan_segment(index, 0, None, &mut |message, bytes| {
-            needed += if needs.includes(message) { bytes.len() as u64 } else { 0 };
-            ControlFlow::Continue(())
-        })?;
-        if needed == 0 {
-            return self.remove_old(number);
-        }
-        // Small leftovers are merged, or each stuck message would come to have a file of its own.
-        let small = self.segment_size / 32;
-        let format = self.segments[index].name.format;
-        let has_room = |before: &Segment| before.len < small && before.name.format == format;
-        let merge = needed < small && self.segments[..index].last().is_some_and(has_room);
-        if !merge && needed * 100 > self.segments[index].len * max_percent {
+        if self.is_unreadable(self.segments[index].name) {
             return Ok(());
         }
-        let first = index - usize::from(merge);
-        self.rewrite(first..index + 1, needs)?;
-        if merge {
+        match self.compact_segment(index, needs, max_percent) {
+            Err(error) if ReadError::is_cause_of(&error) => {
+                let failures = &mut self.segments[index].failed_compactions;
+                *failures = failures.saturating_add(1);
+                if *failures > MAX_FAILURES { Ok(()) } else { Err(error) }
+            }
+            result => result,
+        }
+    }
+
+    fn compact_segment(
+        &mut self,
+        index: usize,
+        needs: &LiveSet,
+        max_percent: u64,
+    ) -> io::Result<()> {
+        let mut needed = 0;
+        self.for_each_message(index, &mut |message, bytes| {
+            needed += if needs.includes(message) { bytes.len() as u64 } else { 0 };
+            Ok(())
+        })?;
+        self.segments[index].failed_compactions = 0;
+        if needed > 0 {
+            // Small leftovers are merged, or each stuck message would come to have its own file.
+            let (small, format) = (self.segment_size / 32, self.segments[index].name.format);
+            let has_room = |before: &Segment| {
+                before.len < small
+                    && before.name.format == format
+                    && before.failed_compactions == 0
+                    && !self.is_unreadable(before.name)
+            };
+            let merge = needed < small && self.segments[..index].last().is_some_and(has_room);
+            if !merge && needed * 100 > self.segments[index].len * max_percent {
+                return Ok(());
+            }
+            self.rewrite(index - usize::from(merge)..index + 1, needs)?;
+            if !merge {
+                return Ok(());
+            }
             // Sync the merged segment's name before the original is removed.
             self.disk.sync()?;
-            self.remove_old(number)?;
         }
-        Ok(())
+        self.record_removal(&[index])?;
+        self.remove(index)
     }
 
     /// Replaces the first of these segments with all its messages, and what is needed of the last.
@@ -63,20 +94,54 @@ impl<D: Disk> Store<D> {
         let filled = self.disk.create(&temporary).and_then(|file| {
             let mut writer = Writer::new(file, name.salt)?;
             for index in indexes.clone() {
-                let mut written = Ok(());
-                self.scan_segment(index, 0, None, &mut |message, bytes| {
-                    if index + 1 < indexes.end || needs.includes(message) {
-                        written = writer.put(bytes);
-                    }
-                    if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                self.for_each_message(index, &mut |message, bytes| {
+                    let is_kept = index + 1 < indexes.end || needs.includes(message);
+                    if is_kept { writer.put(bytes) } else { Ok(()) }
                 })?;
-                written?;
             }
             writer.finish()
         });
         let len = self.install(&temporary, &name.to_string(), filled)?;
-        let segment = &mut self.segments[indexes.start];
-        (segment.len, segment.index) = (len, Default::default());
+        self.segments[indexes.start] = Segment::new(name, len);
+        Ok(())
+    }
+
+    fn for_each_message(
+        &mut self,
+        index: usize,
+        visit: &mut dyn FnMut(&Stored<'_>, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(file) = self.open_segment(index, OnReadError::Fail)? else { return Ok(()) };
+        // A merge that a crash cut short leaves copies beyond the segment's span.
+        let (Segment { name, len, .. }, end) = (&self.segments[index], self.span(index).end);
+        let mut scanner = Scanner::new(&file, *name, *len, OnReadError::Fail);
+        while let Some((_, bytes)) = scanner.next_record()? {
+            match Record::decode(bytes) {
+                Some(Record::Message(message)) if message.seq < end => visit(&message, bytes)?,
+                _ => {}
+            }
+        }
+        Damage::of(&scanner).into_iter().for_each(|damage| self.set_aside(damage));
+        Ok(())
+    }
+
+    /// Stores that these segments are about to be removed.
+    fn record_removal(&mut self, indexes: &[usize]) -> io::Result<()> {
+        if indexes.is_empty() {
+            return Ok(());
+        }
+        let gone = indexes.iter().map(|&index| (self.segments[index].name, 0));
+        self.stage(&lost::records(gone));
+        match self.write_staged(true) {
+            // Removing them is what makes room for the record.
+            Err(error) if disk::is_full(&error) => Ok(()),
+            written => written,
+        }
+    }
+
+    fn remove(&mut self, index: usize) -> io::Result<()> {
+        self.retire(self.segments[index].name)?;
+        self.segments.remove(index);
         Ok(())
     }
 

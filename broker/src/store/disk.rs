@@ -61,6 +61,15 @@ impl Folder {
         folder.handle.try_lock()?;
         Ok(folder)
     }
+
+    /// Whether it is on NFS, SMB or the like, where other machines may not see its lock.
+    pub fn is_on_network(&self) -> bool {
+        // From `statfs(2)`: NFS, SMB, SMB2, CIFS, 9P and AFS.
+        const TYPES: [u32; 6] =
+            [0x6969, 0x517b, 0xfe53_4d42, 0xff53_4d42, 0x0102_1997, 0x5346_414f];
+        cfg!(target_os = "linux")
+            && rustix::fs::fstatfs(&self.handle).is_ok_and(|it| TYPES.contains(&(it.f_type as u32)))
+    }
 }
 
 impl Drop for Folder {
@@ -140,4 +149,10 @@ impl File for fs::File {
 /// Whether an error means that there is no room.
 pub fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// Whether an error means that the system is out of handles or memory, which is no fault of a file.
+pub fn is_exhausted(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }

@@ -4,12 +4,15 @@ use std::io;
 use std::ops::Range;
 
 use super::disk::File;
+use super::layout::FileName;
+use super::unreadable::{self, BadBlocks, OnReadError};
+use crate::engine::record::Record;
 
 const HEADER_LEN: usize = 10;
-/// How much is read at a time.
+/// How much is read or written at a time.
 const CHUNK: usize = 64 * 1024;
-/// The unit in which a disk fails to read.
-const BLOCK: u64 = 4096;
+/// A scan starts with this much and doubles it, so that a short scan reads little.
+const FIRST_CHUNK: usize = 4096;
 
 /// Appends `record`, framed for the file with this `salt`.
 pub fn put(salt: u32, record: &[u8], out: &mut Vec<u8>) {
@@ -18,6 +21,14 @@ pub fn put(salt: u32, record: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&length_check(salt, len).to_le_bytes());
     out.extend_from_slice(&checksum(salt, record).to_le_bytes());
     out.extend_from_slice(record);
+}
+
+/// The framed `End` record, which closes every file that a [`Writer`] makes.
+pub fn end(salt: u32) -> Vec<u8> {
+    let (mut record, mut frame) = (Vec::new(), Vec::new());
+    Record::End.encode(&mut record);
+    put(salt, &record, &mut frame);
+    frame
 }
 
 /// A check of the length alone. With it, a search through damage need not checksum megabytes at
@@ -35,105 +46,128 @@ fn checksum(salt: u32, record: &[u8]) -> u32 {
 /// Reads records forward through a file, stepping over damage. It holds one chunk or one record.
 pub struct Scanner<'a, F> {
     file: &'a F,
-    salt: u32,
+    name: FileName,
+    on_error: OnReadError,
     /// The file is trusted up to here, and `tail` follows.
     file_len: u64,
     tail: &'a [u8],
     position: u64,
+    end: u64,
     buffer: Vec<u8>,
     buffer_at: u64,
+    chunk: usize,
     /// The ranges that held no valid record.
     pub damage: Vec<Range<u64>>,
+    pub bad_blocks: BadBlocks,
 }
 
 impl<'a, F: File> Scanner<'a, F> {
-    pub fn new(file: &'a F, salt: u32, file_len: u64) -> Self {
-        let (buffer, damage) = (Vec::new(), Vec::new());
-        Self { file, salt, file_len, tail: &[], position: 0, buffer, buffer_at: 0, damage }
+    pub fn new(file: &'a F, name: FileName, file_len: u64, on_error: OnReadError) -> Self {
+        Self {
+            file,
+            name,
+            on_error,
+            file_len,
+            tail: &[],
+            position: 0,
+            end: file_len,
+            buffer: Vec::new(),
+            buffer_at: 0,
+            chunk: FIRST_CHUNK,
+            damage: Vec::new(),
+            bad_blocks: BadBlocks::default(),
+        }
     }
 
     /// Reads `tail` after the file: bytes that may not have reached it.
     pub fn followed_by(self, tail: &'a [u8]) -> Self {
-        Self { tail, ..self }
+        Self { tail, end: self.file_len + tail.len() as u64, ..self }
     }
 
-    /// Goes to where a record starts.
-    pub fn seek(&mut self, position: u64) {
-        (self.position, self.buffer_at) = (position, position);
+    pub fn name(&self) -> FileName {
+        self.name
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Goes to a stretch of whole records, and reads nothing beyond it.
+    pub fn seek(&mut self, stretch: Range<u64>) {
+        (self.position, self.buffer_at, self.chunk) = (stretch.start, stretch.start, FIRST_CHUNK);
+        self.end = stretch.end.min(self.file_len + self.tail.len() as u64);
         self.buffer.clear();
     }
 
-    /// The next whole record, with the offset of its frame.
-    pub fn next_record(&mut self) -> Option<(u64, &[u8])> {
-        let (start, end) = (self.position, self.end());
-        let mut found = None;
-        while found.is_none() && self.position < end {
-            found = self.record_len();
+    /// The next whole record, with the place of its frame.
+    pub fn next_record(&mut self) -> io::Result<Option<(Range<u64>, &[u8])>> {
+        let (start, mut found) = (self.position, None);
+        while found.is_none() && self.position < self.end {
+            found = self.frame_len()?;
             self.position += u64::from(found.is_none());
         }
         let offset = self.position;
         if offset > start {
             self.damage.push(start..offset);
         }
-        let len = HEADER_LEN + found?;
+        let Some(len) = found else { return Ok(None) };
         self.position += len as u64;
-        let in_buffer = (offset - self.buffer_at) as usize;
-        Some((offset, &self.buffer[in_buffer + HEADER_LEN..in_buffer + len]))
+        let frame = &self.buffer[(offset - self.buffer_at) as usize..][..len];
+        Ok(Some((offset..self.position, &frame[HEADER_LEN..])))
     }
 
-    fn end(&self) -> u64 {
-        self.file_len + self.tail.len() as u64
-    }
-
-    /// The length of the record here, if there is a whole one.
-    fn record_len(&mut self) -> Option<usize> {
-        let salt = self.salt;
-        let &[a, b, c, d, e, f, g, h, i, j] = self.peek(HEADER_LEN)? else { return None };
+    /// The length of the frame here, if there is a whole one.
+    fn frame_len(&mut self) -> io::Result<Option<usize>> {
+        let salt = self.name.salt;
+        let Some(&[a, b, c, d, e, f, g, h, i, j]) = self.peek(HEADER_LEN)? else { return Ok(None) };
         let len = u32::from_le_bytes([a, b, c, d]);
         if len == 0 || u16::from_le_bytes([e, f]) != length_check(salt, len) {
-            return None;
+            return Ok(None);
         }
-        let frame = self.peek(HEADER_LEN.checked_add(len as usize)?)?;
-        let whole = checksum(salt, &frame[HEADER_LEN..]) == u32::from_le_bytes([g, h, i, j]);
-        whole.then_some(len as usize)
+        let sum = u32::from_le_bytes([g, h, i, j]);
+        let frame = self.peek(HEADER_LEN.saturating_add(len as usize))?;
+        Ok(frame.filter(|frame| checksum(salt, &frame[HEADER_LEN..]) == sum).map(<[u8]>::len))
     }
 
-    fn peek(&mut self, len: usize) -> Option<&[u8]> {
-        let left = self.end() - self.position;
+    #[inline]
+    fn peek(&mut self, len: usize) -> io::Result<Option<&[u8]>> {
+        let left = self.end - self.position;
         if len as u64 > left {
-            return None;
+            return Ok(None);
         }
         if (self.position - self.buffer_at) as usize + len > self.buffer.len() {
-            self.buffer_at = self.position;
-            self.buffer.resize(left.min(len.max(CHUNK) as u64) as usize, 0);
-            let in_file = self.file_len.saturating_sub(self.position).min(self.buffer.len() as u64);
-            let (from_file, from_tail) = self.buffer.split_at_mut(in_file as usize);
-            read_or_zero(self.file, self.position, from_file);
-            let in_tail = self.position.saturating_sub(self.file_len) as usize;
-            from_tail.copy_from_slice(&self.tail[in_tail..][..from_tail.len()]);
+            // A bad block that is only read ahead must not fail the records before it.
+            self.fill(left.min(len.max(self.chunk) as u64) as usize).or_else(|_| self.fill(len))?;
+            self.chunk = CHUNK.min(2 * self.chunk);
         }
-        Some(&self.buffer[(self.position - self.buffer_at) as usize..][..len])
+        Ok(Some(&self.buffer[(self.position - self.buffer_at) as usize..][..len]))
+    }
+
+    /// Makes the buffer hold `len` bytes from the position on. It keeps those that it has.
+    fn fill(&mut self, len: usize) -> io::Result<()> {
+        self.buffer.drain(..(self.position - self.buffer_at) as usize);
+        self.buffer_at = self.position;
+        let kept = self.buffer.len();
+        let offset = self.position + kept as u64;
+        self.buffer.reserve_exact(len - kept);
+        self.buffer.resize(len, 0);
+        let in_file = self.file_len.saturating_sub(offset).min((len - kept) as u64);
+        let (from_file, from_tail) = self.buffer[kept..].split_at_mut(in_file as usize);
+        let in_tail = offset.saturating_sub(self.file_len) as usize;
+        from_tail.copy_from_slice(&self.tail[in_tail..][..from_tail.len()]);
+        if from_file.is_empty() {
+            return Ok(());
+        }
+        let read = self.bad_blocks.read((self.file, self.name), offset, from_file, self.on_error);
+        read.inspect_err(|_| self.buffer.truncate(kept))
     }
 }
 
-/// Reads, with zeros for the blocks that fail twice. A bad block is then damage like any other.
-pub fn read_or_zero(file: &impl File, offset: u64, out: &mut [u8]) {
-    if file.read(offset, out).is_ok() {
-        return;
-    }
-    let (first, rest) = out.split_at_mut(out.len().min((BLOCK - offset % BLOCK) as usize));
-    let mut offset = offset;
-    for block in std::iter::once(first).chain(rest.chunks_mut(BLOCK as usize)) {
-        if file.read(offset, block).is_err() {
-            block.fill(0);
-        }
-        offset += block.len() as u64;
-    }
-}
-
-/// Copies the first `len` bytes of a file, and syncs the copy. Tells `progress` of each piece.
+/// Copies the first `len` bytes of the file `name`, and syncs the copy. Tells `progress` of each
+/// piece.
 pub fn copy(
     from: &impl File,
+    name: FileName,
     to: &impl File,
     len: u64,
     progress: &mut dyn FnMut(u64),
@@ -142,22 +176,20 @@ pub fn copy(
     to.truncate(0)?;
     for offset in (0..len).step_by(CHUNK) {
         let piece = &mut buffer[..(len - offset).min(CHUNK as u64) as usize];
-        read_or_zero(from, offset, piece);
+        unreadable::read(from, name, offset, piece)?;
         to.write(offset, piece)?;
         progress(piece.len() as u64);
     }
     to.sync()
 }
 
-/// Writes part of a file over itself.
-pub fn rewrite_in_place(file: &impl File, range: Range<u64>) -> io::Result<()> {
+/// Writes part of the file `name` over itself.
+pub fn rewrite_in_place(file: &impl File, name: FileName, range: Range<u64>) -> io::Result<()> {
     let mut buffer = Vec::new();
     for offset in range.clone().step_by(CHUNK) {
         buffer.resize((range.end - offset).min(CHUNK as u64) as usize, 0);
-        // What cannot be read is damage, and stays as it is.
-        if file.read(offset, &mut buffer).is_ok() {
-            file.write(offset, &buffer)?;
-        }
+        unreadable::read(file, name, offset, &mut buffer)?;
+        file.write(offset, &buffer)?;
     }
     Ok(())
 }
@@ -181,8 +213,9 @@ impl<F: File> Writer<F> {
         if self.buffer.len() >= CHUNK { self.flush() } else { Ok(()) }
     }
 
-    /// Syncs the file, and returns its length.
+    /// Ends the file and syncs it, and returns its length.
     pub fn finish(mut self) -> io::Result<u64> {
+        self.buffer.extend(end(self.salt));
         self.flush()?;
         self.file.sync()?;
         Ok(self.written)

@@ -88,7 +88,7 @@ impl FileName {
         format!("{self}{TEMPORARY}")
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub(super) fn parse(name: &str) -> Option<Self> {
         let (stem, _) = name.split_once('.')?;
         let mut fields = stem.split('-');
         let file = Self {

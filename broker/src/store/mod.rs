@@ -6,25 +6,30 @@
 mod append;
 pub mod backup;
 mod compact;
+mod damage;
 pub mod disk;
 mod frame;
 mod index;
 pub mod layout;
+mod lost;
 mod open;
 mod read;
 pub mod replay;
 mod snapshot;
+mod unreadable;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
+pub use damage::Damage;
 pub use layout::{FORMAT, FileName, Layout, SEQS_RESERVED};
 pub use open::{OpenError, Opened};
+pub use read::Allowance;
+pub use unreadable::{OnReadError, ReadError};
 
 use crate::engine::record::{LiveSet, Read, ReadResult, Records};
 use disk::{Disk, File};
-use replay::Damage;
 
 /// An open data folder.
 pub struct Store<D: Disk> {
@@ -41,9 +46,11 @@ pub struct Store<D: Disk> {
     next_snapshot: Option<(FileName, frame::Writer<D::File>)>,
     /// False from when the disk fills until there is room again.
     has_reserve: bool,
-    /// The files that were found damaged, so that each is reported once.
-    damaged: BTreeSet<FileName>,
+    /// The files that were found damaged, and how, so that each fault is reported once.
+    damaged: BTreeSet<(FileName, damage::Kind)>,
     unreported: Vec<Damage>,
+    /// Counts the reads.
+    reads: u64,
 }
 
 #[derive(Debug)]
@@ -52,6 +59,18 @@ struct Segment {
     /// How much of it is synced.
     len: u64,
     index: index::Index,
+    /// The read that last used the index.
+    used: u64,
+    bad_blocks: unreadable::BadBlocks,
+    /// How many compactions in a row could not read it.
+    failed_compactions: u32,
+}
+
+impl Segment {
+    fn new(name: FileName, len: u64) -> Self {
+        let (index, bad_blocks) = Default::default();
+        Self { name, len, index, used: 0, bad_blocks, failed_compactions: 0 }
+    }
 }
 
 /// A piece of work for the disk thread.
@@ -64,7 +83,9 @@ pub enum Job {
         first_seq: u64,
         sync: bool,
     },
-    Read(Read),
+    Read(Read, Allowance),
+    /// Shrinks the indexes to this many bytes.
+    TrimIndexes(usize),
     /// Starts a new segment, and a snapshot that the journal continues from there.
     BeginSnapshot {
         first_seq: u64,
@@ -111,6 +132,8 @@ pub struct Usage {
     pub snapshot: u64,
     /// What recovery would replay.
     pub since_snapshot: u64,
+    /// The memory of the indexes.
+    pub index: usize,
     /// The disk filled up, and the store has released its reserve.
     pub disk_full: bool,
     /// Bytes written since the start.
@@ -124,14 +147,18 @@ impl<D: Disk> Store<D> {
             Job::Append { records, first_seq, sync } => {
                 self.append(&records, first_seq, sync).map(|synced| Outcome::Appended { synced })
             }
-            Job::Read(read) => self.read(&read).map(|found| Outcome::Found(read, found)),
+            Job::Read(read, allowance) => {
+                self.read(&read, allowance).map(|found| Outcome::Found(read, found))
+            }
+            Job::TrimIndexes(limit) => {
+                self.trim_indexes(limit);
+                Ok(Outcome::Ok)
+            }
             Job::BeginSnapshot { first_seq } => self.begin_snapshot(first_seq).map(ok),
             Job::ExtendSnapshot(records) => self.extend_snapshot(&records).map(ok),
             Job::CommitSnapshot => self.commit_snapshot().map(ok),
             Job::ListOld => Ok(Outcome::Old(self.list_old())),
-            Job::Remove(numbers) => {
-                numbers.into_iter().try_for_each(|n| self.remove_old(n)).map(ok)
-            }
+            Job::Remove(numbers) => self.remove_old(&numbers).map(ok),
             Job::Compact { number, needs, max_percent } => {
                 self.compact(number, &needs, max_percent).map(ok)
             }
@@ -153,6 +180,7 @@ impl<D: Disk> Store<D> {
             total,
             snapshot,
             since_snapshot,
+            index: self.index_bytes(),
             disk_full: !self.has_reserve,
             written: self.disk.written(),
         }
@@ -191,27 +219,6 @@ impl<D: Disk> Store<D> {
         self.has_reserve = false;
         // If it is not there, there is nothing more to be done.
         let _ = self.disk.remove(layout::RESERVE);
-    }
-
-    /// Keeps a copy of a damaged file for whoever wants to look, and has the damage reported.
-    fn set_aside(&mut self, damage: Damage) {
-        if self.damaged.insert(damage.file) {
-            if let Err(error) = self.copy_aside(damage.file) {
-                tracing::error!("cannot keep a copy of {}: {error}", damage.file);
-            }
-            self.unreported.push(damage);
-        }
-    }
-
-    fn copy_aside(&self, name: FileName) -> io::Result<()> {
-        let aside = format!("{name}{}", layout::DAMAGED);
-        if self.disk.open(&aside).is_ok() {
-            return Ok(());
-        }
-        let original = self.disk.open(&name.to_string())?;
-        let temporary = format!("{aside}{}", layout::TEMPORARY);
-        let copy = |file| frame::copy(&original, &file, original.size()?, &mut |_| {});
-        self.install(&temporary, &aside, self.disk.create(&temporary).and_then(copy))
     }
 
     /// Gives a temporary file its real name if it was `filled` and synced, or else removes it.

@@ -7,7 +7,7 @@ use super::append::Tail;
 use super::disk::{self, Disk, File};
 use super::layout::{FORMAT, FileName, Layout, RESERVE};
 use super::replay::{self, Findings};
-use super::{Segment, Store, frame};
+use super::{OnReadError, ReadError, Segment, Store, frame};
 use crate::engine::record::Record;
 
 /// A store that has just been recovered.
@@ -35,10 +35,11 @@ impl<D: Disk> Store<D> {
         segment_size: u64,
         floor: u64,
         seed: u64,
+        on_error: OnReadError,
         apply: &mut dyn FnMut(Record<'_>),
     ) -> Result<Opened<D>, OpenError> {
         let layout = Layout::read(&disk)?;
-        let findings = replay::replay(&disk, &layout, apply)?;
+        let findings = replay::replay(&disk, &layout, on_error, apply)?;
         layout.temporary.iter().try_for_each(|name| disk.remove(name))?;
 
         let mut salts = fastrand::Rng::with_seed(seed);
@@ -68,9 +69,10 @@ impl<D: Disk> Store<D> {
             has_reserve: false,
             damaged: BTreeSet::new(),
             unreported: Vec::new(),
+            reads: 0,
         };
-        store.repair(&layout, &findings)?;
-        store.segments.push(Segment { name, len: 0, index: Default::default() });
+        store.repair(&layout, &findings, on_error)?;
+        store.segments.push(Segment::new(name, 0));
         if store.reserve().is_err() {
             store.release_reserve();
         }
@@ -79,24 +81,35 @@ impl<D: Disk> Store<D> {
 
     /// Cuts a torn tail and removes leftover files, so that the folder holds exactly what was
     /// replayed. It also lists the segments and the snapshot.
-    fn repair(&mut self, layout: &Layout, findings: &Findings) -> io::Result<()> {
+    fn repair(
+        &mut self,
+        layout: &Layout,
+        findings: &Findings,
+        on_error: OnReadError,
+    ) -> io::Result<()> {
         findings.damage.iter().for_each(|damage| self.set_aside(damage.clone()));
         self.unreported.clear();
+        let must_fail =
+            |error: &io::Error| on_error == OnReadError::Fail && ReadError::is_cause_of(error);
         if let Some(last) = replay::last_written(&self.disk, layout)? {
             let file = self.disk.create(&last.to_string())?;
             if let Some(torn) = &findings.torn {
-                if torn.has_records {
-                    // A copy may help a person recover the records, but the start must not fail for
-                    // lack of it.
-                    let _ = self.copy_aside(last);
+                // A copy may help a person recover the records, but the start must not fail for lack
+                // of room for it.
+                if torn.has_records
+                    && let Err(error) = self.copy_aside(last)
+                    && must_fail(&error)
+                {
+                    return Err(error);
                 }
                 file.truncate(torn.offset)?;
             }
             // After a killed process, replayed records may be in the page cache only. If their sync
             // failed, the next sync covers them only if they are written again.
-            match frame::rewrite_in_place(&file, findings.synced..file.size()?) {
+            match frame::rewrite_in_place(&file, last, findings.synced..file.size()?) {
                 // A file system that copies on write needs room even for that.
                 Err(error) if disk::is_full(&error) => {}
+                Err(error) if ReadError::is_cause_of(&error) && !must_fail(&error) => {}
                 written => written?,
             }
             file.sync()?;
@@ -104,7 +117,7 @@ impl<D: Disk> Store<D> {
         for &name in &layout.segments {
             match self.disk.open(&name.to_string())?.size()? {
                 0 => self.disk.remove(&name.to_string())?,
-                len => self.segments.push(Segment { name, len, index: Default::default() }),
+                len => self.segments.push(Segment::new(name, len)),
             }
         }
         // Sync the removals. A segment that was empty only in the page cache must not reappear,
@@ -114,7 +127,7 @@ impl<D: Disk> Store<D> {
         }
         if let Some((&name, stale)) = layout.snapshots.split_last() {
             self.snapshot = Some((name, self.disk.open(&name.to_string())?.size()?));
-            stale.iter().try_for_each(|&name| self.retire_snapshot(name))?;
+            stale.iter().try_for_each(|&name| self.retire(name))?;
         }
         Ok(())
     }

@@ -2,11 +2,11 @@
 
 use std::io;
 
-use super::Store;
 use super::disk::Disk;
 use super::frame::Writer;
-use super::layout::{DAMAGED, FileName};
-use crate::engine::record::{Record, Records};
+use super::layout::FileName;
+use super::{Store, lost};
+use crate::engine::record::Records;
 
 impl<D: Disk> Store<D> {
     pub(super) fn begin_snapshot(&mut self, first_seq: u64) -> io::Result<()> {
@@ -25,7 +25,8 @@ impl<D: Disk> Store<D> {
     }
 
     pub(super) fn commit_snapshot(&mut self) -> io::Result<()> {
-        self.extend_snapshot(&Records::from_iter([Record::End]))?;
+        let segments = self.segments.iter().map(|segment| (segment.name, segment.len));
+        self.extend_snapshot(&lost::records(segments.filter(|&(_, len)| len > 0)))?;
         let (name, writer) = self.next_snapshot.take().ok_or(io::ErrorKind::NotFound)?;
         let len = self.install(&name.temporary(), &name.to_string(), writer.finish())?;
         // Sync the new snapshot's name before anything that the old snapshot needs is removed.
@@ -36,17 +37,13 @@ impl<D: Disk> Store<D> {
         })?;
         if let Some((old, _)) = self.snapshot.replace((name, len)) {
             // The next start retires it if this cannot.
-            let _ = self.retire_snapshot(old);
+            let _ = self.retire(old);
         }
+        // The journal names the snapshot, so that its loss shows. That is not worth a sync, and the
+        // next append writes it if this cannot.
+        self.stage(&lost::records(self.snapshot.into_iter()));
+        let _ = self.write_staged(false);
         Ok(())
-    }
-
-    /// Removes a snapshot that a later one has replaced. A damaged one is kept.
-    pub(super) fn retire_snapshot(&self, name: FileName) -> io::Result<()> {
-        if self.damaged.contains(&name) {
-            return self.disk.rename(&name.to_string(), &format!("{name}{DAMAGED}"));
-        }
-        self.disk.remove(&name.to_string())
     }
 
     fn abandon_snapshot(&mut self) {

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::rc::Rc;
 
 use motemq::internals::engine::{Engine, Limits, Now};
@@ -85,17 +86,20 @@ pub struct Folder {
     pub wear: Rc<Wear>,
 }
 
-/// Counts of the bytes written and the syncs.
+/// Counts of the bytes written, the syncs and the bytes read.
 #[derive(Default)]
 pub struct Wear {
     pub bytes: Cell<usize>,
     pub syncs: Cell<usize>,
+    pub bytes_read: Cell<usize>,
 }
 
 #[derive(Clone)]
 pub struct Handle {
     bytes: Rc<RefCell<Vec<u8>>>,
     synced_len: Rc<Cell<usize>>,
+    /// A read that touches these bytes fails.
+    pub unreadable: Rc<RefCell<Range<usize>>>,
     wear: Rc<Wear>,
 }
 
@@ -133,8 +137,8 @@ impl Disk for Folder {
     }
 
     fn create(&self, name: &str) -> io::Result<Handle> {
-        let (bytes, synced_len) = Default::default();
-        let empty = Handle { bytes, synced_len, wear: self.wear.clone() };
+        let (bytes, synced_len, unreadable) = Default::default();
+        let empty = Handle { bytes, synced_len, unreadable, wear: self.wear.clone() };
         Ok(self.files.borrow_mut().entry(name.into()).or_insert(empty).clone())
     }
 
@@ -158,6 +162,11 @@ impl File for Handle {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let (bytes, start) = (self.bytes.borrow(), offset as usize);
+        let unreadable = self.unreadable.borrow();
+        if start < unreadable.end && unreadable.start < start + out.len() {
+            return Err(io::Error::other("input/output error"));
+        }
+        self.wear.bytes_read.update(|read| read + out.len());
         out.copy_from_slice(bytes.get(start..start + out.len()).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }

@@ -24,6 +24,8 @@ pub struct Schedules {
     index: Index,
     /// Whether firing waits for bodies to be read.
     wants_read: bool,
+    /// Whether that read has been taken.
+    is_reading: bool,
     /// The schedules that have fired, until that is synced. Their bodies must stay until then.
     fired: VecDeque<Fired>,
 }
@@ -38,7 +40,12 @@ struct Fired {
 
 impl Schedules {
     pub fn new(meter: &Meter) -> Self {
-        Self { index: Index::new(meter), wants_read: false, fired: VecDeque::new() }
+        Self {
+            index: Index::new(meter),
+            wants_read: false,
+            is_reading: false,
+            fired: VecDeque::new(),
+        }
     }
 
     pub fn index(&self) -> &Index {
@@ -120,19 +127,19 @@ impl Schedules {
     }
 
     pub fn wants_read(&self) -> bool {
-        self.wants_read
+        self.wants_read && !self.is_reading
     }
 
     pub fn poll_read(&mut self, max_bytes: usize, cx: &Context) -> Option<Read> {
-        let due = self.wants_read.then(|| self.index.due(cx.now, LOAD_MESSAGES))?;
+        let due = self.wants_read().then(|| self.index.due(cx.now, LOAD_MESSAGES))?;
         let seqs = pick_written(due.into_iter(), max_bytes, cx.journal.written());
-        self.wants_read = !seqs.is_empty();
+        (self.wants_read, self.is_reading) = (!seqs.is_empty(), !seqs.is_empty());
         self.wants_read.then_some(Read::Bodies { queue: None, seqs })
     }
 
     /// Returns the bodies that a read of `ids` found, and drops the schedules whose bodies are gone.
     pub fn handle_read(&mut self, ids: &[u64], result: &ReadResult, cx: &mut Context) -> Bodies {
-        self.wants_read = false;
+        (self.wants_read, self.is_reading) = (false, false);
         let bodies: Bodies =
             result.messages(cx.budget.traffic()).map(|(it, _)| (it.seq, it)).collect();
         for &id in ids.iter().filter(|&id| *id < result.next && !bodies.contains_key(id)) {

@@ -11,7 +11,7 @@ use motemq::internals::engine::{
 };
 use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::{Disk, File};
-use motemq::internals::store::{Job, Layout, Opened, Store, replay};
+use motemq::internals::store::{Job, Layout, OnReadError, Opened, Store, replay};
 use motemq_wire::{Code, Receipt, topic};
 
 use super::{Step, step, steps};
@@ -103,17 +103,25 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut kinds = BTreeSet::new();
     for &name in Layout::read(&folder).unwrap().files() {
         let file = folder.open(&name.to_string()).unwrap();
-        replay::read_file(&file, name, file.size().unwrap(), u64::MAX, &mut |record| {
-            let mut bytes = Vec::new();
-            record.encode(&mut bytes);
-            bytes.truncate(255);
-            if name.is_snapshot {
-                whole_snapshot.extend(step(FORGE_SNAPSHOT, 0, &bytes));
-            }
-            if kinds.insert((bytes[0], bytes.len() / 8)) {
-                seeds.push(step(FORGE, 0, &bytes));
-            }
-        });
+        replay::read_file(
+            &file,
+            name,
+            file.size().unwrap(),
+            u64::MAX,
+            OnReadError::Fail,
+            &mut |record| {
+                let mut bytes = Vec::new();
+                record.encode(&mut bytes);
+                bytes.truncate(255);
+                if name.is_snapshot {
+                    whole_snapshot.extend(step(FORGE_SNAPSHOT, 0, &bytes));
+                }
+                if kinds.insert((bytes[0], bytes.len() / 8)) {
+                    seeds.push(step(FORGE, 0, &bytes));
+                }
+            },
+        )
+        .unwrap();
     }
     seeds.push(whole_snapshot);
     seeds
@@ -155,7 +163,8 @@ fn damage(files: &mut Files, Step { kind, arg, bytes }: Step<'_>) {
 
 fn forge(folder: &Folder, snapshot: Records, records: Records) {
     let Opened { mut store, last_seq, .. } =
-        Store::open(folder.clone(), policy().segment_size(), 1, 2, &mut |_| {}).unwrap();
+        Store::open(folder.clone(), policy().segment_size(), 1, 2, OnReadError::Fail, &mut |_| {})
+            .unwrap();
     let first_seq = last_seq + 1;
     let mut jobs = vec![Job::Append { records, first_seq, sync: true }];
     if !snapshot.is_empty() {

@@ -30,7 +30,7 @@ pub enum Record<'a> {
     Synced {
         offset: u64,
     },
-    /// The last record of a snapshot.
+    /// The last record of a snapshot, or of a segment that compaction rewrote.
     End,
     Clock(Now),
     /// A topic's last value, or its removal if the payload is empty.
@@ -159,6 +159,12 @@ pub enum Record<'a> {
     Run {
         first: u64,
         run: Run,
+    },
+    /// A file in the folder has at least `len` bytes, or with 0 is being removed. The store writes
+    /// these, so that it notices a lost file.
+    File {
+        name: &'a str,
+        len: u64,
     },
 }
 
