@@ -2,19 +2,23 @@
 
 use hyper::StatusCode;
 
-use crate::hub::Hub;
+use crate::engine::Refusal;
+use crate::hub::{Core, Hub};
 use crate::transport::http::{Reply, text};
 
 pub fn check(hub: &Hub) -> Reply {
-    hub.turn(|core| {
-        let error = core.scheduler.storage_error();
-        #[cfg(feature = "cluster")]
-        let error = error.or_else(|| core.engine.node()?.replication_error());
-        match error {
-            None => text(StatusCode::OK, "ok"),
-            Some(error) => text(StatusCode::SERVICE_UNAVAILABLE, &error.reason),
-        }
+    hub.turn(|core| match trouble(core) {
+        None => text(StatusCode::OK, "ok"),
+        Some(error) => text(StatusCode::SERVICE_UNAVAILABLE, &error.reason),
     })
+}
+
+/// Why new messages cannot be stored, on this disk or in the cluster.
+pub fn trouble(core: &Core) -> Option<&Refusal> {
+    let error = core.scheduler.storage_error();
+    #[cfg(feature = "cluster")]
+    let error = error.or_else(|| core.engine.node()?.replication_error());
+    error
 }
 
 #[cfg(not(feature = "api"))]

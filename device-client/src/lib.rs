@@ -46,9 +46,12 @@ pub use motemq_wire::{Code, Qos};
 #[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::hosted::Login;
     #[cfg(feature = "quic")]
     pub use crate::hosted::quic::{connect as connect_quic, explain as explain_quic};
     #[cfg(feature = "tls")]
     pub use crate::hosted::tls::{explain as explain_tls, pem, provider, server_name};
+    pub use crate::hosted::traffic::Traffic;
+    pub use crate::hosted::transport::{ByteStream, interleave};
+    pub use crate::hosted::websocket::WebSocket;
+    pub use crate::hosted::{Login, UplinkTask};
 }

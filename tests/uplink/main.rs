@@ -1,9 +1,16 @@
-//! Uplinks against Debian's Mosquitto and against MoteMQ, through a relay that fails on demand.
+//! Uplinks against Debian's Mosquitto, MoteMQ and stand-ins for clouds, through links that fail.
 
+mod bad_links;
+mod cloud;
+mod clouds;
 mod limits;
+mod link;
 mod mosquitto;
+mod origins;
 mod outages;
+mod released;
 mod settings;
+mod sites;
 mod to_motemq;
 mod topics;
 
@@ -12,7 +19,7 @@ use std::ops::Range;
 
 use motemq::UplinkStatus;
 use motemq_client::Client;
-use motemq_test_support::harness::{Setup, eventually, soon};
+use motemq_test_support::harness::{Setup, eventually, soon, wait_until};
 
 /// The settings for one uplink.
 fn uplink(scheme: &str, address: SocketAddr, more: &str) -> String {
@@ -49,6 +56,8 @@ impl Gateway {
 
     fn stop(self) -> Setup {
         self.broker.stop().unwrap();
+        // A child that another test is starting shares the listener until it runs its program.
+        wait_until("the port to close", || std::net::TcpStream::connect(self.setup.tcp).is_err());
         self.setup
     }
 

@@ -47,7 +47,7 @@ async fn every_secure_scheme_takes_a_ca_and_a_client_certificate() {
     let mut watch = soon(hub.client().await.subscribe("t")).await.unwrap();
     let [certificate, key] = ["gw.pem", "gw.key"].map(|name| hub.setup.file(name));
     let files = format!("ca = {:?}\ncertificate = {certificate:?}\nkey = {key:?}", hub.ca());
-    for &scheme in SECURE.iter().chain(&["mqtts"]) {
+    for &scheme in SECURE.iter().chain(&["mqtts", "mqtt+wss"]) {
         let address = if scheme == "quic" { hub.setup.quic } else { hub.setup.tls }.unwrap();
         let gateway = Gateway::start(&uplink(scheme, address, "")).await;
         publish_all(&gateway.client, "t", &[scheme]).await;
@@ -70,6 +70,12 @@ fn a_mistake_is_named_with_its_line() {
         (format!("{good}remote_prefix = \"a/+\""), ["line 3", "no + or #"]),
         (format!("{good}password = \"hidden\""), ["line 1", "no username"]),
         (format!("{good}ca = \"ca.pem\""), ["line 1", "has no TLS"]),
+        (format!("{good}alpn = \"mqtt\""), ["line 1", "alpn is part of TLS"]),
+        (format!("{good}proxy = \"socks5://u:hidden@a\""), ["line 3", "http://HOST:PORT"]),
+        (format!("{good}state_topic = \"a/#\""), ["line 3", "bad state_topic"]),
+        (format!("{good}message_rate = 0"), ["line 3", "at least 1"]),
+        ("uplink = \"mqtt+ws://u:hid/den@a\"".into(), ["line 1", "%2F"]),
+        ("[[uplink]]\nurl = \"udp://a\"\nproxy = \"http://b\"".into(), ["line 1", "need TCP"]),
         (format!("{good}{good}"), ["line 3", "the same name"]),
     ] {
         let setup = Setup::new(&settings);

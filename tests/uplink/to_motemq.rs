@@ -104,18 +104,28 @@ async fn what_comes_down_is_in_order_and_comes_once() {
 }
 
 #[tokio::test]
-async fn a_ring_of_two_way_uplinks_does_not_loop() {
+async fn a_ring_of_one_way_uplinks_delivers_once() {
+    assert_eq!(publish_to_ring("").await, [1, 1, 1]);
+}
+
+#[tokio::test]
+async fn a_ring_of_two_way_uplinks_delivers_once_for_each_direction() {
+    assert_eq!(publish_to_ring("in = [\"#\"]").await, [1, 2, 2]);
+}
+
+/// Publishes one message in a ring of three, and returns how often each broker has it in the end.
+async fn publish_to_ring(more: &str) -> Vec<u64> {
     let addresses = [(); 3].map(|()| free_address());
     let mut ring = Vec::new();
-    for (index, (scheme, more)) in
-        [("mqtt", ""), ("tcp", "in = [\"#\"]"), ("mqtt", "in = [\"#\"]")].into_iter().enumerate()
-    {
-        let mut setup = Setup::new(&uplink(scheme, addresses[(index + 1) % 3], more));
+    for (index, scheme) in ["mqtt", "tcp", "mqtt"].into_iter().enumerate() {
+        // The state is published after the subscriptions, and no filter matches it.
+        let more = format!("{more}\nstate_topic = \"$state\"");
+        let mut setup = Setup::new(&uplink(scheme, addresses[(index + 1) % 3], &more));
         setup.tcp = addresses[index];
         ring.push(Gateway::resume(setup).await);
     }
     for gateway in &ring {
-        gateway.until("a connection", |status| status.connected).await;
+        next(&mut soon(gateway.client.subscribe("$state")).await.unwrap()).await;
     }
     publish_all(&ring[0].client, "t", &["once"]).await;
     let counts = || ring.iter().map(|it| it.broker.status().unwrap()).collect::<Vec<_>>();
@@ -123,13 +133,12 @@ async fn a_ring_of_two_way_uplinks_does_not_loop() {
     let mut before = Vec::new();
     eventually("rest", || {
         let all = counts();
-        let published: Vec<_> = all.iter().map(|status| status.stats.published).collect();
+        let published: Vec<_> = all.iter().map(|status| status.stats.published - 1).collect();
         let empty = all.iter().flat_map(|status| &status.queues).all(|queue| queue.bytes == 0);
         std::mem::replace(&mut before, published.clone()) == published && empty
     })
     .await;
-    // The other brokers may get it twice, once from each direction of the ring.
-    assert!(before[0] == 1 && before[1..].iter().all(|n| (1..=2).contains(n)), "{before:?}");
+    before
 }
 
 #[tokio::test]

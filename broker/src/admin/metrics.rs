@@ -26,7 +26,7 @@ pub async fn metrics(call: Call) -> Answer {
     let groups: Vec<_> = call.turn(|core| {
         traffic(core, &mut out);
         resources(&call, core, &mut out);
-        uplinks(&core.engine.inspect().uplinks(), &mut out);
+        uplinks(&core.engine.inspect().uplinks(), core.engine.now().wall, &mut out);
         #[cfg(feature = "cluster")]
         core.cluster.iter().for_each(|state| cluster(&state.view, core, &mut out));
         let groups: Vec<_> = core.engine.inspect().group_views().take(MAX_GROUPS).collect();
@@ -89,7 +89,7 @@ fn resources(call: &Call, core: &Core, out: &mut Metrics) {
         ("uptime_seconds", (engine.now().steady - history.started_at) / 1000, "Since the start."),
         (
             "can_store",
-            scheduler.storage_error().is_none().into(),
+            crate::health::trouble(core).is_none().into(),
             "1 while new messages can be stored.",
         ),
         ("memory_used_bytes", engine.memory_used() as u64, "What counts against the budget."),
@@ -145,7 +145,7 @@ fn cluster(view: &ClusterView, core: &Core, out: &mut Metrics) {
     }
 }
 
-fn uplinks(uplinks: &[UplinkStatus], out: &mut Metrics) {
+fn uplinks(uplinks: &[UplinkStatus], wall: u64, out: &mut Metrics) {
     let mut each = |name, help, value: fn(&UplinkStatus) -> u64| {
         out.begin(name, help);
         uplinks.iter().for_each(|uplink| out.sample(&[("uplink", &uplink.name)], value(uplink)));
@@ -157,9 +157,13 @@ fn uplinks(uplinks: &[UplinkStatus], out: &mut Metrics) {
     each("uplink_forwarded_total", "Messages that its upstream took.", |it| it.forwarded);
     each("uplink_received_total", "Messages from its upstream.", |it| it.received);
     each("uplink_connections_total", "How often it has connected.", |it| it.connections);
+    each("uplink_sent_bytes_total", "Bytes that it sent.", |it| it.sent_bytes);
+    each("uplink_received_bytes_total", "Bytes that it received.", |it| it.received_bytes);
     each("uplink_last_error_timestamp_seconds", "When it last failed, or 0.", |it| {
         it.last_error_at_ms.unwrap_or(0) / 1000
     });
+    out.begin("uplink_sent_today_bytes", "Bytes that an uplink sent since midnight, UTC.");
+    uplinks.iter().for_each(|it| out.sample(&[("uplink", &it.name)], it.sent_bytes_on(wall)));
     out.begin("uplink_last_error_info", "What last went wrong with an uplink.");
     for (uplink, error) in uplinks.iter().filter_map(|it| Some((it, it.last_error.as_ref()?))) {
         out.sample(&[("uplink", &uplink.name), ("error", error)], 1);

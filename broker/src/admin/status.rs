@@ -70,7 +70,7 @@ pub async fn status(call: Call) -> Answer {
                 "retained": totals.retained,
             },
             "scheduled": object! { "messages": scheduled(core), "bytes": totals.scheduled_bytes },
-            "uplinks": Value::from_iter(engine.inspect().uplinks().iter().map(uplink)),
+            "uplinks": Value::from_iter(engine.inspect().uplinks().iter().map(|it| uplink(it, engine.now().wall))),
             "cluster": cluster(core),
             "memory": object! {
                 "used_bytes": engine.memory_used(),
@@ -176,7 +176,11 @@ fn cluster(core: &Core) -> Value {
     }
 }
 
-fn uplink(uplink: &UplinkStatus) -> Value {
+fn uplink(uplink: &UplinkStatus, wall: u64) -> Value {
+    let day = |(day, &bytes): (&u64, &u64)| {
+        let start = std::time::UNIX_EPOCH + std::time::Duration::from_millis(day * DAY);
+        object! { "date": &humantime::format_rfc3339(start).to_string()[..10], "sent_bytes": bytes }
+    };
     object! {
         "name": &*uplink.name,
         "url": &*uplink.url,
@@ -189,6 +193,10 @@ fn uplink(uplink: &UplinkStatus) -> Value {
         "dropped": uplink.dropped,
         "forwarded": uplink.forwarded,
         "received": uplink.received,
+        "sent_bytes": uplink.sent_bytes,
+        "received_bytes": uplink.received_bytes,
+        "sent_bytes_today": uplink.sent_bytes_on(wall),
+        "days": Value::from_iter(uplink.sent_bytes_by_day.iter().map(day)),
     }
 }
 

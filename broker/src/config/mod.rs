@@ -24,7 +24,7 @@ pub use sources::StoredAccounts;
 pub use tls::TlsSettings;
 pub use uplink::UplinkSettings;
 #[cfg(feature = "uplink")]
-pub use uplink::Upstream;
+pub use uplink::{Authority, Upstream};
 
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};

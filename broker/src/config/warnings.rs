@@ -44,7 +44,7 @@ impl Config {
         self.access.accounts.values().any(Account::has_password)
             || self.admin.password.is_some()
             || self.cluster.password.is_some()
-            || self.uplinks.iter().any(|uplink| uplink.password.is_some())
+            || self.uplinks.iter().any(|uplink| uplink.has_password())
     }
 }
 

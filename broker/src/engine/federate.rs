@@ -42,7 +42,8 @@ impl Engine {
         let arrival =
             self.federation.examine(client, publish, is_qos2, &self.publishers, &mut self.cx)?;
         let publish = match (&arrival, publish.receipt.map(|it| it.number)) {
-            (Arrival::Unstamped, _) => *publish,
+            (Arrival::Ordinary, _) => *publish,
+            (Arrival::Unstamped(options), _) => Publish { options, ..*publish },
             (Arrival::New { stamp, options, .. }, _) => {
                 Publish { options, retain: stamp.retain, ttl: stamp.ttl, ..*publish }
             }

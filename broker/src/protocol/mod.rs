@@ -21,7 +21,7 @@ use std::rc::Rc;
 
 pub use connection::{Connection, PayloadRef};
 pub use endpoint::Endpoint;
-#[cfg(feature = "mqtt")]
+#[cfg(all(feature = "mqtt", feature = "uplink"))]
 pub use mqtt::upstream;
 pub use native::Native;
 

@@ -22,7 +22,7 @@ pub mod first {
     pub const RETAIN: u8 = 0x01;
 }
 
-/// A CONNECT without a will.
+/// The fields of a CONNECT.
 pub struct Connect<'a> {
     pub client_id: &'a str,
     pub username: Option<&'a str>,
@@ -31,6 +31,15 @@ pub struct Connect<'a> {
     pub clean_start: bool,
     /// The encoded property list for MQTT 5, or `None` for 3.1.1.
     pub properties: Option<&'a [u8]>,
+    pub will: Option<Will<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Will<'a> {
+    pub topic: &'a str,
+    pub payload: &'a str,
+    pub qos: u8,
+    pub retain: bool,
 }
 
 impl Connect<'_> {
@@ -38,11 +47,16 @@ impl Connect<'_> {
         let level = if self.properties.is_some() { 5 } else { 4 };
         let flags = u8::from(self.username.is_some()) << 7
             | u8::from(self.password.is_some()) << 6
+            | self.will.map_or(0, |will| u8::from(will.retain) << 5 | will.qos << 3 | 1 << 2)
             | u8::from(self.clean_start) << 1;
         let mut body = [b"\0\x04MQTT", &[level, flags][..]].concat();
         body.extend(self.keep_alive_s.to_be_bytes());
         body.extend_from_slice(self.properties.unwrap_or_default());
-        for field in [Some(self.client_id), self.username, self.password].into_iter().flatten() {
+        put_binary(self.client_id.as_bytes(), |bytes| body.extend_from_slice(bytes));
+        // The will's property list is empty.
+        body.extend(self.will.and(self.properties).map(|_| 0));
+        let (topic, payload) = self.will.map(|will| (will.topic, will.payload)).unzip();
+        for field in [topic, payload, self.username, self.password].into_iter().flatten() {
             put_binary(field.as_bytes(), |bytes| body.extend_from_slice(bytes));
         }
         packet(first::CONNECT, &body)

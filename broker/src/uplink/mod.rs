@@ -1,29 +1,31 @@
 //! Forwarding to and from a broker elsewhere. `docs/uplink.md` says what is promised.
 //!
 //! An uplink's backlog is an ordinary session. For each connection a [`member`] attaches to that
-//! session, and `mqtt` or `native` sends its messages. This file connects and reconnects.
+//! session, its `sender` chooses what goes next, and `mqtt` or `native` sends it. `pace` and
+//! `suspects` keep what one connection learns for the next. This file connects and reconnects.
 
+mod dial;
 mod member;
 #[cfg(feature = "mqtt")]
 mod mqtt;
 mod native;
+mod pace;
+mod sender;
+mod suspects;
 
 use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
+use motemq_client::internals::Traffic;
 use motemq_client::sans_io::Backoff;
 
 use crate::config::{UplinkSettings, Upstream};
 use crate::engine::{Engine, Filter, Throttle};
 use crate::error::{Error, ErrorKind};
 use crate::hub::Hub;
-use member::{PoisonCandidate, RateLimiter};
-
-/// The time allowed from the DNS lookup to the CONNACK. A satellite link takes several seconds for
-/// a round trip.
-#[cfg(feature = "mqtt")]
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+use pace::Pace;
+use suspects::{Ending, Suspects};
 
 /// An uplink's state that is kept between connections.
 struct Uplink {
@@ -31,8 +33,14 @@ struct Uplink {
     settings: UplinkSettings,
     client_id: String,
     backoff: Backoff,
-    rate_limiter: RateLimiter,
-    poison_candidate: Option<PoisonCandidate>,
+    pace: Pace,
+    suspects: Suspects,
+    traffic: Traffic,
+    /// Multiplies the time that a large message may take.
+    patience: u64,
+    /// Whether the upstream was a MoteMQ, at the last connection over MQTT 5.
+    #[cfg(feature = "mqtt")]
+    is_motemq: Option<bool>,
     log: Throttle,
 }
 
@@ -40,8 +48,7 @@ struct Uplink {
 #[derive(Debug)]
 struct Failure {
     why: String,
-    /// Whether the first in-flight message could be the cause.
-    may_be_poison: bool,
+    ending: Ending,
 }
 
 /// Opens the queues of all uplinks, and starts a task for each.
@@ -59,17 +66,18 @@ pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(
             })?;
         // Every MQTT broker must take 23 letters and digits [MQTT-3.1.3-5].
         let client_id = settings.client_id.clone().unwrap_or(format!("motemq{identity:016x}"));
-        let (backoff, rate_limiter) =
-            (Backoff::new(seed ^ identity), RateLimiter::new(settings.rate));
-        let log = Throttle::default();
         let uplink = Uplink {
             index,
-            settings,
             client_id,
-            backoff,
-            rate_limiter,
-            poison_candidate: None,
-            log,
+            backoff: Backoff::new(seed ^ identity),
+            pace: Pace::new(settings.rate, settings.message_rate),
+            suspects: Suspects::new(2000 * u64::from(settings.keep_alive_s)),
+            traffic: Traffic::default(),
+            patience: 1,
+            #[cfg(feature = "mqtt")]
+            is_motemq: None,
+            log: Throttle::default(),
+            settings,
         };
         tokio::task::spawn_local(uplink.run(hub.clone()));
     }
@@ -87,9 +95,17 @@ impl Uplink {
             if hub.turn(|core| core.engine.is_stopping()) {
                 return;
             }
-            hub.turn(|core| self.report(&mut core.engine, &failure.why));
+            hub.turn(|core| {
+                self.count_traffic(&mut core.engine);
+                self.report(&mut core.engine, &failure.why);
+            });
             tokio::time::sleep(Duration::from_millis(self.backoff.next_ms())).await;
         }
+    }
+
+    fn count_traffic(&self, engine: &mut Engine) {
+        let ((sent, received), wall) = (self.traffic.take(), engine.now().wall);
+        engine.uplink_status(self.index).add_traffic(sent, received, wall);
     }
 
     /// Records an error in the uplink's status, and logs it unless it repeats the last one.
@@ -109,11 +125,6 @@ impl Uplink {
 
 impl Failure {
     fn new(why: impl Display) -> Self {
-        Self { why: why.to_string(), may_be_poison: false }
-    }
-
-    #[cfg(feature = "mqtt")]
-    fn may_be_poison(why: impl Display) -> Self {
-        Self { may_be_poison: true, ..Self::new(why) }
+        Self { why: why.to_string(), ending: Ending::Unrelated }
     }
 }

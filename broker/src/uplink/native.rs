@@ -8,30 +8,38 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use motemq_client::{Client, Error, Message, Pending, Qos, Status, Subscription};
+use motemq_client::internals::UplinkTask;
+use motemq_client::{Client, Error, Message, Pending, Qos, Status, Subscription, Will};
 
-use super::member::{Inbound, MAX_IN_FLIGHT_BYTES, Member, Outcome};
+use super::dial::{CONNECT_TIMEOUT, dial};
+use super::member::{Inbound, Member};
+use super::sender::{MAX_IN_FLIGHT_BYTES, Outcome};
 use super::{Failure, Uplink};
-use crate::config::Upstream;
 use crate::engine::{Delivery, Engine, NEVER, Quoted, Refusal, Stamp};
 use crate::hub::Hub;
 use crate::protocol::Connection;
+use crate::transport::timeout::PeerTimer;
 
 /// How many messages one turn moves in each direction.
 const BATCH: usize = 256;
+
+type Subscriptions = Vec<(Subscription, Option<Message>)>;
 
 struct UpstreamConnection<'a> {
     member: Member<'a, Rc<Message>>,
     /// Each subscription, with its next message. The client splits messages by filter, and they are
     /// merged back into order here.
-    subscriptions: Vec<(Subscription, Option<Message>)>,
+    subscriptions: Subscriptions,
     last_number: u64,
-    confirms: VecDeque<(u64, Pending)>,
+    /// Each unanswered message's number, and the bytes that went at QoS 0 before it.
+    confirms: VecDeque<(u64, usize, Pending)>,
+    /// The bytes that have gone at QoS 0 since the last of those, and when the first of them went.
+    unconfirmed: (usize, u64),
 }
 
 /// Connects, and forwards until something goes wrong.
 pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
-    let (client, subscriptions) = match open(hub, uplink).await {
+    let (client, task, subscriptions) = match open(hub, uplink).await {
         Ok(opened) => opened,
         Err(failure) => return failure,
     };
@@ -41,9 +49,13 @@ pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
         Poll::Ready(hub.turn(|core| Member::join(core, cx, uplink, true, u16::MAX)))
     });
     let mut connection = match joined.await {
-        Ok(member) => {
-            UpstreamConnection { member, subscriptions, last_number: 0, confirms: VecDeque::new() }
-        }
+        Ok(member) => UpstreamConnection {
+            member,
+            subscriptions,
+            last_number: 0,
+            confirms: VecDeque::new(),
+            unconfirmed: (0, 0),
+        },
         Err(failure) => return failure,
     };
     let mut status = client.status();
@@ -54,22 +66,19 @@ pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
             _ => lost(&Error::Closed),
         },
     };
-    hub.turn(|core| connection.member.leave(core, &failure));
-    failure
+    drop(task);
+    hub.turn(|core| connection.member.leave(core, failure))
 }
 
 async fn open(
     hub: &Hub,
     uplink: &mut Uplink,
-) -> Result<(Client, Vec<(Subscription, Option<Message>)>), Failure> {
+) -> Result<(Client, UplinkTask, Subscriptions), Failure> {
     let settings = &uplink.settings;
-    #[cfg_attr(not(feature = "mqtt"), expect(irrefutable_let_patterns))]
-    let Upstream::Native(url) = &settings.upstream else { unreachable!("the caller has looked") };
     let max_frame = hub.turn(|core| Connection::max_frame(&core.engine));
     let mut builder = Client::builder()
         .name(&uplink.client_id)
         .keep_alive(Duration::from_secs(settings.keep_alive_s.into()))
-        .uplink()
         .window(settings.window)
         .max_frame(max_frame as u32)
         .max_topic(u16::MAX)
@@ -85,9 +94,39 @@ async fn open(
     if let Some((key, secret)) = settings.username.as_ref().zip(settings.password.as_ref()) {
         builder = builder.account(key, secret.expose());
     }
-    let client = builder.connect(url).await.map_err(Failure::new)?;
+    if let Some(topic) = settings.remote_state_topic() {
+        builder = builder.will(Will::new(topic, &*settings.state_offline).retain());
+    }
+    let stream = match settings.upstream.is_tcp() {
+        true => Some(dial(settings, &uplink.traffic).await?),
+        false => None,
+    };
+    let (url, traffic) = (settings.upstream.to_string(), uplink.traffic.clone());
+    let (client, task) = builder.connect_uplink(&url, stream, traffic).await.map_err(|error| {
+        Failure::new(match error {
+            Error::Lost { .. } => {
+                format!("{url} gave no welcome: {error}; check that it is a MoteMQ")
+            }
+            error => error.to_string(),
+        })
+    })?;
+    // The answers may come behind the messages of the upstream's session, so only silence counts.
+    let traffic = uplink.traffic.clone();
+    let silence = async {
+        while let Some(at) = traffic.moved_at().filter(|at| at.elapsed() < CONNECT_TIMEOUT) {
+            PeerTimer::new(at + CONNECT_TIMEOUT).await;
+        }
+    };
+    tokio::select! {
+        subscriptions = set_up(hub, uplink, &client) => Ok((client.clone(), task, subscriptions?)),
+        () = silence => Err(Failure::new("the upstream went silent after its welcome")),
+    }
+}
+
+/// Subscribes, and publishes the online state.
+async fn set_up(hub: &Hub, uplink: &mut Uplink, client: &Client) -> Result<Subscriptions, Failure> {
     let mut subscriptions = Vec::new();
-    for filter in settings.remote_filters().collect::<Vec<_>>() {
+    for filter in uplink.settings.remote_filters().collect::<Vec<_>>() {
         match client.subscribe(&filter).manual_ack().await {
             Ok(subscription) => subscriptions.push((subscription, None)),
             Err(Error::Refused { code, reason }) if !Refusal::is_temporary(code) => {
@@ -97,7 +136,13 @@ async fn open(
             Err(error) => return Err(lost(&error)),
         }
     }
-    Ok((client, subscriptions))
+    if let Some(topic) = uplink.settings.remote_state_topic() {
+        let online = client.publish(&topic, &uplink.settings.state_online).retain().await;
+        online.map_err(|error| {
+            Failure::new(format_args!("cannot publish to state_topic: {error}"))
+        })?;
+    }
+    Ok(subscriptions)
 }
 
 impl UpstreamConnection<'_> {
@@ -111,31 +156,69 @@ impl UpstreamConnection<'_> {
             if let Err(failure) = turn.await {
                 return failure;
             }
-            let mut unconfirmed = 0;
-            for (Delivery { message, .. }, number) in batch.drain(..) {
+            let (mut count, mut bytes) = (0, 0);
+            for (delivery, number) in batch.drain(..) {
+                let message = &delivery.message;
                 let topic = self.member.uplink.settings.remote_topic(&message.topic);
                 let publish = client.publish(&topic, message.payload()).options(message.options());
-                let queued = match number {
-                    Some(number) => {
-                        publish.pipeline().await.map(|it| self.confirms.push_back((number, it)))
+                let queue = async {
+                    match number {
+                        Some(_) => publish.pipeline().await.map(Some),
+                        None => publish.at_most_once().await.map(|()| None),
                     }
-                    None => publish.at_most_once().await.map(|()| unconfirmed += 1),
                 };
-                match queued {
-                    Ok(()) => {}
-                    Err(Error::Invalid(why)) => hub.turn(|core| {
-                        self.member.settle(
-                            &mut core.engine,
+                // The client's outbox stays full if the link is dead.
+                let silence =
+                    poll_fn(|cx| hub.turn(|core| self.poll_link(cx, hub, &mut core.engine)));
+                let queued = tokio::select! {
+                    biased;
+                    queued = queue => queued,
+                    failure = silence => return failure,
+                };
+                match queued.map(|confirm| number.zip(confirm)) {
+                    Ok(Some((number, confirm))) => {
+                        self.confirms.push_back((
                             number,
-                            Outcome::Rejected(why.to_string()),
-                        )
+                            std::mem::take(&mut self.unconfirmed.0),
+                            confirm,
+                        ));
+                    }
+                    Ok(None) => {
+                        let size = message.size() as usize;
+                        (count, bytes) = (count + 1, bytes + size);
+                        self.unconfirmed.0 = self.unconfirmed.0.saturating_add(size);
+                    }
+                    Err(Error::Invalid(why)) => hub.turn(|core| {
+                        self.member.reject(&mut core.engine, &delivery, number, why.to_string());
                     }),
                     Err(error) => return lost(&error),
                 }
             }
-            let index = self.member.uplink.index;
-            hub.turn(|core| core.engine.uplink_status(index).forwarded += unconfirmed);
+            hub.turn(|core| self.member.handle_unconfirmed(&mut core.engine, count, bytes));
         }
+    }
+
+    /// Ready when the link has been silent for too long. It also wakes the task for the member.
+    fn poll_link(&mut self, cx: &mut Context<'_>, hub: &Hub, engine: &mut Engine) -> Poll<Failure> {
+        let (now, keep_alive_s) = (engine.now().steady, self.member.uplink.settings.keep_alive_s);
+        // The client does not show its pongs. But with nothing else to answer, what the upstream
+        // sends in a later period is mostly a pong, which shows that it keeps up.
+        let moved_at =
+            self.member.uplink.traffic.moved_at().map(|at| at.elapsed().as_millis() as u64);
+        let heard_at = now.saturating_sub(moved_at.unwrap_or(NEVER));
+        if self.unconfirmed.0 == 0 {
+            self.unconfirmed.1 = now;
+        } else if heard_at > self.unconfirmed.1 + 1000 * u64::from(keep_alive_s) {
+            self.member.handle_read(std::mem::take(&mut self.unconfirmed.0));
+        }
+        match self.member.check_link(engine, keep_alive_s) {
+            Err(failure) => return Poll::Ready(failure),
+            Ok(due) if self.member.poll_timer(cx, hub, now, due).is_ready() => {
+                cx.waker().wake_by_ref()
+            }
+            Ok(_) => {}
+        }
+        Poll::Pending
     }
 
     /// Handles confirms and inbound messages, and fills `batch` with the messages to send.
@@ -146,21 +229,21 @@ impl UpstreamConnection<'_> {
         engine: &mut Engine,
         batch: &mut Vec<(Delivery, Option<u64>)>,
     ) -> Result<(), Failure> {
-        while let Some((number, confirm)) = self.confirms.front_mut()
+        while let Some((number, bytes_before, confirm)) = self.confirms.front_mut()
             && let Poll::Ready(answer) = Pin::new(confirm).poll(cx)
         {
-            let outcome = match answer {
-                Ok(_) => Outcome::Accepted,
+            match answer {
+                Ok(_) => self.member.settle(engine, *number, Outcome::Accepted),
                 Err(Error::Refused { code, reason }) if Refusal::is_temporary(code) => {
-                    let why = format_args!("a message has to wait: the upstream says {reason}");
-                    Outcome::RetryLater(Failure::new(why))
+                    self.member.postpone(engine, *number, &format!("the upstream says {reason}"));
                 }
                 Err(Error::Refused { reason, .. }) => {
-                    Outcome::Rejected(format!("the upstream refused it: {reason}"))
+                    let why = format!("the upstream refused it: {reason}");
+                    self.member.settle(engine, *number, Outcome::Rejected(why));
                 }
                 Err(error) => return Err(lost(&error)),
-            };
-            self.member.settle(engine, Some(*number), outcome);
+            }
+            self.member.handle_read(*bytes_before);
             self.confirms.pop_front();
         }
         let mut taken = 0;
@@ -178,11 +261,13 @@ impl UpstreamConnection<'_> {
         // Expired or dead-lettered messages may have made room, and nothing else would wake this
         // task.
         let room = batch.is_empty() && self.member.has_made_room();
-        let timer = self.member.poll_timer(cx, hub, engine.now().steady, NEVER);
-        if taken == BATCH || room || timer.is_ready() {
+        if taken == BATCH || room {
             cx.waker().wake_by_ref();
         }
-        Ok(())
+        match self.poll_link(cx, hub, engine) {
+            Poll::Ready(failure) => Err(failure),
+            Poll::Pending => Ok(()),
+        }
     }
 
     /// The oldest message of any subscription.

@@ -1,13 +1,18 @@
 //! The settings of a client.
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use motemq_wire::{Qos, capability};
+use tokio::task::JoinHandle;
 
-use super::driver::Driver;
+use super::driver::{Driver, Uplink};
 use super::inbox::Inbox;
 use super::state::{Shared, State};
-use super::{Client, Error, Login, Tls, Url, millis};
+use super::traffic::Traffic;
+use super::transport::ByteStream;
+use super::{Client, Error, Login, Scheme, Tls, Url, millis};
 use crate::sans_io::{Account, Config, Core};
 
 /// The outbox starts with this much beyond the hello, and grows on demand.
@@ -129,19 +134,39 @@ impl Builder {
         self
     }
 
-    /// Makes this a broker's uplink. It does not reconnect by itself: its owner decides when to.
-    #[doc(hidden)]
-    pub fn uplink(mut self) -> Self {
-        self.config.capabilities = capability::LINK;
-        self.config.timeout_ms = u32::from(self.config.keep_alive_s) * 1000;
-        self
-    }
-
     /// Connects, or fails within 10 s. From then on the client reconnects by itself.
     ///
     /// Several URLs, with commas between them, are the nodes of a cluster. The client stays with
     /// one for as long as it can be reached, and then tries the next.
     pub async fn connect(self, url: &str) -> Result<Client, Error> {
+        let (client, shared, _) = self.start(url, None)?;
+        until_connected(&shared).await.map(|()| client)
+    }
+
+    /// Connects as a broker's uplink, over `stream` if there is one. Such a client does not
+    /// reconnect by itself, and leaves it to its owner to judge when a stream has gone silent.
+    #[doc(hidden)]
+    pub async fn connect_uplink(
+        mut self,
+        url: &str,
+        stream: Option<Pin<Box<dyn ByteStream>>>,
+        traffic: Traffic,
+    ) -> Result<(Client, UplinkTask), Error> {
+        self.config.capabilities = capability::LINK;
+        self.config.timeout_ms = match Url::list(url)?[0].scheme() {
+            Scheme::Udp => u32::from(self.config.keep_alive_s) * 1000,
+            _ => u32::MAX,
+        };
+        let (client, shared, task) = self.start(url, Some(Uplink { stream, traffic }))?;
+        let task = UplinkTask(task);
+        until_connected(&shared).await.map(|()| (client, task))
+    }
+
+    fn start(
+        self,
+        url: &str,
+        uplink: Option<Uplink>,
+    ) -> Result<(Client, Arc<Shared>, JoinHandle<()>), Error> {
         let urls = Url::list(url)?;
         let random = || getrandom::u64().map_err(Error::lost);
         let mut config = self.config;
@@ -164,13 +189,27 @@ impl Builder {
 
         let shared = Shared::new(State::new(core, inbox, self.outbox_limit));
         let client = Client::new(shared.clone());
-        let reconnects = config.capabilities != capability::LINK;
-        tokio::spawn(Driver::new(shared.clone(), urls, self.tls, reconnects, random()?).run());
-        let connected = |state: &mut State| match state.ended() {
-            _ if state.connections > 0 => Some(Ok(())),
-            ended => ended.cloned().map(Err),
-        };
-        shared.until(connected).await.map(|()| client)
+        let driver = Driver::new(shared.clone(), urls, self.tls, uplink, random()?);
+        Ok((client, shared, tokio::spawn(driver.run())))
+    }
+}
+
+async fn until_connected(shared: &Shared) -> Result<(), Error> {
+    let connected = |state: &mut State| match state.ended() {
+        _ if state.connections > 0 => Some(Ok(())),
+        ended => ended.cloned().map(Err),
+    };
+    shared.until(connected).await
+}
+
+/// The task that drives an uplink's client. Dropping it ends the connection without a goodbye, so
+/// that the upstream publishes the will.
+#[derive(Debug)]
+pub struct UplinkTask(JoinHandle<()>);
+
+impl Drop for UplinkTask {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }
 

@@ -1,7 +1,6 @@
 //! The task that connects, moves bytes, and connects again.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -11,7 +10,8 @@ use futures_util::future::{Either, select};
 use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
 
 use super::state::{Shared, State};
-use super::transport::{self, Transport};
+use super::traffic::Traffic;
+use super::transport::{self, ByteStream, Socket, Transport};
 use super::{Error, Status, Tls, Url};
 use crate::sans_io::Backoff;
 
@@ -26,10 +26,17 @@ pub(super) struct Driver {
     /// The brokers' URLs. The one in use is first.
     urls: Vec<Url>,
     tls: Tls,
-    reconnects: bool,
+    uplink: Option<Uplink>,
     /// The core's time counts from here.
     start: Instant,
     backoff: Backoff,
+}
+
+/// What a broker's uplink brings to its one connection.
+pub(super) struct Uplink {
+    /// A stream that is ready for the hello, and already counted in `traffic`.
+    pub stream: Option<Pin<Box<dyn ByteStream>>>,
+    pub traffic: Traffic,
 }
 
 impl Driver {
@@ -37,10 +44,10 @@ impl Driver {
         shared: Arc<Shared>,
         urls: Vec<Url>,
         tls: Tls,
-        reconnects: bool,
+        uplink: Option<Uplink>,
         random: u64,
     ) -> Self {
-        Self { shared, urls, tls, reconnects, start: Instant::now(), backoff: Backoff::new(random) }
+        Self { shared, urls, tls, uplink, start: Instant::now(), backoff: Backoff::new(random) }
     }
 
     pub async fn run(mut self) {
@@ -58,7 +65,8 @@ impl Driver {
             let Err(error) = self.try_urls().await else { return Error::Closed };
             {
                 let state = self.shared.lock();
-                let over = state.connections == 0 || state.core.is_finished() || !self.reconnects;
+                let over =
+                    state.connections == 0 || state.core.is_finished() || self.uplink.is_some();
                 if error.is_final() || over {
                     return error;
                 }
@@ -93,9 +101,12 @@ impl Driver {
 
     /// As `try_urls`, for the addresses that the first URL resolves to.
     async fn try_addresses(&mut self, deadline: Instant) -> Result<(), Error> {
+        if let Some(stream) = self.uplink.as_mut().and_then(|uplink| uplink.stream.take()) {
+            return self.serve(Socket::Stream(stream), deadline).await;
+        }
         let lookup = tokio::net::lookup_host((self.urls[0].host(), self.urls[0].port()));
         let addresses: Vec<_> = match timeout_at(deadline, lookup).await {
-            Ok(found) => found.map_err(|error| self.unreachable(error))?.collect(),
+            Ok(found) => transport::interleave(found.map_err(|error| self.unreachable(error))?),
             Err(_) => return Err(self.unreachable("looking up the name timed out")),
         };
         let mut failure = self.unreachable("the name has no address");
@@ -103,7 +114,13 @@ impl Driver {
             let left = deadline.saturating_duration_since(Instant::now());
             let share = (left / (addresses.len() - index) as u32).max(ADDRESS_TIME).min(left);
             let connections = self.shared.lock().connections;
-            let outcome = self.serve(address, Instant::now() + share).await;
+            let (welcome_by, traffic) = (Instant::now() + share, self.traffic());
+            let dial = transport::dial(&self.urls[0], &self.tls, address, traffic.as_ref());
+            let outcome = match timeout_at(welcome_by, dial).await {
+                Ok(Ok(socket)) => self.serve(socket, welcome_by).await,
+                Ok(Err(error)) => Err(error),
+                Err(_) => Err(no_answer()),
+            };
             if self.shared.lock().connections > connections {
                 self.backoff.reset();
                 return outcome;
@@ -120,10 +137,13 @@ impl Driver {
         Error::Connect { url: self.urls[0].to_string(), reason: reason.to_string() }
     }
 
-    async fn serve(&self, address: SocketAddr, welcome_by: Instant) -> Result<(), Error> {
-        let socket = timeout_at(welcome_by, transport::dial(&self.urls[0], &self.tls, address));
-        let socket = socket.await.map_err(|_| no_answer())??;
-        let mut transport = socket.open(&mut self.shared.lock().core, self.now())?;
+    fn traffic(&self) -> Option<Traffic> {
+        self.uplink.as_ref().map(|uplink| uplink.traffic.clone())
+    }
+
+    async fn serve(&mut self, socket: Socket, welcome_by: Instant) -> Result<(), Error> {
+        let mut transport =
+            socket.open(&mut self.shared.lock().core, self.now(), self.traffic())?;
         let mut timer = pin!(sleep_until(welcome_by));
         let mut last_fired = None;
         let outcome = loop {
@@ -157,7 +177,7 @@ impl Driver {
     }
 
     fn poll_turn(
-        &self,
+        &mut self,
         cx: &mut Context<'_>,
         transport: &mut dyn Transport,
         mut timer: Pin<&mut Sleep>,

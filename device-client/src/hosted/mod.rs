@@ -16,11 +16,12 @@ mod state;
 mod subscribe;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
-mod transport;
+pub(crate) mod traffic;
+pub(crate) mod transport;
 mod url;
-mod websocket;
+pub(crate) mod websocket;
 
-pub use builder::{Builder, Will};
+pub use builder::{Builder, UplinkTask, Will};
 pub use client::Client;
 pub use error::Error;
 pub use message::Message;

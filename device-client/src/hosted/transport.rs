@@ -8,8 +8,10 @@ use std::task::{Context, Poll};
 use motemq_wire::datagram::MAX_DATAGRAM;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::Instant;
 
 use super::state::State;
+use super::traffic::Traffic;
 use super::websocket::WebSocket;
 use super::{Error, Scheme, Tls, Url};
 use crate::sans_io::{DatagramLink, StreamLink};
@@ -44,12 +46,31 @@ pub(super) enum Socket {
     Datagram(UdpSocket),
 }
 
-pub(super) trait ByteStream: AsyncRead + AsyncWrite + Send {}
+/// Any stream of bytes.
+pub trait ByteStream: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> ByteStream for T {}
 
-#[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-pub(super) async fn dial(url: &Url, tls: &Tls, address: SocketAddr) -> Result<Socket, Error> {
+/// Orders a name's addresses so that IPv6 and IPv4 take turns, as RFC 8305 has it. Otherwise a
+/// family that hangs could use up all the time.
+pub fn interleave(addresses: impl Iterator<Item = SocketAddr>) -> Vec<SocketAddr> {
+    let mut ordered = Vec::from_iter(addresses);
+    for index in 1..ordered.len() {
+        let is_ipv4 = ordered[index - 1].is_ipv4();
+        if let Some(distance) = ordered[index..].iter().position(|it| it.is_ipv4() != is_ipv4) {
+            ordered[index..=index + distance].rotate_right(1);
+        }
+    }
+    ordered
+}
+
+#[cfg_attr(not(feature = "quic"), expect(unused_variables))]
+pub(super) async fn dial(
+    url: &Url,
+    tls: &Tls,
+    address: SocketAddr,
+    traffic: Option<&Traffic>,
+) -> Result<Socket, Error> {
     let tcp = async {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
@@ -59,18 +80,22 @@ pub(super) async fn dial(url: &Url, tls: &Tls, address: SocketAddr) -> Result<So
         Ok(match url.scheme() {
             Scheme::Tcp => Socket::Stream(Box::pin(tcp.await?)),
             Scheme::WebSocket => {
-                Socket::Stream(Box::pin(WebSocket::open(url, Box::pin(tcp.await?)).await?))
+                Socket::Stream(Box::pin(WebSocket::native(url, Box::pin(tcp.await?)).await?))
             }
             #[cfg(feature = "tls")]
             Scheme::Tls => Socket::Stream(Box::pin(tls.connect(url.host(), tcp.await?).await?)),
             #[cfg(feature = "tls")]
             Scheme::SecureWebSocket => {
                 let stream = Box::pin(tls.connect(url.host(), tcp.await?).await?);
-                Socket::Stream(Box::pin(WebSocket::open(url, stream).await?))
+                Socket::Stream(Box::pin(WebSocket::native(url, stream).await?))
             }
             #[cfg(feature = "quic")]
             Scheme::Quic => {
-                Socket::Stream(Box::pin(super::quic::connect(tls, url.host(), address).await?))
+                let stream = Box::pin(super::quic::connect(tls, url.host(), address).await?);
+                Socket::Stream(match traffic {
+                    Some(traffic) => Box::pin(traffic.count(stream)),
+                    None => stream,
+                })
             }
             Scheme::Udp => {
                 let socket = match address {
@@ -87,17 +112,29 @@ pub(super) async fn dial(url: &Url, tls: &Tls, address: SocketAddr) -> Result<So
 }
 
 impl Socket {
-    pub fn open(self, core: &mut Core, now: u64) -> Result<Box<dyn Transport>, Error> {
+    pub fn open(
+        self,
+        core: &mut Core,
+        now: u64,
+        traffic: Option<Traffic>,
+    ) -> Result<Box<dyn Transport>, Error> {
         Ok(match self {
             Self::Stream(stream) => {
                 let link = StreamLink::open(core, now);
-                Box::new(StreamTransport { stream, link, input: vec![0; READ_BYTES], filled: 0 })
+                Box::new(StreamTransport {
+                    stream,
+                    link,
+                    input: vec![0; READ_BYTES],
+                    filled: 0,
+                    traffic,
+                    moved_at: None,
+                })
             }
             Self::Datagram(socket) => {
                 let mut seed = [0; 32];
                 getrandom::fill(&mut seed).map_err(Error::lost)?;
                 let link = DatagramLink::open(core, now, seed)?;
-                Box::new(DatagramTransport { socket, link, unsent: Vec::new() })
+                Box::new(DatagramTransport { socket, link, unsent: Vec::new(), traffic })
             }
         })
     }
@@ -109,6 +146,9 @@ struct StreamTransport {
     /// Its first `filled` bytes are an unfinished frame.
     input: Vec<u8>,
     filled: usize,
+    /// An uplink's counts, and the last sign of life in them that the core was told of.
+    traffic: Option<Traffic>,
+    moved_at: Option<Instant>,
 }
 
 impl Transport for StreamTransport {
@@ -165,6 +205,12 @@ impl Transport for StreamTransport {
 impl StreamTransport {
     /// Says whether a timer was due.
     fn handle_timeout(&mut self, state: &mut State, now: u64) -> Result<bool, Error> {
+        // Part of a TLS record or a WebSocket message is life too. The core must know of it, since
+        // it sends no ping while it waits for an answer.
+        let moved_at = self.traffic.as_ref().and_then(Traffic::moved_at);
+        if std::mem::replace(&mut self.moved_at, moved_at) != moved_at {
+            state.core.handle_received(now);
+        }
         let due = self.link.deadline(&state.core).is_some_and(|at| at <= now);
         let event = self.link.handle_timeout(&mut state.core, now);
         event.map_or(Ok(()), |event| state.handle_event(now, event)).map(|()| due)
@@ -176,6 +222,7 @@ struct DatagramTransport {
     link: DatagramLink,
     /// A datagram for which the socket had no room.
     unsent: Vec<u8>,
+    traffic: Option<Traffic>,
 }
 
 impl Transport for DatagramTransport {
@@ -188,6 +235,7 @@ impl Transport for DatagramTransport {
         let (mut out, mut sent) = ([0; MAX_DATAGRAM], false);
         while let Some(datagram) = self.link.poll_transmit(core, now, &mut out) {
             sent = true;
+            self.traffic.iter().for_each(|traffic| traffic.add_sent(datagram.len()));
             if send(datagram)?.is_pending() {
                 self.unsent.extend(datagram);
                 break;
@@ -209,6 +257,7 @@ impl Transport for DatagramTransport {
                 break;
             }
             received = true;
+            self.traffic.iter().for_each(|traffic| traffic.add_received(room.filled().len()));
             let mut incoming = self.link.handle_datagram(&mut state.core, now, room.filled_mut());
             while let Some(event) = self.link.poll_event(&mut state.core, now, &mut incoming) {
                 if let Err(error) = state.handle_event(now, event) {

@@ -19,20 +19,31 @@ const MAX_SENT_BYTES: usize = 64 << 10;
 /// Far above what the broker puts in one.
 const MAX_RECEIVED_BYTES: usize = 64 << 20;
 
-pub(super) struct WebSocket {
+/// The client's end of a WebSocket.
+pub struct WebSocket {
     socket: WebSocketStream<Pin<Box<dyn ByteStream>>>,
     /// What is left of the latest message.
     unread: Bytes,
+    max_sent: usize,
 }
 
 impl WebSocket {
-    pub async fn open(url: &Url, stream: Pin<Box<dyn ByteStream>>) -> io::Result<Self> {
-        let mut uri = url.to_string();
+    pub(super) async fn native(url: &Url, stream: Pin<Box<dyn ByteStream>>) -> io::Result<Self> {
+        Self::open(url.to_string(), SUBPROTOCOL, MAX_SENT_BYTES, stream).await
+    }
+
+    /// Upgrades a connected stream. No message that it sends has more than `max_sent` bytes.
+    pub async fn open(
+        mut uri: String,
+        subprotocol: &str,
+        max_sent: usize,
+        stream: Pin<Box<dyn ByteStream>>,
+    ) -> io::Result<Self> {
         if uri.matches('/').count() == 2 {
             uri.push('/');
         }
         let uri = uri.parse().map_err(io::Error::other)?;
-        let request = ClientRequestBuilder::new(uri).with_sub_protocol(SUBPROTOCOL);
+        let request = ClientRequestBuilder::new(uri).with_sub_protocol(subprotocol);
         // With no write buffer, a message that the socket can't take holds back the next.
         let config = WebSocketConfig::default()
             .read_buffer_size(MAX_SENT_BYTES)
@@ -42,7 +53,7 @@ impl WebSocket {
             .max_message_size(Some(MAX_RECEIVED_BYTES));
         let handshake = tokio_tungstenite::client_async_with_config(request, stream, Some(config));
         let (socket, _) = handshake.await.map_err(io_error)?;
-        Ok(Self { socket, unread: Bytes::new() })
+        Ok(Self { socket, unread: Bytes::new(), max_sent })
     }
 }
 
@@ -76,7 +87,7 @@ impl AsyncWrite for WebSocket {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(self.socket.poll_ready_unpin(cx)).map_err(io_error)?;
-        let len = bytes.len().min(MAX_SENT_BYTES);
+        let len = bytes.len().min(self.max_sent);
         let message = Message::Binary(Bytes::copy_from_slice(&bytes[..len]));
         Poll::Ready(self.socket.start_send_unpin(message).map(|()| len).map_err(io_error))
     }

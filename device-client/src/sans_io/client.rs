@@ -360,7 +360,7 @@ impl<B: Buffer> Core<B> {
 
     /// Notes traffic for the keep-alive. Traffic before the welcome does not count, since the peer
     /// may not be a broker.
-    pub(super) fn handle_received(&mut self, now: u64) {
+    pub(crate) fn handle_received(&mut self, now: u64) {
         if self.is_connected() {
             self.keep_alive.handle_received(now);
         }

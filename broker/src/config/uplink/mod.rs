@@ -1,11 +1,13 @@
 //! The settings of uplinks: a URL alone, or an `[[uplink]]` table.
 
+mod authority;
 mod settings;
 
 use motemq_client::Url;
 use motemq_client::internals::Login;
 use motemq_wire::topic::{check_filter, check_topic};
 
+pub use self::authority::Authority;
 pub use self::settings::{UplinkSettings, Upstream};
 
 use super::Config;
@@ -30,7 +32,13 @@ pub const UPLINK_SETTINGS: &[Setting<UplinkSettings>] = settings! {
     "ca" => |v| ca = Some(v.text()?.into());
     "certificate" => |v| certificate = Some(v.text()?.into());
     "key" => |v| key = Some(v.text()?.into());
-    "rate" => |v| rate = Some(rate(v)?);
+    "alpn" => |v| alpn = Some(short(v.text()?, 255)?.into());
+    "proxy" => |v| proxy = Some(Authority::of_proxy(v.text()?)?);
+    "state_topic" => |v| state_topic = Some(topic(v)?);
+    "state_online" => |v| state_online = short(v.text()?, 1024)?.into();
+    "state_offline" => |v| state_offline = short(v.text()?, 1024)?.into();
+    "message_rate" => |v| message_rate = Some(per_second(v)?.number(1..=1_000_000)?);
+    "rate" => |v| rate = Some(per_second(v)?.size(1..=ANY)?);
     "quota" => |v| quota = Some(v.size(1..=ANY)?);
     "when_full" => |v| when_full = v.choice(&WHEN_FULL)?;
     "window" => |v| window = v.number(1..=4000)? as u16;
@@ -53,51 +61,57 @@ pub fn from_url(url: &str) -> Result<UplinkSettings, String> {
         return Err("uplinks were compiled out; build with the feature uplink".into());
     }
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    let secure = match scheme.to_ascii_lowercase().as_str() {
-        "mqtt" => false,
-        "mqtts" => true,
+    let (secure, websocket) = match scheme.to_ascii_lowercase().as_str() {
+        "mqtt" => (false, false),
+        "mqtts" => (true, false),
+        "mqtt+ws" => (false, true),
+        "mqtt+wss" => (true, true),
         "tcp" | "ws" | "udp" | "tls" | "wss" | "quic" => {
             let login = Login::parse(url.split_once('?').map_or("", |(_, query)| query));
             let url = url.parse::<Url>().map_err(|error| error.to_string())?;
             let Login { key, secret } = login.unwrap_or_default();
-            let mut settings = UplinkSettings::new(MAIN.into(), Upstream::Native(url.to_string()));
+            let mut settings = UplinkSettings::new(MAIN.into(), Upstream::Native(url));
             settings.username = key;
             settings.password = secret.as_deref().map(Secret::new);
             return Ok(settings);
         }
         _ => {
             return Err("start the URL with mqtt:// or mqtts://, as in mqtt://example.com:1883, \
+                        for a WebSocket with mqtt+ws:// or mqtt+wss://, \
                         or for a MoteMQ with tcp://, ws://, udp://, tls://, wss:// or quic://"
                 .into());
         }
     };
-    from_mqtt_url(rest, secure)
+    from_mqtt_url(rest, secure, websocket)
 }
 
 #[cfg(feature = "mqtt")]
-fn from_mqtt_url(rest: &str, secure: bool) -> Result<UplinkSettings, String> {
+fn from_mqtt_url(rest: &str, secure: bool, websocket: bool) -> Result<UplinkSettings, String> {
     if secure && cfg!(not(feature = "tls")) {
-        return Err("mqtts:// was compiled out; build with the feature tls".into());
+        return Err("mqtts:// and mqtt+wss:// were compiled out; build with the feature tls".into());
     }
-    let (login, address) = rest.rsplit_once('@').unwrap_or(("", rest));
-    let address = super::Address::parse(address, if secure { 8883 } else { 1883 });
-    let Ok(super::Address { host: Some(host), port: port @ 1.. }) = address else {
-        return Err("write the URL as mqtt://HOST:PORT or mqtt://USER:PASSWORD@HOST:PORT".into());
+    let (authority, path, default_port) = match (websocket, secure) {
+        (false, _) => (rest, None, if secure { 8883 } else { 1883 }),
+        (true, _) => {
+            let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            if !path.bytes().all(|byte| byte.is_ascii_graphic() && !b"#@\"<>".contains(&byte)) {
+                return Err("the URL's login or path has a special character; write it as a \
+                            %-escape, such as %2F for / and %40 for @"
+                    .into());
+            }
+            let path = if path.starts_with('/') { path.into() } else { format!("/mqtt{path}") };
+            (authority, Some(Secret::new(&path)), if secure { 443 } else { 80 })
+        }
     };
-    let decode = |text: &str| {
-        let decoded = percent_encoding::percent_decode_str(text).decode_utf8();
-        let decoded = decoded.map_err(|_| "the URL's %-escapes are not UTF-8; write % as %25")?;
-        Ok::<_, String>((!text.is_empty()).then_some(short(&decoded, 65_535)?.to_owned()))
-    };
-    let (username, password) = login.split_once(':').unwrap_or((login, ""));
-    let mut settings = UplinkSettings::new(MAIN.into(), Upstream::Mqtt { host, port, secure });
-    settings.username = decode(username)?;
-    settings.password = decode(password)?.as_deref().map(Secret::new);
-    Ok(settings)
+    let usage = "write the URL as mqtt://HOST:PORT or mqtt://USER:PASSWORD@HOST:PORT";
+    let Authority { host, port, username, password } =
+        Authority::parse(authority, default_port, usage)?;
+    let upstream = Upstream::Mqtt { host, port, secure, path };
+    Ok(UplinkSettings { username, password, ..UplinkSettings::new(MAIN.into(), upstream) })
 }
 
 #[cfg(not(feature = "mqtt"))]
-fn from_mqtt_url(_: &str, _: bool) -> Result<UplinkSettings, String> {
+fn from_mqtt_url(_: &str, _: bool, _: bool) -> Result<UplinkSettings, String> {
     Err("MQTT was compiled out; build with the feature mqtt".into())
 }
 
@@ -115,7 +129,11 @@ pub fn check(uplink: &UplinkSettings, earlier: &[UplinkSettings]) -> Result<(), 
     } else if uplink.certificate.is_some() != uplink.key.is_some() {
         "certificate and key go together; give both"
     } else if !uplink.is_secure() && (uplink.ca.is_some() || uplink.key.is_some()) {
-        "it has a certificate, and its URL has no TLS; use mqtts://, tls://, wss:// or quic://"
+        "it has a certificate, and its URL has no TLS; use mqtts://, mqtt+wss://, tls://, wss:// or quic://"
+    } else if !uplink.upstream.is_tcp() && (uplink.proxy.is_some() || uplink.alpn.is_some()) {
+        "proxy and alpn need TCP, which udp:// and quic:// do not use; change the URL"
+    } else if !uplink.is_secure() && uplink.alpn.is_some() {
+        "alpn is part of TLS, and its URL has no TLS; use mqtts://, mqtt+wss://, tls:// or wss://"
     } else if native && uplink.mqtt5.is_some() {
         "mqtt_version is for mqtt:// and mqtts://; remove it, or change the URL"
     } else {
@@ -179,10 +197,15 @@ fn prefix(value: &Value) -> Result<String, String> {
     Ok(format!("{}/", text.strip_suffix('/').unwrap_or(text)))
 }
 
-/// A size, with or without "/s".
-fn rate(value: &Value) -> Result<u64, String> {
+fn topic(value: &Value) -> Result<String, String> {
+    let text = short(value.text()?, 1024)?;
+    check_topic(text).map_err(|why| format!("{}: {why}", Quoted(text))).map(|()| text.into())
+}
+
+/// A value without the "/s" that it may end in.
+fn per_second(value: &Value) -> Result<Value, String> {
     let text = value.text()?;
-    Value::Text(text.strip_suffix("/s").unwrap_or(text).into()).size(1..=ANY)
+    Ok(Value::Text(text.strip_suffix("/s").unwrap_or(text).into()))
 }
 
 /// Checks a text's length and characters. The error leaves the text out, since it may be a

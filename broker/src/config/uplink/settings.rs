@@ -5,9 +5,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 
+use motemq_client::{Scheme, Url};
 #[cfg(feature = "uplink")]
 use motemq_wire::topic::matches;
 
+use super::Authority;
 use crate::access::Secret;
 use crate::engine::WhenFull;
 
@@ -29,9 +31,18 @@ pub struct UplinkSettings {
     pub ca: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    pub alpn: Option<String>,
+    pub proxy: Option<Authority>,
+
+    /// The topic upstream, below the prefix, whose retained value says whether the uplink is up.
+    pub state_topic: Option<String>,
+    pub state_online: String,
+    pub state_offline: String,
 
     /// Bytes a second.
     pub rate: Option<u64>,
+    /// Messages a second.
+    pub message_rate: Option<u64>,
     pub quota: Option<u64>,
     pub when_full: WhenFull,
     pub window: u16,
@@ -48,8 +59,47 @@ pub enum Upstream {
         host: String,
         port: u16,
         secure: bool,
+        /// A WebSocket's path, with a query that may hold a token.
+        path: Option<Secret>,
     },
-    Native(String),
+    Native(Url),
+}
+
+impl Upstream {
+    pub fn is_tcp(&self) -> bool {
+        match self {
+            Self::Native(url) if url.scheme() == Scheme::Udp => false,
+            #[cfg(feature = "quic")]
+            Self::Native(url) if url.scheme() == Scheme::Quic => false,
+            _ => true,
+        }
+    }
+
+    /// The host and the port.
+    #[cfg(feature = "uplink")]
+    pub fn address(&self) -> (&str, u16) {
+        match self {
+            #[cfg(feature = "mqtt")]
+            Self::Mqtt { host, port, .. } => (host, *port),
+            Self::Native(url) => (url.host(), url.port()),
+        }
+    }
+
+    /// The URL and the subprotocol of its WebSocket, if it has one.
+    #[cfg(feature = "uplink")]
+    pub fn websocket(&self) -> Option<(String, &'static str)> {
+        match self {
+            #[cfg(feature = "mqtt")]
+            Self::Mqtt { host, port, secure, path } => {
+                let scheme = if *secure { "wss" } else { "ws" };
+                let address = crate::config::Address { host: Some(host.clone()), port: *port };
+                Some((format!("{scheme}://{address}{}", path.as_ref()?.expose()), "mqtt"))
+            }
+            Self::Native(url) => Some(url.to_string())
+                .filter(|url| url.starts_with("ws"))
+                .map(|url| (url, motemq_wire::SUBPROTOCOL)),
+        }
+    }
 }
 
 impl UplinkSettings {
@@ -67,7 +117,13 @@ impl UplinkSettings {
             ca: None,
             certificate: None,
             key: None,
+            alpn: None,
+            proxy: None,
+            state_topic: None,
+            state_online: "online".into(),
+            state_offline: "offline".into(),
             rate: None,
+            message_rate: None,
             quota: None,
             when_full: WhenFull::DropOldest,
             window: 1024,
@@ -86,6 +142,11 @@ impl UplinkSettings {
     #[cfg(feature = "uplink")]
     pub fn remote_filters(&self) -> impl Iterator<Item = String> {
         self.inward.iter().map(|filter| format!("{}{filter}", self.remote_prefix))
+    }
+
+    #[cfg(feature = "uplink")]
+    pub fn remote_state_topic(&self) -> Option<String> {
+        self.state_topic.as_ref().map(|topic| format!("{}{topic}", self.remote_prefix))
     }
 
     #[inline]
@@ -108,11 +169,17 @@ impl UplinkSettings {
         wanted.then(|| rename(topic, prefix, &self.local_prefix))
     }
 
+    pub fn has_password(&self) -> bool {
+        self.password.is_some() || self.proxy.as_ref().is_some_and(|it| it.password.is_some())
+    }
+
     pub fn is_secure(&self) -> bool {
         match &self.upstream {
             #[cfg(feature = "mqtt")]
             Upstream::Mqtt { secure, .. } => *secure,
-            Upstream::Native(url) => ["tls:", "wss:", "quic:"].iter().any(|s| url.starts_with(s)),
+            Upstream::Native(url) => {
+                !matches!(url.scheme(), Scheme::Tcp | Scheme::WebSocket | Scheme::Udp)
+            }
         }
     }
 
@@ -147,14 +214,15 @@ impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             #[cfg(feature = "mqtt")]
-            Self::Mqtt { host, port, secure } => {
-                let scheme = if *secure { "mqtts" } else { "mqtt" };
-                match host.contains(':') {
-                    true => write!(f, "{scheme}://[{host}]:{port}"),
-                    false => write!(f, "{scheme}://{host}:{port}"),
+            Self::Mqtt { host, port, secure, path } => {
+                let address = crate::config::Address { host: Some(host.clone()), port: *port };
+                let (tls, path) = (if *secure { "s" } else { "" }, path.as_ref());
+                match path.and_then(|path| path.expose().split('?').next()) {
+                    Some(path) => write!(f, "mqtt+ws{tls}://{address}{path}"),
+                    None => write!(f, "mqtt{tls}://{address}"),
                 }
             }
-            Self::Native(url) => f.write_str(url),
+            Self::Native(url) => url.fmt(f),
         }
     }
 }

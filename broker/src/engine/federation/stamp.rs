@@ -6,10 +6,11 @@
 use std::rc::Rc;
 
 use motemq_wire::Origin;
-use motemq_wire::options::{ORIGIN, STAMP};
+use motemq_wire::options::{ORIGIN, Options, PutOption, STAMP};
 use serde::{Deserialize, Serialize};
 
 use super::{Federation, Uplink};
+use crate::engine::auth::Account;
 use crate::engine::clients::Client;
 use crate::engine::context::Context;
 use crate::engine::journal::record::Receipt;
@@ -21,7 +22,9 @@ use crate::engine::stats::DropCause;
 /// A message that has passed this many brokers is taken to be in a loop.
 const MAX_HOPS: usize = 16;
 /// The most that a stamp adds to a delivery.
-pub const MAX_STAMP: usize = 64 + 8 * MAX_HOPS;
+pub const MAX_STAMP: usize = 72 + 8 * MAX_HOPS;
+/// The top byte of an origin's run once it has been scoped to an account.
+const SCOPED: u64 = 0xA5;
 
 /// The value of a `STAMP` option: what one MoteMQ tells another about a message.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -39,8 +42,10 @@ pub struct Stamp<'a> {
 
 /// What a peer's publish turns out to be.
 pub enum Arrival<'a> {
-    /// It has no stamp, and is published as it is.
-    Unstamped,
+    /// It is no peer's, and is published as it is.
+    Ordinary,
+    /// It has no stamp, and is published with these options.
+    Unstamped(Vec<u8>),
     /// It is published with these `options`, which name its origin, and with the stamp's values.
     New {
         stamp: Stamp<'a>,
@@ -111,10 +116,10 @@ impl Federation {
         cx: &mut Context,
     ) -> Result<Arrival<'a>, Refusal> {
         let secret = self.first_run().secret;
-        let Some(peer) = self.peers.get_mut(&client.id()) else { return Ok(Arrival::Unstamped) };
+        let Some(peer) = self.peers.get_mut(&client.id()) else { return Ok(Arrival::Ordinary) };
         peer.blocked.clone().filter(|_| publish.receipt.is_some()).map_or(Ok(()), Err)?;
         let Some((stamp, rest)) = Stamp::split(publish.options) else {
-            return Ok(Arrival::Unstamped);
+            return Ok(Arrival::Unstamped(without_origins(publish.options)));
         };
         if peer.uplink.is_none() && peer.stream.0 != stamp.stream {
             peer.stream = (stamp.stream, client.account().scope_epoch(stamp.stream));
@@ -126,15 +131,44 @@ impl Federation {
             cx.stats.duplicates += 1;
             return Ok(Arrival::Duplicate);
         }
-        if stamp.origin.runs().count() > MAX_HOPS {
+        let is_own_uplink = peer.uplink.is_some();
+        if stamp.origin.runs().count() - usize::from(is_scoped(stamp.origin)) > MAX_HOPS {
             cx.count_drop(DropCause::Loop, &"an uplink");
         } else if !stamp.origin.runs().any(|hop| self.runs.values().any(|run| run.public == hop)) {
-            return Ok(Arrival::New {
-                stamp,
-                options: prefixed(ORIGIN, &stamp.origin, rest),
-                receipt,
-            });
+            // The operator chose this broker's upstreams, but any client can call itself an uplink.
+            let hops = &mut Vec::new();
+            let origin = if is_own_uplink {
+                stamp.origin
+            } else {
+                scope(stamp.origin, client.account(), hops)
+            };
+            let options = prefixed(ORIGIN, &origin, &without_origins(rest));
+            return Ok(Arrival::New { stamp, options, receipt });
         }
         Ok(Arrival::Looped { id: stamp.origin.id })
     }
+}
+
+/// Replaces an origin's run with a digest of it and the account that vouches for it, so that no
+/// account can give a message the origin of another's. The true run goes first among the hops, where
+/// its broker still finds it if the message comes back.
+fn scope<'a>(origin: Origin<'_>, account: &Account, hops: &'a mut Vec<u8>) -> Origin<'a> {
+    if !is_scoped(origin) {
+        hops.extend(origin.run.to_le_bytes());
+    }
+    hops.extend(origin.hops.as_chunks::<8>().0.as_flattened());
+    Origin { run: SCOPED << 56 | account.scope_epoch(origin.run.max(1)) >> 8, id: origin.id, hops }
+}
+
+fn is_scoped(origin: Origin<'_>) -> bool {
+    origin.run >> 56 == SCOPED && !origin.hops.is_empty()
+}
+
+/// Copies options, without those that only a broker may set.
+fn without_origins(options: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::new();
+    for entry in Options(options).iter().flatten().filter(|it| !matches!(it.tag, ORIGIN | STAMP)) {
+        kept.put_option(entry.tag, entry.value);
+    }
+    kept
 }

@@ -1,5 +1,7 @@
 //! This broker's uplinks. Each has a session that never expires, under a name that no client can take.
 
+use std::collections::BTreeMap;
+
 use super::Federation;
 use crate::engine::model::{QueueKey, UPLINK};
 use crate::engine::queues::{Queue, Queues};
@@ -35,6 +37,37 @@ pub struct UplinkStatus {
     pub received: u64,
     /// How often it has connected.
     pub connections: u64,
+    /// The bytes that it has sent, with those of TLS but without TCP's and IP's headers.
+    pub sent_bytes: u64,
+    /// The bytes that it has received, counted in the same way.
+    pub received_bytes: u64,
+    /// The bytes that it sent on each of the last 31 days on which it sent any. A day is counted
+    /// from 1970, in UTC.
+    pub sent_bytes_by_day: BTreeMap<u64, u64>,
+}
+
+impl UplinkStatus {
+    /// The length of a day in milliseconds.
+    #[cfg(any(feature = "api", feature = "uplink"))]
+    pub(crate) const DAY: u64 = 24 * 3600 * 1000;
+
+    #[cfg(feature = "uplink")]
+    pub(crate) fn add_traffic(&mut self, sent: u64, received: u64, wall: u64) {
+        (self.sent_bytes, self.received_bytes) =
+            (self.sent_bytes + sent, self.received_bytes + received);
+        if sent > 0 {
+            *self.sent_bytes_by_day.entry(wall / Self::DAY).or_default() += sent;
+        }
+        if self.sent_bytes_by_day.len() > 31 {
+            self.sent_bytes_by_day.pop_first();
+        }
+    }
+
+    /// The bytes sent on the day that the wall clock is in.
+    #[cfg(feature = "api")]
+    pub(crate) fn sent_bytes_on(&self, wall: u64) -> u64 {
+        self.sent_bytes_by_day.get(&(wall / Self::DAY)).copied().unwrap_or(0)
+    }
 }
 
 impl Federation {

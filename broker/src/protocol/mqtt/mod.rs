@@ -12,6 +12,7 @@ mod properties;
 mod publish;
 mod responses;
 mod subscribe;
+#[cfg(feature = "uplink")]
 pub mod upstream;
 
 use std::rc::Rc;

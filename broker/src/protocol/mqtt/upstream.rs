@@ -6,10 +6,16 @@ use super::codec::{self, Reader, Version, first};
 use super::error::PacketError;
 use super::properties::{self, PEER_BROKER_PROPERTY, Properties};
 use crate::engine::{Delivery, Qos, Refusal};
+pub use crate::protocol::mqtt_packet::Will;
 use crate::protocol::mqtt_packet::{Connect, packet};
 
 /// The most that a packet may take, by its length field (section 2.1.4).
 const LARGEST: usize = 268_435_455;
+
+/// The packet id of a SUBSCRIBE, and of the online state. No message has it.
+pub const SETUP_ID: u16 = u16::MAX;
+/// The receive maximum and the topic alias maximum in the CONNACK of every MoteMQ.
+const MOTEMQ_LIMITS: (u16, u16) = (1024, 64);
 
 /// The fields of an uplink's CONNECT.
 pub struct Hello<'a> {
@@ -22,6 +28,9 @@ pub struct Hello<'a> {
     pub session: bool,
     pub window: u16,
     pub max_packet: u32,
+    /// Whether to send the user property by which a MoteMQ knows an uplink.
+    pub as_peer: bool,
+    pub will: Option<Will<'a>>,
 }
 
 /// The limits and features that an upstream's CONNACK grants.
@@ -36,12 +45,16 @@ pub struct Negotiated {
     max_packet: usize,
     /// If it is a MoteMQ, the most that it takes of payload and options.
     pub max_message: Option<usize>,
+    /// Whether its limits are those of a MoteMQ, which says no more to a client that is no peer.
+    pub resembles_motemq: bool,
 }
 
 /// What a CONNACK says.
 pub enum Welcome {
     Accepted(Negotiated),
     WrongVersion,
+    NoRetainedWill,
+    NoWillAtQos1,
     Refused(String),
 }
 
@@ -69,12 +82,16 @@ pub struct Reason {
     text: Option<String>,
 }
 
-/// Whether a refusal or a disconnect was caused by the message itself.
+/// What a refusal or a disconnect was caused by.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum MessageAtFault {
-    Yes,
-    Maybe,
-    No,
+pub enum Cause {
+    /// The upstream will never take the message.
+    Message,
+    /// The uplink sends too much, or too fast.
+    Load,
+    /// Something that has nothing to do with what is sent.
+    Connection,
+    Unknown,
 }
 
 impl Hello<'_> {
@@ -85,7 +102,9 @@ impl Hello<'_> {
             list.set_session_expiry_interval(if self.session { u32::MAX } else { 0 });
             list.set_receive_maximum(self.window);
             list.set_maximum_packet_size(self.max_packet);
-            list.add_user_property(PEER_BROKER_PROPERTY.into(), "1".into());
+            if self.as_peer {
+                list.add_user_property(PEER_BROKER_PROPERTY.into(), "1".into());
+            }
             list.encode(&mut properties).expect("its strings are short");
         }
         let connect = Connect {
@@ -95,6 +114,7 @@ impl Hello<'_> {
             keep_alive_s: self.keep_alive_s,
             clean_start: !self.session,
             properties: self.v5.then_some(&properties),
+            will: self.will,
         };
         connect.encode()
     }
@@ -111,6 +131,10 @@ impl Hello<'_> {
         let code = match *code {
             0 => None,
             1 | 0x84 => return Ok(Welcome::WrongVersion),
+            0x9A if self.will.is_some_and(|will| will.retain) => {
+                return Ok(Welcome::NoRetainedWill);
+            }
+            0x9B if self.will.is_some_and(|will| will.qos > 0) => return Ok(Welcome::NoWillAtQos1),
             2 => Some(ReasonCode::ClientIdentifierNotValid as u8),
             3 => Some(ReasonCode::ServerUnavailable as u8),
             4 => Some(ReasonCode::BadUsernameOrPassword as u8),
@@ -133,6 +157,8 @@ impl Hello<'_> {
             max_message: list
                 .get_user_property_value(PEER_BROKER_PROPERTY)
                 .and_then(|max| max.parse().ok()),
+            resembles_motemq: list.get_receive_maximum().zip(list.get_topic_alias_maximum())
+                == Some(MOTEMQ_LIMITS),
         }))
     }
 }
@@ -158,20 +184,39 @@ pub fn put_ack(packet_id: u16, out: &mut Vec<u8>) {
     codec::put_ack(first::PUBACK, packet_id, out);
 }
 
+pub fn disconnect() -> [u8; 2] {
+    [first::DISCONNECT, 0]
+}
+
 pub fn put_ping(out: &mut Vec<u8>) {
     out.extend([first::PINGREQ, 0]);
 }
 
 impl Negotiated {
     /// Asks for no echo, for retain flags as published, and for retained values only once.
-    pub fn put_subscribe(&self, filters: impl Iterator<Item = String>, out: &mut Vec<u8>) {
+    pub fn put_subscribe(&self, filters: &[String], out: &mut Vec<u8>) {
         let v5 = self.version == Version::V5;
-        let mut body = if v5 { vec![0, 1, 0] } else { vec![0, 1] };
+        let mut body = Vec::from(SETUP_ID.to_be_bytes());
+        body.extend(v5.then_some(0));
         for filter in filters {
             codec::put_binary(filter.as_bytes(), |bytes| body.extend_from_slice(bytes));
             body.push(if v5 { 0b0001_1101 } else { 1 });
         }
         out.extend(packet(first::SUBSCRIBE, &body));
+    }
+
+    /// Appends the retained PUBLISH that says that the uplink is online. It has [`SETUP_ID`], if
+    /// the upstream takes QoS 1.
+    pub fn put_state(&self, topic: &str, payload: &str, out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        codec::put_binary(topic.as_bytes(), |bytes| body.extend_from_slice(bytes));
+        body.extend(self.acks.then_some(SETUP_ID.to_be_bytes()).into_iter().flatten());
+        body.extend((self.version == Version::V5).then_some(0));
+        body.extend_from_slice(payload.as_bytes());
+        out.extend(packet(
+            first::PUBLISH | u8::from(self.acks) << 1 | u8::from(self.retains),
+            &body,
+        ));
     }
 
     /// Appends a PUBLISH, at QoS 1 if it has a `packet_id`, or says why the upstream cannot take it.
@@ -282,24 +327,26 @@ impl Reason {
         }
     }
 
-    pub fn message_at_fault(&self) -> MessageAtFault {
+    pub fn cause(&self) -> Cause {
         use ReasonCode::*;
         match ReasonCode::from_u8(self.code) {
             Some(NotAuthorized | TopicNameInvalid | PacketTooLarge | PayloadFormatInvalid) => {
-                MessageAtFault::Yes
+                Cause::Message
+            }
+            Some(QuotaExceeded | ServerBusy | MessageRateTooHigh | ReceiveMaximumExceeded) => {
+                Cause::Load
             }
             Some(
-                QuotaExceeded
-                | ServerBusy
-                | ServerShuttingDown
+                ServerShuttingDown
                 | KeepAliveTimeout
                 | SessionTakenOver
-                | MessageRateTooHigh
-                | ReceiveMaximumExceeded
                 | AdministrativeAction
-                | PacketIdentifierInUse,
-            ) => MessageAtFault::No,
-            _ => MessageAtFault::Maybe,
+                | PacketIdentifierInUse
+                | MaximumConnectTime
+                | UseAnotherServer
+                | ServerMoved,
+            ) => Cause::Connection,
+            _ => Cause::Unknown,
         }
     }
 }

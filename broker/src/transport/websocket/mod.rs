@@ -146,7 +146,12 @@ impl StreamTransport for WebSocket {
         }
         self.stream().get_mut().pause_at = self.received() + buffer.len() as u64;
         while connection.is_open(engine) {
+            let before = self.received();
             let polled = self.stream().poll_next_unpin(cx);
+            // On a slow link, one message can take longer than the keep-alive.
+            if polled.is_pending() && self.received() > before {
+                connection.handle_heard(engine);
+            }
             self.drained = polled.is_pending();
             self.account();
             let admitted = match self.unfinished_len() {

@@ -43,7 +43,7 @@ export interface Status {
 }
 
 export interface Uplink extends Record<
-  "backlog" | "dead" | "dropped" | "forwarded" | "received",
+  "backlog" | "dead" | "dropped" | "forwarded" | "received" | "sent_bytes_today",
   number
 > {
   name: string;

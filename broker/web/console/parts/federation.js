@@ -29,6 +29,7 @@ export function uplinksCard(uplinks) {
       { title: "Dropped", kind: "number", cell: (row) => counter(row.dropped, "bad") },
       { title: "Sent", kind: "number", cell: (row) => count(row.forwarded) },
       { title: "Received", kind: "number", cell: (row) => count(row.received) },
+      { title: "Sent today", kind: "number", cell: (row) => bytes(row.sent_bytes_today) },
       {
         title: "Last error",
         kind: "wide",

@@ -36,6 +36,8 @@ use verifier::Verifier;
 pub struct Tls {
     authorities: Vec<CertificateDer<'static>>,
     identity: Option<Arc<CertifiedKey>>,
+    alpn: Vec<Vec<u8>>,
+    max_record: Option<usize>,
     /// Made at the first connection, since the system's roots take a while to read.
     config: Arc<OnceLock<Result<Arc<ClientConfig>, String>>>,
 }
@@ -61,6 +63,13 @@ impl Tls {
     ) -> Result<Self, Error> {
         let identity = pem::identity(chain.as_ref(), key.as_ref()).map_err(unusable)?;
         Ok(Self { identity: Some(Arc::new(identity)), config: Arc::default(), ..self })
+    }
+
+    /// Offers a protocol by ALPN, and limits the size of the records that are sent.
+    #[doc(hidden)]
+    pub fn for_uplink(self, alpn: Option<&str>, max_record: usize) -> Self {
+        let (alpn, max_record) = (Vec::from_iter(alpn.map(Vec::from)), Some(max_record));
+        Self { alpn, max_record, config: Arc::default(), ..self }
     }
 
     /// Performs the TLS handshake with `host` on a connected stream, for any protocol.
@@ -96,10 +105,12 @@ impl Tls {
             .expect("ring has suites for both versions")
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(match self.identity.clone() {
+        let mut config = match self.identity.clone() {
             Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
             None => builder.with_no_client_auth(),
-        })
+        };
+        (config.alpn_protocols, config.max_fragment_size) = (self.alpn.clone(), self.max_record);
+        Ok(config)
     }
 }
 

@@ -112,7 +112,16 @@ impl Setup {
         self.start_with(command)
     }
 
-    /// The same, with a changed [`command`](Self::command).
+    /// Starts the released broker, whose path is in `MOTEMQ_RELEASED`.
+    pub fn start_released(self) -> Broker {
+        let path = std::env::var_os("MOTEMQ_RELEASED");
+        let path = path.expect("set MOTEMQ_RELEASED to the full path of the released motemq");
+        let mut command = Command::new(path);
+        command.args(self.command().get_args()).current_dir(&self.folder).env_clear();
+        self.start_with(command)
+    }
+
+    /// The same as [`start`](Self::start), with a changed [`command`](Self::command).
     pub fn start_with(self, command: Command) -> Broker {
         let mut process = Process::spawn(command);
         process.wait_for_stdout("  access ");

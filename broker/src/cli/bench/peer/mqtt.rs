@@ -34,6 +34,7 @@ impl Mqtt {
         let subscribes = peer_config.role == Role::Consumer;
         let account = plan.target.account.as_ref();
         let connect = Connect {
+            will: None,
             client_id: &peer_config.name(),
             username: account.map(|(key, _)| key.as_str()),
             password: account.map(|(_, secret)| secret.as_str()),
