@@ -131,6 +131,14 @@ impl Source {
 
     fn configure(&self) -> Result<Arc<ServerConfig>, String> {
         let identity = pem::identity(&self.cert, self.key())?;
+        if pem::is_version_1(&identity.cert[0]) {
+            tracing::warn!(
+                "the certificate in {} is X.509 version 1, which browsers, motemq's own clients and \
+                 some others refuse; for those, sign its request again with openssl x509 -req and \
+                 an -extfile that holds subjectAltName=DNS:NAME",
+                self.cert.display()
+            );
+        }
         let clients = match &self.settings.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {

@@ -85,11 +85,7 @@ fn a_bad_file_or_setting_stops_the_start_and_is_named() {
     setup.openssl("pkey -in server.key -aes128 -passout pass:word -out locked.key");
     setup.openssl("x509 -in server.pem -outform DER -out server.der");
     setup.openssl("genrsa -out weak.key 1024");
-    // Which of these writes version 1 depends on openssl's own version.
-    setup.openssl("req -new -key server.key -subj /CN=old -out old.csr");
-    setup.openssl("x509 -req -in old.csr -key server.key -out old.pem");
-    let newer = "req -x509v1 -config /dev/null -key server.key -subj /CN=old -out old.pem";
-    Process::spawn(setup.openssl_command(newer)).wait();
+    super::make_version_1(&setup, "old", "root");
     fs::write(setup.path("cut.pem"), &read(&setup, "server.pem")[..300]).unwrap();
     let pair = |cert, key| format!("tls.cert = '{cert}'\ntls.key = '{key}'");
     for (settings, parts) in [
@@ -101,7 +97,7 @@ fn a_bad_file_or_setting_stops_the_start_and_is_named() {
         (pair("server.pem", "weak.key"), ["weak.key", "2,048"]),
         (pair("server.der", "server.key"), ["server.der", "DER to PEM"]),
         (pair("cut.pem", "server.key"), ["cut.pem", "cut short"]),
-        (pair("old.pem", "server.key"), ["old.pem", "version 3"]),
+        (pair("old.pem", "server.key"), ["old.pem", "is not that of the first certificate"]),
         ("tls.key = 'server.key'".into(), ["tls.cert", "set both"]),
         ("tls.client_ca = 'root.key'".into(), ["root.key", "no certificate"]),
         ("tls.names = ['https://pi']".into(), ["line 1", "no host name"]),

@@ -11,7 +11,7 @@ use rustls::{ClientConnection, StreamOwned};
 use super::with_files;
 
 /// Passes one connection on, and reports the size of each record that the broker sends.
-fn tap(broker: SocketAddr) -> (SocketAddr, Receiver<usize>) {
+pub fn tap(broker: SocketAddr) -> (SocketAddr, Receiver<usize>) {
     let listener = TcpListener::bind((broker.ip(), 0)).unwrap();
     let (address, (report, sizes)) = (listener.local_addr().unwrap(), channel());
     std::thread::spawn(move || {

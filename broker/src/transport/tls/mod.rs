@@ -1,13 +1,11 @@
 //! TLS on an accepted connection. What it carries is then served as if it had come over TCP.
 
+mod offer;
 mod session;
 mod stream;
 
-use std::io;
-
 use motemq_wire::{BrokerFrame, Code, Frame};
 use rustls::pki_types::CertificateDer;
-use rustls::{AlertDescription, Error, PeerIncompatible};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
@@ -23,6 +21,7 @@ use crate::access::Gate;
 use crate::engine::{ConnectionInfo, Refusal};
 use crate::hub::Hub;
 use crate::tls::{Certificates, common_name};
+use offer::Offer;
 use session::Session;
 
 /// What a session keeps for as long as it lives, as `tests/bench/security` measures it.
@@ -52,14 +51,16 @@ pub async fn accept(
         respond_and_close(&mut socket, &answer_in_clear(first)).await;
         return None;
     }
+    let offer = Offer::peek(&socket);
     let charge = hub.turn(|core| core.engine.reserve_state(SESSION_BYTES)).map_err(log).ok()?;
     let buffers = hub.turn(|core| core.engine.new_charge());
-    let stream =
-        TlsStream::new(socket, Session::new(certificates.current()).ok()?, charge, buffers);
+    let session = Session::new(offer.adapt(certificates.current())).ok()?;
+    let stream = TlsStream::new(socket, session, charge, buffers);
     let (stream, result) =
         peer_timeout(deadline, stream.handshake(keys)).await.ok_or_else(late).ok()?;
     if let Err(error) = result {
-        log(Refusal::new(Code::PROTOCOL, format_args!("TLS failed: {error}; {}", hint(&error))));
+        let cure = offer.explain(&error);
+        log(Refusal::new(Code::PROTOCOL, format_args!("TLS failed: {error}; {cure}")));
         respond_and_close(&mut stream.into_socket(), &[]).await;
         return None;
     }
@@ -78,25 +79,6 @@ pub fn identify(hub: &Hub, (peer, gate): (ConnectionInfo, &Gate), chain: &[Certi
     };
     let peer = peer.address.ip().to_canonical();
     hub.turn(|core| core.log_warning(format_args!("ignored the certificate of {peer}: {why}")));
-}
-
-fn hint(error: &io::Error) -> &'static str {
-    use AlertDescription::{BadCertificate, CertificateExpired, CertificateUnknown, UnknownCA};
-    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(Error::AlertReceived(CertificateExpired)) => {
-            "renew the broker's certificate, or set the client's clock"
-        }
-        Some(Error::AlertReceived(UnknownCA | BadCertificate | CertificateUnknown)) | None => {
-            "check that the client has the broker's CA, and uses a name in its certificate"
-        }
-        Some(Error::InvalidCertificate(_)) => {
-            "the client needs a current X.509 version 3 certificate from tls.client_ca"
-        }
-        Some(Error::PeerIncompatible(
-            PeerIncompatible::NoCipherSuitesInCommon | PeerIncompatible::NoSignatureSchemesInCommon,
-        )) => "a small device may need tls.cert to have an RSA key",
-        Some(_) => "the client must speak TLS 1.2 or 1.3, with ECDHE and GCM or ChaCha20",
-    }
 }
 
 /// The unencrypted answer to a peer that did not start TLS. Only HTTP and the native protocol can

@@ -27,16 +27,36 @@ pub fn identity(chain: &Path, key: &Path) -> Result<CertifiedKey, String> {
         )
     })?;
     let identity = CertifiedKey::new(certificates, signer);
-    identity.keys_match().map(|()| identity).map_err(|error| match error {
-        Error::InconsistentKeys(_) => format!(
-            "the key in {key} is not that of the first certificate in {chain}; give the pair, \
-             with the chain's own certificate first"
-        ),
-        _ => format!(
-            "cannot use the certificate in {chain} ({error}); it must be X.509 version 3, which \
-             openssl writes when given an extension such as subjectAltName"
-        ),
+    let matches = match identity.keys_match() {
+        Ok(()) => true,
+        Err(Error::InconsistentKeys(_)) => false,
+        // rustls cannot read such a certificate, but it can show it to a peer that does.
+        Err(_) if is_version_1(&identity.cert[0]) => identity
+            .key
+            .public_key()
+            .is_some_and(|key| identity.cert[0].windows(key.len()).any(|bytes| *bytes == *key)),
+        Err(error) => {
+            return Err(format!("cannot use the certificate in {chain} ({error}); issue it again"));
+        }
+    };
+    matches.then_some(identity).ok_or_else(|| {
+        format!(
+            "the key in {key} is not that of the first certificate in {chain}; give the pair, with \
+             the chain's own certificate first"
+        )
     })
+}
+
+/// Whether a certificate is X.509 version 1, which openssl before 3.2 writes when given no extension.
+pub fn is_version_1(certificate: &[u8]) -> bool {
+    const SEQUENCE: u8 = 0x30;
+    const INTEGER: u8 = 0x02;
+    fn enter(der: &[u8]) -> Option<&[u8]> {
+        let [SEQUENCE, length, rest @ ..] = der else { return None };
+        rest.get(length.saturating_sub(0x80).into()..)
+    }
+    // Later versions have their number before the serial number (RFC 5280, section 4.1).
+    matches!(enter(certificate).and_then(enter), Some([INTEGER, ..]))
 }
 
 /// A key in PKCS#1, PKCS#8 or SEC1.
