@@ -150,10 +150,11 @@ async fn a_watcher_that_never_reads_slows_nobody() {
     assert!(broker.log().lines().count() < 20);
 }
 
+const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
+    Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
+
 #[test]
 fn foreign_pages_and_proxied_requests_need_permission() {
-    const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
-        Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     let mut broker = Broker::start("access.origins = ['https://listed.example']");
     let upgrade = |address, header: &str| http(address, "/", &format!("{UPGRADE}{header}\r\n"));
     for address in [broker.setup.tcp, broker.setup.http] {
@@ -162,6 +163,7 @@ fn foreign_pages_and_proxied_requests_need_permission() {
             ("Origin: https://listed.example", 101, ""),
             ("Origin: https://foreign.example", 403, "access.origins"),
             ("Origin: null", 403, "access.origins"),
+            ("Origin: file://\r\nSec-WebSocket-Protocol: arduino", 101, ""),
             ("X-Forwarded-For: 192.0.2.1", 403, "access.anonymous"),
             ("Forwarded: for=192.0.2.1", 403, "access.anonymous"),
             ("Sec-WebSocket-Protocol: chat", 400, "motemq.json"),
@@ -176,6 +178,35 @@ fn foreign_pages_and_proxied_requests_need_permission() {
     assert_has(&open.process.stdout(), &["ANYWHERE"]);
     assert_eq!(upgrade(open.setup.http, "X-Forwarded-For: 192.0.2.1").0, 101);
     assert_eq!(upgrade(open.setup.http, "Origin: https://foreign.example").0, 403);
+}
+
+#[test]
+fn the_origin_that_a_refusal_names_can_be_listed() {
+    let origins =
+        ["null", "http://rebound.example:8602", "https://A.example/", "http://b.example/mqtt"];
+    let upgrade = |broker: &Broker, origin| {
+        http(broker.setup.tcp, "/", &format!("{UPGRADE}Origin: {origin}\r\n"))
+    };
+    let broker = Broker::start("");
+    let named = origins.map(|origin| {
+        let (status, reason) = upgrade(&broker, origin);
+        assert_eq!(status, 403);
+        reason.split('"').nth(1).unwrap().to_owned()
+    });
+    let settings = format!("access.origins = {:?}", [&named[..], &["file://".into()]].concat());
+    let broker = broker.stop().configure(&settings).start();
+    assert_eq!(origins.map(|origin| upgrade(&broker, origin).0), [101; 4]);
+}
+
+#[test]
+fn a_refused_websocket_version_is_told_the_right_one() {
+    let broker = Broker::start("");
+    let mut raw = Raw::connect(broker.setup.tcp);
+    let headers = UPGRADE.replace("13", "8");
+    raw.write(format!("GET / HTTP/1.1\r\n{headers}Connection: close\r\n\r\n").as_bytes());
+    let mut reply = String::new();
+    raw.socket.read_to_string(&mut reply).unwrap();
+    assert_has(&reply, &["HTTP/1.1 400", "\r\nsec-websocket-version: 13\r\n"]);
 }
 
 #[test]

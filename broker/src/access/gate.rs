@@ -8,7 +8,7 @@ use std::rc::Rc;
 use motemq_wire::Code;
 
 use super::connection_counts::{CountedAs, ExceededLimit};
-use super::local::{is_local, is_local_origin, source};
+use super::local::{is_foreign_origin, is_local, site_of, source};
 use super::{Access, Anonymous, Network, Secret};
 use crate::engine::{Name, Quoted, Refusal};
 
@@ -149,7 +149,8 @@ impl Gate {
     pub fn note_request(&self, proxied: bool, origin: Option<&str>) -> Result<(), Refusal> {
         let rules = self.0.access.rules();
         let listed = |origin: &str| rules.origins.iter().any(|o| o.eq_ignore_ascii_case(origin));
-        let foreign = origin.filter(|origin| !is_local_origin(origin) && !listed(origin));
+        let foreign = origin.filter(|origin| is_foreign_origin(origin));
+        let foreign = foreign.map(site_of).filter(|origin| !listed(origin));
         self.update_peer_info(|peer_info| {
             (peer_info.proxied, peer_info.foreign_origin) = (proxied, foreign.map(Into::into));
         });

@@ -144,9 +144,10 @@ pub const WHEN_FULL: [(&str, WhenFull); 2] =
     [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
 
 fn origin(value: &Value) -> Result<String, String> {
-    let origin = value.text()?.trim_end_matches('/');
+    let text = value.text()?;
+    let origin = if text.ends_with("://") { text } else { text.trim_end_matches('/') };
     match origin.split_once("://") {
-        Some((_, host)) if !host.is_empty() && !host.contains(['/', '*']) => Ok(origin.into()),
+        Some((_, host)) if !host.contains(['/', '*']) => Ok(origin.into()),
         _ if origin == "null" => Ok(origin.into()),
         _ => {
             Err(format!("{} is no origin; write one like \"https://example.com\"", Quoted(origin)))

@@ -36,7 +36,12 @@ const MAX_HEAD: usize = 16 * 1024;
 
 /// The subprotocols that are accepted. They are only echoed, as clients require; the first bytes
 /// choose the protocol.
-const SUBPROTOCOLS: &[&str] = &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D", "mqtt", "mqttv3.1"];
+const SUBPROTOCOLS: &[&str] =
+    &[SUBPROTOCOL, SUBPROTOCOL_JSON, "Socket.D", "mqtt", "mqttv3.1", ARDUINO];
+/// What the Arduino WebSockets library offers unless it is told otherwise, whatever it will send.
+const ARDUINO: &str = "arduino";
+/// The only version of WebSocket that was standardised.
+const VERSION: &str = "13";
 
 pub type Reply = Response<Full<Bytes>>;
 
@@ -165,10 +170,12 @@ fn answer_upgrade(
         Err(refusal) => {
             hub.turn(|core| core.reject(over_websocket(requester.peer), &refusal));
             let forbidden = refusal.code == Code::NOT_ALLOWED;
-            text(
-                if forbidden { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST },
-                &refusal.reason,
-            )
+            let status = if forbidden { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST };
+            let mut reply = text(status, &refusal.reason);
+            // RFC 6455, section 4.4: a client that offered another version can then try again.
+            let version = HeaderValue::from_static(VERSION);
+            reply.headers_mut().insert(header::SEC_WEBSOCKET_VERSION, version);
+            reply
         }
     }
 }
@@ -203,7 +210,7 @@ fn upgrade(
     let headers = request.headers();
     let valid = request.method() == Method::GET
         && has_token(headers, header::CONNECTION, "upgrade")
-        && has_token(headers, header::SEC_WEBSOCKET_VERSION, "13");
+        && has_token(headers, header::SEC_WEBSOCKET_VERSION, VERSION);
     let Some(key) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| valid) else {
         return Err(Refusal::new(
             Code::MALFORMED,
@@ -237,7 +244,7 @@ fn upgrade(
     let response = response.body(Full::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
     // Do this last, since a connection whose upgrade fails can go on to other requests.
     is_admin.then(|| gate.authenticate_as_admin());
-    Ok((response, chosen.map(|chosen| chosen == SUBPROTOCOL_JSON)))
+    Ok((response, chosen.filter(|&it| it != ARDUINO).map(|it| it == SUBPROTOCOL_JSON)))
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
