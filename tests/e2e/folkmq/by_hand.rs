@@ -234,3 +234,13 @@ fn a_violation_closes_that_peer_alone_and_is_logged() {
     bystander.ping();
     wait_until("the log", || broker.log().contains("flag 77"));
 }
+
+#[test]
+fn a_value_keeps_its_equals_signs() {
+    let broker = Broker::start("");
+    let (mut consumer, mut producer) = (Peer::new(&broker), Peer::new(&broker));
+    consumer.confirm(SUBSCRIBE, "mq.topic=site=north&mq.consumer=g", "");
+    producer.confirm(PUBLISH, "t1=site=north&t0=aWQ=&t5=a=b&!token=dG9rZW4==", "");
+    let kept = ["mq.topic=site=north&", "&mq.tid=aWQ=&", "&t5=a=b&", "&!token=dG9rZW4=="];
+    assert_has(&consumer.receive().meta, &kept);
+}

@@ -136,9 +136,9 @@ impl<'a> Meta<'a> {
         self.iter().find(|&(other, _)| other == key).map(|(_, value)| value)
     }
 
-    /// Whether `text` can be a key or a value. Python cuts a value at a second `=`.
+    /// Whether `text` can be a value. A pair is split at its first `=`, so a value may hold more.
     pub fn can_hold(text: &str) -> bool {
-        !text.contains(['&', '=', '\n', '\0'])
+        !text.contains(['&', '\n', '\0'])
     }
 }
 
@@ -153,10 +153,14 @@ impl MetaWriter<'_> {
     pub fn put(&mut self, key: impl Display, value: impl Display) {
         let before = self.out.len();
         let separator = if before > self.start { "&" } else { "" };
-        write!(self.out, "{separator}{key}={value}").expect("a Vec takes any text");
+        write!(self.out, "{separator}{key}").expect("a Vec takes any text");
+        let key_has_equals = self.out[before..].contains(&b'=');
+        write!(self.out, "={value}").expect("a Vec takes any text");
         let pair = &self.out[before + separator.len()..];
-        let special = pair.iter().filter(|byte| b"&=\n\0".contains(byte)).count();
-        if special > 1 || self.out.len() - self.start + END_OF_FIELD.len() > MAX_META {
+        if key_has_equals
+            || pair.iter().any(|byte| b"&\n\0".contains(byte))
+            || self.out.len() - self.start + END_OF_FIELD.len() > MAX_META
+        {
             self.out.truncate(before);
         }
     }
