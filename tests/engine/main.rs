@@ -15,6 +15,8 @@ mod presence;
 mod properties;
 mod quotas;
 mod reading;
+#[cfg(feature = "mqtt")]
+mod reports;
 mod resends;
 mod retained;
 mod retries;

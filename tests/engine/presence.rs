@@ -118,3 +118,31 @@ fn after_a_restart_a_will_is_published_unless_its_client_returns() {
         assert_eq!(broker.status().stats.published, 0);
     }
 }
+
+#[test]
+fn a_will_from_before_a_restart_is_dropped_once_its_topic_is_published_to() {
+    for (topic, restarts_again) in [("state", false), ("state", true), ("state/other", false)] {
+        let mut broker = TestBroker::new();
+        device(&mut broker, "offline", 0);
+        broker.restart_at(START_TIME + DAY);
+        broker.publish(topic, &["online"]);
+        if restarts_again {
+            broker.restart_at(broker.wall());
+        }
+        let watcher = broker.watcher("state");
+        broker.wait(DAY);
+        assert_eq!(broker.texts(watcher).is_empty(), topic == "state");
+    }
+}
+
+#[test]
+fn a_publish_leaves_the_will_of_a_connected_client_alone() {
+    let mut broker = TestBroker::new();
+    device(&mut broker, "offline", 0);
+    broker.restart_at(START_TIME + DAY);
+    let pump = device(&mut broker, "offline", 0);
+    broker.publish("state", &["online"]);
+    let watcher = broker.watcher("state");
+    broker.drop_connection(pump);
+    assert_eq!(broker.wait_for(watcher).1.text, "offline");
+}

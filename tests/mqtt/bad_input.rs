@@ -68,9 +68,7 @@ fn a_violation_is_named_and_closes_only_its_sender() {
 #[test]
 fn what_only_mqtt_5_allows_closes_an_older_client() {
     let broker = Broker::start("");
-    for bytes in
-        [&b"\x82\x06\0\x01\0\x01a\x04"[..], b"\x40\x03\0\x01\0", b"\xF0\0", b"\x6A\x02\0\x01"]
-    {
+    for bytes in [&b"\x82\x06\0\x01\0\x01a\x04"[..], b"\xE0\x01\0", b"\xF0\0", b"\x6A\x02\0\x01"] {
         let mut peer = v3("bad").connect(&broker);
         peer.send(bytes);
         peer.assert_closed(0);

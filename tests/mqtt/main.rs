@@ -1,9 +1,13 @@
 //! MQTT against the real binary: packets built by hand, and clients that others wrote.
 
+mod acks;
 mod bad_input;
+mod bridge;
 mod crashes;
+mod differential;
 mod exchanges;
 mod mixed;
+mod mosquitto;
 mod peer;
 #[cfg(feature = "internals")]
 mod power_cuts;

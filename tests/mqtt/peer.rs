@@ -1,7 +1,7 @@
 //! A client that says exactly what a test tells it to. It shares no code with the broker.
 
-use std::io::{BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 
 use motemq_test_support::harness::{Broker, Raw};
 
@@ -64,7 +64,7 @@ impl Hello<'_> {
         let flags = flags | self.login.map_or(0, |_| 0xC0);
         let login = self.login.map(|(user, password)| [text(user), text(password)].concat());
         let will = self.will.map(|(list, says)| [listed(list), text("will"), text(says)].concat());
-        let protocol = text(if self.level == 3 { "MQIsdp" } else { "MQTT" });
+        let protocol = text(if self.level & 0x7F == 3 { "MQIsdp" } else { "MQTT" });
         let head = [&protocol[..], &[self.level, flags], &self.keep_alive.to_be_bytes()].concat();
         packet(
             0x10,
@@ -81,7 +81,12 @@ impl Hello<'_> {
     /// Connects, and expects a successful CONNACK.
     #[track_caller]
     pub fn connect(self, broker: &Broker) -> Peer {
-        let mut peer = Peer::open(broker, self.level == 5);
+        self.connect_to(broker.setup.tcp)
+    }
+
+    #[track_caller]
+    pub fn connect_to(self, address: SocketAddr) -> Peer {
+        let mut peer = Peer::open_at(address, self.level == 5);
         peer.send(&self.bytes());
         peer.welcome = peer.expect(0x20);
         assert_eq!(peer.welcome[1], 0);
@@ -92,7 +97,11 @@ impl Hello<'_> {
 impl Peer {
     /// Connects, and sends nothing.
     pub fn open(broker: &Broker, v5: bool) -> Self {
-        let socket = Raw::connect(broker.setup.tcp).socket;
+        Self::open_at(broker.setup.tcp, v5)
+    }
+
+    pub fn open_at(address: SocketAddr, v5: bool) -> Self {
+        let socket = Raw::connect(address).socket;
         socket.set_nodelay(true).unwrap();
         Self { socket: BufReader::new(socket), v5, welcome: Vec::new() }
     }
@@ -103,6 +112,24 @@ impl Peer {
 
     pub fn send(&mut self, bytes: &[u8]) {
         self.socket.get_mut().write_all(bytes).unwrap();
+    }
+
+    /// Sends to a broker that may have closed the connection.
+    pub fn try_send(&mut self, bytes: &[u8]) {
+        let _ = self.socket.get_mut().write_all(bytes);
+    }
+
+    /// Ends the stream without a DISCONNECT. What the broker sends can still be read.
+    pub fn shut_down(&mut self) {
+        let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Write);
+    }
+
+    /// As [`receive`](Self::receive), but a reset ends the connection too.
+    pub fn receive_or_reset(&mut self) -> Option<(u8, Vec<u8>)> {
+        match self.socket.fill_buf() {
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => None,
+            result => result.unwrap().first().copied().and_then(|_| self.receive()),
+        }
     }
 
     /// The next packet's first byte and body, or `None` if the connection has ended.
@@ -160,7 +187,7 @@ impl Peer {
 
     /// Ends the stream without a DISCONNECT, and waits until the broker has noticed.
     pub fn drop_connection(mut self) {
-        self.socket.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        self.shut_down();
         while self.receive().is_some() {}
     }
 
@@ -219,7 +246,10 @@ impl Peer {
     pub fn message(&mut self) -> Message {
         let (first, body) = self.receive().expect("the connection has ended");
         assert_eq!(first & 0xF0, 0x30, "{body:?}");
-        let mut rest = &body[..];
+        self.decode(first, &body)
+    }
+
+    pub fn decode(&self, first: u8, mut rest: &[u8]) -> Message {
         let number = |rest: &mut &[u8]| u16::from_be_bytes(take(rest, 2).try_into().unwrap());
         let len = number(&mut rest).into();
         let topic = String::from_utf8(take(&mut rest, len)).unwrap();
@@ -246,7 +276,7 @@ impl Peer {
         message
     }
 
-    fn listed(&self, properties: &[u8]) -> Vec<u8> {
+    pub fn listed(&self, properties: &[u8]) -> Vec<u8> {
         if self.v5 { counted(properties) } else { Vec::new() }
     }
 }

@@ -54,6 +54,8 @@ impl Engine {
         is_mqtt: bool,
     ) -> Connected {
         let id = self.clients.insert(&connect, permissions, is_mqtt, &self.cx);
+        #[cfg(feature = "mqtt")]
+        self.monitor.load().note_connect();
         self.publishers.set_forget_at(connect.settings.epoch, NEVER);
         self.wills.replace(&self.clients[id], connect.will.as_ref(), &mut self.cx);
         let Some((name, session)) = connect.name.zip(connect.session) else {
@@ -82,6 +84,8 @@ impl Engine {
     pub fn note_rejected(&mut self, info: ConnectionInfo, refusal: &Refusal) {
         if refusal.code != Code::SHUTTING_DOWN {
             self.cx.stats.note_rejected(refusal);
+            #[cfg(feature = "mqtt")]
+            self.monitor.load().note_rejection();
             #[cfg(feature = "api")]
             self.monitor.client_log().note_rejected(info, refusal, self.cx.now.steady);
         }
@@ -128,15 +132,19 @@ impl Engine {
     /// settings say so. Otherwise it returns the refusal, with which the client must be closed.
     #[cold]
     pub fn drop_forbidden(&mut self, id: ClientId, refusal: Refusal) -> Result<(), Refusal> {
-        let client = &self.clients[id];
-        if refusal.code != Code::NOT_ALLOWED || !client.account().drops_forbidden() {
+        if refusal.code != Code::NOT_ALLOWED || !self.clients[id].account().drops_forbidden() {
             return Err(refusal);
         }
-        let name = Quoted(client.name().map_or("", Name::bare));
+        self.count_forbidden_publish(id, &refusal);
+        Ok(())
+    }
+
+    /// Counts a forbidden publish that is dropped, against its client.
+    pub fn count_forbidden_publish(&mut self, id: ClientId, refusal: &Refusal) {
+        let name = Quoted(self.clients[id].name().map_or("", Name::bare));
         let from = format_args!("client {name} ({})", refusal.reason);
         self.cx.count_drop(DropCause::Forbidden, &from);
         self.clients.count_forbidden(id);
-        Ok(())
     }
 
     /// Closes the client if it is owed too many answers. Call it after each request.
@@ -222,6 +230,8 @@ impl Engine {
         // An MQTT session's deliveries have not failed, since the client resumes them.
         let resumed = client.own_queue().filter(|_| client.is_mqtt());
         self.clients.disconnect(id);
+        #[cfg(feature = "mqtt")]
+        self.monitor.load().note_disconnect();
         while let Some(&key) = self.clients[id].queues().front() {
             self.leave(id, key, failed && resumed != Some(key));
         }

@@ -68,7 +68,10 @@ pub use queues::RetryAction;
 pub use restore::Restore;
 pub use stats::{DropCause, Stats};
 #[cfg(feature = "mqtt")]
-pub use {clients::MAX_PIPELINE, mqtt_session::PUBREL};
+pub use {
+    clients::MAX_PIPELINE,
+    mqtt_session::{Ack, PUBREL, WrongAck},
+};
 #[cfg(feature = "api")]
 pub use {
     inspect::{ClientView, Presence, QueueView, TopicCursor},
@@ -153,6 +156,8 @@ impl Engine {
     pub fn set_time(&mut self, now: Now) {
         self.cx.now = now;
         self.cx.journal.handle_time(now);
+        #[cfg(feature = "mqtt")]
+        self.monitor.sample_load(&self.cx);
     }
 
     /// Moves the clocks on, and does all that has come due, for a driver whose clock is pretend.
@@ -217,7 +222,13 @@ impl Engine {
             }
         } else if self.queues.deadline() == at {
             match self.queues.poll_timer(&mut self.cx) {
-                Some((key, true)) => self.delete_queue(key),
+                Some((key, true)) => {
+                    #[cfg(feature = "mqtt")]
+                    if self.queues[key].is_session() {
+                        self.monitor.load().note_expired_session();
+                    }
+                    self.delete_queue(key);
+                }
                 Some((key, false)) => self.serve_and_arm(key),
                 None => {}
             }

@@ -6,7 +6,8 @@ use super::clients::Disconnect;
 use super::connect::Connected;
 use super::queues::Member;
 use super::{
-    ClientId, Connect, Delivery, Engine, Filter, MqttSessions, Name, Qos, QueueKey, Refusal,
+    Ack, ClientId, Connect, Delivery, Engine, Filter, MqttSessions, Name, Qos, QueueKey, Refusal,
+    WrongAck,
 };
 
 impl Engine {
@@ -45,6 +46,17 @@ impl Engine {
         self.clients[id].outbox().is_blocked()
     }
 
+    /// Keeps the client's new deliveries in their queues, or lets them go again. After that, poll
+    /// its output.
+    pub fn hold_deliveries(&mut self, id: ClientId, held: bool) {
+        self.clients.hold_deliveries(id, held);
+    }
+
+    /// Whether the settings have an account's forbidden requests dropped.
+    pub fn drops_forbidden(&mut self, account: Option<&str>) -> bool {
+        self.cx.accounts.by_key(account).drops_forbidden()
+    }
+
     /// Changes how long the client's session is kept offline, if it has one.
     pub fn set_session_expiry(&mut self, id: ClientId, lifetime: u64) {
         if let Some(key) = self.clients[id].own_queue() {
@@ -60,30 +72,36 @@ impl Engine {
         self.clients[id].is_subscribed(filter, group, &self.queues)
     }
 
-    /// Finishes a delivery. An unknown packet id is ignored.
+    /// Takes the ack that ends a delivery's exchange: a PUBACK, a PUBCOMP, or a PUBREC that turns the
+    /// message down. An unknown packet id is ignored. The wrong ack for a delivery changes nothing.
     #[inline]
-    pub fn handle_puback(&mut self, id: ClientId, packet_id: u16) {
-        if let Some(tag) = self.mqtt.take_packet_id(id, packet_id, false) {
-            self.ack(id, tag);
+    pub fn handle_last_ack(
+        &mut self,
+        id: ClientId,
+        packet_id: u16,
+        ack: Ack,
+    ) -> Result<(), WrongAck> {
+        if let Some(tag) = self.mqtt.take_packet_id(id, packet_id, ack)? {
+            if ack != Ack::Pubcomp {
+                self.ack(id, tag);
+            }
             self.free_packet_id(id, packet_id);
         }
+        Ok(())
     }
 
-    /// Finishes a QoS 2 delivery, and has its PUBREL sent. Returns whether the packet id is known.
-    pub fn handle_pubrec(&mut self, id: ClientId, packet_id: u16) -> bool {
-        let tag = self.mqtt.take_packet_id(id, packet_id, false);
-        tag.into_iter().for_each(|tag| self.ack(id, tag));
+    /// Finishes a QoS 2 delivery, and has its PUBREL sent, again if need be. Returns whether the
+    /// packet id is known.
+    pub fn handle_pubrec(&mut self, id: ClientId, packet_id: u16) -> Result<bool, WrongAck> {
+        let is_due = match self.mqtt.take_packet_id(id, packet_id, Ack::Pubrec) {
+            Err(WrongAck { awaited: Ack::Pubcomp, .. }) => true,
+            tag => tag?.inspect(|&tag| self.ack(id, tag)).is_some(),
+        };
         let own = self.clients[id].own_queue().map(|key| &self.queues[key]);
-        if tag.is_some() {
+        if is_due {
             self.mqtt.send_pubrel(id, own, packet_id, &mut self.clients, &self.cx);
         }
-        self.mqtt.knows(id, own, packet_id)
-    }
-
-    pub fn handle_pubcomp(&mut self, id: ClientId, packet_id: u16) {
-        if self.mqtt.take_packet_id(id, packet_id, true).is_some() {
-            self.free_packet_id(id, packet_id);
-        }
+        Ok(is_due || own.is_some_and(|own| self.mqtt.stores(own, packet_id)))
     }
 
     /// Lets the client publish anew with `packet_id`. Answers `number`.

@@ -132,7 +132,7 @@ impl Engine {
                 &content,
                 self.cx.budget.traffic(),
             );
-            self.publish_own(message, Origin::Published);
+            self.publish_own(message, Origin::Published, None);
         } else {
             self.retained.clear(&old, &mut self.cx.journal);
         }

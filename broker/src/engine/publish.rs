@@ -92,6 +92,9 @@ impl Engine {
             Some(_) => Route::default(),
         };
         self.check_room(incoming, &route)?;
+        if incoming.due.is_none() {
+            self.wills.supersede(incoming.topic, &mut self.cx.journal);
+        }
         let accepted = self.enqueue(incoming, &mut route);
         self.confirm(incoming, accepted);
         self.serve_route(&route);
@@ -264,18 +267,21 @@ impl Engine {
         if needs_disk { ConfirmAfter::Disk } else { after }
     }
 
-    /// Routes a message that has no publisher to refuse: a will, or a schedule that came due.
-    pub(super) fn publish_own(&mut self, message: Message, origin: Origin) {
+    /// Routes a message that has no publisher to refuse: a will, or a schedule that came due. `own`
+    /// is the session of the client that left it.
+    pub(super) fn publish_own(&mut self, message: Message, origin: Origin, own: Option<QueueKey>) {
         #[cfg(feature = "api")]
         self.monitor.note_message(&message.topic, message.options(), message.payload(), &self.cx);
-        let route = self.route(&message.topic, &[]);
+        let mut route = self.route(&message.topic, &[]);
+        own.into_iter().for_each(|own| self.queues.apply_no_local(own, &message.topic, &mut route));
         self.cx.stats.unmatched += u64::from(route.is_empty());
         self.retain_and_enqueue(message, &route, origin, None);
         self.serve_route(&route);
     }
 
     pub(super) fn publish_will(&mut self, DueWill { message, name }: DueWill) {
-        message.into_iter().for_each(|message| self.publish_own(message, Origin::Published));
+        let own = name.as_ref().and_then(|name| self.queues.session(name));
+        message.into_iter().for_each(|message| self.publish_own(message, Origin::Published, own));
         Wills::forget(name, &mut self.cx.journal);
     }
 
@@ -284,7 +290,7 @@ impl Engine {
         for id in self.schedules.due(&self.cx) {
             let Some(body) = self.schedules.load(id, bodies, &self.cx.journal) else { return };
             if let Some(message) = self.schedules.fire(&body, &mut self.withdrawals, &mut self.cx) {
-                self.publish_own(message, Origin::Fired { id });
+                self.publish_own(message, Origin::Fired { id }, None);
                 if self.cx.journal.is_congested() {
                     return;
                 }

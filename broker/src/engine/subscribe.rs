@@ -216,7 +216,7 @@ impl Engine {
         self.clients.leave(id, key);
         let (unacked, unsent) = self.clients.take_from_queue(id, &self.queues[key]);
         #[cfg(feature = "mqtt")]
-        unsent.iter().for_each(|it| _ = self.mqtt.take_packet_id(id, it.packet_id, false));
+        unsent.iter().for_each(|it| self.mqtt.withdraw_packet_id(id, it.packet_id));
         (unacked, unsent)
     }
 }

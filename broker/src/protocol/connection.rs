@@ -229,6 +229,7 @@ impl Connection {
             let (message, sent) = match self.sending.take() {
                 Some(sending) => sending,
                 None => match endpoint.poll_output(engine) {
+                    None if endpoint.handler.resume_output(engine) => continue,
                     None => return None,
                     Some(Output::Probe) => {
                         self.probe = true;

@@ -58,6 +58,12 @@ pub trait ProtocolHandler {
     /// can be sent without copying.
     fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>>;
 
+    /// Is called when all output has been encoded. Returns whether it has made the engine release
+    /// more.
+    fn resume_output(&mut self, _engine: &mut Engine) -> bool {
+        false
+    }
+
     /// Whether each frame must be a WebSocket message of its own.
     fn needs_whole_frames(&self) -> bool {
         false
@@ -77,7 +83,8 @@ fn handler_for(
         #[cfg(not(feature = "folkmq"))]
         0 | 1 => Err(compiled_out("FolkMQ", "folkmq")),
         #[cfg(feature = "mqtt")]
-        0x10 => Ok(Box::new(mqtt::Mqtt::new(gate, engine))),
+        // An MQTT 3.1 CONNECT may have flags. 0x16 starts a TLS handshake.
+        0x10..=0x15 | 0x17..=0x1F => Ok(Box::new(mqtt::Mqtt::new(gate, engine))),
         #[cfg(not(feature = "mqtt"))]
         0x10 => Err(compiled_out("MQTT", "mqtt")),
         _ => Ok(Box::new(Native::on_stream(gate))),

@@ -67,7 +67,8 @@ impl Permissions {
 
     /// A will is checked again when it is due, which is when a forbidden one is dropped.
     pub fn check_will(&self, will: &Will<'_>) -> Result<(), Refusal> {
-        let (topic, drops) = (&will.topic, self.account.drops_forbidden());
+        let topic = &will.topic;
+        let drops = self.account.drops_forbidden() || Topic::is_bridge_state(topic);
         self.check(|rights| drops || rights.may_publish(topic), "leave a will on", topic, "publish")
     }
 

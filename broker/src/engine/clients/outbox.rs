@@ -15,6 +15,8 @@ pub struct Outbox {
     drained_at: u64,
     /// Whether all output waits for the disk.
     blocked: bool,
+    /// Whether it takes no deliveries for now, because an answer must go first.
+    held: bool,
     /// QoS 2 deliveries with tags above this wait for the disk.
     unblocked_tag: u64,
 }
@@ -32,7 +34,12 @@ impl Outbox {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= Self::MAX_BYTES
+        self.bytes >= Self::MAX_BYTES || self.held
+    }
+
+    #[cfg(feature = "mqtt")]
+    pub(super) fn set_held(&mut self, held: bool) {
+        self.held = held;
     }
 
     #[cfg(feature = "mqtt")]

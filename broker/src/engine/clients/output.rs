@@ -98,6 +98,11 @@ impl Clients {
         self.wait(id, tag, seq, Answer::Unblock, journal);
     }
 
+    #[cfg(feature = "mqtt")]
+    pub fn hold_deliveries(&mut self, id: ClientId, held: bool) {
+        self.all[id.slot()].outbox.set_held(held);
+    }
+
     /// Fails if the client is owed too many answers.
     #[inline]
     pub fn check_reading(&self, id: ClientId, cx: &Context) -> Result<(), Refusal> {

@@ -11,6 +11,8 @@ mod client_log;
 #[cfg(feature = "api")]
 mod client_views;
 mod connection;
+#[cfg(feature = "mqtt")]
+mod load;
 #[cfg(feature = "cluster")]
 mod node;
 mod reports;
@@ -39,6 +41,8 @@ pub use views::{QueueView, TopicCursor};
 #[derive(Debug)]
 pub struct Monitor {
     reports: reports::Reports,
+    #[cfg(feature = "mqtt")]
+    load: load::Load,
     #[cfg(feature = "api")]
     topics: topic_stats::TopicStats,
     #[cfg(feature = "api")]
@@ -62,6 +66,8 @@ impl Monitor {
     pub fn new(cx: &Context) -> Self {
         Self {
             reports: reports::Reports::new(cx.now.steady),
+            #[cfg(feature = "mqtt")]
+            load: load::Load::new(cx.now.steady),
             #[cfg(feature = "api")]
             topics: topic_stats::TopicStats::new(cx.budget.traffic()),
             #[cfg(feature = "api")]

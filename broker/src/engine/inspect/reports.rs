@@ -52,6 +52,20 @@ impl Monitor {
         self.reports.bytes_sent += sent as u64;
     }
 
+    #[cfg(feature = "mqtt")]
+    pub fn load(&mut self) -> &mut super::load::Load {
+        &mut self.load
+    }
+
+    /// Keeps the moving averages up to date. Call it at the start of each turn.
+    #[cfg(feature = "mqtt")]
+    #[inline]
+    pub fn sample_load(&mut self, cx: &Context) {
+        if self.load.is_due(cx.now.steady) {
+            self.load.sample([self.reports.bytes_received, self.reports.bytes_sent], cx);
+        }
+    }
+
     pub fn reports_due(&self) -> u64 {
         self.reports.due
     }
@@ -95,12 +109,41 @@ impl Inspector<'_> {
             ("store/messages/bytes", queues().map(Queue::bytes).sum()),
             ("heap/current", self.cx.budget.used() as u64),
         ];
-        let texts = [
-            ("version", concat!("motemq version ", env!("CARGO_PKG_VERSION")).into()),
-            ("uptime", format!("{} seconds", (self.cx.now.steady - reports.started_at) / 1000)),
-        ];
-        (texts.into_iter().chain(numbers.map(|(name, number)| (name, number.to_string()))))
-            .map(|(name, value)| Report(Topic::stored(&format!("{SYSTEM}/broker/{name}")), value))
-            .collect()
+        let mut all = Vec::new();
+        let put = &mut |name: &str, value| {
+            all.push(Report(Topic::stored(&format!("{SYSTEM}/broker/{name}")), value));
+        };
+        put("version", concat!("motemq version ", env!("CARGO_PKG_VERSION")).into());
+        put("uptime", format!("{} seconds", (self.cx.now.steady - reports.started_at) / 1000));
+        numbers.into_iter().for_each(|(name, number)| put(name, number.to_string()));
+        #[cfg(feature = "mqtt")]
+        self.report_for_dashboards(&numbers, put);
+        all
+    }
+
+    /// The rest of Mosquitto's tree, which only dashboards made for it read.
+    #[cfg(feature = "mqtt")]
+    fn report_for_dashboards(self, numbers: &[(&str, u64)], put: &mut dyn FnMut(&str, String)) {
+        for &(name, number) in numbers {
+            let older_name = match name {
+                "clients/connected" => "clients/active",
+                "clients/disconnected" => "clients/inactive",
+                "store/messages/count" => "messages/stored",
+                _ => continue,
+            };
+            put(older_name, number.to_string());
+        }
+        let queues = || self.queues.iter();
+        put("messages/inflight", queues().map(Queue::in_flight).sum::<u64>().to_string());
+        let groups = queues().filter(|queue| !queue.is_session() && !queue.is_watch());
+        let members = groups.map(|group| group.members().len()).sum::<usize>();
+        put("shared_subscriptions/count", members.to_string());
+        for uplink in self.federation.uplink_statuses(self.queues) {
+            put(
+                &format!("connection/{}/state", uplink.name),
+                u8::from(uplink.connected).to_string(),
+            );
+        }
+        self.monitor.load.report(self.cx, put);
     }
 }

@@ -74,11 +74,19 @@ impl Topic {
     pub fn parse(text: &str, max_bytes: usize) -> Result<Self, Refusal> {
         check_length("topic", text, max_bytes)?;
         check_topic(text).map_err(|error| invalid("topic", text, error))?;
-        if text.strip_prefix(SYSTEM).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
+        if text.strip_prefix(SYSTEM).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            && !Self::is_bridge_state(text)
+        {
             let why = format_args!("only the broker publishes under {SYSTEM}; use another topic");
             return Err(Refusal::new(Code::NOT_ALLOWED, why));
         }
         Ok(Self(text.into()))
+    }
+
+    /// Whether a Mosquitto bridge reports there that it is connected. Those are the only topics
+    /// under `$SYS` that clients may publish to.
+    pub fn is_bridge_state(text: &str) -> bool {
+        text.strip_prefix("$SYS/broker/connection/").is_some_and(|rest| rest.ends_with("/state"))
     }
 }
 

@@ -25,7 +25,7 @@ use crate::engine::journal::record::{QueueId, Receipt, Record, Records};
 use crate::engine::model::Qos;
 use crate::engine::queues::{Queue, Queues};
 #[cfg(feature = "mqtt")]
-pub use outgoing::PUBREL;
+pub use outgoing::{Ack, PUBREL, WrongAck};
 use state::SessionState;
 
 #[derive(Debug, Default)]

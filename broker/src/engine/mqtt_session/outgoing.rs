@@ -24,8 +24,25 @@ use crate::engine::queues::{Member, Queue, Queues};
 pub const PUBREL: u64 = 1 << 63;
 /// Stands in for the tag of a delivery that is finished, and awaits only its PUBCOMP.
 const AWAITS_PUBCOMP: u64 = 0;
+/// Marks the tag of a QoS 2 delivery.
+const AWAITS_PUBREC: u64 = 1 << 63;
 /// The step to another packet id. It is prime, and longer than any run of ids in use.
 const STRIDE: u64 = 16_411;
+
+/// A client's answer to a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ack {
+    Puback,
+    Pubrec,
+    Pubcomp,
+}
+
+/// A client has answered a delivery with another ack than the one that is next.
+#[derive(Clone, Copy, Debug)]
+pub struct WrongAck {
+    pub got: Ack,
+    pub awaited: Ack,
+}
 
 #[derive(Debug, Default)]
 pub struct Outgoing {
@@ -107,8 +124,8 @@ impl MqttSessions {
                 delivery.qos = Qos::AtLeastOnce;
             }
         }
-        tags.insert(delivery.packet_id, delivery.tag);
         let is_qos2 = delivery.qos == Qos::ExactlyOnce;
+        tags.insert(delivery.packet_id, delivery.tag | if is_qos2 { AWAITS_PUBREC } else { 0 });
         if is_retry || earlier.is_some() || (maybe_sent && !is_qos2) {
             delivery.attempt = delivery.attempt.max(2);
         }
@@ -123,22 +140,34 @@ impl MqttSessions {
         is_qos2.then(|| if is_stored { self.state_mut(queue.id(), cx).changed_at } else { 0 })
     }
 
-    /// Takes a packet id out of use, and returns its delivery's tag. If `is_pubcomp`, only an id that
-    /// awaits its PUBCOMP is taken, and otherwise only one that doesn't.
+    /// Takes a packet id out of use if `got` is the ack that it awaits, and returns its delivery's
+    /// tag. Returns `None` if the id is not in use.
     #[inline]
     pub fn take_packet_id(
         &mut self,
         id: ClientId,
         packet_id: u16,
-        is_pubcomp: bool,
-    ) -> Option<u64> {
-        let tags = &mut self.outgoing.in_use.get_mut(id.slot())?.as_mut()?.tags;
-        let tag = tags.remove(&packet_id)?;
-        if is_pubcomp != (tag == AWAITS_PUBCOMP) {
-            tags.insert(packet_id, tag);
-            return None;
+        got: Ack,
+    ) -> Result<Option<u64>, WrongAck> {
+        let Some(Some(ids)) = self.outgoing.in_use.get_mut(id.slot()) else { return Ok(None) };
+        let Some(tag) = ids.tags.remove(&packet_id) else { return Ok(None) };
+        let awaited = match tag {
+            AWAITS_PUBCOMP => Ack::Pubcomp,
+            AWAITS_PUBREC.. => Ack::Pubrec,
+            _ => Ack::Puback,
+        };
+        if got != awaited {
+            ids.tags.insert(packet_id, tag);
+            return Err(WrongAck { got, awaited });
         }
-        Some(tag)
+        Ok(Some(tag & !AWAITS_PUBREC))
+    }
+
+    /// Takes the packet id of a delivery that was never sent out of use.
+    pub fn withdraw_packet_id(&mut self, id: ClientId, packet_id: u16) {
+        if let Some(Some(ids)) = self.outgoing.in_use.get_mut(id.slot()) {
+            ids.tags.remove(&packet_id);
+        }
     }
 
     /// Removes a packet id that was taken from its session too, if that stores it.
@@ -147,13 +176,6 @@ impl MqttSessions {
         if let Some(own) = own.filter(|own| self.stores(own, packet_id)) {
             self.set_sent(own.id(), packet_id, None, cx);
         }
-    }
-
-    /// Whether a packet id is in use on the connection, or stored for a message to be sent again.
-    pub fn knows(&self, id: ClientId, own: Option<&Queue>, packet_id: u16) -> bool {
-        let in_use = self.outgoing.in_use.get(id.slot()).and_then(Option::as_ref);
-        in_use.is_some_and(|it| it.tags.contains_key(&packet_id))
-            || own.is_some_and(|own| self.stores(own, packet_id))
     }
 
     /// Sends the PUBREL for a finished QoS 2 delivery, as soon as that is safe.
@@ -236,8 +258,9 @@ impl MqttSessions {
         }
     }
 
+    /// Whether a session stores a packet id, for a message or a PUBREL that may be sent again.
     #[inline]
-    fn stores(&self, own: &Queue, packet_id: u16) -> bool {
+    pub fn stores(&self, own: &Queue, packet_id: u16) -> bool {
         self.states.get(&own.id()).is_some_and(|state| state.sent.contains_key(&packet_id))
     }
 

@@ -1,9 +1,10 @@
 //! The messages that are published when a client's connection is lost.
 //!
 //! A named client's will is stored, so that a device that dies while the broker is down does not
-//! stay "online" for ever.
+//! stay "online" for ever. Many services take a new name at each start, so a will from before a
+//! restart is also dropped once a client publishes to its topic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use crate::engine::auth::{Bill, Subject};
@@ -11,7 +12,7 @@ use crate::engine::clients::{Client, Disconnect};
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
 use crate::engine::journal::record::Record;
-use crate::engine::model::{Content, Message, NEVER, Name, Timers, Will};
+use crate::engine::model::{Content, Message, NEVER, Name, Timers, Topic, Will};
 use crate::engine::queues::Queues;
 use crate::engine::stats::DropCause;
 
@@ -22,6 +23,8 @@ const MIN_RESTART_DELAY: u64 = 60_000;
 pub struct Wills {
     by_id: BTreeMap<u64, Entry>,
     by_name: BTreeMap<Name, u64>,
+    /// The wills from before the restart, by topic and id.
+    restored: BTreeSet<(Topic, u64)>,
     /// The id of each connected client's will, by the client's slot. 0 is none.
     by_slot: Vec<u64>,
     last_id: u64,
@@ -134,6 +137,25 @@ impl Wills {
         self.fire(id, cx)
     }
 
+    /// Drops the wills from before the restart on a topic to which a client now publishes. They
+    /// would overwrite newer news. Call it before the message is stored, so that no crash can keep
+    /// both.
+    #[inline(always)]
+    pub fn supersede(&mut self, topic: &Topic, journal: &mut Journal) {
+        if !self.restored.is_empty() {
+            self.drop_restored(topic, journal);
+        }
+    }
+
+    #[cold]
+    fn drop_restored(&mut self, topic: &Topic, journal: &mut Journal) {
+        while let Some(&(_, id)) =
+            self.restored.range((topic.clone(), 0)..).next().filter(|(other, _)| other == topic)
+        {
+            Self::forget(self.take(id).and_then(|will| will.name), journal);
+        }
+    }
+
     /// Stores that the will of `name` is gone.
     pub fn forget(name: Option<Name>, journal: &mut Journal) {
         if let Some(name) = &name {
@@ -162,6 +184,7 @@ impl Wills {
     pub fn start(&mut self, cx: &Context) {
         for (&id, will) in &mut self.by_id {
             self.timers.arm(id, &mut will.timer, cx.now.after(will.restart_delay));
+            self.restored.insert((will.message.topic.clone(), id));
         }
     }
 
@@ -187,6 +210,7 @@ impl Wills {
     fn take(&mut self, id: u64) -> Option<Entry> {
         let mut will = self.by_id.remove(&id)?;
         self.timers.disarm(id, &mut will.timer);
+        self.restored.remove(&(will.message.topic.clone(), id));
         will.name.as_ref().and_then(|name| self.by_name.remove(name));
         Some(will)
     }

@@ -69,6 +69,9 @@ pub fn split(packet: &[u8]) -> (u8, &[u8]) {
 }
 
 /// Decodes any packet that may follow the CONNECT, but PUBLISH.
+///
+/// Before 5.0 it overlooks the same harmless faults as Mosquitto 2.0.11, since devices that were
+/// tested only against that have them: stray flags, and spare bytes after an ack or a ping.
 pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, PacketError> {
     use PacketType::*;
     use PropertyId::{ReasonString, SessionExpiryInterval, SubscriptionIdentifier};
@@ -77,9 +80,16 @@ pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Packet
     let kind = PacketType::from_u8(first >> 4).filter(|&kind| v5 || kind != Auth);
     let kind =
         kind.ok_or_else(|| PacketError::malformed("its type is reserved (section 2.1.2)"))?;
-    // 3.1 marks these as duplicates too when it sends them again.
-    let repeats = version == Version::V31 && matches!(kind, PubRel | Subscribe | Unsubscribe);
-    let header = FixedHeader::new(kind, first & if repeats { 0x07 } else { 0x0F }, 0);
+    let ignores_flags = match kind {
+        PubAck | PubRec | PubComp | PingReq | PingResp => !v5,
+        _ => version == Version::V31,
+    };
+    let flags = match kind {
+        _ if !ignores_flags => first & 0x0F,
+        PubRel | Subscribe | Unsubscribe => 0x02,
+        _ => 0,
+    };
+    let header = FixedHeader::new(kind, flags, 0);
     if !header.validate_flags() {
         return Err(PacketError::malformed(format_args!(
             "{kind:?} has the wrong flags [MQTT-2.1.3-1]"
@@ -93,6 +103,8 @@ pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Packet
                 "AUTH with no authentication method [MQTT-4.12.0-7]",
             ));
         }
+        (PingReq | PingResp, _) if !v5 => &[],
+        (PubAck | PubRec | PubRel | PubComp, [_, _, ..]) if !v5 => &body[..2],
         (ConnAck | SubAck | UnsubAck | PingResp, _) => {
             return Err(PacketError::violation(format_args!("only a broker may send {kind:?}")));
         }
@@ -101,7 +113,7 @@ pub fn decode(version: Version, first: u8, body: &[u8]) -> Result<Packet, Packet
             widened = [&[*high, *low, 0], filters].concat();
             &widened[..]
         }
-        (PubAck | PubRec | PubRel | PubComp, [_, _, _, ..]) | (Disconnect, [_, ..]) if !v5 => {
+        (Disconnect, [_, ..]) if !v5 => {
             return Err(PacketError::malformed(format_args!(
                 "{kind:?} has a reason code before 5.0"
             )));

@@ -19,10 +19,23 @@ use crate::engine::{
 
 const USER_NAME_FLAG: u8 = 0x80;
 const PASSWORD_FLAG: u8 = 0x40;
+const WILL_OPTIONS: u8 = 0x38;
+const WILL_FLAG: u8 = 0x04;
+const RESERVED_FLAG: u8 = 0x01;
+/// A Mosquitto bridge adds this to the protocol level.
+const BRIDGE: u8 = 0x80;
 
 impl Mqtt {
-    pub(super) fn connect(&mut self, engine: &mut Engine, body: &[u8]) -> Result<(), PacketError> {
+    pub(super) fn connect(
+        &mut self,
+        engine: &mut Engine,
+        first: u8,
+        body: &[u8],
+    ) -> Result<(), PacketError> {
         let packet = self.decode_connect(body)?;
+        if first != first::CONNECT && self.peer.version != Version::V31 {
+            return Err(PacketError::malformed("CONNECT has the wrong flags [MQTT-2.1.3-1]"));
+        }
         let asked = &packet.properties;
         self.peer.max_packet = asked.get_maximum_packet_size().unwrap_or(u32::MAX);
         self.peer.wants_reasons = asked.get_request_problem_information().unwrap_or(true);
@@ -56,20 +69,25 @@ impl Mqtt {
             welcome = self.welcome_v5(engine, assigned, imposed)?;
         }
         let carried = will_properties(&packet)?;
-        let will = match &packet.will {
-            Some(will) => {
-                publish::check_format(&carried, &will.payload)?;
-                Some(Will {
-                    topic: publish::topic(engine, codec::text(will.topic.as_bytes())?)?,
-                    qos: subscribe::from_mqtt(will.qos),
-                    retain: will.retain,
-                    options: &carried.options,
-                    payload: &will.payload,
-                    delay: carried.will_delay.unwrap_or(0),
-                    ttl: carried.ttl,
-                })
+        let will = packet.will.as_ref().map(|will| {
+            publish::check_format(&carried, &will.payload)?;
+            Ok(Will {
+                topic: publish::topic(engine, codec::text(will.topic.as_bytes())?)?,
+                qos: subscribe::from_mqtt(will.qos),
+                retain: will.retain,
+                options: &carried.options,
+                payload: &will.payload,
+                delay: carried.will_delay.unwrap_or(0),
+                ttl: carried.ttl,
+            })
+        });
+        let (will, forbidden_will) = match will.transpose() {
+            Err(PacketError { code: ReasonCode::NotAuthorized, refusal })
+                if engine.drops_forbidden(account.as_deref()) =>
+            {
+                (None, Some(refusal))
             }
-            None => None,
+            will => (will?, None),
         };
         let window =
             asked.get_receive_maximum().unwrap_or(u16::MAX).min(engine.limits().max_window);
@@ -85,6 +103,7 @@ impl Mqtt {
         if self.is_peer_broker {
             engine.accept_peer(connected.id, window);
         }
+        forbidden_will.iter().for_each(|why| engine.count_forbidden_publish(connected.id, why));
 
         self.client = Some(connected.id);
         self.persistent_session = session.is_some_and(|session| session.expiry != Some(0));
@@ -156,6 +175,8 @@ impl Mqtt {
     fn decode_connect(&mut self, body: &[u8]) -> Result<ConnectPacket, PacketError> {
         let mut fields = Reader(body);
         let (protocol, [level, mut flags]) = (fields.binary()?, fields.array()?);
+        self.is_bridge = matches!(level ^ BRIDGE, 3 | 4);
+        let level = if self.is_bridge { level ^ BRIDGE } else { level };
         self.peer.version = match (protocol, level) {
             (b"MQIsdp", 3) => Version::V31,
             (b"MQTT", 4) => Version::V311,
@@ -172,6 +193,9 @@ impl Mqtt {
                 )));
             }
         };
+        if self.peer.version == Version::V31 {
+            flags = flags_in_use(flags, fields.0);
+        }
         // The library knows neither 3.1's name, nor that 5.0 allows a password alone.
         let lone_password = level == 5 && flags & (USER_NAME_FLAG | PASSWORD_FLAG) == PASSWORD_FLAG;
         if lone_password {
@@ -232,6 +256,21 @@ impl Mqtt {
             return Err(Refusal::new(Code::UNSUPPORTED, why));
         }
         Ok(welcome)
+    }
+}
+
+/// Clears the flags of a 3.1 CONNECT that stand for nothing. That version lets a client set the
+/// flag for a user name or a password and leave the field out. `rest` is what follows the flags.
+fn flags_in_use(mut flags: u8, rest: &[u8]) -> u8 {
+    let mut fields = Reader(rest.get(2..).unwrap_or_default());
+    let count = std::iter::from_fn(|| fields.binary().ok()).take(5).count();
+    let has_will = flags & WILL_FLAG != 0;
+    flags &= !(RESERVED_FLAG | if has_will { 0 } else { WILL_OPTIONS });
+    // The client identifier comes first, and a will has a topic and a payload.
+    match count.saturating_sub(if has_will { 3 } else { 1 }) {
+        0 if flags & USER_NAME_FLAG != 0 => flags & !(USER_NAME_FLAG | PASSWORD_FLAG),
+        1 => flags & !PASSWORD_FLAG,
+        _ => flags,
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use motemq_wire::Code;
 use mqtt5_protocol::{MqttError, ReasonCode};
 
-use crate::engine::Refusal;
+use crate::engine::{Refusal, WrongAck};
 
 #[derive(Debug)]
 pub struct PacketError {
@@ -37,6 +37,14 @@ impl PacketError {
 impl From<Refusal> for PacketError {
     fn from(refusal: Refusal) -> Self {
         Self { code: reason_code(refusal.code), refusal }
+    }
+}
+
+impl From<WrongAck> for PacketError {
+    #[cold]
+    fn from(WrongAck { got, awaited }: WrongAck) -> Self {
+        let [got, awaited] = [got, awaited].map(|ack| format!("{ack:?}").to_uppercase());
+        Self::violation(format_args!("{got} for a delivery that awaits {awaited} (section 4.3)"))
     }
 }
 

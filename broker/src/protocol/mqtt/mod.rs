@@ -22,13 +22,13 @@ use mqtt5_protocol::{Packet, ReasonCode};
 
 use super::ProtocolHandler;
 use crate::access::Gate;
-use crate::engine::{ClientId, Engine, Message, Output, PUBREL, Protocol, Refusal};
+use crate::engine::{Ack, ClientId, Engine, Message, Output, PUBREL, Protocol, Refusal};
 use crate::typed;
 use codec::{Peer, Version, first};
 use deliver::OutgoingAliases;
 use error::PacketError;
 use publish::Destinations;
-use responses::Responses;
+use responses::{NO_FILTERS, Responses};
 
 /// The most that a packet other than PUBLISH may take, since decoding one copies it.
 const MAX_CONTROL_PACKET: usize = 256 * 1024;
@@ -46,6 +46,10 @@ pub struct Mqtt {
     persistent_session: bool,
     /// Whether it is another MoteMQ's uplink.
     is_peer_broker: bool,
+    /// Whether it said that it is a Mosquitto bridge.
+    is_bridge: bool,
+    /// Whether the engine holds back its deliveries until it has been sent its SUBACKs.
+    holds_deliveries: bool,
     /// The reason code for the close, which can be more specific than the refusal's own code.
     closing: Option<ReasonCode>,
     /// The steady clock, as of the output that is being written.
@@ -65,6 +69,8 @@ impl Mqtt {
             welcome: None,
             persistent_session: false,
             is_peer_broker: false,
+            is_bridge: false,
+            holds_deliveries: false,
             closing: None,
             now: 0,
             pongs_owed: 0,
@@ -77,11 +83,18 @@ impl Mqtt {
     #[inline]
     fn handle(&mut self, engine: &mut Engine, frame: &[u8]) -> Result<(), PacketError> {
         let (first, body) = codec::split(frame);
-        let Some(id) = self.client else { return self.connect(engine, body) };
+        let Some(id) = self.client else { return self.connect(engine, first, body) };
         match (first, body) {
             (first::PUBLISH..first::PUBACK, _) => self.publish(engine, id, first, body),
             (first::PUBACK, &[high, low]) => {
-                engine.handle_puback(id, codec::packet_id(u16::from_be_bytes([high, low]))?);
+                let packet_id = codec::packet_id(u16::from_be_bytes([high, low]))?;
+                Ok(engine.handle_last_ack(id, packet_id, Ack::Puback)?)
+            }
+            // 3.1 does not require a filter.
+            (0x80..=0x8F | 0xA0..=0xAF, &[high, low]) if self.peer.version == Version::V31 => {
+                let packet_id = codec::packet_id(u16::from_be_bytes([high, low]))?;
+                let answer = if first < 0xA0 { first::SUBACK } else { first::UNSUBACK };
+                engine.done(id, self.responses.reserve(answer, packet_id, NO_FILTERS)?);
                 Ok(())
             }
             _ => self.handle_control(engine, id, first, body),
@@ -96,18 +109,18 @@ impl Mqtt {
         body: &[u8],
     ) -> Result<(), PacketError> {
         match codec::decode(self.peer.version, first, body)? {
-            Packet::PubAck(ack) => engine.handle_puback(id, ack.packet_id),
+            Packet::PubAck(ack) => engine.handle_last_ack(id, ack.packet_id, Ack::Puback)?,
             // [MQTT-4.4.0-2]: a delivery that the client turns down is finished too.
             Packet::PubRec(ack) if u8::from(ack.reason_code) >= 0x80 => {
-                engine.handle_puback(id, ack.packet_id);
+                engine.handle_last_ack(id, ack.packet_id, Ack::Pubrec)?;
             }
             Packet::PubRec(ack) => {
-                if !engine.handle_pubrec(id, ack.packet_id) {
+                if !engine.handle_pubrec(id, ack.packet_id)? {
                     let code = ReasonCode::PacketIdentifierNotFound;
                     engine.done(id, self.responses.reserve(first::PUBREL, ack.packet_id, code)?);
                 }
             }
-            Packet::PubComp(ack) => engine.handle_pubcomp(id, ack.packet_id),
+            Packet::PubComp(ack) => engine.handle_last_ack(id, ack.packet_id, Ack::Pubcomp)?,
             Packet::PubRel(release) => {
                 let code = match engine.awaiting_pubrel(id).contains(&release.packet_id) {
                     true => ReasonCode::Success,
@@ -127,6 +140,7 @@ impl Mqtt {
                 self.pongs_owed += 1;
                 engine.ping(id);
             }
+            Packet::PingResp => {}
             _ => return Err(PacketError::violation("a packet that only a broker may send")),
         }
         Ok(())
@@ -180,6 +194,16 @@ impl ProtocolHandler for Mqtt {
         if let Some(welcome) = self.welcome.take_if(|_| !muted()) {
             out.extend_from_slice(&welcome);
         }
+    }
+
+    #[inline]
+    fn resume_output(&mut self, engine: &mut Engine) -> bool {
+        let resumes = self.holds_deliveries && !self.responses.owes_suback();
+        if let Some(id) = self.client.filter(|_| resumes) {
+            self.holds_deliveries = false;
+            engine.hold_deliveries(id, false);
+        }
+        resumes
     }
 
     #[inline]

@@ -50,7 +50,7 @@ impl Mqtt {
         let mut packet = Reader(body);
         let name = packet.binary()?;
         let (qos, packet_id) = match flags >> 1 & 3 {
-            0 if flags & first::DUP != 0 => {
+            0 if flags & first::DUP != 0 && v5 => {
                 return Err(PacketError::malformed("DUP is set at QoS 0 [MQTT-3.3.1-2]"));
             }
             0 => (0, 0),
@@ -99,16 +99,31 @@ impl Mqtt {
             }
             // If the refusal cannot go in an ack, the publisher is disconnected without a confirm,
             // unless the publish is dropped. Then it is acked (3.1.1 [MQTT-3.3.5-2]).
-            (Err(PacketError { code, refusal }), _) => {
-                engine
-                    .drop_forbidden(id, refusal)
-                    .map_err(|refusal| PacketError { code, refusal })?;
+            (Err(error), _) => {
+                drop_forbidden(engine, id, name, error)?;
                 number.into_iter().for_each(|number| engine.done(id, number));
                 Ok(())
             }
             (Ok(()), _) => Ok(()),
         }
     }
+}
+
+/// Drops a publish that is forbidden, or returns the error. A bridge sends its state unasked, so
+/// that is dropped whatever the settings say.
+#[cold]
+fn drop_forbidden(
+    engine: &mut Engine,
+    id: ClientId,
+    topic: &[u8],
+    PacketError { code, refusal }: PacketError,
+) -> Result<(), PacketError> {
+    if refusal.code == Code::NOT_ALLOWED && str::from_utf8(topic).is_ok_and(Topic::is_bridge_state)
+    {
+        engine.count_forbidden_publish(id, &refusal);
+        return Ok(());
+    }
+    engine.drop_forbidden(id, refusal).map_err(|refusal| PacketError { code, refusal })
 }
 
 /// The largest packet that an MQTT 5 client is told it may send.

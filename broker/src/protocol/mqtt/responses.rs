@@ -17,12 +17,17 @@ const MAX_REASONS: usize = 4;
 /// An idle connection keeps room for this many answers.
 const IDLE_SLOTS: usize = 8;
 
+/// The code for the answer to a request that has no filters, and so gets no codes.
+pub const NO_FILTERS: ReasonCode = ReasonCode::NoSubscriptionExisted;
+
 pub struct Responses {
     slots: VecDeque<Slot>,
     /// The request number of the first slot.
     first: u64,
     /// How many slots at the front are done, and wait for the rest of their packet.
     ready: usize,
+    /// The request number after the last part of the latest SUBACK.
+    subacks_end: u64,
     reasons: Vec<(u64, String)>,
     charge: Charge,
 }
@@ -40,7 +45,7 @@ struct Slot {
 impl Responses {
     pub fn new(engine: &Engine) -> Self {
         let (slots, reasons) = Default::default();
-        Self { slots, first: 0, ready: 0, reasons, charge: engine.new_charge() }
+        Self { slots, first: 0, ready: 0, subacks_end: 0, reasons, charge: engine.new_charge() }
     }
 
     /// Reserves a slot for a response, and returns the request number to give the engine.
@@ -73,7 +78,15 @@ impl Responses {
             // Each slot also has an output in the engine.
             self.charge.set(self.slots.capacity() * (size_of::<Slot>() + size_of::<Output>()));
         }
-        Ok(self.first + self.slots.len() as u64 - 1)
+        let end = self.first + self.slots.len() as u64;
+        if first == first::SUBACK {
+            self.subacks_end = end;
+        }
+        Ok(end - 1)
+    }
+
+    pub fn owes_suback(&self) -> bool {
+        self.first < self.subacks_end
     }
 
     pub fn set_code(&mut self, number: u64, code: ReasonCode) {
@@ -115,7 +128,8 @@ impl Responses {
         let count = std::mem::take(&mut self.ready);
         self.first += count as u64;
         let plain = match (slot.first, peer.version) {
-            (first::SUBACK, _) | (first::UNSUBACK, Version::V5) => false,
+            (first::SUBACK, _) => slot.code == NO_FILTERS,
+            (first::UNSUBACK, Version::V5) => false,
             (_, version) => version != Version::V5 || slot.code == ReasonCode::Success,
         };
         if plain {

@@ -44,6 +44,11 @@ impl Mqtt {
             }
         }
 
+        // Small clients take the next packet for their SUBACK, so no delivery may overtake it.
+        if !self.is_peer_broker {
+            self.holds_deliveries = true;
+            engine.hold_deliveries(id, true);
+        }
         for (index, asked) in packet.filters.iter().enumerate() {
             let SubscriptionOptions { qos, no_local, retain_as_published, retain_handling } =
                 asked.options;
@@ -59,6 +64,9 @@ impl Mqtt {
                 granted[qos as usize],
                 last,
             )?;
+            // A bridge must not get its own messages back, and passes the RETAIN flag on.
+            let no_local = no_local || (self.is_bridge && share.is_none());
+            let retain_as_published = retain_as_published || self.is_bridge;
             let subscription =
                 Subscription { qos, no_local, retain_as_published, id: subscription_id };
             let retained = match retain_handling {
