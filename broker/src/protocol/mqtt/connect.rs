@@ -32,6 +32,8 @@ impl Mqtt {
         first: u8,
         body: &[u8],
     ) -> Result<(), PacketError> {
+        // A CONNECT whose password has to be checked elsewhere fails once, and is then handled again.
+        self.closing = None;
         let packet = self.decode_connect(body)?;
         if first != first::CONNECT && self.peer.version != Version::V31 {
             return Err(PacketError::malformed("CONNECT has the wrong flags [MQTT-2.1.3-1]"));
