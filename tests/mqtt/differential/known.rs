@@ -102,6 +102,17 @@ fn differences() -> Vec<Difference> {
             theirs: &["0: CONNACK [01, 00]", r#"0: PUBLISH 1010 resend "" [1, 11]"#],
         },
         Difference {
+            name: "A second CONNECT",
+            reason: "A protocol error ends the connection, and not the session.",
+            script: vec![
+                Step::connect(0, resuming("twice")),
+                Step::Send(0, resuming("twice").bytes()),
+                Step::connect(0, resuming("twice")),
+            ],
+            ours: &["0: CONNACK [01, 00]"],
+            theirs: &["0: CONNACK [00, 00]"],
+        },
+        Difference {
             name: "A SUBACK or an UNSUBACK from a client",
             reason: "No client means to send one, so its stream has lost its framing.",
             script: vec![Step::connect(0, v3("mirror")), Step::Send(0, vec![0xB0, 2, 0, 1])],

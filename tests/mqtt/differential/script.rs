@@ -72,7 +72,11 @@ pub fn generate(seed: u64) -> Vec<Step> {
                 let odd = odd_packets(&format!("{}/odd/{index}/x/y", device.root));
                 let is_subscribe = |bytes: &&Vec<u8>| bytes[0] & 0xF0 == 0x80;
                 let odd: Vec<_> = odd.iter().filter(|bytes| !is_subscribe(bytes)).collect();
-                steps.push(Step::Send(index, pick(random, &odd).clone()));
+                steps.push(match pick(random, &odd) {
+                    // See "A second CONNECT".
+                    bytes if bytes[0] & 0xF0 == 0x10 => Step::Drop(index),
+                    bytes => Step::Send(index, bytes.clone()),
+                });
             }
             choice => {
                 device.may_be_online = false;
