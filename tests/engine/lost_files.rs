@@ -79,3 +79,18 @@ fn compaction_drops_only_what_the_stored_progress_has_passed() {
         assert!(broker.node.scheduler.usage().total < before * 3 / 4, "{durability:?}");
     }
 }
+
+#[test]
+fn a_segment_that_compaction_took_from_the_middle_of_a_backlog_is_not_missed() {
+    let mut broker = start(Vec::new(), Durability::Sync);
+    fill(&mut broker, "stuck", 1);
+    fill(&mut broker, "t", 150);
+    let worker = broker.worker("t", "t");
+    broker.drain(worker);
+    broker.wait(MINUTE);
+    broker.publish("stuck", &["reaches across the rest"]);
+    let mut files = broker.node.folder.synced();
+    assert_eq!(start(files.clone(), Durability::Sync).node.findings.damage, []);
+    files.retain(|file| !file.0.ends_with(".removed"));
+    assert_ne!(start(files, Durability::Sync).node.findings.damage, []);
+}

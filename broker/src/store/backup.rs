@@ -18,7 +18,11 @@ use crate::engine::record::Record;
 const ATTEMPTS: usize = 1_000;
 
 /// The files of a data folder, held open.
-pub struct Backup<F>(Vec<(FileName, F, u64)>);
+pub struct Backup<F> {
+    files: Vec<(FileName, F, u64)>,
+    /// The segments that are marked as removed.
+    removed: Vec<FileName>,
+}
 
 impl<F: File> Backup<F> {
     pub fn open(disk: &impl Disk<File = F>) -> Result<(Self, Layout), OpenError> {
@@ -28,7 +32,9 @@ impl<F: File> Backup<F> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 files => files?,
             };
-            if Layout::read(disk)?.files().eq(layout.files()) {
+            if Layout::read(disk)
+                .map(|now| now.files().eq(layout.files()) && now.removed == layout.removed)?
+            {
                 return Ok((files, layout));
             }
         }
@@ -36,12 +42,12 @@ impl<F: File> Backup<F> {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(|(_, _, len)| len).sum()
+        self.files.iter().map(|(_, _, len)| len).sum()
     }
 
     /// Each file, with its length when it was opened.
     pub fn files(&self) -> impl Iterator<Item = (FileName, &F, u64)> {
-        self.0.iter().map(|(name, file, len)| (*name, file, *len))
+        self.files.iter().map(|(name, file, len)| (*name, file, *len))
     }
 
     /// Passes on each record that a start would replay.
@@ -64,15 +70,18 @@ impl<F: File> Backup<F> {
     /// Copies the files, and tells `progress` of each piece's size.
     pub fn copy_to(&self, to: &impl Disk, progress: &mut dyn FnMut(u64)) -> io::Result<()> {
         let last = self.last_written();
-        for (name, file, len) in &self.0 {
+        for (name, file, len) in &self.files {
             // A write that is under way would look like a crash in the copy.
             let torn =
                 replay::find_torn_tail(file, *name, if Some(*name) == last { *len } else { 0 })?;
             let len = torn.filter(|torn| !torn.has_records).map_or(*len, |torn| torn.offset);
             frame::copy(file, *name, &to.create(&name.temporary())?, len, progress)?;
         }
+        self.removed.iter().try_for_each(|name| to.create(&name.removed()).map(drop))?;
         // Rename the files last, so that an interrupted backup is not mistaken for a complete one.
-        self.0.iter().try_for_each(|(name, ..)| to.rename(&name.temporary(), &name.to_string()))?;
+        self.files
+            .iter()
+            .try_for_each(|(name, ..)| to.rename(&name.temporary(), &name.to_string()))?;
         to.create(&self.reservation().to_string())?;
         to.sync()
     }
@@ -82,7 +91,7 @@ impl<F: File> Backup<F> {
     /// Each start skips `SEQS_RESERVED` numbers and uses few. With a fraction of that added, the
     /// copy's numbers fall between the original's, however often either is started.
     fn reservation(&self) -> FileName {
-        let names = || self.0.iter().map(|(name, ..)| name);
+        let names = || self.files.iter().map(|(name, ..)| name);
         FileName {
             number: names().map(|name| name.number).max().unwrap_or(0) + 1,
             first_seq: names().map(|name| name.first_seq).max().unwrap_or(0) + SEQS_RESERVED / 16,
@@ -93,7 +102,7 @@ impl<F: File> Backup<F> {
     }
 
     fn last_written(&self) -> Option<FileName> {
-        self.0.iter().rfind(|(name, _, len)| !name.is_snapshot && *len > 0).map(|file| file.0)
+        self.files.iter().rfind(|(name, _, len)| !name.is_snapshot && *len > 0).map(|file| file.0)
     }
 
     /// Opens the oldest file first. Whatever left an older segment before that was opened is then
@@ -110,6 +119,6 @@ impl<F: File> Backup<F> {
             .chain(&layout.segments)
             .map(open)
             .collect::<Result<_, _>>()
-            .map(Self)
+            .map(|files| Self { files, removed: layout.removed.clone() })
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::damage::Damage;
 use super::disk::{self, Disk};
 use super::frame::{Scanner, Writer};
-use super::{OnReadError, ReadError, Segment, Store, lost};
+use super::{OnReadError, ReadError, Segment, Store};
 use crate::engine::record::{LiveSet, Record, Stored};
 
 /// After a segment has failed to be read this often, its failures no longer fail the job. The
@@ -25,9 +25,9 @@ impl<D: Disk> Store<D> {
     /// Removes segments in whose spans nothing is needed. `numbers` is in order.
     pub(super) fn remove_old(&mut self, numbers: &[u64]) -> io::Result<()> {
         let indexes: Vec<_> = numbers.iter().filter_map(|&number| self.find_old(number)).collect();
-        // No backlog can come to reach across the oldest segments, so they need no record.
+        // No backlog can come to reach across the oldest segments, so they need no mark.
         let oldest = indexes.iter().enumerate().take_while(|&(n, &index)| n == index).count();
-        self.record_removal(&indexes[oldest..])?;
+        self.mark_removed(&indexes[oldest..])?;
         indexes.iter().enumerate().try_for_each(|(removed, index)| self.remove(index - removed))
     }
 
@@ -83,7 +83,7 @@ impl<D: Disk> Store<D> {
             // Sync the merged segment's name before the original is removed.
             self.disk.sync()?;
         }
-        self.record_removal(&[index])?;
+        self.mark_removed(&[index])?;
         self.remove(index)
     }
 
@@ -126,16 +126,19 @@ impl<D: Disk> Store<D> {
     }
 
     /// Stores that these segments are about to be removed.
-    fn record_removal(&mut self, indexes: &[usize]) -> io::Result<()> {
+    fn mark_removed(&mut self, indexes: &[usize]) -> io::Result<()> {
         if indexes.is_empty() {
             return Ok(());
         }
-        let gone = indexes.iter().map(|&index| (self.segments[index].name, 0));
-        self.stage(&lost::records(gone));
-        match self.write_staged(true) {
-            // Removing them is what makes room for the record.
+        let marked = indexes.iter().try_for_each(|&index| {
+            let name = self.segments[index].name;
+            self.removed.insert(name);
+            self.disk.create(&name.removed()).map(drop)
+        });
+        match marked.and_then(|()| self.disk.sync()) {
+            // If even a name finds no room, removing the segments is what makes some.
             Err(error) if disk::is_full(&error) => Ok(()),
-            written => written,
+            marked => marked,
         }
     }
 

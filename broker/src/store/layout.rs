@@ -20,6 +20,9 @@ pub const RESERVE: &str = "reserve";
 pub const TEMPORARY: &str = ".partial";
 /// Ends the name of a copy of a damaged file. The broker never reads or removes one.
 pub const DAMAGED: &str = ".damaged";
+/// Ends the name of an empty file that says that compaction removed a segment. It takes no space, so
+/// it can be made on a full disk. The next snapshot makes it needless.
+pub const REMOVED: &str = ".removed";
 
 /// The name of a journal segment or a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +45,8 @@ pub struct Layout {
     pub segments: Vec<FileName>,
     /// In order. Only the last is used, and any other was left by a crash.
     pub snapshots: Vec<FileName>,
+    /// The segments that are marked as removed, in order.
+    pub removed: Vec<FileName>,
     pub temporary: Vec<String>,
     pub set_aside: Vec<String>,
 }
@@ -59,6 +64,8 @@ impl Layout {
                 let files =
                     if file.is_snapshot { &mut layout.snapshots } else { &mut layout.segments };
                 files.push(file);
+            } else if let Some(file) = name.strip_suffix(REMOVED).and_then(FileName::parse) {
+                layout.removed.push(file);
             } else if ours(TEMPORARY) || ours(&format!("{DAMAGED}{TEMPORARY}")) {
                 layout.temporary.push(name);
             } else if ours(DAMAGED) {
@@ -86,6 +93,10 @@ impl Layout {
 impl FileName {
     pub fn temporary(&self) -> String {
         format!("{self}{TEMPORARY}")
+    }
+
+    pub fn removed(&self) -> String {
+        format!("{self}{REMOVED}")
     }
 
     pub(super) fn parse(name: &str) -> Option<Self> {

@@ -2,7 +2,7 @@
 //!
 //! A segment begins by naming the one before it and the snapshot, and a snapshot names every
 //! segment. Compaction is told from a loss in three ways: a segment that it rewrote ends in `End`,
-//! it records a removal first, or it removes the oldest segment when no queue reaches into that.
+//! it marks a removal first, or it removes the oldest segment when no queue reaches into that.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ impl Expected {
         on_error: OnReadError,
         findings: &mut Findings,
     ) -> io::Result<()> {
-        let files = self.0.iter().map(|(&name, &len)| (name, len)).filter(|&(_, len)| len > 0);
+        let files = self.0.iter().map(|(&name, &len)| (name, len));
         let lost_snapshot =
             files.clone().rfind(|(name, _)| name.is_snapshot && name.number > layout.replay_from());
         findings.damage.extend(lost_snapshot.map(|(name, len)| Damage::lost(name, len, None)));
@@ -58,7 +58,7 @@ impl Expected {
                 }
             } else if name.number >= replay_from {
                 findings.damage.push(Damage::lost(name, len, None));
-            } else if lost_snapshot.is_none() {
+            } else if lost_snapshot.is_none() && layout.removed.binary_search(&name).is_err() {
                 findings.absent.push((Damage::lost(name, len, None), self.span(layout, name)));
             }
         }

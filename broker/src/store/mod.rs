@@ -44,6 +44,8 @@ pub struct Store<D: Disk> {
     /// The latest complete snapshot, and its length.
     snapshot: Option<(FileName, u64)>,
     next_snapshot: Option<(FileName, frame::Writer<D::File>)>,
+    /// The segments that are marked as removed.
+    removed: BTreeSet<FileName>,
     /// False from when the disk fills until there is room again.
     has_reserve: bool,
     /// The files that were found damaged, and how, so that each fault is reported once.

@@ -66,6 +66,7 @@ impl<D: Disk> Store<D> {
             tail: Tail::new(file),
             snapshot: None,
             next_snapshot: None,
+            removed: layout.removed.iter().copied().collect(),
             has_reserve: false,
             damaged: BTreeSet::new(),
             unreported: Vec::new(),

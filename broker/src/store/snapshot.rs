@@ -39,6 +39,10 @@ impl<D: Disk> Store<D> {
             // The next start retires it if this cannot.
             let _ = self.retire(old);
         }
+        for name in std::mem::take(&mut self.removed) {
+            // A mark that is left does no harm, and the next start finds it again.
+            let _ = self.disk.remove(&name.removed());
+        }
         // The journal names the snapshot, so that its loss shows. That is not worth a sync, and the
         // next append writes it if this cannot.
         self.stage(&lost::records(self.snapshot.into_iter()));

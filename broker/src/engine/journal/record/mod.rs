@@ -160,8 +160,7 @@ pub enum Record<'a> {
         first: u64,
         run: Run,
     },
-    /// A file in the folder has at least `len` bytes, or with 0 is being removed. The store writes
-    /// these, so that it notices a lost file.
+    /// A file in the folder had `len` bytes. The store writes these, so that it notices a lost file.
     File {
         name: &'a str,
         len: u64,
