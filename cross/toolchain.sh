@@ -35,8 +35,11 @@ with_target() {
 }
 
 # Puts `cargo zigbuild` on the path. Zig is the C compiler, linker and musl for every target.
+# Zig 0.17 replaces musl's allocator with one that never gives small blocks back, and the broker
+# then grows to over three times its memory budget. Run `tests/bench/overload rising-sizes` on a
+# static build before you change the version.
 with_zig() {
-    python_packages "$tools/zig" ziglang==0.17.1 cargo-zigbuild==0.24.1
+    python_packages "$tools/zig" ziglang==0.15.2 cargo-zigbuild==0.24.1
     PATH=$tools/zig/bin:$PATH
 }
 

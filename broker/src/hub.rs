@@ -24,6 +24,7 @@ use crate::engine::{
 };
 #[cfg(feature = "cluster")]
 use crate::engine::{ClusterView, RetryAction, Wakeup, record::QueueId};
+use crate::heap::Heap;
 #[cfg(feature = "api")]
 use crate::history::{History, Sample};
 use crate::scheduler::{Event, Scheduler};
@@ -63,6 +64,7 @@ pub struct Core {
     pub read_buffer: Vec<u8>,
     pub write_buffer: Vec<u8>,
     jobs: Sender<Job>,
+    heap: Heap,
     /// Since when the engine's due work has waited for its turn.
     due_since: Option<Instant>,
     /// How to wake each client's task, indexed by client slot.
@@ -127,6 +129,7 @@ impl Hub {
     ) -> Rc<Self> {
         let origin = (Instant::now(), engine.now().steady);
         let (read_buffer, write_buffer) = (vec![0; LARGE_READ_BYTES], Vec::new());
+        let heap = Heap::new(&engine);
         let (wakers, peer_log, saves, browses) = Default::default();
         Rc::new(Self {
             core: RefCell::new(Core {
@@ -135,6 +138,7 @@ impl Hub {
                 read_buffer,
                 write_buffer,
                 jobs,
+                heap,
                 due_since: None,
                 wakers,
                 peer_log,
@@ -171,6 +175,7 @@ impl Hub {
         }
         core.dispatch_events();
         core.wake_clients();
+        core.heap.check(&core.engine);
         if core.due_since.is_none() && core.engine.deadline() <= steady {
             core.due_since = Some(Instant::now());
             self.work_is_due.notify_one();

@@ -27,6 +27,7 @@ pub mod data;
 mod engine;
 mod error;
 mod health;
+mod heap;
 #[cfg(feature = "api")]
 mod history;
 mod hub;
@@ -44,6 +45,8 @@ mod uplink;
 pub use config::Config;
 pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status, UplinkStatus};
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use heap::own_process;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use protocol::mqtt_packet;

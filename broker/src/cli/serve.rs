@@ -84,6 +84,7 @@ pub fn run(args: Args) -> Outcome {
     let config = config(args)?;
     start_logging()?;
     raise_file_limit();
+    motemq::own_process();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {

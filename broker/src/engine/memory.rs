@@ -7,6 +7,7 @@ use super::{Charge, ClientId, Engine, NEVER, Refusal};
 
 impl Engine {
     /// The bytes that count against the budget.
+    #[inline]
     pub fn memory_used(&self) -> usize {
         self.cx.budget.used()
     }

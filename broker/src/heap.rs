@@ -1,0 +1,111 @@
+//! Keeps the process's resident memory near the budget, whatever the allocator makes of it.
+//!
+//! The budget counts what is in use, and an allocator holds more in two ways. glibc gives memory
+//! back only from the top of its heap, so when small messages make way for large ones, a few
+//! survivors pin the rest. That is trimmed. And every allocator rounds sizes up and keeps pages that
+//! are partly free. Beyond a margin, that is charged to the budget.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::engine::{Charge, Engine};
+
+/// The margin is an eighth of the budget, and at least this, which covers the store's buffers.
+const MIN_MARGIN: usize = 8 << 20;
+
+static OWNS_PROCESS: AtomicBool = AtomicBool::new(false);
+
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "only these calls keep the peak RSS near the budget")]
+// SAFETY: the signatures are those of <malloc.h>. Both take glibc's locks, and accept any number.
+unsafe extern "C" {
+    safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+    safe fn mallopt(parameter: std::ffi::c_int, value: std::ffi::c_int) -> std::ffi::c_int;
+}
+
+/// Declares that all of the process's memory is the broker's. The command calls this before it
+/// starts any thread. A program that embeds the broker keeps its allocator to itself.
+pub fn own_process() {
+    OWNS_PROCESS.store(true, Ordering::Relaxed);
+    // A heap for each thread would reserve 64 MiB of address space, and what one thread has freed
+    // would be of no use to another.
+    #[cfg(target_env = "gnu")]
+    {
+        const M_ARENA_MAX: std::ffi::c_int = -8;
+        mallopt(M_ARENA_MAX, 1);
+    }
+}
+
+/// Compares the process's resident memory with what the budget counts.
+pub struct Heap {
+    /// This is `None` if the process is not ours, or there is no `/proc` to read.
+    statm: Option<File>,
+    budget: usize,
+    /// The resident bytes that the budget does not cover.
+    idle: usize,
+    /// What the last trim left. A process that is still too large must grow before the next.
+    #[cfg(target_env = "gnu")]
+    trimmed_to: usize,
+    overhead: Charge,
+    checked_at: u64,
+}
+
+impl Heap {
+    pub fn new(engine: &Engine) -> Self {
+        let open = || File::open("/proc/self/statm").ok();
+        let mut heap = Self {
+            statm: OWNS_PROCESS.load(Ordering::Relaxed).then(open).flatten(),
+            budget: engine.limits().memory_budget,
+            idle: 0,
+            #[cfg(target_env = "gnu")]
+            trimmed_to: 0,
+            overhead: engine.new_charge(),
+            checked_at: 0,
+        };
+        heap.idle = heap.resident().unwrap_or(0).saturating_sub(engine.memory_used());
+        heap
+    }
+
+    /// Call this after each turn. It looks once a millisecond, and only while much is in use.
+    #[inline]
+    pub fn check(&mut self, engine: &Engine) {
+        let (used, now) = (engine.memory_used() - self.overhead.bytes(), engine.now().steady);
+        if used <= self.budget / 8 {
+            self.overhead.set(0);
+        } else if std::mem::replace(&mut self.checked_at, now) != now
+            && let Some(resident) = self.resident()
+        {
+            #[cfg(target_env = "gnu")]
+            let resident = self.trim(resident);
+            let excess = resident.saturating_sub(self.idle + used + self.margin());
+            // Only traffic can give way, and it always keeps three quarters of its room.
+            self.overhead.set(excess.min(used.saturating_sub(engine.lasting_memory()) / 3));
+        }
+    }
+
+    fn margin(&self) -> usize {
+        MIN_MARGIN.max(self.budget / 8)
+    }
+
+    /// Gives free pages back if the process is too large, and returns what is resident then.
+    #[cfg(target_env = "gnu")]
+    fn trim(&mut self, resident: usize) -> usize {
+        self.trimmed_to = self.trimmed_to.min(resident);
+        if resident <= self.trimmed_to.max(self.idle + self.budget) + self.margin() / 2 {
+            return resident;
+        }
+        malloc_trim(0);
+        self.trimmed_to = self.resident().unwrap_or(resident);
+        self.trimmed_to
+    }
+
+    /// The resident bytes that belong to no file.
+    fn resident(&self) -> Option<usize> {
+        let mut text = [0; 128];
+        let len = self.statm.as_ref()?.read_at(&mut text, 0).ok()?;
+        let mut pages = str::from_utf8(&text[..len]).ok()?.split(' ').skip(1);
+        let mut next = || pages.next()?.parse::<usize>().ok();
+        Some(next()?.saturating_sub(next()?) * rustix::param::page_size())
+    }
+}
