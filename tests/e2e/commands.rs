@@ -84,6 +84,22 @@ fn exit_codes() {
 }
 
 #[test]
+fn pub_waits_for_room_and_no_line_overtakes_a_refused_one() {
+    let broker = Broker::start("queue.quota = '20KB'");
+    // A short line often fits where the long one before it did not.
+    let line = |n: usize| format!("{n:0width$}\n", width = if n % 7 == 0 { 900 } else { 4 });
+    let lines = String::from_iter((0..400).map(line));
+    for url in ["tcp", "udp"].map(|transport| broker.url(transport)) {
+        take(&url, "0", &[]);
+        let command = motemq(&["pub", &url, "t", "--lines"]);
+        let mut publisher = Process::spawn_with_input(command, lines.as_bytes());
+        publisher.wait_for_stderr("waiting at line");
+        assert!(take(&broker.url("tcp"), "400", &[]) == lines);
+        publisher.wait().success();
+    }
+}
+
+#[test]
 fn with_no_broker_they_give_up_and_say_why() {
     // A port that refuses connections, and sockets that never answer.
     let broker = Broker::start("");

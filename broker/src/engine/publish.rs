@@ -79,6 +79,16 @@ impl Engine {
         Ok(())
     }
 
+    /// Checks that the client's publish before the one with this `receipt` was accepted.
+    pub fn check_previous(
+        &self,
+        id: ClientId,
+        receipt: Option<motemq_wire::Receipt>,
+    ) -> Result<(), Refusal> {
+        let epoch = self.clients[id].settings().epoch;
+        receipt.map_or(Ok(()), |receipt| self.publishers.check_previous(epoch, receipt.number))
+    }
+
     /// The steps of every publish by a client.
     pub(super) fn publish(&mut self, incoming: &Incoming<'_>) -> Result<(), Refusal> {
         self.clients.permit_publish(incoming.client, incoming.topic)?;

@@ -317,6 +317,7 @@ impl Native {
                 }
                 options::AT => publish.due = Some(Due::Wall(number()?)),
                 options::TTL => publish.ttl = Some(number()?),
+                options::AFTER_PREVIOUS => engine.check_previous(id, receipt)?,
                 options::SCHEMA => schema = Some(entry.value),
                 options::ORIGIN | options::STAMP if !self.is_peer_broker => {}
                 options::FIRST_CARRIED.. => carried.put_option(entry.tag, entry.value),

@@ -60,6 +60,8 @@ codes! {
     ACCESS_CHANGED = 16, "access-changed";
     /// An operator closed the connection.
     DISMISSED = 17, "dismissed";
+    /// The publish asked to follow the one before it, which was not accepted.
+    OUT_OF_ORDER = 18, "out-of-order";
 }
 
 impl Code {

@@ -23,6 +23,9 @@ pub const WILL_DELAY: u8 = 6;
 pub const ACCESS_KEY: u8 = 7;
 /// Hello: that account's secret, in UTF-8. Only on a stream.
 pub const SECRET: u8 = 8;
+/// Publish: refuse the message unless the publish with the number before its own was accepted. The
+/// value is empty.
+pub const AFTER_PREVIOUS: u8 = 9;
 
 /// The lowest tag that travels with a message.
 pub const FIRST_CARRIED: u8 = 32;

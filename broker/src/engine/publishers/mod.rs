@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use motemq_wire::Code;
+
 use crate::engine::journal::Journal;
 use crate::engine::journal::record::{Receipt, Record, Records, Seen, Stored};
-use crate::engine::model::{Charge, Meter, NEVER};
+use crate::engine::model::{Charge, Meter, NEVER, Refusal};
 
 /// For each epoch, the numbers that were accepted and might come again.
 ///
@@ -49,6 +51,16 @@ impl Publishers {
             Err(_) if receipt.number < publisher.floor => Lookup::Forgotten,
             Err(_) => Lookup::New,
         }
+    }
+
+    /// Refuses the publish `number` unless the one before it was accepted, or it is a resend.
+    pub fn check_previous(&self, epoch: u64, number: u64) -> Result<(), Refusal> {
+        let is_new = |number| self.check(&Receipt { epoch, number, behind: 0 }) == Lookup::New;
+        if is_new(number.wrapping_sub(1)) && is_new(number) {
+            let why = "the publish before this one was not accepted; send that one again first";
+            return Err(Refusal::new(Code::OUT_OF_ORDER, why));
+        }
+        Ok(())
     }
 
     #[inline]

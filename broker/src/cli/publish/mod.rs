@@ -1,12 +1,14 @@
 //! `motemq pub`: publishes one message, or each line of standard input.
 
+mod lines;
+
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
 use motemq_client::{Client, Pending};
-use motemq_wire::{PUBLISH_WINDOW, topic};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, stdin};
-use tokio::sync::mpsc;
+use motemq_wire::options::AFTER_PREVIOUS;
+use motemq_wire::topic;
+use tokio::io::{AsyncReadExt, stdin};
 
 use super::Outcome;
 use super::connection::{block_on, connect};
@@ -41,7 +43,7 @@ pub struct Args {
     /// Keep it as the topic's last value; an empty message clears that
     #[arg(long)]
     retain: bool,
-    /// Publish each line of standard input as a message
+    /// Publish each line of standard input as a message, and wait while the broker has no room
     #[arg(long, conflicts_with = "message")]
     lines: bool,
     #[command(flatten)]
@@ -54,7 +56,7 @@ pub fn run(args: Args) -> Outcome {
         let builder = Client::builder().outbox_limit(MAX_MESSAGE_BYTES + READ_BYTES);
         let client = connect(builder, &args.url, &args.tls).await?;
         let published = if args.lines {
-            publish_lines(&client, &args).await
+            lines::publish_all(&client, &args).await
         } else {
             publish_one(&client, &args).await
         };
@@ -74,47 +76,19 @@ async fn publish_one(client: &Client, args: &Args) -> Outcome {
             &input
         }
     };
-    if let Some(confirm) = publish(client, args, payload).await? {
+    if let Some(confirm) = publish(client, args, payload, false).await? {
         confirm.await?;
     }
     Ok(client.flush().await?)
 }
 
-/// Stops at the first line that fails, once the lines before it are confirmed.
-async fn publish_lines(client: &Client, args: &Args) -> Outcome {
-    let (sender, mut confirms) = mpsc::channel(PUBLISH_WINDOW.into());
-    let reading = async move {
-        let mut input = BufReader::with_capacity(READ_BYTES, stdin());
-        let mut line = Vec::new();
-        for number in 1_u64.. {
-            line.clear();
-            let mut bounded = (&mut input).take((MAX_MESSAGE_BYTES + "\r\n".len()) as u64);
-            if bounded.read_until(b'\n', &mut line).await.map_err(unreadable)? == 0 {
-                break;
-            }
-            let published = publish(client, args, without_line_end(&line)).await;
-            if let Some(confirm) = published.map_err(|error| format!("line {number}: {error}"))? {
-                sender.send((number, confirm)).await?;
-            }
-        }
-        Outcome::Ok(())
-    };
-    let confirming = async {
-        while let Some((number, confirm)) = confirms.recv().await {
-            confirm.await.map_err(|error| format!("line {number}: {error}"))?;
-        }
-        Outcome::Ok(())
-    };
-    // A refusal ends the reading at once, but a bad line lets the confirms finish.
-    let (read, ()) = tokio::try_join!(async { Ok(reading.await) }, confirming)?;
-    client.flush().await?;
-    read
-}
-
+/// Sends a payload. A line that `follows` is refused unless the one sent before it was accepted.
+/// QoS 0 returns no confirm.
 async fn publish(
     client: &Client,
     args: &Args,
     payload: &[u8],
+    follows: bool,
 ) -> Result<Option<Pending>, Box<dyn std::error::Error>> {
     if payload.len() > MAX_MESSAGE_BYTES {
         let limit = MAX_MESSAGE_BYTES >> 20;
@@ -137,11 +111,10 @@ async fn publish(
         publish.at_most_once().await?;
         return Ok(None);
     }
+    if follows {
+        publish = publish.options(&[AFTER_PREVIOUS, 0]);
+    }
     Ok(Some(publish.pipeline().await?))
-}
-
-fn without_line_end(line: &[u8]) -> &[u8] {
-    line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line)
 }
 
 fn unreadable(error: std::io::Error) -> String {
