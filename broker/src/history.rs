@@ -31,7 +31,7 @@ pub enum Span {
     Day,
 }
 
-/// The counters at one moment. The first six are totals that only rise, and the rest are gauges.
+/// The counters at one moment. The first seven are totals that only rise, and the rest are gauges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
     pub published: u64,
@@ -40,6 +40,7 @@ pub struct Sample {
     pub dropped: u64,
     pub refused: u64,
     pub written_bytes: u64,
+    pub wear_bytes: u64,
     pub clients: u64,
     pub backlog: u64,
     pub memory_bytes: u64,
@@ -107,7 +108,8 @@ impl Sample {
             unmatched: stats.unmatched,
             dropped,
             refused: refused + rejected,
-            written_bytes: usage.written,
+            written_bytes: usage.wear.written_bytes,
+            wear_bytes: usage.wear.page_bytes,
             clients: totals.online as u64,
             backlog: totals.depth.live(),
             memory_bytes: engine.memory_used() as u64,

@@ -295,6 +295,7 @@ impl Core {
             match event {
                 Event::Saved(result) => drop(self.saves.pop_front().map(|then| then(result))),
                 Event::Browsed(page) => drop(self.browses.pop_front().map(|then| then(page))),
+                Event::Wear(line) => tracing::warn!("{line}"),
                 Event::Damage(damage) => log_damage(&damage),
             }
         }

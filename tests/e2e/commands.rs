@@ -87,7 +87,8 @@ fn exit_codes() {
 fn pub_waits_for_room_and_no_line_overtakes_a_refused_one() {
     let broker = Broker::start("queue.quota = '20KB'");
     // A short line often fits where the long one before it did not.
-    let line = |n: usize| format!("{n:0width$}\n", width = if n % 7 == 0 { 900 } else { 4 });
+    let line =
+        |n: usize| format!("{n:0width$}\n", width = if n.is_multiple_of(7) { 900 } else { 4 });
     let lines = String::from_iter((0..400).map(line));
     for url in ["tcp", "udp"].map(|transport| broker.url(transport)) {
         take(&url, "0", &[]);

@@ -8,6 +8,7 @@ mod dead_letters;
 mod encrypted_udp;
 mod fuzz;
 mod groups;
+mod home;
 mod lost_files;
 mod memory;
 mod operating;

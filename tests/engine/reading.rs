@@ -20,7 +20,7 @@ fn interleaved(memory_budget: usize, groups: usize, each: usize) -> TestBroker {
         broker.publish(&queue.to_string(), &[&text(queue, n)]);
     }
     broker.restart_at(broker.wall());
-    broker.node.folder.wear.bytes_read.take();
+    broker.node.folder.bytes_read.take();
     broker
 }
 
@@ -54,7 +54,7 @@ fn each_queue_reads_only_its_own_messages() {
     let mut broker = interleaved(64 << 20, 200, 20);
     let stored = broker.node.scheduler.usage().total as usize;
     (0..200).for_each(|queue| assert_drains(&mut broker, queue, 20));
-    let read = broker.node.folder.wear.bytes_read.get();
+    let read = broker.node.folder.bytes_read.get();
     assert!(read < 3 * stored, "{read} bytes were read, of {stored}");
 }
 
@@ -63,7 +63,7 @@ fn a_long_backlog_is_read_once() {
     let mut broker = interleaved(64 << 20, 1, 10_000);
     let stored = broker.node.scheduler.usage().total as usize;
     assert_drains(&mut broker, 0, 10_000);
-    let read = broker.node.folder.wear.bytes_read.get();
+    let read = broker.node.folder.bytes_read.get();
     assert!(read < stored + stored / 10, "{read} bytes were read, of {stored}");
 }
 

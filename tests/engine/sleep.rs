@@ -1,5 +1,6 @@
 //! Devices that declare a sleep, and lose their RAM during it.
 
+use motemq::internals::store::disk::Disk;
 use motemq_client::sans_io::{Account, Error, SLEEP_STATE_BYTES};
 use motemq_test_support::node::START_TIME;
 use motemq_test_support::udp_network::{ACCOUNT, Device, UdpNetwork};
@@ -133,7 +134,7 @@ fn a_restart_during_the_sleep_fires_no_will_and_loses_nothing() {
 fn sleeping_writes_nothing() {
     let mut net = asleep(ACCOUNT);
     net.wait(MINUTE);
-    net.node.folder.wear.bytes.take();
+    let wear = net.node.folder.wear();
     for _ in 0..5 {
         net.boot().unwrap();
         net.sleep(SLEEP_S);
@@ -141,7 +142,7 @@ fn sleeping_writes_nothing() {
         net.power_down().unwrap();
         net.wait(HOUR);
     }
-    assert_eq!(net.node.folder.wear.bytes.get(), 0);
+    assert_eq!(net.node.folder.wear(), wear);
 }
 
 #[test]

@@ -92,9 +92,9 @@ fn the_counts_cost_nothing_once_their_subscriber_has_left() {
     rest(&mut node);
     // The only deadline left is the session's expiry, after an hour.
     assert!((node.now() + 3_000_000..NEVER).contains(&node.engine.deadline()));
-    let written = node.folder.wear.bytes.get();
+    let written = node.folder.wear();
     rest(&mut node);
-    assert_eq!(node.folder.wear.bytes.get(), written);
+    assert_eq!(node.folder.wear(), written);
 }
 
 fn start(folder: Folder) -> Node {

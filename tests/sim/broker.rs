@@ -202,7 +202,7 @@ impl Broker {
             match event {
                 Event::Saved(result) => self.saved = Some(result.is_ok()),
                 Event::Damage(_) => self.reported_damage = true,
-                Event::Browsed(_) => {}
+                Event::Browsed(_) | Event::Wear(_) => {}
             }
         }
     }

@@ -98,8 +98,18 @@ fn resources(call: &Call, core: &Core, out: &mut Metrics) {
         ("disk_quota_bytes", scheduler.disk_quota(), "The disk quota."),
         (
             "disk_written_bytes_total",
-            scheduler.usage().written,
+            scheduler.usage().wear.written_bytes,
             "Bytes written to the data folder.",
+        ),
+        (
+            "disk_wear_bytes_total",
+            scheduler.usage().wear.page_bytes,
+            "Those writes as the card sees them, in 4 KiB pages that count again at each sync.",
+        ),
+        (
+            "disk_syncs_total",
+            scheduler.usage().wear.syncs,
+            "Syncs of the data folder and its files.",
         ),
     ] {
         out.begin(name, help).sample(&[], value);

@@ -79,8 +79,11 @@ pub async fn status(call: Call) -> Answer {
             "disk": object! {
                 "used_bytes": usage.total,
                 "quota_bytes": scheduler.disk_quota(),
-                "written_bytes": usage.written,
-                "written_bytes_per_day": written_per_day(core),
+                "written_bytes": usage.wear.written_bytes,
+                "written_bytes_per_day": per_day(core, usage.wear.written_bytes, |it| it.written_bytes),
+                "wear_bytes": usage.wear.page_bytes,
+                "wear_bytes_per_day": per_day(core, usage.wear.page_bytes, |it| it.wear_bytes),
+                "syncs": usage.wear.syncs,
                 "snapshot_at_ms": snapshot_at(&call, core),
             },
         }
@@ -108,6 +111,7 @@ pub async fn history(call: Call) -> Answer {
         "dropped": rates(|sample| sample.dropped),
         "refused": rates(|sample| sample.refused),
         "written_bytes": rates(|sample| sample.written_bytes),
+        "wear_bytes": rates(|sample| sample.wear_bytes),
         "clients": levels(|sample| sample.clients),
         "backlog": levels(|sample| sample.backlog),
         "memory_bytes": levels(|sample| sample.memory_bytes),
@@ -133,9 +137,10 @@ pub fn stopping(_: oneshot::error::RecvError) -> Refusal {
     Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping")
 }
 
-fn written_per_day(core: &Core) -> u64 {
+/// The daily pace of a count of bytes, which stands at `total` now.
+fn per_day(core: &Core, total: u64, count: fn(&Sample) -> u64) -> u64 {
     let Series { step, end, samples } = core.history.series(Span::Day);
-    let written = core.scheduler.usage().written - samples[0].written_bytes;
+    let written = total - count(&samples[0]);
     let elapsed = core.engine.now().steady - end + (samples.len() as u64 - 1) * step;
     // Assume at least a minute has passed, since the first seconds say little about a day.
     (written as f64 * DAY as f64 / elapsed.max(MINUTE) as f64) as u64

@@ -170,7 +170,7 @@ fn summary(status: &Value) -> Vec<Vec<String>> {
             format!(
                 "{}, {} written a day, durability {}",
                 of("/disk/used_bytes", "/disk/quota_bytes"),
-                size(at("/disk/written_bytes_per_day")),
+                size(at("/disk/wear_bytes_per_day")),
                 text(at("/durability"))
             ),
         ),

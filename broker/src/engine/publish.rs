@@ -7,7 +7,7 @@ use motemq_wire::topic::matches;
 
 use super::clients::Client;
 use super::journal::{Answer, ConfirmAfter, Waiter};
-use super::publishers::{Lookup, Publishers};
+use super::publishers::Lookup;
 use super::record::{Origin, Receipt};
 use super::routing::Route;
 use super::schedules::{Bodies, Schedules};
@@ -218,8 +218,9 @@ impl Engine {
         let (id, Some(number)) = (incoming.client, incoming.number) else { return };
         if let Some(receipt) = &incoming.receipt {
             self.publishers.accept(receipt, seq, matched);
-            if after == ConfirmAfter::Disk && incoming.due.is_none() {
-                Publishers::save(receipt, seq, matched, &mut self.cx.journal);
+            if incoming.content.retain && incoming.due.is_none() {
+                let is_change = self.retained.last_write() == seq;
+                self.publishers.save(receipt, is_change.then_some(seq), &mut self.cx.journal);
             }
         }
         #[cfg(feature = "mqtt")]
@@ -272,6 +273,9 @@ impl Engine {
     ) -> ConfirmAfter {
         message.routed_at = self.cx.now.steady;
         let message = self.cx.budget.share(message);
+        if message.retain && !self.retained.is_unchanged(&message) {
+            self.publishers.save_deferred(message.seq, &mut self.cx.journal);
+        }
         let needs_disk = message.retain && self.retained.retain(&message, &mut self.cx);
         let after = self.queues.enqueue(message, route, origin, receipt, &mut self.cx);
         if needs_disk { ConfirmAfter::Disk } else { after }

@@ -6,6 +6,7 @@
 
 mod compaction;
 mod reads;
+mod wear;
 
 use std::collections::VecDeque;
 use std::io;
@@ -21,6 +22,7 @@ use crate::store::replay::Findings;
 use crate::store::{Damage, Done, Job, OnReadError, OpenError, Opened, Outcome, Store, Usage};
 use compaction::Compaction;
 use reads::{Attempt, Reads};
+use wear::WearAlarm;
 
 /// The most that one job writes, which bounds how long the engine spends preparing it.
 const BATCH_BYTES: usize = 512 * 1024;
@@ -84,6 +86,7 @@ pub struct Scheduler {
     storage_error: Option<Refusal>,
     compaction: Compaction,
     reads: Reads,
+    wear_alarm: WearAlarm,
     browses: VecDeque<Browse>,
     events: VecDeque<Event>,
     log: Throttle,
@@ -96,6 +99,8 @@ pub enum Event {
     Browsed(Result<MessagePage, Refusal>),
     /// A job found damage. This event answers no request.
     Damage(Damage),
+    /// The disk is written too much. This is a line for the log, and answers no request.
+    Wear(String),
 }
 
 /// What the running job is for.
@@ -141,11 +146,12 @@ pub fn recover<D: Disk>(
     engine.set_garbage(engine.journal().garbage() + findings.journal_bytes);
     let mut scheduler = Scheduler {
         compaction: Compaction::new(&engine, !findings.damage.is_empty()),
+        wear_alarm: WearAlarm::new(engine.now().steady),
         policy,
         running: None,
         next_poll: 0,
-        // Bytes written are counted for each thread, and recovery ran on another one.
-        usage: Usage { written: 0, ..store.usage() },
+        // Wear is counted for each thread, and recovery ran on another one.
+        usage: Usage { wear: Default::default(), ..store.usage() },
         through: last_seq,
         synced: last_seq,
         sync_at: NEVER,
@@ -192,6 +198,7 @@ impl Scheduler {
         let freed = self.usage.total.saturating_sub(usage.total);
         self.usage = usage;
         self.reads.set_index_bytes(usage.index);
+        self.events.extend(self.wear_alarm.check(usage.wear, engine).map(Event::Wear));
         self.events.extend(damage.into_iter().map(Event::Damage));
         let now = engine.now().steady;
         match (self.running.take(), result) {

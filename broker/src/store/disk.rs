@@ -1,10 +1,13 @@
 //! The file operations that the store needs, as traits, so that the simulator can replace them.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fs::{self, OpenOptions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use super::wear::{Wear, WearCounter};
 
 /// One flat folder. A name that was made, changed or removed is safe only after [`sync`](Self::sync).
 pub trait Disk {
@@ -12,9 +15,9 @@ pub trait Disk {
 
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// How many bytes have been written to its files, if it counts them.
-    fn written(&self) -> u64 {
-        0
+    /// What has been written to its files, if it counts that.
+    fn wear(&self) -> Wear {
+        Wear::default()
     }
     fn open(&self, name: &str) -> io::Result<Self::File>;
     /// Opens for writing too, and makes the file if it is missing.
@@ -81,15 +84,15 @@ impl Drop for Folder {
 }
 
 thread_local! {
-    /// The bytes that this thread has written. Each broker has its own disk thread.
-    static WRITTEN: Cell<u64> = const { Cell::new(0) };
+    /// What this thread has written. Each broker has its own disk thread.
+    static WEAR: RefCell<WearCounter> = RefCell::default();
 }
 
 impl Disk for Folder {
     type File = fs::File;
 
-    fn written(&self) -> u64 {
-        WRITTEN.get()
+    fn wear(&self) -> Wear {
+        WEAR.with_borrow(WearCounter::wear)
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -115,6 +118,7 @@ impl Disk for Folder {
     }
 
     fn sync(&self) -> io::Result<()> {
+        WEAR.with_borrow_mut(|it| it.note_sync(self.handle.as_raw_fd() as u64));
         self.handle.sync_all()
     }
 }
@@ -129,7 +133,7 @@ impl File for fs::File {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        WRITTEN.set(WRITTEN.get() + bytes.len() as u64);
+        WEAR.with_borrow_mut(|it| it.note_write(self.as_raw_fd() as u64, offset, bytes.len()));
         self.write_all_at(bytes, offset)
     }
 
@@ -142,6 +146,7 @@ impl File for fs::File {
     }
 
     fn sync(&self) -> io::Result<()> {
+        WEAR.with_borrow_mut(|it| it.note_sync(self.as_raw_fd() as u64));
         self.sync_data()
     }
 }

@@ -17,6 +17,7 @@ mod read;
 pub mod replay;
 mod snapshot;
 mod unreadable;
+pub mod wear;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -138,8 +139,7 @@ pub struct Usage {
     pub index: usize,
     /// The disk filled up, and the store has released its reserve.
     pub disk_full: bool,
-    /// Bytes written since the start.
-    pub written: u64,
+    pub wear: wear::Wear,
 }
 
 impl<D: Disk> Store<D> {
@@ -184,7 +184,7 @@ impl<D: Disk> Store<D> {
             since_snapshot,
             index: self.index_bytes(),
             disk_full: !self.has_reserve,
-            written: self.disk.written(),
+            wear: self.disk.wear(),
         }
     }
 

@@ -51,6 +51,9 @@ async fn a_snapshot_is_taken_on_request_and_every_byte_is_counted() {
     assert!(broker.get("status")["disk"]["snapshot_at_ms"].is_u64());
     let counted = || broker.get("status")["disk"]["written_bytes"] == broker.setup.stored_bytes();
     eventually("the count to match the files", counted).await;
+    let disk = &broker.get("status")["disk"];
+    let [wear, syncs] = ["wear_bytes", "syncs"].map(|field| disk[field].as_u64().unwrap());
+    assert!(syncs >= 3 && wear >= 4096 * syncs && wear % 4096 == 0, "{disk}");
     assert!(broker.stop().start().get("status")["disk"]["snapshot_at_ms"].is_u64());
 }
 

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 use motemq::internals::engine::{ClientId, ClientSettings, Connect, Limits, NEVER, Output};
 use motemq::internals::scheduler::Policy;
+use motemq::internals::store::disk::Disk;
+use motemq::internals::store::wear::Wear;
 use motemq::{DropCause, QueueStatus, Status};
 use motemq_test_support::node::{Folder, MAX_TURNS, Node, START_TIME};
 
@@ -24,6 +26,7 @@ pub struct TestBroker {
     pub publisher: ClientId,
     inboxes: BTreeMap<ClientId, Inbox>,
     last_number: u64,
+    wear_before: Wear,
 }
 
 #[derive(Default)]
@@ -48,7 +51,13 @@ impl TestBroker {
         let hello =
             Connect { settings: ClientSettings { epoch: 1, ..hello().settings }, ..hello() };
         let publisher = node.engine.connect(hello).unwrap().id;
-        Self { node, publisher, inboxes: BTreeMap::new(), last_number: 0 }
+        Self {
+            node,
+            publisher,
+            inboxes: BTreeMap::new(),
+            last_number: 0,
+            wear_before: Wear::default(),
+        }
     }
 
     /// Loses all that is not synced, and starts again with the wall clock at `wall`.
@@ -186,9 +195,11 @@ impl TestBroker {
         self.status().stats.dropped().collect()
     }
 
-    /// The bytes written and the syncs since this was last called.
-    pub fn wear(&self) -> (usize, usize) {
-        (self.node.folder.wear.bytes.take(), self.node.folder.wear.syncs.take())
+    /// The bytes that the card would see written, and the syncs, since this was last called.
+    pub fn wear(&mut self) -> (u64, u64) {
+        let total = self.node.folder.wear();
+        let wear = total - std::mem::replace(&mut self.wear_before, total);
+        (wear.page_bytes, wear.syncs)
     }
 
     /// How many times `text` occurs in the synced files.

@@ -10,6 +10,7 @@ use motemq::internals::engine::{Engine, Limits, Now};
 use motemq::internals::scheduler::{Policy, Recovered, Scheduler, recover};
 use motemq::internals::store::disk::{Disk, File};
 use motemq::internals::store::replay::Findings;
+use motemq::internals::store::wear::{Wear, WearCounter};
 use motemq::internals::store::{Job, Store};
 
 /// What the wall clock reads at first: 2030-01-01.
@@ -83,15 +84,8 @@ impl Node {
 #[derive(Clone, Default)]
 pub struct Folder {
     files: Rc<RefCell<BTreeMap<String, Handle>>>,
-    pub wear: Rc<Wear>,
-}
-
-/// Counts of the bytes written, the syncs and the bytes read.
-#[derive(Default)]
-pub struct Wear {
-    pub bytes: Cell<usize>,
-    pub syncs: Cell<usize>,
-    pub bytes_read: Cell<usize>,
+    wear: Rc<RefCell<WearCounter>>,
+    pub bytes_read: Rc<Cell<usize>>,
 }
 
 #[derive(Clone)]
@@ -100,7 +94,8 @@ pub struct Handle {
     synced_len: Rc<Cell<usize>>,
     /// A read that touches these bytes fails.
     pub unreadable: Rc<RefCell<Range<usize>>>,
-    wear: Rc<Wear>,
+    wear: Rc<RefCell<WearCounter>>,
+    bytes_read: Rc<Cell<usize>>,
 }
 
 impl Folder {
@@ -128,6 +123,10 @@ impl Folder {
 impl Disk for Folder {
     type File = Handle;
 
+    fn wear(&self) -> Wear {
+        self.wear.borrow().wear()
+    }
+
     fn list(&self) -> io::Result<Vec<String>> {
         Ok(self.files.borrow().keys().cloned().collect())
     }
@@ -138,7 +137,13 @@ impl Disk for Folder {
 
     fn create(&self, name: &str) -> io::Result<Handle> {
         let (bytes, synced_len, unreadable) = Default::default();
-        let empty = Handle { bytes, synced_len, unreadable, wear: self.wear.clone() };
+        let empty = Handle {
+            bytes,
+            synced_len,
+            unreadable,
+            wear: self.wear.clone(),
+            bytes_read: self.bytes_read.clone(),
+        };
         Ok(self.files.borrow_mut().entry(name.into()).or_insert(empty).clone())
     }
 
@@ -151,7 +156,14 @@ impl Disk for Folder {
     }
 
     fn sync(&self) -> io::Result<()> {
+        self.wear.borrow_mut().note_sync(0);
         Ok(())
+    }
+}
+
+impl Handle {
+    fn id(&self) -> u64 {
+        Rc::as_ptr(&self.bytes).addr() as u64
     }
 }
 
@@ -166,7 +178,7 @@ impl File for Handle {
         if start < unreadable.end && unreadable.start < start + out.len() {
             return Err(io::Error::other("input/output error"));
         }
-        self.wear.bytes_read.update(|read| read + out.len());
+        self.bytes_read.update(|read| read + out.len());
         out.copy_from_slice(bytes.get(start..start + out.len()).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }
@@ -178,7 +190,7 @@ impl File for Handle {
         let (over, beyond) = new.split_at(new.len().min(len - start));
         bytes[start..start + over.len()].copy_from_slice(over);
         bytes.extend_from_slice(beyond);
-        self.wear.bytes.update(|bytes| bytes + new.len());
+        self.wear.borrow_mut().note_write(self.id(), offset, new.len());
         Ok(())
     }
 
@@ -195,7 +207,7 @@ impl File for Handle {
 
     fn sync(&self) -> io::Result<()> {
         self.synced_len.set(self.bytes.borrow().len());
-        self.wear.syncs.update(|syncs| syncs + 1);
+        self.wear.borrow_mut().note_sync(self.id());
         Ok(())
     }
 }

@@ -16,9 +16,13 @@ pub enum ConfirmAfter {
 }
 
 impl Journal {
+    pub fn is_safe(&self, seq: u64) -> bool {
+        seq <= self.safe || self.waits_for_snapshots()
+    }
+
     /// Returns whether the journal is safe up to `seq`. If it is not, that is written at once.
     pub fn ensure_safe(&mut self, seq: u64) -> bool {
-        let safe = seq <= self.safe || self.waits_for_snapshots();
+        let safe = self.is_safe(seq);
         if !safe {
             self.urgent = self.urgent.max(seq);
         }

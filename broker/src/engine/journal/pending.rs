@@ -143,6 +143,8 @@ impl Entry {
                     out.push(&Record::Message(stored));
                 }
             },
+            // The message's own record comes next, and sets the value as well.
+            EntryKind::Retain(message) if message.id == self.seq && message.holders.get() > 0 => {}
             EntryKind::Retain(message) => {
                 out.push(&Record::Retain { id: message.id, content: message.content() });
             }

@@ -14,6 +14,8 @@ use crate::engine::model::{Charge, Meter, NEVER, Refusal};
 #[derive(Debug)]
 pub struct Publishers {
     by_epoch: BTreeMap<u64, Publisher>,
+    /// For each epoch that has receipts of retained publishes to store, the first one's number.
+    deferred: BTreeMap<u64, u64>,
     charge: Charge,
 }
 
@@ -40,7 +42,7 @@ impl Publishers {
     const SEEN_COST: usize = size_of::<Seen>();
 
     pub fn new(meter: &Meter) -> Self {
-        Self { by_epoch: BTreeMap::new(), charge: meter.charge(0) }
+        Self { by_epoch: BTreeMap::new(), deferred: BTreeMap::new(), charge: meter.charge(0) }
     }
 
     #[inline]
@@ -77,16 +79,34 @@ impl Publishers {
         }
     }
 
-    /// Stores the receipt of a retained publish in a record of its own.
+    /// Stores the receipt of a retained publish that was accepted, in a record of its own.
     ///
     /// The retained value is stored even if the message, which carries the receipt, is not. After
-    /// a crash a resend would then look new, and could replace a later value.
-    pub fn save(receipt: &Receipt, id: u64, matched: bool, journal: &mut Journal) {
-        let &Receipt { epoch, number, behind } = receipt;
-        let (floor, seen) =
-            (number.saturating_sub(behind.into()), vec![Seen { number, id, matched }]);
-        let record = Record::Publisher { epoch, floor, forget_at: NEVER, seen };
-        journal.write_with(id, Records::from_iter([record]));
+    /// a crash a resend would then look new, and could replace a later value. `written_as` is the
+    /// sequence number under which the value is written. An unchanged value has none, and its
+    /// receipt is deferred until there is a later value to protect.
+    pub fn save(&mut self, receipt: &Receipt, written_as: Option<u64>, journal: &mut Journal) {
+        // A snapshot holds all receipts, along with the values.
+        if !journal.waits_for_snapshots() {
+            let first = self.deferred.entry(receipt.epoch).or_insert(receipt.number);
+            *first = receipt.number.min(*first);
+            written_as.into_iter().for_each(|seq| self.save_deferred(seq, journal));
+        }
+    }
+
+    /// Stores the deferred receipts with message `seq`, the latest.
+    pub fn save_deferred(&mut self, seq: u64, journal: &mut Journal) {
+        let mut records = Records::default();
+        while let Some((epoch, first)) = self.deferred.pop_first() {
+            let publisher = &self.by_epoch[&epoch];
+            let (Ok(start) | Err(start)) = publisher.find(first);
+            let Publisher { floor, forget_at, .. } = *publisher;
+            let seen = publisher.seen.range(start..).copied().collect();
+            records.push(&Record::Publisher { epoch, floor, forget_at, seen });
+        }
+        if !records.is_empty() {
+            journal.write_with(seq, records);
+        }
     }
 
     /// Adds what is known of an epoch.
@@ -134,10 +154,11 @@ impl Publishers {
     }
 
     pub fn forget_until(&mut self, time: u64) {
-        self.by_epoch.retain(|_, publisher| {
+        self.by_epoch.retain(|epoch, publisher| {
             publisher.seen.shrink_to(2 * publisher.seen.len());
             let keep = publisher.forget_at > time;
             if !keep {
+                self.deferred.remove(epoch);
                 self.charge.remove(Self::PUBLISHER_COST + publisher.seen.len() * Self::SEEN_COST);
             }
             keep

@@ -30,6 +30,8 @@ pub struct Retained {
     /// costs one write.
     unsaved: BTreeMap<Topic, Rc<Message>>,
     save_at: u64,
+    /// Once the journal is safe up to here, so is every value that is not in `unsaved`.
+    last_write: u64,
     values_charge: Charge,
     entries_charge: Charge,
     turns: Turns,
@@ -42,7 +44,16 @@ impl Retained {
         let (values, by_expiry, unsaved, turns) = Default::default();
         let (values_charge, entries_charge) =
             (budget.retained().charge(0), budget.state().charge(0));
-        Self { values, by_expiry, unsaved, save_at: NEVER, values_charge, entries_charge, turns }
+        Self {
+            values,
+            by_expiry,
+            unsaved,
+            save_at: NEVER,
+            last_write: 0,
+            values_charge,
+            entries_charge,
+            turns,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -73,20 +84,39 @@ impl Retained {
         Ok(())
     }
 
+    /// Whether `message` says just what its topic's value says, so that storing it would add nothing.
+    /// A clear never does, since a value that has expired leaves no record.
+    pub fn is_unchanged(&self, message: &Message) -> bool {
+        self.get(&message.topic).is_some_and(|old| {
+            old.content() == Content { received_at: old.received_at, ..message.content() }
+        })
+    }
+
+    /// The sequence number of the latest change that was passed to the journal.
+    pub fn last_write(&self) -> u64 {
+        self.last_write
+    }
+
     /// Makes a published message its topic's value. Returns whether its confirm must wait for the disk.
     pub fn retain(&mut self, message: &Rc<Message>, cx: &mut Context) -> bool {
         // A client's publish has passed `check_room`. A will or a schedule has not.
         if !message.payload().is_empty() && !self.fits(&message.topic, message.cost(), cx) {
             return false;
         }
-        if message.qos == Qos::AtMostOnce || cx.journal.waits_for_snapshots() {
+        let is_lazy = message.qos == Qos::AtMostOnce || cx.journal.waits_for_snapshots();
+        if self.is_unchanged(message) && !self.unsaved.contains_key(&message.topic) {
+            // Only its id and its time are new, and a restart may bring back the earlier ones.
+            self.set(message, &mut cx.accounts);
+            return !is_lazy && !cx.journal.is_safe(self.last_write);
+        }
+        if is_lazy {
             self.set_lazily(message, cx);
             return false;
         }
-        // Even a clear that changes nothing is written: the clear before it may not be safe yet.
         self.set(message, &mut cx.accounts);
         self.unsaved.remove(&message.topic);
         cx.journal.write_retained(message.clone());
+        self.last_write = message.seq;
         true
     }
 
@@ -114,10 +144,11 @@ impl Retained {
     pub fn restore(&mut self, record: &Record<'_>, cx: &mut Context) {
         let (id, content) = match record {
             Record::Retain { id, content } => (*id, content),
-            // A resend of this message will only be confirmed, and with snapshots its value may
-            // not have been saved.
+            // A confirmed message that is written stands for its value too.
             Record::Message(it)
-                if it.content.retain && it.receipt.is_some() && it.origin == Origin::Published =>
+                if it.content.retain
+                    && it.content.qos > Qos::AtMostOnce
+                    && it.origin == Origin::Published =>
             {
                 (it.seq, &it.content)
             }
@@ -151,7 +182,10 @@ impl Retained {
 
     pub fn save(&mut self, journal: &mut Journal) {
         self.save_at = NEVER;
-        std::mem::take(&mut self.unsaved).into_values().for_each(|it| journal.save_retained(it));
+        for value in std::mem::take(&mut self.unsaved).into_values() {
+            journal.save_retained(value);
+            self.last_write = journal.last_seq();
+        }
     }
 
     /// Whether the budget has room for a value of `cost` bytes. If not, that counts as a drop.

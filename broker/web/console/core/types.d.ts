@@ -35,7 +35,7 @@ export interface Status {
   topics: Record<"tracked" | "untracked_messages" | "retained", number>;
   scheduled: Record<"messages" | "bytes", number>;
   memory: Record<"used_bytes" | "budget_bytes", number>;
-  disk: Record<"used_bytes" | "quota_bytes" | "written_bytes_per_day", number> & {
+  disk: Record<"used_bytes" | "quota_bytes" | "wear_bytes_per_day", number> & {
     snapshot_at_ms?: number;
   };
   uplinks: Uplink[];
@@ -71,7 +71,7 @@ export type Measure =
   | "unmatched"
   | "dropped"
   | "refused"
-  | "written_bytes"
+  | "wear_bytes"
   | "clients"
   | "backlog"
   | "memory_bytes"

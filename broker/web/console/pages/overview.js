@@ -138,12 +138,12 @@ function writes({ disk, durability }, history) {
   const format = (/** @type {number} */ n) => `${bytes(n)}/s`;
   return tile(
     [
-      h("span", { title: DURABILITY[durability] }, "Written to disk"),
+      h("span", { title: `${DURABILITY[durability]}. Counted in whole pages, as the card sees it.` }, "Written to disk"),
       button("Save now", save, "small"),
     ],
-    figure(bytes(disk.written_bytes_per_day), "a day"),
+    figure(bytes(disk.wear_bytes_per_day), "a day"),
     last,
-    trend("writes", history, [["written_bytes", "", 4]], { scale: "bytes", format }),
+    trend("writes", history, [["wear_bytes", "", 4]], { scale: "bytes", format }),
   );
 }
 
