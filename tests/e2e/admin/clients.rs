@@ -1,8 +1,10 @@
 //! The list of connected, disconnected and rejected clients.
 
 use motemq_client::Client;
-use motemq_test_support::harness::{Broker, HELLO, Raw, assert_has, eventually, soon};
-use motemq_wire::{Code, Hello};
+use motemq_test_support::harness::{
+    Broker, HELLO, Raw, assert_has, encode, eventually, publish, soon,
+};
+use motemq_wire::{BrokerFrame, Code, Hello};
 use serde_json::Value;
 
 use super::{AdminApi, column, start};
@@ -76,4 +78,17 @@ async fn refusals_are_listed_with_their_reason_and_no_secret() {
     let all = broker.get("clients").to_string() + &broker.get("status")["turned_away"].to_string();
     assert_has(&all, &["the secret is wrong", r#""count":2"#]);
     assert!(!all.contains("not-the-secret") && !all.contains("long-enough"));
+}
+
+#[test]
+fn forbidden_publishes_are_counted_against_their_client() {
+    let broker = start("access.forbidden = 'drop'\nanonymous.publish = ['own/#']");
+    let _honest = Raw::hello(&broker, Hello { name: "honest", ..HELLO });
+    let mut sloppy = Raw::hello(&broker, Hello { name: "sloppy", ..HELLO });
+    for topic in ["other", "own/a", "$SYS/a"] {
+        sloppy.write(&encode(publish(None, topic, b"")));
+    }
+    let answer = sloppy.ask(publish(Some(1), "other", b""));
+    assert!(matches!(answer, BrokerFrame::Refuse { code: Code::NOT_ALLOWED, .. }), "{answer:?}");
+    assert_eq!(rows(&broker, "", &["name", "forbidden"]), ["honest 0", "sloppy 3"]);
 }

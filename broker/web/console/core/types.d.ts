@@ -160,4 +160,5 @@ export interface Client {
   queue?: string;
   waiting?: number;
   in_flight?: number;
+  forbidden?: number;
 }

@@ -84,11 +84,14 @@ function protocol({ protocol, transport }) {
 }
 
 /** @param {Client} client */
-function activity({ state, connected_at_ms, heard_at_ms, left_at_ms, reason, code, times }) {
+function activity(client) {
+  const { state, connected_at_ms, heard_at_ms, left_at_ms, reason, code, times, forbidden } =
+    client;
   if (state === "online") {
     return [
       connected_at_ms && ["Connected ", when(connected_at_ms)],
       heard_at_ms && h("small.muted.below", {}, "Last heard ", when(heard_at_ms)),
+      !!forbidden && h("small.muted.below", {}, `Requests outside its rights: ${count(forbidden)}`),
     ];
   }
   const detail = [
