@@ -1,5 +1,6 @@
 //! A file that is lost is reported, and what compaction drops is not.
 
+use motemq::DropCause;
 use motemq::internals::engine::{Durability, Limits};
 use motemq::internals::scheduler::Policy;
 use motemq::internals::store::disk::Disk;
@@ -56,6 +57,40 @@ fn a_segment_that_is_deleted_under_a_running_broker_wedges_nothing() {
     let worker = broker.worker("t", "t");
     assert_eq!((lost > 0, broker.drain(worker).len()), (true, 150 - lost));
     assert!(format!("{:?}", broker.node.scheduler.poll_event()).contains("Missing"));
+    assert_eq!(broker.dropped(), [(DropCause::Missing, lost as u64)]);
+}
+
+#[test]
+fn what_damage_takes_from_a_backlog_is_counted_once() {
+    let mut broker = TestBroker::new();
+    fill(&mut broker, "t", 400);
+    for at in [10_000, 100_000, 180_000] {
+        let mut files = broker.node.folder.synced();
+        let (_, journal) = files.iter_mut().max_by_key(|(_, bytes)| bytes.len()).unwrap();
+        journal[at..at + 4096].fill(0);
+        let node = Node::start(Folder::of(files), Limits::default(), Policy::default(), START_TIME);
+        let mut broker = TestBroker::on(node);
+        let worker = broker.worker("t", "t");
+        let lost = 400 - broker.drain(worker).len() as u64;
+        assert_eq!((lost > 6, broker.dropped()), (true, vec![(DropCause::Missing, lost)]));
+        broker.restart_at(broker.wall());
+        let worker = broker.worker("t", "t");
+        assert_eq!((broker.drain(worker).len(), broker.dropped()), (0, vec![]));
+    }
+}
+
+#[test]
+fn a_message_that_is_acked_just_after_its_queue_is_saved_is_not_missed() {
+    let mut broker = TestBroker::new();
+    let worker = broker.worker("t", "g");
+    broker.send(qos1("t", "saved in flight"));
+    broker.node.engine.flush();
+    let got = broker.one(worker);
+    broker.node.engine.ack(worker, got.tag);
+    broker.idle_group("forces", "sync");
+    broker.cut_power();
+    let worker = broker.worker("t", "g");
+    assert_eq!((broker.drain(worker).len(), broker.dropped()), (1, vec![]));
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod home;
 mod lost_files;
 mod memory;
 mod operating;
+mod overload;
 mod presence;
 mod properties;
 mod quotas;

@@ -111,6 +111,7 @@ impl World {
         });
         // The broker remembers a publisher's last number for as long as it is connected.
         broker.publish("nobody", &["x"]);
+        broker.node.engine.handle_heard(broker.publisher);
         broker.wait(HOUR);
         let baseline = broker.node.engine.memory_used();
         broker.idle_group("t", "strict");

@@ -72,13 +72,16 @@ fn the_index_counts_against_the_budget_and_has_a_ceiling() {
     // With the smaller budget, the index of one segment is already too large.
     for (budget, fits) in [(64 << 20, true), (256 << 10, false)] {
         let mut broker = interleaved(budget, 150, 20);
+        broker.node.engine.handle_heard(broker.publisher);
+        broker.wait(MINUTE);
         let before = broker.node.engine.memory_used();
         for queue in 0..5 {
             assert_drains(&mut broker, queue, 20);
             broker.wait(MINUTE);
             let index = broker.node.scheduler.usage().index;
             assert!(index <= budget / 8 && (index > 10_000) == fits, "{index} bytes");
-            assert!(!fits || broker.node.engine.memory_used() >= before + index);
+            // A drained queue frees its two chunks.
+            assert!(!fits || broker.node.engine.memory_used() + 5 * 2 * 32 >= before + index);
         }
     }
 }

@@ -155,7 +155,8 @@ impl Broker {
     pub fn report_losses(&self, plan: &Plan, checker: &mut Checker) {
         let status = self.engine.inspect().status();
         checker.refusals |= status.stats.refused().any(|(code, _)| code != "not-found");
-        let overflowed = status.stats.dropped().any(|(cause, _)| cause == DropCause::QueueFull)
+        let is_full = |cause| matches!(cause, DropCause::QueueFull | DropCause::Storage);
+        let overflowed = status.stats.dropped().any(|(cause, _)| is_full(cause))
             && status.queues.iter().any(|q| q.kind == QueueKind::Session && q.dropped > 0);
         if overflowed && plan.limits.queue_rules.is_empty() {
             checker.note_overflow(SESSION);
@@ -177,10 +178,13 @@ impl Broker {
             (state.failures, state.errors)
         };
         let (before, description) = (observe(&self.disk), crate::tracing().then(|| describe(&job)));
-        let files = matches!(job, Job::Compact { .. }).then(|| self.disk.state().listing().len());
+        let segments = |disk: &FakeDisk| {
+            disk.state().listing().iter().filter(|(name, _)| name.ends_with(".journal")).count()
+        };
+        let files = matches!(job, Job::Compact { .. }).then(|| segments(&self.disk));
         let rewrites = self.disk.state().counts.get("storage: segment rewritten");
         let done = self.store.run(job);
-        if files.is_some_and(|files| files > self.disk.state().listing().len()) {
+        if files.is_some_and(|files| files > segments(&self.disk)) {
             let merges = self.disk.state().counts.get("storage: segment rewritten") - rewrites;
             cx.counts.add_many("storage: segments merged", merges);
         }

@@ -52,6 +52,7 @@ fn traffic(core: &Core, out: &mut Metrics) {
         ("messages_acked_total", stats.acked, "Deliveries that were acked."),
         ("messages_dead_lettered_total", stats.dead_lettered, "Messages that were given up on."),
         ("messages_misfit_total", stats.misfits, "Typed messages that stayed bytes."),
+        ("sessions_evicted_total", stats.evicted, "Offline sessions that were ended to make room."),
         ("messages_untracked_total", totals.untracked_messages, "Messages left out of topics."),
         ("topics", totals.tracked_topics as u64, "Topics with statistics."),
         ("retained_messages", totals.retained as u64, "Topics with a retained value."),

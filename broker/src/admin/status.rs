@@ -54,6 +54,7 @@ pub async fn status(call: Call) -> Answer {
                 "delivered": stats.delivered,
                 "acked": stats.acked,
                 "dead_lettered": stats.dead_lettered,
+                "evicted": stats.evicted,
             },
             "dropped": dropped,
             "refused": refused,

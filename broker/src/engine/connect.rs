@@ -3,7 +3,8 @@
 use motemq_wire::Code;
 
 use super::auth::Permissions;
-use super::clients::{Client, Disconnect};
+use super::clients::{Client, Clients, Disconnect};
+use super::queues::Queue;
 use super::{
     ClientId, Connect, ConnectionInfo, DropCause, Engine, NEVER, Name, Output, Quoted, Refusal,
 };
@@ -29,9 +30,23 @@ impl Engine {
         &mut self,
         connect: &mut Connect<'_>,
     ) -> Result<Permissions, Refusal> {
-        let permissions = self.clients.permit_connect(connect, &self.queues, &mut self.cx)?;
-        // The client gets in even if no memory can be reclaimed, because it may drain some.
-        let _ = self.admit_traffic(Client::COST + connect.will_len());
+        let permissions = Clients::identify(connect, &mut self.cx)?;
+        if self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx).is_err() {
+            let session = connect.name.as_ref().and_then(|name| self.queues.session(name));
+            if session.is_none() && connect.leaves_session() {
+                self.make_room_for_queue(permissions.account());
+            }
+            let bytes = Client::COST + connect.will_len().min(self.cx.limits.max_message);
+            self.make_room(bytes, self.cx.budget.share_for_client(connect.will_len()), session);
+            self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx)?;
+        }
+        // The client may take the broker a little over its budget, because it may drain some.
+        let bytes = Client::COST + Queue::COST + connect.will_len();
+        if let Err(refusal) = self.admit_traffic(bytes)
+            && self.cx.budget.is_exhausted(bytes)
+        {
+            return Err(refusal);
+        }
         if let Some(earlier) = self.clients.by_epoch(connect.settings.epoch) {
             let refusal = Refusal::new(Code::TAKEN_OVER, "this client has connected again");
             self.disconnect(earlier, Disconnect::TakenOver, Some(refusal));

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::clients::Room;
 use super::queues::{InFlight, Member, Next, Offer, Settled};
 use super::routing::Route;
-use super::{ClientId, Delivery, DropCause, Engine, Message, Output, Qos, QueueKey};
+use super::{ClientId, Delivery, Engine, Message, Output, Qos, QueueKey};
 
 impl Engine {
     /// Takes a client that has new output.
@@ -90,7 +90,7 @@ impl Engine {
             if self.cx.stats.delivered > delivered {
                 served = index + 1;
             }
-            if self.clients[id].outbox().is_full() {
+            if self.clients[id].outbox().is_full(&self.cx.budget) {
                 self.clients.set_backlogged(id, true);
                 break;
             }
@@ -101,9 +101,16 @@ impl Engine {
     #[inline(always)]
     pub(super) fn serve_route(&mut self, route: &Route) {
         for &(key, _) in route.iter() {
-            if !self.queues[key].is_only_waiting() {
+            if !self.queues[key].is_only_waiting(self.cx.now.steady) {
                 self.serve(key);
             }
+        }
+        if self.queues.has_account_over_limit() {
+            self.queues.trim_accounts().into_iter().for_each(|key| self.serve(key));
+        }
+        // The queues' lists have grown, by more than was known when the message was let in.
+        if !self.cx.budget.has_room(0) {
+            self.reclaim(0);
         }
     }
 
@@ -115,6 +122,7 @@ impl Engine {
     /// Does all that a queue can do now: load, drop what it must, and deliver what it may.
     pub(super) fn serve(&mut self, key: QueueKey) {
         while self.serve_one(key) {}
+        self.queues.end_trim(key);
         self.queues.plan_expiry_check(key, &self.cx);
     }
 
@@ -125,7 +133,8 @@ impl Engine {
             self.load(key);
         }
         if self.queues[key].excess() > 0
-            && let Some(settled) = self.queues.drop_oldest(key, DropCause::QueueFull, &mut self.cx)
+            && let Some(settled) =
+                self.queues.drop_oldest(key, self.queues[key].excess_cause(), &mut self.cx)
         {
             self.settle(settled);
             return true;
@@ -182,7 +191,7 @@ impl Engine {
                 .iter()
                 .for_each(|it| self.clients.set_backlogged(it.client, true));
         }
-        self.queues.refill(key, &self.cx);
+        self.queues.refill(key, &mut self.cx);
     }
 
     #[inline(always)]
@@ -191,9 +200,13 @@ impl Engine {
         let client = &self.clients[member.client];
         #[cfg(feature = "mqtt")]
         if client.is_mqtt() {
-            return self.mqtt.room(client, key, member, message, failures, &self.queues);
+            if !self.mqtt.fits(client, key, member, message, failures, &self.queues) {
+                return Room::Never;
+            }
+            let in_use = self.mqtt.packet_ids_in_use(member.client);
+            return client.room(message, member, failures, in_use, &self.cx.budget);
         }
-        client.room(message, member, failures, client.in_flight().len())
+        client.room(message, member, failures, client.in_flight().len(), &self.cx.budget)
     }
 
     #[inline(always)]

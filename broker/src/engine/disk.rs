@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::journal::{Batch, Waiter};
+use super::journal::{Batch, LateWrite, Waiter};
 use super::record::{LiveSet, QueueId, Read, ReadResult, Record, Records};
 use super::withdrawals::TombstoneKey;
 use super::{ClientId, Engine, NEVER, Name, Output, Refusal, Topic};
@@ -27,9 +27,15 @@ impl Engine {
     pub fn poll_batch(&mut self, max_bytes: usize) -> Option<Batch> {
         #[cfg(feature = "mqtt")]
         self.mqtt.save_for_pubrels(&mut self.queues, &mut self.clients, &mut self.cx);
-        self.cx
-            .journal
-            .poll_batch(max_bytes, |late, journal| self.queues.handle_late_write(late, journal))
+        let handle_late = |late: LateWrite<'_>, it: &mut _| self.queues.handle_late_write(late, it);
+        let batch = self.cx.journal.poll_batch(max_bytes, handle_late);
+        if !self.cx.journal.is_far_behind() {
+            self.clients.resume_reading(self.cx.now.steady);
+        }
+        let batch = batch?;
+        let in_flight = |queue: &_| self.clients.unacked(queue);
+        self.queues.handle_batch(batch.records.bytes(), in_flight, &mut self.cx);
+        Some(batch)
     }
 
     /// When [`poll_batch`](Self::poll_batch) may next have something.
@@ -57,8 +63,7 @@ impl Engine {
     /// `None` if some are left for another call.
     pub fn flush(&mut self) -> Option<u64> {
         self.retained.save(&mut self.cx.journal);
-        let complete =
-            self.queues.save_all(|queue| self.clients.unacked(queue), &mut self.cx.journal);
+        let complete = self.queues.save_all(|queue| self.clients.unacked(queue), &mut self.cx);
         self.cx.journal.write_now();
         complete.then(|| self.last_seq())
     }
@@ -79,6 +84,20 @@ impl Engine {
     /// Refuses new durable publishes for this reason, or with `None` takes them again.
     pub fn set_storage_error(&mut self, error: Option<Refusal>) {
         self.cx.journal.set_error(error);
+        self.clients.resume_reading(self.cx.now.steady);
+    }
+
+    /// Notes how full the data folder is. Near its quota, the largest queues take no more.
+    pub fn set_disk_use(&mut self, used: u64, quota: u64) {
+        self.cx.journal.set_disk_use(used, quota);
+    }
+
+    /// Has the largest drop-oldest queues drop an eighth of their messages, if they hold
+    /// `worthwhile` bytes between them. Returns whether they do.
+    pub fn trim_for_disk(&mut self, worthwhile: u64) -> bool {
+        let trimmed = self.queues.trim_for_disk(worthwhile);
+        trimmed.iter().for_each(|&key| self.serve(key));
+        !trimmed.is_empty()
     }
 
     /// Refuses the publishes that wait for a disk that has failed. Their messages stay queued.
@@ -191,6 +210,7 @@ impl Engine {
         max_bytes: usize,
     ) -> Option<Records> {
         let mut piece = Records::default();
+        self.cx.journal.keep_through(self.last_seq());
         while piece.bytes() < max_bytes && !matches!(cursor, SnapshotCursor::Done) {
             *cursor = self.continue_snapshot(std::mem::take(cursor), &mut piece, max_bytes);
         }
@@ -218,13 +238,7 @@ impl Engine {
                     return Schedules(0);
                 };
                 let (id, key, in_flight) = (queue.id(), queue.key(), self.clients.unacked(queue));
-                self.queues.snapshot(
-                    key,
-                    self.mqtt.records(id),
-                    in_flight,
-                    out,
-                    &mut self.cx.journal,
-                );
+                self.queues.snapshot(key, self.mqtt.records(id), in_flight, out, &mut self.cx);
                 Retries(id, 0)
             }
             Retries(id, first) => {
@@ -258,10 +272,12 @@ impl Engine {
         }
     }
 
-    /// Roughly the most that unfinished messages take in the journal.
-    pub fn live_bytes(&self) -> u64 {
-        self.queues.stored_from(0).map(|queue| queue.bytes()).sum::<u64>()
-            + self.schedules.index().bytes()
+    /// Roughly the least and the most that unfinished messages take in the journal. The queues may
+    /// share all their bodies, or none.
+    pub fn live_bytes(&self) -> (u64, u64) {
+        let sizes = || self.queues.stored_from(0).map(|queue| queue.bytes());
+        let scheduled = self.schedules.index().bytes();
+        (scheduled + sizes().max().unwrap_or(0), scheduled + sizes().sum::<u64>())
     }
 
     /// Whether any body with a sequence number in `seqs` may still be needed.

@@ -2,8 +2,10 @@
 
 use motemq_wire::Code;
 
+use super::auth::Account;
 use super::budget::Share;
-use super::{Charge, ClientId, Engine, NEVER, Refusal};
+use super::queues::Queue;
+use super::{Charge, ClientId, Engine, NEVER, QueueKey, Refusal};
 
 impl Engine {
     /// The bytes that count against the budget.
@@ -51,10 +53,39 @@ impl Engine {
 
     /// Reserves memory for something that a connection keeps for as long as it lives.
     pub fn reserve_state(&mut self, bytes: usize) -> Result<Charge, Refusal> {
-        self.cx
-            .budget
-            .check_state(bytes, Share::Queues)
-            .map(|()| self.cx.budget.state().charge(bytes))
+        self.reserve_more_state(0, bytes)
+    }
+
+    /// The same, for a connection that has reserved `held` bytes already.
+    pub fn reserve_more_state(&mut self, held: usize, bytes: usize) -> Result<Charge, Refusal> {
+        self.admit_state(held, bytes).map(|()| self.cx.budget.state().charge(bytes))
+    }
+
+    /// Checks that a client may add `bytes` to its subscriptions or its session.
+    pub(super) fn admit_client_state(&mut self, id: ClientId, bytes: usize) -> Result<(), Refusal> {
+        let own = self.clients[id].own_queue().map(|key| &self.queues[key]);
+        let filters = own.map_or(0, |own| own.filters().len()) * Queue::FILTER_ESTIMATE;
+        let session = own.map_or(0, |own| self.mqtt.cost(own));
+        self.admit_state(self.clients[id].queues().len() * Queue::COST + filters + session, bytes)
+    }
+
+    fn admit_state(&mut self, held: usize, bytes: usize) -> Result<(), Refusal> {
+        let share = self.cx.budget.share_for_client(held + bytes);
+        self.make_room(bytes, share, None);
+        self.cx.budget.check_state(bytes, share)
+    }
+
+    /// Whether a client's connection should stop reading until it is woken, because the client
+    /// publishes faster than the disk writes.
+    #[inline]
+    pub fn pause_reading(&mut self, id: ClientId) -> bool {
+        self.cx.journal.is_far_behind() && self.clients.pause_reading(id, &self.cx.journal)
+    }
+
+    /// Whether a client was closed for the memory that it holds. Its connection should not wait
+    /// for it to read.
+    pub fn is_abandoned(&self, id: ClientId) -> bool {
+        self.clients[id].is_abandoned()
     }
 
     /// Notes whether a client's connection cannot write, and since when it has held part of a large
@@ -68,29 +99,84 @@ impl Engine {
         self.clients.handle_drained(id, self.cx.now.steady);
     }
 
+    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` and such sessions
+    /// hold over a quarter of the budget. The session `spared` is coming back.
+    pub(super) fn make_room(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
+        let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
+        while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
+            && self.cx.budget.may_evict(now)
+        {
+            let chosen =
+                self.queues.choose_for_memory(shortfall + budget / 64, budget / 4, spared, |it| {
+                    self.mqtt.cost(it)
+                });
+            self.evict(chosen, "memory is short; raise memory.budget");
+        }
+    }
+
+    /// Ends offline sessions of an account that is at its limit of queues, and wants another.
+    pub(super) fn make_room_for_queue(&mut self, account: &Account) {
+        if account.check_new_queue().is_err() && self.cx.budget.may_evict(self.cx.now.steady) {
+            let why = "its account has all the queues that it may; raise limit.queues_per_account";
+            self.evict(self.queues.choose_of_account(account), why);
+        }
+    }
+
+    fn evict(&mut self, sessions: Vec<QueueKey>, why: &str) {
+        if sessions.is_empty() {
+            return self.cx.budget.note_nothing_to_evict(self.cx.now.steady);
+        }
+        for key in sessions {
+            self.queues.count_evicted(key, why, &mut self.cx);
+            self.delete_queue(key);
+        }
+        self.queues.unused_groups().into_iter().for_each(|key| self.delete_queue(key));
+    }
+
     /// Frees what can be freed, the cheapest loss first, and returns whether `bytes` fit now.
     #[cold]
     pub(super) fn reclaim(&mut self, bytes: usize) -> bool {
-        if self.cx.now.steady < self.cx.budget.reclaim_at() {
+        let budget = self.cx.limits.memory_budget;
+        // A large request costs its sender more than another try costs the broker.
+        if self.cx.now.steady < self.cx.budget.reclaim_at() && bytes < budget / 64 {
             return false;
         }
         let target = self.cx.budget.begin_reclaim(bytes);
-        self.cx.journal.drop_finished();
+        self.cx.journal.shrink();
         self.retained.save(&mut self.cx.journal);
         self.cx.journal.write_now();
-        self.queues.unload();
+        self.queues.unload(&self.cx);
         self.clients.unload(&self.queues, self.cx.journal.written());
-        self.publishers.keep_within(self.cx.limits.memory_budget / 16);
+        #[cfg(feature = "mqtt")]
+        self.mqtt.shrink();
+        self.publishers.keep_within(budget / 16);
         #[cfg(feature = "api")]
         self.monitor.shed(self.cx.budget.used().saturating_sub(target));
-        self.queues.trim_watches(target, &mut self.cx);
-        if self.cx.budget.used() > target {
-            for id in self.clients.stuck(&self.queues, &self.cx) {
-                let why = "memory is short, and this client holds messages that it does not read, ack or finish";
-                self.close(id, Refusal::new(Code::NOT_READING, why));
+        let small = self.queues.small_watch(&self.cx);
+        self.queues.trim_watches(target, small.max(budget / 32), &mut self.cx);
+        let mut promised = self.close_stuck(target, false);
+        self.queues.trim_watches(target + promised, small, &mut self.cx);
+        promised += self.close_stuck(budget.saturating_sub(bytes) + promised, true);
+        self.cx.budget.end_reclaim(bytes, target, promised, self.cx.now.steady)
+    }
+
+    /// Closes stuck clients until memory use will be down to `target`. Returns the bytes that their
+    /// connections have yet to free.
+    fn close_stuck(&mut self, target: usize, is_urgent: bool) -> usize {
+        let mut promised = 0;
+        let is_short = self.cx.budget.used() > target;
+        let stuck = is_short.then(|| self.clients.stuck(is_urgent, &self.queues, &self.cx));
+        for (id, held) in stuck.into_iter().flatten() {
+            let used = self.cx.budget.used();
+            if used <= target + promised {
+                break;
             }
+            let why = "memory is short, and this client holds messages that it does not read, ack or finish";
+            self.close(id, Refusal::new(Code::NOT_READING, why));
+            self.clients.abandon(id);
+            promised += held.saturating_sub(used.saturating_sub(self.cx.budget.used()));
         }
-        self.cx.budget.end_reclaim(bytes, target, self.cx.now.steady)
+        promised
     }
 
     /// Frees the spare capacity that a burst left behind, and forgets what has become useless.
@@ -102,7 +188,7 @@ impl Engine {
         for key in self.queues.keys() {
             // A queue that had too many retries may be free to go on.
             self.serve(key);
-            self.queues.shrink(key);
+            self.queues.shrink(key, &self.cx);
         }
         self.cx.journal.shrink();
         let oldest_schedule = self.schedules.index().range(..).next().map_or(NEVER, |(id, ..)| id);

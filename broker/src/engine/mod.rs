@@ -114,7 +114,7 @@ impl Engine {
         let cx = Context::new(limits);
         Self {
             publishers: Publishers::new(cx.budget.state()),
-            queues: Queues::new(),
+            queues: Queues::new(&cx.budget),
             clients: Clients::default(),
             retained: Retained::new(&cx.budget),
             withdrawals: Withdrawals::default(),
@@ -254,7 +254,7 @@ impl Engine {
             self.retained.save(&mut self.cx.journal);
         }
         if self.queues.save_at() <= now {
-            self.queues.save_all(|queue| self.clients.unacked(queue), &mut self.cx.journal);
+            self.queues.save_all(|queue| self.clients.unacked(queue), &mut self.cx);
         }
     }
 }

@@ -39,7 +39,7 @@ impl Engine {
         changed.iter().for_each(|&settled| self.settle(settled));
         // If the changes piled up, they would be saved in one long turn.
         if left.is_some() {
-            self.queues.save(key, |queue| self.clients.unacked(queue), &mut self.cx.journal);
+            self.queues.save(key, |queue| self.clients.unacked(queue), &mut self.cx);
         }
         self.serve(key);
         (changed.len(), left)

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use motemq_wire::Code;
 use motemq_wire::topic::matches;
 
+use super::budget::Share;
 use super::clients::Client;
 use super::journal::{Answer, ConfirmAfter, Waiter};
 use super::publishers::Lookup;
@@ -106,6 +107,7 @@ impl Engine {
             self.wills.supersede(incoming.topic, &mut self.cx.journal);
         }
         let accepted = self.enqueue(incoming, &mut route);
+        self.count_unwritten(incoming, accepted);
         self.confirm(incoming, accepted);
         self.serve_route(&route);
         Ok(())
@@ -139,12 +141,24 @@ impl Engine {
     fn reserve_memory(&mut self, incoming: &Incoming<'_>) -> Result<(), Refusal> {
         let content = &incoming.content;
         self.cx.limits.check_size(content.options.len() + content.payload.len())?;
-        if incoming.due.is_some() {
-            Schedules::check_room(content, &mut self.cx)?;
-        } else if content.sets_retained() {
-            self.retained.check_room(content, &mut self.cx)?;
+        if self.cx.journal.is_congested() {
+            self.clients.check_flooding(incoming.client, &self.cx)?;
+        }
+        if (incoming.due.is_some() || content.sets_retained())
+            && self.check_lasting(incoming).is_err()
+        {
+            self.make_room(content.size() as usize + Message::MEMORY_OVERHEAD, Share::Stored, None);
+            self.check_lasting(incoming)?;
         }
         self.admit_traffic(content.size() as usize + Message::MEMORY_OVERHEAD)
+    }
+
+    /// Checks that there is room for a schedule or a retained value, which stay in memory.
+    fn check_lasting(&mut self, incoming: &Incoming<'_>) -> Result<(), Refusal> {
+        match incoming.due {
+            Some(_) => Schedules::check_room(&incoming.content, &mut self.cx),
+            None => self.retained.check_room(&incoming.content, &mut self.cx),
+        }
     }
 
     #[inline(always)]
@@ -160,12 +174,13 @@ impl Engine {
 
     /// Checks that the queues, the disk and the cluster can take what is going to be confirmed.
     #[inline(always)]
-    fn check_room(&self, incoming: &Incoming<'_>, route: &Route) -> Result<(), Refusal> {
+    fn check_room(&mut self, incoming: &Incoming<'_>, route: &Route) -> Result<(), Refusal> {
         let content = &incoming.content;
         #[cfg(feature = "cluster")]
         if let Some(node) = &self.node {
             node.check_room(content)?;
         }
+        self.queues.review_disk(&self.cx);
         if incoming.number.is_some() {
             self.queues.check_room(route, content.size(), &self.cx)?;
         }
@@ -202,6 +217,9 @@ impl Engine {
         if !matched && !content.retain {
             return Accepted { seq, matched, confirm_after: ConfirmAfter::Nothing };
         }
+        if content.retain || due.is_some() {
+            self.queues.note_growth(self.clients[incoming.client].account(), 0);
+        }
         let message = self.cx.budget.new_message(seq, topic, content);
         let Some(due) = due else {
             let confirm_after = self.retain_and_enqueue(message, route, Origin::Published, receipt);
@@ -209,6 +227,15 @@ impl Engine {
         };
         self.schedules.add(message, due, receipt, &mut self.cx);
         Accepted { seq, matched, confirm_after: ConfirmAfter::Disk }
+    }
+
+    /// Notes whose messages fill a congested journal, so that only they are slowed down.
+    #[inline(always)]
+    fn count_unwritten(&mut self, incoming: &Incoming<'_>, accepted: Accepted) {
+        if accepted.confirm_after != ConfirmAfter::Nothing && self.cx.journal.is_congested() {
+            let bytes = incoming.content.size() as usize + Message::MEMORY_OVERHEAD;
+            self.clients.count_unwritten(incoming.client, bytes, &self.cx.journal);
+        }
     }
 
     /// Remembers the publish against a resend, and confirms it now or when it is safe.
@@ -375,9 +402,7 @@ impl Engine {
             true => Err(Refusal::new(Code::UNSUPPORTED, why)),
             false => self.clients.permit_publish(id, &topic),
         };
-        if let Err(refusal) =
-            permitted.and(self.cx.budget.check_state(key.len(), super::budget::Share::Stored))
-        {
+        if let Err(refusal) = permitted.and(self.cx.budget.check_state(key.len(), Share::Stored)) {
             return self.refuse(id, number, refusal);
         }
         self.withdrawals.add(&topic, self.clients[id].account().owner(), key, &mut self.cx);

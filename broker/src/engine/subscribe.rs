@@ -2,7 +2,7 @@
 
 use motemq_wire::Code;
 
-use super::queues::{InFlight, Kind, Member};
+use super::queues::{InFlight, Kind, Member, Queue};
 use super::{
     ClientId, Delivery, Engine, Filter, Name, Output, Qos, QueueKey, Refusal, SendRetained,
     Subscription,
@@ -37,10 +37,20 @@ impl Engine {
         if !self.is_open(id) {
             return Ok(());
         }
+        let is_new = match &group {
+            Some(name) => self.queues.group(&filter, name).is_none(),
+            None => !self.clients[id].is_subscribed(&filter, None, &self.queues),
+        };
+        if is_new && group.is_some() {
+            self.make_room_for_queue(&self.clients[id].account().clone());
+        }
         self.clients[id].permit_subscribe(&filter, group.as_ref(), &self.queues)?;
+        if is_new {
+            self.admit_client_state(id, Queue::cost_with(&filter))?;
+        }
         let key = match group {
             Some(name) => self.join_group(id, number, filter.clone(), name, subscription)?,
-            None => self.add_filter(id, &filter, subscription, retained)?,
+            None => self.add_filter(id, &filter, subscription, retained),
         };
         if !self.queues.in_cluster() {
             let session = self.clients[id].own_queue().filter(|_| self.clients[id].is_mqtt());
@@ -128,8 +138,7 @@ impl Engine {
         filter: &Filter,
         subscription: Subscription,
         retained: SendRetained,
-    ) -> Result<QueueKey, Refusal> {
-        self.queues.check_filter(self.clients[id].own_queue(), filter, &self.cx)?;
+    ) -> QueueKey {
         let key = self.own_queue(id);
         self.queues.restrict(key, filter, self.clients[id].permissions().rights());
         let before = self.queues.insert_filter(key, filter.clone(), subscription);
@@ -147,7 +156,7 @@ impl Engine {
         if replays || before != Some(subscription) {
             self.queues.save_filter(key, filter, replays, &mut self.cx.journal);
         }
-        Ok(key)
+        key
     }
 
     /// The client's session, or its watch, which is made if need be.

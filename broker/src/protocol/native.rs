@@ -44,7 +44,7 @@ pub struct Native {
 struct Binding {
     topic: Topic,
     schema: Box<[u8]>,
-    _charge: Charge,
+    charge: Charge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -350,8 +350,9 @@ impl Native {
         {
             return Err(violation(format_args!("alias {alias} is bound already; use another")));
         }
-        let charge = engine.reserve_state(topic.len() + schema.len() + 128)?;
-        self.aliases.insert(alias, Binding { topic, schema: schema.into(), _charge: charge });
+        let held = self.aliases.values().map(|binding| binding.charge.bytes()).sum();
+        let charge = engine.reserve_more_state(held, topic.len() + schema.len() + 128)?;
+        self.aliases.insert(alias, Binding { topic, schema: schema.into(), charge });
         Ok(())
     }
 }

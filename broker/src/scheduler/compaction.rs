@@ -16,6 +16,8 @@ const CHUNK_BYTES: usize = 128 * 1024;
 const COMPACTION_DELAY: u64 = 5_000;
 /// The wait after a snapshot or a compaction failed.
 const RETRY_DELAY: u64 = 10_000;
+/// How often a full disk is checked for queues to trim, while there is none.
+const TRIM_INTERVAL: u64 = 1_000;
 /// How many segments one step checks and removes.
 const COMPACTION_STEP: usize = 32;
 /// About how many entries of live sets wait for one sync, which bounds their memory.
@@ -46,6 +48,13 @@ pub(super) struct Compaction {
     /// The garbage that the running deep compaction took off the estimate as it began. It is
     /// added back if that compaction does not finish.
     garbage_deducted: u64,
+    /// A body counts as garbage once for each queue that held it, so the count is divided by this.
+    /// It doubles after each deep compaction that finds little.
+    overcount: u64,
+    /// What the running deep compaction has yet to free to have been worthwhile.
+    expected: u64,
+    /// When the queues may be trimmed for a full disk. That is only after a compaction has had its try.
+    trim_at: u64,
     compact_at: u64,
     not_before: u64,
     stopping: bool,
@@ -103,6 +112,9 @@ impl Compaction {
             has_saved: false,
             garbage_left: 0,
             garbage_deducted: 0,
+            overcount: 1,
+            expected: 0,
+            trim_at: NEVER,
             compact_at: NEVER,
             not_before: 0,
             stopping: false,
@@ -208,6 +220,7 @@ impl Scheduler {
                 self.compaction.segments = segments.into();
             }
             (Step::List { .. } | Step::Compact { .. }, result) => {
+                self.compaction.expected = self.compaction.expected.saturating_sub(freed);
                 // A deep compaction took its garbage off the estimate as it began.
                 if !matches!(self.compaction.step, Step::Compact { deep: true, .. }) {
                     engine.set_garbage(engine.journal().garbage().saturating_sub(freed));
@@ -297,11 +310,35 @@ impl Scheduler {
         if self.compaction.stopping {
             return NEVER;
         }
+        if self.is_nearly_full() && self.compaction.trim_at == NEVER {
+            return now;
+        }
         if garbage < segment / 4 {
             return self.compaction.compact_at;
         }
-        let urgent = garbage >= 4 * segment || self.storage_error.is_some();
+        let urgent = garbage >= 4 * segment || self.is_nearly_full();
         self.compaction.compact_at.min(if urgent { now } else { now + COMPACTION_DELAY })
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.usage.disk_full
+            || self.usage.total >= self.policy.disk_quota - self.policy.disk_quota / 8
+    }
+
+    /// Has the largest drop-oldest queues give way, if compaction could not make enough room.
+    pub(super) fn trim_queues(&mut self, engine: &mut Engine) {
+        let now = engine.now().steady;
+        if !self.is_nearly_full() {
+            self.compaction.trim_at = NEVER;
+        } else if self.compaction.trim_at.max(self.compaction.not_before) <= now
+            && !self.compaction.stopping
+            && matches!(self.compaction.step, Step::Idle)
+        {
+            // Other programs may have filled the disk, and small queues must not pay for that.
+            let worthwhile = (self.usage.total / 16).max(self.policy.disk_quota / 64);
+            let trimmed = engine.trim_for_disk(worthwhile);
+            self.compaction.trim_at = if trimmed { NEVER } else { now + TRIM_INTERVAL };
+        }
     }
 
     fn start_compaction(&mut self, engine: &Engine) {
@@ -342,7 +379,7 @@ impl Scheduler {
 
     /// Plans the jobs for some more segments, or with none left, decides what follows.
     fn plan(&mut self, engine: &mut Engine, deep: bool) -> Option<Job> {
-        let max_percent = if self.storage_error.is_some() { 80 } else { 50 };
+        let max_percent = if self.is_nearly_full() { 80 } else { 50 };
         let Compaction { segments, planned, step, .. } = &mut self.compaction;
         if !segments.is_empty() {
             if deep {
@@ -369,25 +406,36 @@ impl Scheduler {
         // A deep compaction reads every segment, so it runs only when the remaining garbage is a
         // fair share of the total. That keeps the total work linear.
         let segment = self.policy.segment_size();
-        let worthwhile = if self.storage_error.is_some() {
-            segment / 4
-        } else {
-            segment.max(self.usage.total / 4)
+        let worthwhile = match self.is_nearly_full() {
+            _ if self.storage_error.is_some() => segment / 4,
+            true => self.usage.total / 32,
+            false => segment.max(self.usage.total / 4),
         };
         // The garbage estimate is too low after a crash, so the file sizes are considered too.
         let old = self.usage.total - self.usage.snapshot - self.usage.since_snapshot;
-        let garbage = engine.journal().garbage().max(old.saturating_sub(2 * engine.live_bytes()));
+        let (least_live, most_live) = engine.live_bytes();
+        let overcount = if self.storage_error.is_some() { 1 } else { self.compaction.overcount };
+        let counted = (engine.journal().garbage() / overcount)
+            .min(self.usage.total.saturating_sub(least_live));
+        let garbage = counted.max(old.saturating_sub(2 * most_live));
         if !deep && !self.compaction.stopping && garbage >= worthwhile {
             self.compaction.garbage_deducted = engine.journal().garbage();
             engine.set_garbage(0);
-            self.compaction.garbage_left = 0;
+            (self.compaction.garbage_left, self.compaction.expected) = (0, worthwhile / 4);
             self.compaction.step = Step::List { deep: true };
             return Some(Job::ListOld);
         }
-        if !deep {
-            self.compaction.garbage_left = engine.journal().garbage();
+        let compaction = &mut self.compaction;
+        match deep {
+            false => compaction.garbage_left = engine.journal().garbage(),
+            true if compaction.expected > 0 => {
+                compaction.overcount = (2 * compaction.overcount).min(1 << 16)
+            }
+            true => compaction.overcount = compaction.overcount.div_ceil(2),
         }
+        compaction.trim_at = compaction.trim_at.min(engine.now().steady);
         (self.compaction.step, self.compaction.garbage_deducted) = (Step::Idle, 0);
+        self.trim_queues(engine);
         None
     }
 

@@ -221,6 +221,7 @@ impl Scheduler {
             _ => {}
         }
         self.update_storage_error(engine);
+        self.trim_queues(engine);
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
@@ -336,6 +337,7 @@ impl Scheduler {
     /// Tells the engine and the log when storing stops or starts being possible.
     fn update_storage_error(&mut self, engine: &mut Engine) {
         let quota = self.policy.disk_quota;
+        engine.set_disk_use(self.usage.total, quota);
         let why = match &self.failure {
             _ if self.usage.disk_full => Some("the disk is full; free some space, or let consumers catch up".into()),
             Some(error) => Some(format!("the disk cannot be written ({error}); check the card and the data folder")),

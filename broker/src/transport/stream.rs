@@ -145,7 +145,11 @@ impl<P: StreamTransport> Task<P> {
         let may_read = true;
         #[cfg(feature = "hashes")]
         let may_read = self.connection.poll_login(cx, &mut core.engine).is_ready();
-        if may_read && self.connection.is_open(&core.engine) {
+        let client = self.connection.client();
+        if may_read
+            && self.connection.is_open(&core.engine)
+            && !client.is_some_and(|id| core.engine.pause_reading(id))
+        {
             let len = if self.connection.has_large_frames() {
                 core.read_buffer.len()
             } else {
@@ -179,6 +183,9 @@ impl<P: StreamTransport> Task<P> {
         self.blocked = self.poll_send(cx, core)?.is_pending();
         if (!self.blocked && self.connection.is_over()) || ended {
             return Poll::Ready(Ok(()));
+        }
+        if self.blocked && client.is_some_and(|id| core.engine.is_abandoned(id)) {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
         }
         self.report_stalls(&mut core.engine);
         if more {

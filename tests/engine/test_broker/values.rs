@@ -90,7 +90,8 @@ pub fn refused(answer: Option<Answer>, code: Code) -> String {
 
 /// A text that starts with `number`, and counts `size` against a quota on a one-byte topic.
 pub fn sized(number: usize, size: usize) -> String {
-    format!("{number:.<width$}", width = size - 41)
+    let number = number.to_string();
+    number.clone() + &".".repeat((size - 41).saturating_sub(number.len()))
 }
 
 /// The numbers that [`sized`] texts start with.

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use sha2::{Digest, Sha256};
 
-use crate::engine::model::{Name, Owner};
+use crate::engine::model::{Name, Owner, QueueKey, WhenFull};
 pub use grant::{AccountLimits, Forbidden, Grant, Grants};
 pub use permissions::Permissions;
 pub use rights::{Rights, Subject};
@@ -30,7 +30,12 @@ pub struct Account {
     limits: Cell<AccountLimits>,
     connections: Cell<u32>,
     queues: Cell<u32>,
+    /// The bytes of its retained values, schedules and wills.
     bytes: Cell<u64>,
+    /// The bytes of its queues, by what those do when they are full.
+    queued: [Cell<u64>; 2],
+    /// The latest message that entered one of its queues, and the queue that pays for that.
+    payer: Cell<(u64, QueueKey)>,
 }
 
 /// What the settings say of an account. A removed account has none.
@@ -64,8 +69,18 @@ impl Accounts {
 
     pub fn by_owner(&mut self, owner: Owner) -> Rc<Account> {
         let new = || {
-            let (definition, limits, connections, queues, bytes) = Default::default();
-            Rc::new(Account { owner, definition, limits, connections, queues, bytes })
+            let (definition, limits, connections, queues, bytes, queued, payer) =
+                Default::default();
+            Rc::new(Account {
+                owner,
+                definition,
+                limits,
+                connections,
+                queues,
+                bytes,
+                queued,
+                payer,
+            })
         };
         self.by_owner.entry(owner).or_insert_with(new).clone()
     }
@@ -133,9 +148,54 @@ impl Account {
         }
     }
 
+    /// Whether it may store `more` bytes that cannot be trimmed, in a queue that has `held` so far.
+    /// Its drop-oldest queues don't count, because they give way.
     #[inline]
-    pub fn has_room(&self, bytes: u64) -> bool {
-        self.limits.get().bytes.is_none_or(|most| self.bytes.get() + bytes <= most)
+    pub fn has_room(&self, held: u64, more: u64) -> bool {
+        let queued = self.queued[WhenFull::Reject as usize].get().max(held);
+        self.limits.get().bytes.is_none_or(|most| self.bytes.get() + queued + more <= most)
+    }
+
+    /// The size of its retained values, schedules and wills.
+    pub fn stored_bytes(&self) -> u64 {
+        self.bytes.get()
+    }
+
+    /// What its drop-oldest queues hold.
+    pub fn trimmable_bytes(&self) -> u64 {
+        self.queued[WhenFull::DropOldest as usize].get()
+    }
+
+    /// What those may hold: all that the rest leaves of the limit, and at least a sixteenth of it.
+    #[inline]
+    pub fn room_to_trim(&self) -> u64 {
+        let taken = self.bytes.get() + self.queued[WhenFull::Reject as usize].get();
+        self.limits.get().bytes.map_or(u64::MAX, |most| most.saturating_sub(taken).max(most / 16))
+    }
+
+    /// Adds it to a list, if its drop-oldest queues hold too much, or one with `held` bytes does.
+    #[inline]
+    pub fn list_if_over(self: &Rc<Self>, held: u64, over: &mut Vec<Rc<Self>>) {
+        if self.trimmable_bytes().max(held) > self.room_to_trim()
+            && !over.iter().any(|listed| Rc::ptr_eq(listed, self))
+        {
+            over.push(self.clone());
+        }
+    }
+
+    #[inline]
+    pub fn recount_queued(&self, when_full: WhenFull, before: u64, after: u64) {
+        self.queued[when_full as usize].update(|bytes| bytes - before + after);
+    }
+
+    /// The queue that pays for message `seq`, if one does yet.
+    pub fn payer(&self, seq: u64) -> Option<QueueKey> {
+        let (latest, key) = self.payer.get();
+        (latest == seq).then_some(key)
+    }
+
+    pub fn set_payer(&self, seq: u64, key: QueueKey) {
+        self.payer.set((seq, key));
     }
 
     pub fn bill(self: &Rc<Self>, bytes: u64) -> Bill {
@@ -169,16 +229,11 @@ impl Bill {
     pub fn account(&self) -> &Rc<Account> {
         &self.account
     }
-
-    #[inline]
-    pub fn set(&mut self, bytes: u64) {
-        self.account.recount(std::mem::replace(&mut self.bytes, bytes), bytes);
-    }
 }
 
 impl Drop for Bill {
     fn drop(&mut self) {
-        self.set(0);
+        self.account.recount(self.bytes, 0);
     }
 }
 

@@ -142,7 +142,7 @@ impl Account {
     }
 
     pub fn check_bytes(&self, more: u64) -> Result<(), Refusal> {
-        let most = self.limits.get().bytes.filter(|_| !self.has_room(more));
+        let most = self.limits.get().bytes.filter(|_| !self.has_room(0, more));
         self.refuse_at(most, "stored bytes", "bytes_per_account")
     }
 

@@ -23,21 +23,28 @@ pub struct Budget {
     state: Meter,
     /// Counts the part of `traffic` that is retained values, which cannot be freed.
     retained: Meter,
+    /// Counts the clients' lists of deliveries: those to be sent, and those to be acked.
+    lists: Meter,
     pool: BufferPool,
+    evict_at: u64,
     shrink_at: u64,
     reclaim_at: u64,
 }
 
-/// How many sixteenths of the budget lasting state may reach, by what is being added. The steps
-/// stop one kind from locking out the next, and the last eighth is left for traffic.
+/// How many 32nds of the budget lasting state may reach, by what is being added. The steps stop one
+/// kind from locking out the next, and the rest is left for traffic.
 #[derive(Clone, Copy, Debug)]
 pub enum Share {
     /// Retained values and schedules.
-    Stored = 12,
+    Stored = 24,
+    /// Anything more for a client that already holds much.
+    Heavy = 25,
     /// Queues, with their filters, members, retries and dead letters.
-    Queues = 13,
+    Queues = 26,
     /// Connections.
-    Clients = 14,
+    Clients = 28,
+    /// Small changes to the retained values.
+    Updates = 30,
 }
 
 impl Budget {
@@ -57,9 +64,19 @@ impl Budget {
         &self.retained
     }
 
+    pub fn lists(&self) -> &Meter {
+        &self.lists
+    }
+
     #[inline]
     pub fn used(&self) -> usize {
-        self.traffic.used() + self.state.used()
+        self.traffic.used() + self.state.used() + self.lists.used()
+    }
+
+    /// Whether a client's list may grow. Clients that have gone silent never get more than a
+    /// sixteenth of the budget for that, so the rest of a quarter is left for those that are `active`.
+    pub fn may_grow_list(&self, active: bool) -> bool {
+        self.lists.used() < self.limit / if active { 4 } else { 16 }
     }
 
     /// The bytes that cannot be reclaimed: clients, queues, schedules, retries and retained values.
@@ -73,8 +90,36 @@ impl Budget {
         self.used() + bytes <= self.limit
     }
 
+    pub fn size(&self, share: Share) -> usize {
+        self.limit / 32 * share as usize
+    }
+
+    /// The share for more state of a client that would then hold `bytes`.
+    pub fn share_for_client(&self, bytes: usize) -> Share {
+        if bytes > (self.limit / 4096).max(4096) { Share::Heavy } else { Share::Queues }
+    }
+
+    /// Whether usage is past the eighth by which it may exceed the budget.
+    pub fn is_exhausted(&self, more: usize) -> bool {
+        self.used() + more > self.limit + self.limit / 8
+    }
+
     pub fn is_over(&self, share: Share, more: usize) -> bool {
-        self.lasting() + more > self.limit / 16 * share as usize
+        self.shortfall(share, more) > 0
+    }
+
+    /// By how many bytes `more` of lasting state would exceed its share.
+    pub fn shortfall(&self, share: Share, more: usize) -> usize {
+        (self.lasting() + more).saturating_sub(self.size(share))
+    }
+
+    /// Whether it is worth looking for sessions to end.
+    pub fn may_evict(&self, now: u64) -> bool {
+        self.evict_at <= now
+    }
+
+    pub fn note_nothing_to_evict(&mut self, now: u64) {
+        self.evict_at = now + 5 * RECLAIM_INTERVAL;
     }
 
     /// Checks that `bytes` more of lasting state fit.
@@ -152,9 +197,10 @@ impl Budget {
         (self.limit - self.limit / 16).saturating_sub(bytes)
     }
 
-    /// Returns whether `bytes` fit now, and delays the next try if the `target` was missed.
-    pub fn end_reclaim(&mut self, bytes: usize, target: usize, now: u64) -> bool {
-        let fits = self.has_room(bytes);
+    /// Returns whether `bytes` fit now, and delays the next try if the `target` was missed. Closed
+    /// connections are about to free `promised` bytes, and up to an eighth of the budget is lent on that.
+    pub fn end_reclaim(&mut self, bytes: usize, target: usize, promised: usize, now: u64) -> bool {
+        let fits = self.used() + bytes <= self.limit + promised.min(self.limit / 8);
         if self.used() > target {
             self.reclaim_at = now + if fits { 1 } else { RECLAIM_INTERVAL };
         }

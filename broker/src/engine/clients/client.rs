@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::outbox::Outbox;
+use super::overload::Unwritten;
 use super::sleep::Sleep;
 use crate::engine::auth::{Account, Permissions};
+use crate::engine::budget::Budget;
 use crate::engine::context::Context;
 use crate::engine::model::{
     Charge, ClientId, ClientSettings, Delivery, Grace, Message, NEVER, Name, Qos, QueueKey,
@@ -33,6 +35,9 @@ pub struct Client {
     pub(super) outbox: Outbox,
     /// In the order of their tags, which is also the order of their deadlines.
     pub(super) in_flight: VecDeque<InFlight>,
+    pub(super) in_flight_charge: Charge,
+    /// Whether it has acked since that list last grew.
+    pub(super) has_acked: bool,
     pub(super) last_tag: u64,
     /// A queue had a message for it, and it had no room.
     pub(super) backlogged: bool,
@@ -42,13 +47,16 @@ pub struct Client {
     pub(super) write_blocked: bool,
     /// Since when its connection has held part of a large frame.
     pub(super) partial_frame_since: u64,
+    pub(super) unwritten: Unwritten,
+    pub(super) is_paused: bool,
+    pub(super) is_abandoned: bool,
     pub(super) sleep: Option<Sleep>,
     pub(super) heard_at: u64,
     /// When it was probed, if it has been silent since. Otherwise `NEVER`.
     pub(super) probed_at: u64,
     pub(super) grace: Grace,
     pub(super) timer: u64,
-    pub(super) charge: Charge,
+    pub(super) _charge: Charge,
 }
 
 /// Whether a client can take a message.
@@ -83,19 +91,24 @@ impl Client {
             is_peer: false,
             own_queue: None,
             queues: VecDeque::new(),
-            outbox: Outbox::new(cx.now.steady),
+            outbox: Outbox::new(cx),
             in_flight: VecDeque::new(),
+            in_flight_charge: cx.budget.lists().charge(0),
+            has_acked: false,
             last_tag: 0,
             backlogged: false,
             woken: false,
             write_blocked: false,
             partial_frame_since: NEVER,
+            unwritten: Unwritten::default(),
+            is_paused: false,
+            is_abandoned: false,
             sleep: None,
             heard_at: cx.now.steady,
             probed_at: NEVER,
             grace: Grace::new(cx.limits.ack_timeout),
             timer: NEVER,
-            charge: cx.budget.state().charge(Self::COST),
+            _charge: cx.budget.state().charge(Self::COST),
         }
     }
 
@@ -162,6 +175,7 @@ impl Client {
         member: Member,
         failures: u32,
         unacked: usize,
+        budget: &Budget,
     ) -> Room {
         let needs_ack = member.qos != Qos::AtMostOnce;
         if message.size() as usize + Self::MAX_FRAMING > self.settings.max_frame {
@@ -173,7 +187,9 @@ impl Client {
             }
         }
         let in_window = if needs_ack { unacked } else { 0 } < self.settings.window.into();
-        if in_window && !self.outbox.is_full() && !self.is_asleep() {
+        let is_capped =
+            needs_ack && is_at_capacity(&self.in_flight) && !budget.may_grow_list(self.has_acked);
+        if in_window && !is_capped && !self.outbox.is_full(budget) && !self.is_asleep() {
             Room::Now
         } else {
             Room::Later
@@ -216,4 +232,10 @@ impl Client {
         let oldest = self.in_flight.front().filter(|_| self.times_out());
         oldest.map_or(NEVER, |in_flight| in_flight.deadline)
     }
+}
+
+/// Whether a list would have to grow for another entry. Every list gets its first few.
+#[inline(always)]
+pub(super) fn is_at_capacity<T>(list: &VecDeque<T>) -> bool {
+    list.len() == list.capacity() && list.len() >= 4
 }

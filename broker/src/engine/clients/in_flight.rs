@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::Clients;
+use super::client::is_at_capacity;
 use crate::engine::context::Context;
 use crate::engine::journal::record::Unacked;
 use crate::engine::model::{ClientId, Delivery, Message, QueueKey};
@@ -22,13 +23,9 @@ impl Clients {
         let (client, deadline) = (&mut self.all[id.slot()], cx.now.after(cx.limits.ack_timeout));
         client.last_tag += 1;
         let (tag, unacked) = (client.last_tag, Unacked::of(message, failures));
-        client.in_flight.push_back(InFlight {
-            tag,
-            queue,
-            unacked,
-            deadline,
-            body: Some(message.clone()),
-        });
+        client.has_acked &= !is_at_capacity(&client.in_flight);
+        let in_flight = InFlight { tag, queue, unacked, deadline, body: Some(message.clone()) };
+        client.in_flight_charge.push(&mut client.in_flight, in_flight);
         if client.grace.next_look(deadline) < client.timer && client.times_out() {
             self.arm(id);
         }
@@ -37,7 +34,9 @@ impl Clients {
 
     #[inline]
     pub fn take_in_flight(&mut self, id: ClientId, tag: u64) -> Option<InFlight> {
-        let all = &mut self.all[id.slot()].in_flight;
+        let client = &mut self.all[id.slot()];
+        client.has_acked = true;
+        let all = &mut client.in_flight;
         if all.front()?.tag == tag {
             return all.pop_front();
         }
@@ -83,8 +82,10 @@ impl Clients {
         self.in_flight(queue).map(|in_flight| in_flight.unacked).collect()
     }
 
-    /// Frees the bodies of deliveries that the journal has, which is up to `written`.
+    /// Frees the bodies of deliveries that the journal has, which is up to `written`, and all spare
+    /// capacity.
     pub fn unload(&mut self, queues: &Queues, written: u64) {
+        self.shrink();
         for in_flight in self.all.iter_mut().flat_map(|(_, client)| &mut client.in_flight) {
             if in_flight.unacked.seq <= written && queues[in_flight.queue].is_durable() {
                 in_flight.body = None;

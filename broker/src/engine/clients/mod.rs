@@ -5,6 +5,7 @@ mod in_flight;
 mod keep_alive;
 mod outbox;
 mod output;
+mod overload;
 mod permit;
 mod sleep;
 
@@ -16,7 +17,7 @@ use slab::Slab;
 use crate::engine::auth::Permissions;
 use crate::engine::context::Context;
 use crate::engine::model::{ClientId, Connect, Name, QueueKey, Timers};
-use crate::engine::queues::{InFlight, Queue};
+use crate::engine::queues::Queue;
 pub use client::{Client, Room};
 #[cfg(feature = "mqtt")]
 pub use output::MAX_PIPELINE;
@@ -29,6 +30,8 @@ pub struct Clients {
     by_epoch: BTreeMap<u64, ClientId>,
     /// The clients that have new output.
     woken: VecDeque<ClientId>,
+    /// The clients whose connections have stopped reading, until the disk catches up.
+    paused: Vec<ClientId>,
     timers: Timers<ClientId>,
     /// Whether deliveries have been paused for a stop.
     stopping: bool,
@@ -159,13 +162,11 @@ impl Clients {
         self.stopping
     }
 
-    /// Frees the spare capacity that a burst left behind, and counts what is left.
+    /// Frees the spare capacity that a burst left behind.
     pub fn shrink(&mut self) {
         for (_, client) in &mut self.all {
-            client.in_flight.shrink_to(2 * client.in_flight.len());
-            let lists =
-                client.outbox.shrink() + client.in_flight.capacity() * size_of::<InFlight>();
-            client.charge.set(Client::COST + lists);
+            client.in_flight_charge.shrink(&mut client.in_flight);
+            client.outbox.shrink();
         }
     }
 }

@@ -2,13 +2,18 @@
 
 use std::collections::VecDeque;
 
-use crate::engine::model::{Delivery, Output, Qos};
+use super::client::is_at_capacity;
+use crate::engine::budget::Budget;
+use crate::engine::context::Context;
+use crate::engine::model::{Charge, Delivery, Output, Qos};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Outbox {
     outputs: VecDeque<Output>,
-    /// The size of the deliveries among the outputs.
+    charge: Charge,
+    /// The size of the deliveries among the outputs, and of the last one that was taken.
     bytes: usize,
+    taken_bytes: usize,
     /// Counts the answers among the outputs, and the requests whose answers wait for the disk.
     answers_owed: usize,
     /// When the connection last took an output, or the outbox was last empty.
@@ -25,21 +30,40 @@ impl Outbox {
     /// Enough for one good write. Further messages wait in their queues, where quotas apply.
     const MAX_BYTES: usize = 32 * 1024;
 
-    pub(super) fn new(now: u64) -> Self {
-        Self { drained_at: now, ..Self::default() }
+    pub(super) fn new(cx: &Context) -> Self {
+        Self {
+            outputs: VecDeque::new(),
+            charge: cx.budget.lists().charge(0),
+            bytes: 0,
+            taken_bytes: 0,
+            answers_owed: 0,
+            drained_at: cx.now.steady,
+            blocked: false,
+            held: false,
+            unblocked_tag: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.outputs.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes >= Self::MAX_BYTES || self.held
-    }
-
     #[cfg(feature = "mqtt")]
     pub(super) fn set_held(&mut self, held: bool) {
         self.held = held;
+    }
+
+    /// A short outbox slows nobody, since it is filled again as soon as it is empty.
+    #[inline(always)]
+    pub fn is_full(&self, budget: &Budget) -> bool {
+        self.bytes >= Self::MAX_BYTES
+            || self.held
+            || (is_at_capacity(&self.outputs) && !budget.may_grow_list(false))
+    }
+
+    /// The memory that it keeps alive, with the delivery that a connection `is_writing` still.
+    pub(super) fn cost(&self, is_writing: bool) -> usize {
+        self.charge.bytes() + self.bytes + if is_writing { self.taken_bytes } else { 0 }
     }
 
     #[cfg(feature = "mqtt")]
@@ -83,7 +107,7 @@ impl Outbox {
             Output::Deliver(delivery) => self.bytes += delivery.message.size() as usize,
             _ => self.answers_owed += 1,
         }
-        self.outputs.push_back(output);
+        self.charge.push(&mut self.outputs, output);
     }
 
     #[inline]
@@ -97,7 +121,10 @@ impl Outbox {
         })?;
         self.drained_at = now;
         match &output {
-            Output::Deliver(delivery) => self.bytes -= delivery.message.size() as usize,
+            Output::Deliver(delivery) => {
+                self.taken_bytes = delivery.message.size() as usize;
+                self.bytes -= self.taken_bytes;
+            }
             _ => self.answers_owed -= 1,
         }
         Some(output)
@@ -118,9 +145,7 @@ impl Outbox {
         taken
     }
 
-    /// Frees spare capacity, and returns the size of what is left.
-    pub(super) fn shrink(&mut self) -> usize {
-        self.outputs.shrink_to(2 * self.outputs.len());
-        self.outputs.capacity() * size_of::<Output>()
+    pub(super) fn shrink(&mut self) {
+        self.charge.shrink(&mut self.outputs);
     }
 }

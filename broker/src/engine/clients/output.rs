@@ -152,7 +152,7 @@ impl Clients {
     }
 
     #[inline]
-    fn wake(&mut self, id: ClientId) {
+    pub(super) fn wake(&mut self, id: ClientId) {
         if !std::mem::replace(&mut self.all[id.slot()].woken, true) {
             self.woken.push_back(id);
         }

@@ -10,13 +10,8 @@ use crate::engine::model::{ClientId, Connect, Filter, Name, QueueKey, Refusal, T
 use crate::engine::queues::{Queue, Queues};
 
 impl Clients {
-    /// Checks that a client may connect, and makes its name and epoch unique to its account.
-    pub fn permit_connect(
-        &self,
-        connect: &mut Connect<'_>,
-        queues: &Queues,
-        cx: &mut Context,
-    ) -> Result<Permissions, Refusal> {
+    /// Finds a new client's permissions, and makes its name and epoch unique to its account.
+    pub fn identify(connect: &mut Connect<'_>, cx: &mut Context) -> Result<Permissions, Refusal> {
         let account = cx.accounts.by_key(connect.account.as_deref());
         if !account.exists() {
             return Err(Refusal::new(Code::NOT_ALLOWED, "the account was removed"));
@@ -24,7 +19,18 @@ impl Clients {
         let permissions = Permissions::new(account.clone(), connect.name.as_deref());
         connect.name = connect.name.take().map(|name| name.within(connect.account.as_ref()));
         connect.settings.epoch = account.scope_epoch(connect.settings.epoch);
+        Ok(permissions)
+    }
 
+    /// Checks that an identified client may connect.
+    pub fn permit_connect(
+        &self,
+        connect: &Connect<'_>,
+        permissions: &Permissions,
+        queues: &Queues,
+        cx: &Context,
+    ) -> Result<(), Refusal> {
+        let account = permissions.account();
         let (name, will) = (connect.name.as_deref(), connect.will.as_ref());
         if self.by_epoch(connect.settings.epoch).or(name.and_then(|it| self.by_name(it))).is_none()
         {
@@ -32,7 +38,7 @@ impl Clients {
         }
         // A client that returns to its session passes these limits, because it may drain the session.
         let is_new = name.and_then(|name| queues.session(name)).is_none();
-        let new_session = is_new && connect.session.is_some_and(|it| it.expiry != Some(0));
+        let new_session = is_new && connect.leaves_session();
         let delayed_will = will.filter(|will| is_new && will.delay > 0);
         if new_session {
             account.check_new_queue()?;
@@ -45,11 +51,14 @@ impl Clients {
 
         cx.limits.check_size(connect.will_len())?;
         cx.budget.check_state(Client::COST + connect.will_len(), Share::Clients)?;
+        if let share @ Share::Heavy = cx.budget.share_for_client(connect.will_len()) {
+            cx.budget.check_state(connect.will_len(), share)?;
+        }
         // What outlives its connection must leave room for the connections that could clear it.
         if new_session || delayed_will.is_some() {
             cx.budget.check_state(Queue::COST + connect.will_len(), Share::Queues)?;
         }
-        Ok(permissions)
+        Ok(())
     }
 
     #[inline]

@@ -39,6 +39,9 @@ pub struct Journal {
     safe: u64,
     /// Why nothing new can be stored, if so.
     error: Option<Refusal>,
+    disk_quota: u64,
+    /// How much more may be written before only the last sixteenth of the quota is left.
+    disk_room: u64,
     /// Bytes of written messages that have been finished, less those that compaction freed.
     garbage: u64,
     /// Counts the changes that a snapshot would save.
@@ -79,6 +82,8 @@ impl Journal {
             written: 0,
             safe: 0,
             error: None,
+            disk_quota: u64::MAX,
+            disk_room: u64::MAX,
             garbage: 0,
             changes: 0,
             saves: Vec::new(),
@@ -138,6 +143,27 @@ impl Journal {
         self.pending.live_bytes() > self.congestion_bytes
     }
 
+    /// Whether the disk is so far behind that it is time to slow down the clients that cause that.
+    #[inline]
+    pub fn is_far_behind(&self) -> bool {
+        self.pending.live_bytes() > self.congestion_bytes + self.congestion_bytes / 2
+            && !self.has_error()
+    }
+
+    pub fn set_disk_use(&mut self, used: u64, quota: u64) {
+        (self.disk_quota, self.disk_room) = (quota, (quota - quota / 16).saturating_sub(used));
+    }
+
+    pub fn disk_quota(&self) -> u64 {
+        self.disk_quota
+    }
+
+    /// Whether what is written and what is pending leave under a sixteenth of the disk's quota.
+    #[inline]
+    pub fn is_disk_short(&self) -> bool {
+        self.pending.live_bytes() as u64 >= self.disk_room
+    }
+
     /// Whether writes wait for the next snapshot, and not for a due time.
     #[inline]
     pub fn waits_for_snapshots(&self) -> bool {
@@ -185,6 +211,12 @@ impl Journal {
     /// Adds the latest message as its topic's retained value.
     pub fn write_retained(&mut self, message: Rc<Message>) {
         self.push(message.seq, self.lazy_due(), EntryKind::Retain(message));
+    }
+
+    /// Has the messages up to `seq` written, since a record is about to count on them. A restart
+    /// would otherwise miss those that are finished in the meantime.
+    pub fn keep_through(&mut self, seq: u64) {
+        self.pending.keep_through(seq);
     }
 
     /// Adds a queue's progress, whose changes were counted as they happened.
@@ -242,7 +274,7 @@ impl Journal {
             }
             let (before, is_body) =
                 (records.bytes(), matches!(entry.kind, EntryKind::Message { .. }));
-            entry.write(&mut records);
+            entry.write(self.pending.kept_through(), &mut records);
             // The next snapshot makes everything but bodies obsolete.
             self.garbage += if is_body { 0 } else { (records.bytes() - before) as u64 };
         }
@@ -289,11 +321,7 @@ impl Journal {
         self.changes = changes;
     }
 
-    /// Frees the pending messages that need no write any more.
-    pub fn drop_finished(&mut self) {
-        self.pending.drop_finished();
-    }
-
+    /// Frees the pending messages that need no write any more, and the spare capacity.
     pub fn shrink(&mut self) {
         self.pending.drop_finished();
         self.pending.shrink();
@@ -321,14 +349,11 @@ impl Journal {
     #[inline]
     fn late_write<'a>(&self, entry: &'a Entry) -> Option<LateWrite<'a>> {
         let EntryKind::Message { message, targets, .. } = &entry.kind else { return None };
-        let holders = message.holders.get() as usize;
-        let timed_out =
-            entry.due <= self.now.steady && entry.due - message.routed_at <= self.ack_wait;
-        let partly_acked = holders < targets.len();
-        (holders > 0 && (timed_out || partly_acked)).then_some(LateWrite {
-            targets,
-            timed_out,
-            partly_acked,
-        })
+        let timed_out = message.holders.get() > 0
+            && entry.due <= self.now.steady
+            && entry.due - message.routed_at <= self.ack_wait;
+        let partly_acked = message.is_partly_finished();
+        let is_late = entry.needs_body(self.pending.kept_through()) && (timed_out || partly_acked);
+        is_late.then_some(LateWrite { targets, timed_out, partly_acked })
     }
 }

@@ -13,6 +13,8 @@ pub struct Pending {
     /// The memory that the entries keep alive, and roughly how much of that is finished messages.
     bytes: usize,
     finished_bytes: usize,
+    /// Messages up to here are written even if they are finished, because a record counts on them.
+    kept_through: u64,
     /// No entry is due before this.
     due: u64,
     charge: Charge,
@@ -36,7 +38,8 @@ pub enum EntryKind {
 impl Pending {
     pub fn new(meter: &Meter) -> Self {
         let charge = meter.charge(0);
-        Self { entries: VecDeque::new(), bytes: 0, finished_bytes: 0, due: NEVER, charge }
+        let entries = VecDeque::new();
+        Self { entries, bytes: 0, finished_bytes: 0, kept_through: 0, due: NEVER, charge }
     }
 
     /// The memory that writing everything would free.
@@ -68,7 +71,7 @@ impl Pending {
         self.charge.remove(entry.own_cost());
         if self.entries.is_empty() {
             (self.finished_bytes, self.due) = (0, NEVER);
-        } else if entry.is_finished() {
+        } else if entry.is_finished(self.kept_through) {
             self.finished_bytes = self.finished_bytes.saturating_sub(entry.weight());
         }
         Some(entry)
@@ -77,8 +80,11 @@ impl Pending {
     /// Notes that `message`, which is here, has lost its last holder.
     #[inline]
     pub fn handle_finished(&mut self, message: &Message) {
+        if message.seq <= self.kept_through {
+            return;
+        }
         self.finished_bytes += message.cost() + size_of::<Entry>();
-        while self.entries.front().is_some_and(Entry::is_finished) {
+        while self.entries.front().is_some_and(|entry| entry.is_finished(self.kept_through)) {
             self.pop();
         }
         // A live entry at the front must not keep a long run of finished ones in memory.
@@ -87,8 +93,22 @@ impl Pending {
         }
     }
 
+    /// Has the unfinished messages up to `seq` written, even if they are finished first.
+    pub fn keep_through(&mut self, seq: u64) {
+        if seq > self.kept_through && self.first_seq().is_some_and(|first| first <= seq) {
+            if self.finished_bytes > 0 {
+                self.drop_finished();
+            }
+            self.kept_through = seq;
+        }
+    }
+
+    pub fn kept_through(&self) -> u64 {
+        self.kept_through
+    }
+
     pub fn drop_finished(&mut self) {
-        self.entries.retain(|entry| !entry.is_finished());
+        self.entries.retain(|entry| !entry.is_finished(self.kept_through));
         self.finished_bytes = 0;
         self.bytes = self.entries.iter().map(Entry::weight).sum();
         self.charge.set(self.entries.iter().map(Entry::own_cost).sum());
@@ -100,7 +120,8 @@ impl Pending {
             return None;
         }
         self.due = NEVER;
-        for entry in self.entries.iter().rev().filter(|entry| !entry.is_finished()) {
+        for entry in self.entries.iter().rev().filter(|entry| !entry.is_finished(self.kept_through))
+        {
             if entry.due <= now {
                 return Some(entry.seq);
             }
@@ -130,13 +151,12 @@ impl Pending {
 
 impl Entry {
     /// Adds whatever is still worth writing to `out`.
-    pub fn write(self, out: &mut Records) {
+    pub fn write(self, kept_through: u64, out: &mut Records) {
+        let is_needed = self.needs_body(kept_through);
         match self.kind {
             EntryKind::Message { message, origin, targets, receipt } => match origin {
-                Origin::Fired { id } if message.holders.get() == 0 => {
-                    out.push(&Record::Unscheduled { id });
-                }
-                _ if message.holders.get() == 0 => {}
+                Origin::Fired { id } if !is_needed => out.push(&Record::Unscheduled { id }),
+                _ if !is_needed => {}
                 _ => {
                     let content = message.content();
                     let stored = Stored { seq: self.seq, origin, targets, receipt, content };
@@ -152,9 +172,16 @@ impl Entry {
         }
     }
 
-    fn is_finished(&self) -> bool {
-        matches!(&self.kind, EntryKind::Message { message, origin, .. }
-            if message.holders.get() == 0 && !matches!(origin, Origin::Fired { .. }))
+    #[inline]
+    pub fn needs_body(&self, kept_through: u64) -> bool {
+        matches!(&self.kind, EntryKind::Message { message, .. }
+            if message.holders.get() > 0 || self.seq <= kept_through)
+    }
+
+    #[inline]
+    fn is_finished(&self, kept_through: u64) -> bool {
+        matches!(&self.kind, EntryKind::Message { origin, .. }
+            if !self.needs_body(kept_through) && !matches!(origin, Origin::Fired { .. }))
     }
 
     /// Its memory, apart from a message, which is counted by itself.

@@ -38,6 +38,8 @@ pub struct Message {
     pub routed_at: u64,
     /// How many groups and sessions have yet to finish it. At 0 it needs no write.
     pub holders: Cell<u32>,
+    /// Whether any of them has finished it.
+    released: Cell<bool>,
     options_len: u32,
     size: u32,
     body: Body,
@@ -129,6 +131,7 @@ impl Message {
             expires_at: content.expires_at.unwrap_or(NEVER),
             routed_at: 0,
             holders: Cell::new(0),
+            released: Cell::new(false),
             options_len: content.options.len() as u32,
             size: content.size(),
             body,
@@ -218,7 +221,12 @@ impl Message {
 
     /// Notes that one holder has finished it, and returns whether that was the last.
     pub fn release(self: &Rc<Self>) -> bool {
+        self.released.set(true);
         self.holders.replace(self.holders.get().saturating_sub(1)) == 1
+    }
+
+    pub fn is_partly_finished(&self) -> bool {
+        self.released.get()
     }
 }
 

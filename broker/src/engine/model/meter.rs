@@ -1,6 +1,7 @@
 //! The count of memory in use, which the budget is held against.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 /// A running total of bytes.
@@ -46,6 +47,28 @@ impl Charge {
 
     pub fn remove(&mut self, bytes: usize) {
         self.set(self.bytes - bytes);
+    }
+
+    /// Appends to a list, and counts the capacity that it gains. That is only an eighth at a time,
+    /// because one broadcast can make the lists of all clients grow at once.
+    #[inline(always)]
+    pub fn push<T>(&mut self, list: &mut VecDeque<T>, item: T) {
+        if list.len() == list.capacity() {
+            self.resize(list, |list| list.reserve_exact(4.max(list.len() / 8)));
+        }
+        list.push_back(item);
+    }
+
+    /// Frees the spare capacity that a burst left in such a list.
+    pub fn shrink<T>(&mut self, list: &mut VecDeque<T>) {
+        self.resize(list, |list| list.shrink_to(2 * list.len()));
+    }
+
+    #[cold]
+    fn resize<T>(&mut self, list: &mut VecDeque<T>, change: impl FnOnce(&mut VecDeque<T>)) {
+        self.remove(list.capacity() * size_of::<T>());
+        change(list);
+        self.add(list.capacity() * size_of::<T>());
     }
 }
 

@@ -16,6 +16,11 @@ pub struct Connect<'a> {
 }
 
 impl Connect<'_> {
+    /// Whether it asks for a session that outlives its connection.
+    pub fn leaves_session(&self) -> bool {
+        self.session.is_some_and(|session| session.expiry != Some(0))
+    }
+
     pub fn will_len(&self) -> usize {
         self.will.as_ref().map_or(0, |will| will.options.len() + will.payload.len())
     }

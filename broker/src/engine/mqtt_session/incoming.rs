@@ -7,19 +7,14 @@
 use std::collections::BTreeSet;
 
 use super::{MqttSessions, SessionState};
-use crate::engine::budget::Share;
 use crate::engine::context::Context;
 use crate::engine::journal::ConfirmAfter;
 use crate::engine::journal::record::Record;
-use crate::engine::model::Refusal;
 use crate::engine::queues::Queue;
 
 impl MqttSessions {
-    /// Checks that a session has room for another packet id or shared subscription.
-    pub fn check_room(cx: &Context) -> Result<(), Refusal> {
-        cx.budget
-            .check_state(Queue::COST + SessionState::COST + SessionState::ENTRY_COST, Share::Queues)
-    }
+    /// The most memory that another packet id or shared subscription can take.
+    pub const MOST_GROWTH: usize = Queue::COST + SessionState::COST + SessionState::ENTRY_COST;
 
     /// The packet ids of the publishes that await their PUBREL.
     pub fn received(&self, own: &Queue) -> Option<&BTreeSet<u16>> {

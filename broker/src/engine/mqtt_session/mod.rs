@@ -43,6 +43,11 @@ impl MqttSessions {
         sent.is_some_and(|(_, sent)| sent.qos == Qos::ExactlyOnce)
     }
 
+    /// Roughly the memory that a session's state takes, with the groups that it keeps alive.
+    pub fn cost(&self, own: &Queue) -> usize {
+        self.states.get(&own.id()).map_or(0, |it| it.charge.bytes() + it.shared.len() * Queue::COST)
+    }
+
     /// Forgets a session or a watch that is being deleted, and takes it out of its groups.
     pub fn remove(&mut self, id: QueueId, queues: &mut Queues, cx: &Context) {
         for group in self.states.remove(&id).iter().flat_map(|state| state.shared.keys()) {

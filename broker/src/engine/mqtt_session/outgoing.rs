@@ -14,7 +14,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::MqttSessions;
-use crate::engine::clients::{Client, Clients, Room};
+use crate::engine::clients::{Client, Clients};
 use crate::engine::context::Context;
 use crate::engine::journal::record::{QueueId, Record, Sent};
 use crate::engine::model::{Charge, ClientId, Delivery, Message, Output, Qos, QueueKey};
@@ -64,9 +64,9 @@ struct PacketIds {
 }
 
 impl MqttSessions {
-    /// Whether a client can take a message from queue `key`. Its window counts packet ids.
+    /// Whether a message from queue `key` fits a client's largest packet.
     #[inline(always)]
-    pub fn room(
+    pub fn fits(
         &self,
         client: &Client,
         key: QueueKey,
@@ -74,17 +74,20 @@ impl MqttSessions {
         message: &Rc<Message>,
         failures: u32,
         queues: &Queues,
-    ) -> Room {
-        if client.settings().max_frame != usize::MAX {
+    ) -> bool {
+        client.settings().max_frame == usize::MAX || {
             // Subscription ids and properties can take any amount of room.
             let mut delivery = Delivery::new(message.clone(), member.qos, 0, failures);
             self.apply_options(&mut delivery, client, key, queues);
-            if !client.fits(&delivery) {
-                return Room::Never;
-            }
+            client.fits(&delivery)
         }
-        let in_use = self.outgoing.in_use.get(client.id().slot()).and_then(Option::as_ref);
-        client.room(message, member, failures, in_use.map_or(0, |it| it.tags.len()))
+    }
+
+    /// An MQTT client's window counts these.
+    #[inline(always)]
+    pub fn packet_ids_in_use(&self, id: ClientId) -> usize {
+        let in_use = self.outgoing.in_use.get(id.slot()).and_then(Option::as_ref);
+        in_use.map_or(0, |it| it.tags.len())
     }
 
     /// Gives a delivery from `queue` its packet id. Returns the sequence number that a QoS 2
@@ -229,7 +232,7 @@ impl MqttSessions {
     ) {
         for (id, packet_id) in std::mem::take(&mut self.outgoing.pubrels) {
             if let Some(key) = clients.is_open(id).then(|| clients[id].own_queue()).flatten() {
-                while !queues.save(key, |queue| clients.unacked(queue), &mut cx.journal) {}
+                while !queues.save(key, |queue| clients.unacked(queue), cx) {}
                 let (number, seq) = (PUBREL + u64::from(packet_id), cx.journal.last_seq());
                 clients.answer_when_safe(id, number, seq, &mut cx.journal);
             }
@@ -253,7 +256,7 @@ impl MqttSessions {
             slot.take_if(|ids| ids.tags.is_empty());
             if let Some(ids) = slot {
                 ids.tags.shrink_to_fit();
-                ids.charge.set(ids.tags.capacity() * size_of::<(u16, u64)>());
+                ids.recount();
             }
         }
     }
@@ -279,8 +282,20 @@ impl Outgoing {
             self.in_use.resize_with(id.slot() + 1, || None);
         }
         let new = || {
-            Box::new(PacketIds { tags: HashMap::default(), charge: cx.budget.state().charge(0) })
+            Box::new(PacketIds { tags: HashMap::default(), charge: cx.budget.lists().charge(0) })
         };
-        &mut self.in_use[id.slot()].get_or_insert_with(new).tags
+        let ids = self.in_use[id.slot()].get_or_insert_with(new);
+        if ids.tags.len() == ids.tags.capacity() {
+            ids.tags.reserve(1);
+            ids.recount();
+        }
+        &mut ids.tags
+    }
+}
+
+impl PacketIds {
+    fn recount(&mut self) {
+        // A table has eight slots for every seven entries, and a control byte for each slot.
+        self.charge.set(self.tags.capacity() * (size_of::<(u16, u64)>() + 1) * 8 / 7);
     }
 }

@@ -17,7 +17,7 @@ pub struct SessionState {
     /// The sequence number of the latest record about a packet id.
     #[cfg(feature = "mqtt")]
     pub(super) changed_at: u64,
-    charge: Charge,
+    pub(super) charge: Charge,
 }
 
 impl SessionState {

@@ -63,7 +63,7 @@ impl MqttSessions {
             ids.extend((subscription.id != 0).then_some(subscription.id));
         };
         if own == key {
-            queues.router().subscriptions(&delivery.message.topic, key, apply);
+            queues.router().subscriptions(&delivery.message.topic, queues[key].id(), apply);
         } else if let Some(state) = self.states.get(&queues[own].id()) {
             state.shared.get(&queues[key].id()).into_iter().for_each(apply);
         }

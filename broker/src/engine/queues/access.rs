@@ -91,7 +91,7 @@ impl Queue {
             return false;
         }
         if self.users.is_empty() {
-            self.set_account(Some(user));
+            self.set_account(user);
         }
         self.charge.add(2 * size_of_val(user));
         self.users.push(user.clone());

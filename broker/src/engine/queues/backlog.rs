@@ -3,40 +3,44 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::engine::model::{Message, Qos};
+use super::tail::Tail;
+use crate::engine::budget::Budget;
+use crate::engine::context::Context;
+use crate::engine::journal::record::Chunk;
+use crate::engine::model::{Charge, Message, Qos};
+
+type Slot = (Rc<Message>, Qos);
 
 /// A head in memory, then a tail that only the journal holds.
-///
-/// The tail costs no memory however long it is: it is every message for this queue between two
-/// sequence numbers.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Backlog {
-    head: VecDeque<(Rc<Message>, Qos)>,
+    head: VecDeque<Slot>,
     head_bytes: u64,
-    tail: Option<Tail>,
-}
-
-/// The counts can be off after a crash or damage, so only `first` and `last` decide what is read.
-#[derive(Clone, Copy, Debug)]
-struct Tail {
-    first: u64,
-    last: u64,
-    messages: u64,
-    bytes: u64,
+    /// Counts the head's slots. A message that many queues share is counted by itself, once.
+    charge: Charge,
+    tail: Tail,
 }
 
 impl Backlog {
-    /// A backlog that is all tail.
-    pub fn stored(first: Option<u64>, last: u64, messages: u64, bytes: u64) -> Self {
-        Self { tail: first.map(|first| Tail { first, last, messages, bytes }), ..Self::default() }
+    pub fn new(budget: &Budget) -> Self {
+        let charge = budget.traffic().charge(0);
+        Self { head: VecDeque::new(), head_bytes: 0, charge, tail: Tail::new(budget) }
+    }
+
+    /// Makes a backlog that is all tail, and begins at `first`.
+    pub fn stored(first: u64, chunks: impl IntoIterator<Item = Chunk>, budget: &Budget) -> Self {
+        let mut backlog = Self::new(budget);
+        chunks.into_iter().for_each(|chunk| backlog.tail.push_chunk(first, chunk, budget));
+        backlog
     }
 
     pub fn messages(&self) -> u64 {
-        self.head.len() as u64 + self.tail.map_or(0, |tail| tail.messages)
+        self.head.len() as u64 + self.tail.messages()
     }
 
+    #[inline]
     pub fn bytes(&self) -> u64 {
-        self.head_bytes + self.tail.map_or(0, |tail| tail.bytes)
+        self.head_bytes + self.tail.bytes()
     }
 
     /// The memory that the head keeps alive.
@@ -57,12 +61,23 @@ impl Backlog {
         self.span().map(|(first, _)| first)
     }
 
+    #[inline]
     pub fn tail_span(&self) -> Option<(u64, u64)> {
-        self.tail.map(|tail| (tail.first, tail.last))
+        self.tail.span()
     }
 
-    pub fn front(&self) -> Option<&(Rc<Message>, Qos)> {
+    pub fn front(&self) -> Option<&Slot> {
         self.head.front()
+    }
+
+    /// The oldest messages, if the head is empty.
+    pub fn front_chunk(&self) -> Option<Chunk> {
+        self.tail.chunks().front().copied().filter(|_| self.head.is_empty())
+    }
+
+    /// The whole backlog, as it is stored.
+    pub fn chunks(&self, cx: &Context) -> Vec<Chunk> {
+        self.as_tail(cx).chunks().iter().copied().collect()
     }
 
     #[cfg(feature = "api")]
@@ -78,46 +93,58 @@ impl Backlog {
         Some(message)
     }
 
+    /// Removes the [`front_chunk`](Self::front_chunk).
+    pub fn pop_chunk(&mut self) {
+        self.tail.pop_chunk();
+    }
+
     /// Adds to the head. There must be no tail, unless the message comes from it.
     #[inline]
     pub fn push_head(&mut self, message: Rc<Message>, qos: Qos) {
         self.head_bytes += u64::from(message.size());
-        self.head.push_back((message, qos));
+        self.charge.push(&mut self.head, (message, qos));
     }
 
-    pub fn push_tail(&mut self, seq: u64, size: u32) {
-        let tail = self.tail.get_or_insert(Tail { first: seq, last: seq, messages: 0, bytes: 0 });
-        tail.last = seq;
-        tail.messages += 1;
-        tail.bytes += u64::from(size);
+    #[inline]
+    pub fn push_tail(&mut self, seq: u64, size: u32, expires_at: u64, cx: &Context) {
+        self.tail.push(seq, size, expires_at, cx.now.steady, &cx.budget);
     }
 
-    /// Moves the tail's first message to the head.
-    pub fn load(&mut self, message: Rc<Message>, qos: Qos) {
-        if let Some(tail) = &mut self.tail {
-            tail.messages = tail.messages.saturating_sub(1);
-            tail.bytes = tail.bytes.saturating_sub(message.size().into());
+    /// Moves a message to the head, if it is in the tail. Returns how many before it are missing.
+    pub fn load(&mut self, message: Rc<Message>, qos: Qos) -> u64 {
+        if self.tail_span().is_none_or(|(first, last)| !(first..=last).contains(&message.seq)) {
+            return 0;
         }
-        self.skip_to(message.seq + 1);
+        let missing = self.tail.pop(message.seq, message.size());
         self.push_head(message, qos);
+        missing
     }
 
-    /// Notes that the tail holds nothing below `seq`.
-    pub fn skip_to(&mut self, seq: u64) {
-        self.tail = self.tail.filter(|tail| seq <= tail.last);
-        if let Some(tail) = &mut self.tail {
-            tail.first = tail.first.max(seq);
-        }
+    /// Notes that the tail holds nothing below `seq`. Returns how many messages are missing there.
+    pub fn skip_to(&mut self, seq: u64) -> u64 {
+        self.tail.skip_to(seq)
     }
 
     /// Frees the head by making it part of the tail.
-    pub fn unload(&mut self) {
-        if let Some((first, last)) = self.span() {
-            *self = Self::stored(Some(first), last, self.messages(), self.bytes());
+    pub fn unload(&mut self, cx: &Context) {
+        if !self.head.is_empty() {
+            self.tail = self.as_tail(cx);
         }
+        (self.head, self.head_bytes) = (VecDeque::new(), 0);
+        self.charge.set(0);
     }
 
     pub fn shrink(&mut self) {
-        self.head.shrink_to(2 * self.head.len());
+        self.charge.shrink(&mut self.head);
+        self.tail.shrink();
+    }
+
+    fn as_tail(&self, cx: &Context) -> Tail {
+        let (mut all, first) = (Tail::new(&cx.budget), self.first_seq().unwrap_or(0));
+        for (message, _) in &self.head {
+            all.push(message.seq, message.size(), message.expires_at, cx.now.steady, &cx.budget);
+        }
+        self.tail.chunks().iter().for_each(|&chunk| all.push_chunk(first, chunk, &cx.budget));
+        all
     }
 }

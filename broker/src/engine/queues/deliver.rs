@@ -4,12 +4,13 @@ use std::rc::Rc;
 
 #[cfg(feature = "cluster")]
 use super::Outcome;
+use super::tail::UNKNOWN_EXPIRY;
 use super::{Member, Queue, Queues, Retry};
 use crate::engine::budget::{Budget, Share};
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
 use crate::engine::journal::record::Unacked;
-use crate::engine::model::{Message, NEVER, Qos, QueueKey, WhenFull};
+use crate::engine::model::{Message, NEVER, Qos, QueueKey};
 use crate::engine::stats::DropCause;
 
 /// A queue keeps the bodies of this many retries. The rest are read back when they are due.
@@ -82,21 +83,13 @@ impl Queue {
         !self.stalled && !self.members.is_empty()
     }
 
-    /// Whether the queue only waits for a member's room, so that serving it would do nothing.
+    /// Whether the queue only waits for a member or its room, so that serving it would do nothing.
     #[inline]
-    pub fn is_only_waiting(&self) -> bool {
-        self.stalled && !self.has_more_to_load() && self.excess() == 0
-    }
-
-    /// How many bytes a drop-oldest queue is over its quota.
-    #[inline]
-    pub fn excess(&self) -> u64 {
-        match self.limits.when_full {
-            WhenFull::DropOldest if !self.in_cluster => {
-                self.bytes().saturating_sub(self.limits.quota)
-            }
-            _ => 0,
-        }
+    pub fn is_only_waiting(&self, now: u64) -> bool {
+        !self.can_deliver()
+            && self.replays.is_empty()
+            && self.excess() == 0
+            && self.expiry_check > now
     }
 
     /// Why the next message must be dropped, if it must.
@@ -124,9 +117,9 @@ impl Queue {
     }
 
     #[cold]
-    pub(super) fn count_drop(&mut self, cause: DropCause, cx: &mut Context) {
-        self.dropped += 1;
-        cx.count_drop(cause, &self.kind);
+    pub(super) fn count_drops(&mut self, cause: DropCause, count: u64, cx: &mut Context) {
+        self.dropped += count;
+        cx.stats.note_drop(cx.now.steady, cause, &self.kind, count);
     }
 
     #[inline]
@@ -263,17 +256,19 @@ impl Queues {
     }
 
     pub fn count_drop(&mut self, key: QueueKey, cause: DropCause, cx: &mut Context) {
-        self.all[key].count_drop(cause, cx);
+        self.all[key].count_drops(cause, 1, cx);
     }
 
     /// Sets the time of the next check for expired messages. Call it after serving a queue.
     #[inline]
     pub fn plan_expiry_check(&mut self, key: QueueKey, cx: &Context) {
         let (now, queue) = (cx.now.steady, &mut self.all[key]);
-        let check = match queue.backlog.front().map(|(message, _)| message.expires_at) {
+        let chunk = queue.backlog.front_chunk().map(|chunk| chunk.expires_at);
+        let front = queue.backlog.front().map(|(message, _)| message.expires_at);
+        let check = match front.or(chunk.filter(|&expiry| expiry != UNKNOWN_EXPIRY)) {
             Some(expiry) if queue.expiry_check <= now => expiry.max(now + EXPIRY_INTERVAL),
             Some(expiry) => expiry.max(now + 1).min(queue.expiry_check),
-            None if queue.backlog.tail_span().is_none() => NEVER,
+            None if chunk.is_none() => NEVER,
             None => return,
         };
         if check != std::mem::replace(&mut queue.expiry_check, check) {

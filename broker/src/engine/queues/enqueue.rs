@@ -35,7 +35,7 @@ impl Queues {
             && let Some(index) = route.iter().position(|&(key, _)| key == own)
         {
             let mut best = None;
-            self.router.subscriptions(topic, own, |subscription| {
+            self.router.subscriptions(topic, self.all[own].id, |subscription| {
                 best = best.max((!subscription.no_local).then_some(subscription.qos));
             });
             match best {
@@ -54,7 +54,7 @@ impl Queues {
         for queue in route.iter().map(|&(key, _)| &self.all[key]) {
             is_stored |= queue.is_durable();
             if queue.limits.when_full == WhenFull::Reject {
-                queue.check_room(size, cx.budget.head_limit())?;
+                queue.check_room(size, self.disk_share(&cx.journal), cx)?;
             }
         }
         if is_stored { cx.journal.check() } else { Ok(()) }
@@ -71,43 +71,50 @@ impl Queues {
         cx: &mut Context,
     ) -> ConfirmAfter {
         let (size, head_limit) = (message.size(), cx.budget.head_limit());
-        let is_fired = matches!(origin, Origin::Fired { .. });
-        let (mut targets, mut expects_ack) = (Targets::new(), true);
+        let (mut targets, mut holders, mut next_id) = (Targets::new(), 0, 0);
+        let (mut expects_ack, disk_share) = (true, self.disk_share(&cx.journal));
         for &(key, qos) in route {
             let (queue, qos) = (&mut self.all[key], qos.min(message.qos));
             let live = queue.is_live(head_limit);
             if !live && queue.skips(qos) {
                 continue;
             }
-            if queue.is_too_full(&message, live, is_fired) {
-                queue.count_drop(DropCause::QueueFull, cx);
+            if let Some(cause) = queue.cannot_take(&message, live, origin, disk_share, cx) {
+                queue.count_drops(cause, 1, cx);
                 continue;
-            }
-            if !live && queue.is_durable() && origin == Origin::Published && cx.journal.has_error()
-            {
-                queue.count_drop(DropCause::Storage, cx);
-                continue;
-            }
-            if queue.is_durable() {
-                targets.push(Target::one(queue.id, qos));
-                expects_ack &= live && !queue.acks_late;
             }
             if live || !queue.is_durable() {
                 queue.backlog.push_head(message.clone(), qos);
             } else {
-                queue.backlog.push_tail(message.seq, size);
+                queue.backlog.push_tail(message.seq, size, message.expires_at, cx);
+                self.grown.extend((!std::mem::replace(&mut queue.grown, true)).then_some(queue.id));
             }
-            queue.update_bill();
+            if queue.is_durable() {
+                match targets.last_mut() {
+                    Some(last) if queue.id == next_id && qos == last.qos => last.last = queue.id,
+                    _ => targets.push(Target::one(queue.id, qos)),
+                }
+                (holders, next_id) = (holders + 1, queue.next_id);
+                expects_ack &= live && !queue.acks_late;
+                queue.update_bill();
+                if route.len() > 1 {
+                    self.share_bill(key, message.seq, size);
+                }
+            }
+            let queue = &mut self.all[key];
+            if let Some(account) = queue.account().filter(|_| !live) {
+                account.list_if_over(queue.trimmable_bytes(), &mut self.over_limit);
+            }
             if message.expires_at < queue.expiry_check {
                 queue.expiry_check = message.expires_at;
                 self.arm(key, cx);
             }
         }
         // The record of a fired schedule also ends the schedule, so it is needed in any case.
-        if targets.is_empty() && !is_fired {
+        if holders == 0 && !matches!(origin, Origin::Fired { .. }) {
             return ConfirmAfter::Nothing;
         }
-        message.holders.set(targets.len() as u32);
+        message.holders.set(holders);
         let waits_for_ack = expects_ack && message.qos > Qos::AtMostOnce;
         cx.journal.write_message(message, origin, targets, receipt, waits_for_ack);
         ConfirmAfter::DiskOrAcks { expects_ack }
@@ -131,11 +138,11 @@ impl Queue {
 
     #[inline]
     fn account_has_room(&self, size: u32) -> bool {
-        self.account().is_none_or(|account| account.has_room(size.into()))
+        self.account().is_none_or(|account| account.has_room(self.bytes(), size.into()))
     }
 
     #[inline]
-    fn check_room(&self, size: u32, head_limit: usize) -> Result<(), Refusal> {
+    fn check_room(&self, size: u32, disk_share: u64, cx: &Context) -> Result<(), Refusal> {
         let (kind, quota) = (&self.kind, self.limits.quota);
         if self.bytes() + u64::from(size) > quota {
             let why = format_args!(
@@ -143,7 +150,17 @@ impl Queue {
             );
             return Err(Refusal::new(Code::QUEUE_FULL, why));
         }
-        if !self.account_has_room(size) && !self.is_live(head_limit) {
+        if self.is_live(cx.budget.head_limit()) {
+            return Ok(());
+        }
+        if self.bytes() >= disk_share && self.is_durable() {
+            let why = format_args!(
+                "the data folder is nearly at its quota, and {kind} is among the largest queues; \
+                 let its members catch up, or raise disk.quota"
+            );
+            return Err(Refusal::new(Code::STORAGE, why));
+        }
+        if !self.account_has_room(size) {
             let why = format_args!(
                 "the account of {kind} has all the bytes that it may store; let its members catch \
                  up, or raise limit.bytes_per_account or the account's max_bytes"
@@ -153,19 +170,38 @@ impl Queue {
         Ok(())
     }
 
-    /// Whether the queue must drop a new message.
+    /// Why the queue must drop a new message, if it must. A drop-oldest queue takes whatever it can
+    /// make room for. A `reject` queue drops only what has no publisher to refuse.
     #[inline]
-    fn is_too_full(&self, message: &Message, live: bool, is_fired: bool) -> bool {
-        let (size, quota) = (message.size(), self.limits.quota);
-        let over_quota = match self.limits.when_full {
-            // A schedule was confirmed long ago, so it gets in regardless.
-            WhenFull::Reject => !is_fired && self.bytes() + u64::from(size) > quota,
-            WhenFull::DropOldest => u64::from(size) > quota,
+    fn cannot_take(
+        &self,
+        message: &Message,
+        live: bool,
+        origin: Origin,
+        disk_share: u64,
+        cx: &Context,
+    ) -> Option<DropCause> {
+        let (size, rejects) = (message.size(), self.limits.when_full == WhenFull::Reject);
+        // A schedule was confirmed long ago, so it gets into a full `reject` queue.
+        let is_exempt = rejects && matches!(origin, Origin::Fired { .. });
+        if u64::from(size) + if rejects { self.bytes() } else { 0 } > self.limits.quota
+            && !is_exempt
+        {
+            return Some(DropCause::QueueFull);
+        }
+        if live || !self.is_durable() {
+            return None;
+        }
+        let account_is_full = match rejects {
+            true => message.qos == Qos::AtMostOnce && !self.account_has_room(size),
+            false => self.account().is_some_and(|it| u64::from(size) > it.room_to_trim()),
         };
-        // Only QoS 0 and drop-oldest queues may drop for the account's sake. For the rest,
-        // `check_room` has already checked.
-        let may_drop =
-            message.qos == Qos::AtMostOnce || self.limits.when_full == WhenFull::DropOldest;
-        over_quota || (!live && may_drop && !self.account_has_room(size))
+        if account_is_full {
+            return Some(DropCause::AccountFull);
+        }
+        // If the disk was too full for a `reject` queue, its publisher has been refused.
+        let may_drop = !rejects || message.qos == Qos::AtMostOnce;
+        let disk_is_full = cx.journal.has_error() || (may_drop && self.bytes() >= disk_share);
+        (origin == Origin::Published && disk_is_full).then_some(DropCause::Storage)
     }
 }

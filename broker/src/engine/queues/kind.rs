@@ -39,6 +39,14 @@ impl Kind {
         }
     }
 
+    /// When a session's client left, if it is offline.
+    pub fn offline_since(&self) -> Option<u64> {
+        match *self {
+            Self::Session { offline_since, .. } => offline_since,
+            _ => None,
+        }
+    }
+
     pub fn is_uplink(&self) -> bool {
         matches!(self, Self::Session { name, .. } if name.bare().starts_with(UPLINK))
     }

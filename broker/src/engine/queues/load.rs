@@ -1,5 +1,6 @@
 //! Moves the bodies of messages between memory and the journal.
 
+use super::tail::UNKNOWN_EXPIRY;
 use super::{Next, Queue, Queues};
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
@@ -9,24 +10,24 @@ use crate::engine::stats::DropCause;
 
 /// How many retained values, retries or schedules are loaded at a time.
 pub const LOAD_MESSAGES: usize = 256;
-/// A watch this small is never trimmed, since it is not what fills the memory.
-pub const SMALL_WATCH: u64 = 32 * 1024;
 
 impl Queues {
     /// Refills the head of a backlog, if the queue has a use for more. What is unwritten is loaded
     /// at once, and the rest by a read.
-    pub fn refill(&mut self, key: QueueKey, cx: &Context) {
+    pub fn refill(&mut self, key: QueueKey, cx: &mut Context) {
+        self.drop_chunks(key, cx);
         let (queue, head_limit) = (&mut self.all[key], cx.budget.head_limit());
         let Some((first, _)) = queue.backlog.tail_span() else { return };
         let written = first <= cx.journal.written();
-        // A queue with no members first goes some way over its quota, so one read serves many drops.
-        let tolerated =
-            if written && queue.members.is_empty() { queue.limits.quota / 16 } else { 0 };
-        let wanted = if queue.can_deliver() {
-            queue.backlog.head_cost() < head_limit / 2
-        } else {
-            queue.backlog.front().is_none()
-                && (queue.excess() > tolerated || queue.expiry_check <= cx.now.steady)
+        let wanted = match queue.backlog.front_chunk() {
+            _ if queue.can_deliver() => queue.backlog.head_cost() < head_limit / 2,
+            // An excess that is smaller than its chunk is tolerated, since dropping it takes a read.
+            Some(chunk) if written => {
+                queue.excess() > queue.capacity() / 16
+                    || (queue.expiry_check <= cx.now.steady && chunk.expires_at == UNKNOWN_EXPIRY)
+            }
+            Some(_) => queue.excess() > 0 || queue.expiry_check <= cx.now.steady,
+            None => false,
         };
         if !wanted {
             return;
@@ -38,10 +39,11 @@ impl Queues {
             if queue.backlog.head_cost() >= head_limit || queue.backlog.tail_span().is_none() {
                 return;
             }
+            // Nothing can be missing here, because the queue holds these messages.
             match Target::find(targets, queue.id) {
                 Some(qos) => queue.backlog.load(message.clone(), qos),
                 None => queue.backlog.skip_to(message.seq + 1),
-            }
+            };
         }
         queue.backlog.skip_to(cx.journal.last_seq() + 1);
     }
@@ -102,14 +104,15 @@ impl Queues {
         match read {
             // If the head was unloaded during the read, the result is not what comes next.
             Read::Backlog { first, .. }
-                if queue.backlog.tail_span().is_none_or(|it| it.0 != *first) => {}
-            Read::Backlog { .. } => {
+                if queue.backlog.tail_span().is_none_or(|it| it.0 < *first) => {}
+            Read::Backlog { last, .. } => {
+                let mut missing = 0;
                 for (message, targets) in result.messages(cx.budget.traffic()) {
-                    if let Some(qos) = Target::find(&targets, queue.id) {
-                        queue.backlog.load(message, qos);
-                    }
+                    let qos = Target::find(&targets, queue.id);
+                    missing += qos.map_or(0, |qos| queue.backlog.load(message, qos));
                 }
-                queue.backlog.skip_to(result.next);
+                missing += queue.backlog.skip_to(result.next.min(last + 1));
+                self.count_unread(key, DropCause::Missing, missing, cx);
             }
             Read::Bodies { seqs, .. } => {
                 result.messages(cx.budget.traffic()).for_each(|(body, _)| queue.retries.load(body));
@@ -124,36 +127,20 @@ impl Queues {
     }
 
     /// Frees every body that the journal has or will have.
-    pub fn unload(&mut self) {
+    pub fn unload(&mut self, cx: &Context) {
         for (_, queue) in self.all.iter_mut().filter(|(_, queue)| queue.is_durable()) {
-            queue.backlog.unload();
+            queue.backlog.unload(cx);
             queue.retries.unload();
         }
     }
 
     /// Frees a queue's spare capacity, and its head if no member needs that.
-    pub fn shrink(&mut self, key: QueueKey) {
+    pub fn shrink(&mut self, key: QueueKey, cx: &Context) {
         let queue = &mut self.all[key];
         if queue.members.is_empty() && queue.is_durable() {
-            queue.backlog.unload();
+            queue.backlog.unload(cx);
         }
         queue.backlog.shrink();
-    }
-
-    /// Halves the largest watches until memory use is down to `target`. Watches often share bodies,
-    /// so all of them shrink together.
-    pub fn trim_watches(&mut self, target: usize, cx: &mut Context) {
-        let watches: Vec<_> =
-            self.iter().filter(|queue| queue.is_watch()).map(Queue::key).collect();
-        let mut limit = watches.iter().map(|&key| self.all[key].bytes()).max().unwrap_or(0);
-        while cx.budget.used() > target && limit > SMALL_WATCH {
-            limit = (limit / 2).max(SMALL_WATCH);
-            for &key in &watches {
-                while self.all[key].bytes() > limit
-                    && self.drop_oldest(key, DropCause::Memory, cx).is_some()
-                {}
-            }
-        }
     }
 
     fn want_read(&mut self, key: QueueKey) {

@@ -5,10 +5,12 @@
 
 mod access;
 mod backlog;
+mod bill;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod deliver;
 mod enqueue;
+mod evict;
 mod kind;
 mod load;
 mod operate;
@@ -17,12 +19,17 @@ mod restore;
 mod retries;
 mod save;
 mod subscribe;
+mod tail;
+mod trim;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Index;
+use std::rc::Rc;
 
 use slab::Slab;
 
+use crate::engine::auth::Account;
+use crate::engine::budget::Budget;
 use crate::engine::context::Context;
 use crate::engine::journal::record::{QueueId, Record};
 use crate::engine::model::{Filter, NEVER, Name, Qos, QueueKey, Subscription, Timers};
@@ -32,14 +39,14 @@ use crate::engine::stats::DropCause;
 pub use cluster::Outcome;
 pub use deliver::{InFlight, Next, Offer, Settled};
 pub use kind::{Kind, QueueLimits};
-pub use load::{LOAD_MESSAGES, SMALL_WATCH, pick_written};
+pub use load::{LOAD_MESSAGES, pick_written};
 pub use operate::RetryAction;
 pub use queue::Queue;
 pub use restore::InFlightAtCrash;
 pub use retries::{Retries, Retry};
 pub use subscribe::{Member, RetainedReplay};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Queues {
     all: Slab<Queue>,
     /// Holds the groups and sessions, but no watches.
@@ -55,13 +62,38 @@ pub struct Queues {
     /// The queues whose progress the journal lacks, and when that is saved.
     unsaved: Vec<QueueId>,
     save_at: u64,
+    /// The queues whose tails have grown, and the bytes written since such queues were last saved.
+    grown: Vec<QueueId>,
+    grown_by: usize,
+    /// The accounts whose queues are about to be trimmed.
+    over_limit: Vec<Rc<Account>>,
+    /// While the disk is nearly full, a queue of this size takes no more. It is found once a second.
+    large_queue: u64,
+    large_queue_until: u64,
     /// The queues that wait for a read of the journal.
     reads: VecDeque<QueueId>,
 }
 
 impl Queues {
-    pub fn new() -> Self {
-        Self { save_at: NEVER, ..Self::default() }
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            all: Slab::new(),
+            by_id: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            router: Router::new(budget.state()),
+            filters_routes: false,
+            in_cluster: false,
+            timers: Timers::default(),
+            unsaved: Vec::new(),
+            save_at: NEVER,
+            grown: Vec::new(),
+            grown_by: 0,
+            over_limit: Vec::new(),
+            large_queue: 0,
+            large_queue_until: 0,
+            reads: VecDeque::new(),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Queue> {
@@ -184,23 +216,33 @@ impl Queues {
                 cx.accounts.by_key(None)
             }
         };
-        self.all[key].set_account(Some(&account));
+        self.all[key].set_account(&account);
+        self.all[key].next_id = self.by_id.range(id..).next().map_or(0, |(&next, _)| next);
+        self.set_next_id(id, id);
         self.by_id.insert(id, key);
         key
     }
 
     fn remove(&mut self, key: QueueKey) -> Queue {
         let mut queue = self.all.remove(key);
-        queue.set_account(None);
         self.timers.disarm(key, &mut queue.timer);
-        queue.filters.keys().for_each(|filter| self.router.remove(filter, key));
-        self.by_id.remove(&queue.id);
+        queue.filters.keys().for_each(|filter| self.router.remove(filter, queue.id));
+        if self.by_id.remove(&queue.id).is_some() {
+            self.set_next_id(queue.id, queue.next_id);
+        }
         match &queue.kind {
             Kind::Group { name, filter } => self.groups.remove(&(filter.clone(), name.clone())),
             Kind::Session { name, .. } => self.sessions.remove(name),
             Kind::Watch => None,
         };
         queue
+    }
+
+    /// Tells the queue before `id` which one follows it now.
+    fn set_next_id(&mut self, id: QueueId, next_id: QueueId) {
+        if let Some((_, &key)) = self.by_id.range(..id).next_back() {
+            self.all[key].next_id = next_id;
+        }
     }
 }
 

@@ -63,7 +63,8 @@ impl Queues {
     #[cfg(feature = "api")]
     pub fn purge(&mut self, key: QueueKey, cx: &mut Context) -> Vec<Settled> {
         let settled = std::iter::from_fn(|| self.drop_front(key, &mut cx.journal)).collect();
-        cx.journal.add_garbage(std::mem::take(&mut self.all[key].backlog).bytes());
+        cx.journal.add_garbage(self.all[key].backlog.bytes());
+        self.all[key].backlog = super::backlog::Backlog::new(&cx.budget);
         self.all[key].update_bill();
         self.mark_unsaved(key, &mut cx.journal);
         settled

@@ -5,8 +5,10 @@ use std::rc::Rc;
 
 use super::access::PermissionFilter;
 use super::backlog::Backlog;
+use super::bill::QueueBill;
+use super::trim::Trim;
 use super::{Kind, Member, QueueLimits, RetainedReplay, Retries};
-use crate::engine::auth::{Account, Bill};
+use crate::engine::auth::Account;
 use crate::engine::context::Context;
 use crate::engine::journal::record::QueueId;
 use crate::engine::model::{
@@ -18,6 +20,8 @@ use crate::engine::model::{
 pub struct Queue {
     pub(super) key: QueueKey,
     pub(super) id: QueueId,
+    /// The id of the next group or session, or 0 for the newest.
+    pub(super) next_id: QueueId,
     pub(super) kind: Kind,
     pub(super) limits: QueueLimits,
     pub(super) policy: Option<Box<QueuePolicy>>,
@@ -32,7 +36,7 @@ pub struct Queue {
     pub(super) replays: VecDeque<RetainedReplay>,
 
     /// Counts its bytes against the account that made it. A watch has no bill.
-    pub(super) bill: Option<Bill>,
+    pub(super) bill: Option<QueueBill>,
     /// The accounts that have joined a group. It is empty if only anonymous clients have.
     pub(super) users: Vec<Rc<Account>>,
     pub(super) permission_filter: Option<Box<PermissionFilter>>,
@@ -42,6 +46,7 @@ pub struct Queue {
     pub(super) in_flight: u64,
     pub(super) in_flight_bytes: u64,
     pub(super) dropped: u64,
+    pub(super) trim: Trim,
 
     pub(super) members: Vec<Member>,
     /// The index of the member that is offered the next message first.
@@ -59,6 +64,8 @@ pub struct Queue {
     /// Its last stored progress counted messages up to here.
     pub(super) saved_through: u64,
     pub(super) unsaved: bool,
+    /// Whether its tail has grown since its last stored progress.
+    pub(super) grown: bool,
     pub(super) wants_read: bool,
     pub(super) charge: Charge,
 }
@@ -72,6 +79,7 @@ impl Queue {
         Self {
             key,
             id,
+            next_id: 0,
             limits: kind.limits(false, QueuePolicy::default(), &cx.limits),
             policy: None,
             subscribed_sessions: None,
@@ -82,11 +90,12 @@ impl Queue {
             bill: None,
             users: Vec::new(),
             permission_filter: None,
-            backlog: Backlog::default(),
+            backlog: Backlog::new(&cx.budget),
             retries: Retries::new(kind.name().is_some(), meter),
             in_flight: 0,
             in_flight_bytes: 0,
             dropped: 0,
+            trim: Trim::NONE,
             members: Vec::new(),
             turn: 0,
             stalled: false,
@@ -96,6 +105,7 @@ impl Queue {
             defined_at: id,
             saved_through: id,
             unsaved: false,
+            grown: false,
             wants_read: false,
             charge: meter.charge(Self::COST + kind.name().map_or(0, |name| name.len())),
             kind,
@@ -120,10 +130,6 @@ impl Queue {
 
     pub fn policy(&self) -> QueuePolicy {
         self.policy.as_deref().copied().unwrap_or_default()
-    }
-
-    pub fn account(&self) -> Option<&Rc<Account>> {
-        self.bill.as_ref().map(Bill::account)
     }
 
     pub fn filters(&self) -> &BTreeMap<Filter, Subscription> {
@@ -208,27 +214,16 @@ impl Queue {
         }
     }
 
-    pub(super) fn set_account(&mut self, account: Option<&Rc<Account>>) {
-        self.account().into_iter().for_each(|old| old.count_queues(-1));
-        account.into_iter().for_each(|new| new.count_queues(1));
-        self.bill = account.map(|account| account.bill(self.bytes()));
-    }
-
-    /// Brings its account's count of bytes up to date.
-    #[inline]
-    pub(super) fn update_bill(&mut self) {
-        let bytes = self.bytes();
-        self.bill.iter_mut().for_each(|bill| bill.set(bytes));
-    }
-
     /// Makes a group ephemeral or permanent. An ephemeral one drops its oldest when it is full.
     pub(super) fn set_ephemeral(&mut self, ephemeral: bool, limits: &Limits) {
         self.subscribed_sessions = ephemeral.then_some(0);
         self.limits = self.kind.limits(ephemeral, self.policy(), limits);
+        self.update_bill();
     }
 
     pub(super) fn set_policy(&mut self, policy: QueuePolicy, limits: &Limits) {
         self.policy = Some(Box::new(policy));
         self.limits = self.kind.limits(self.is_ephemeral(), policy, limits);
+        self.update_bill();
     }
 }

@@ -5,10 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
 use super::backlog::Backlog;
+use super::tail::UNKNOWN_EXPIRY;
 use super::{Kind, Queues, Retry};
 use crate::engine::context::Context;
-use crate::engine::journal::record::{Progress, QueueId, Record, Stored, Unacked};
+use crate::engine::journal::record::{Chunk, Progress, QueueId, Record, Stored, Unacked};
 use crate::engine::model::{Filter, NEVER, Name, QueueKey, Subscription};
 
 /// The deliveries that were in flight at each queue's last progress. They become retries.
@@ -23,7 +26,7 @@ impl Queues {
         cx: &mut Context,
     ) {
         match record {
-            Record::Message(stored) => self.restore_message(&stored),
+            Record::Message(stored) => self.restore_message(&stored, cx),
             Record::Group { queue, name, filter }
             | Record::EphemeralGroup { queue, name, filter } => {
                 let (ephemeral, is_new) =
@@ -58,6 +61,7 @@ impl Queues {
             | Record::Joined { queue, .. }
             | Record::Policy { queue, .. }
             | Record::Progress(Progress { queue, .. })
+            | Record::Backlog { queue, .. }
             | Record::Retry { queue, .. }
             | Record::RetryRemoved { queue, .. } => {
                 if let Some(key) = self.stored(queue) {
@@ -97,13 +101,17 @@ impl Queues {
         was_online
     }
 
-    fn restore_message(&mut self, stored: &Stored<'_>) {
-        for (_, key) in stored.targets.iter().flat_map(|target| self.by_id.range(target.queues())) {
-            let queue = &mut self.all[*key];
-            if stored.seq > queue.saved_through {
-                queue.backlog.push_tail(stored.seq, stored.content.size());
-                queue.expiry_check =
-                    queue.expiry_check.min(stored.content.expires_at.unwrap_or(NEVER));
+    fn restore_message(&mut self, stored: &Stored<'_>, cx: &Context) {
+        let (size, expires_at) =
+            (stored.content.size(), stored.content.expires_at.unwrap_or(NEVER));
+        let reached = stored.targets.iter().flat_map(|target| self.by_id.range(target.queues()));
+        for key in reached.map(|(_, &key)| key).collect::<SmallVec<[_; 4]>>() {
+            let queue = &mut self.all[key];
+            let last = queue.backlog.tail_span().map_or(0, |(_, last)| last);
+            if stored.seq > queue.saved_through.max(last) {
+                queue.backlog.push_tail(stored.seq, size, expires_at, cx);
+                queue.expiry_check = queue.expiry_check.min(expires_at);
+                self.share_bill(key, stored.seq, size);
             }
         }
     }
@@ -158,13 +166,27 @@ impl Queues {
             }
             Record::Progress(progress) => {
                 let Progress { first, last, messages, bytes, .. } = progress;
-                queue.backlog = Backlog::stored(first, last, messages, bytes);
+                let expires_at = progress.expiry_check.map_or(NEVER, |_| UNKNOWN_EXPIRY);
+                let chunk = first.map(|_| Chunk { last, messages, bytes, expires_at });
+                queue.backlog = Backlog::stored(first.unwrap_or(0), chunk, &cx.budget);
+                queue.restore_shared(0);
                 queue.saved_through = progress.through;
                 queue.expiry_check = progress.expiry_check.unwrap_or(NEVER);
                 if let Kind::Session { offline_since, .. } = &mut queue.kind {
                     *offline_since = progress.offline_since;
                 }
                 in_flight.insert(queue.id, progress.in_flight);
+            }
+            Record::Backlog { shared, chunks, .. } => {
+                let whole = |it: &Backlog| (it.span(), it.messages(), it.bytes());
+                let (first, is_sorted) =
+                    (queue.backlog.first_seq(), chunks.is_sorted_by_key(|it| it.last));
+                let backlog = Backlog::stored(first.unwrap_or(0), chunks, &cx.budget);
+                // They differ if damage took the progress that this record belongs to.
+                if is_sorted && whole(&backlog) == whole(&queue.backlog) {
+                    queue.backlog = backlog;
+                    queue.restore_shared(shared);
+                }
             }
             Record::Retry { unacked, due, .. } => {
                 queue.retries.restore(unacked.seq, Some(Retry::new(unacked, due, None)));

@@ -68,6 +68,11 @@ impl Retries {
         self.bytes
     }
 
+    /// The memory that they take, without their bodies.
+    pub fn cost(&self) -> usize {
+        self.charge.bytes()
+    }
+
     pub fn get(&self, seq: u64) -> Option<&Retry> {
         self.by_seq.get(&seq)
     }

@@ -5,12 +5,15 @@
 use std::ops::Range;
 
 use super::{Kind, Queue, Queues};
+use crate::engine::context::Context;
 use crate::engine::journal::record::{Progress, QueueId, Record, Records, Unacked};
 use crate::engine::journal::{Journal, LAZY, LateWrite};
 use crate::engine::model::{NEVER, QueueKey, QueuePolicy};
 
 /// How many of a queue's retries are saved at a time.
 const SAVED_RETRIES: usize = 8192;
+/// Growing queues are saved once the journal has grown by this many bytes for each of them.
+const GROWTH_PER_SAVE: usize = 16 * 1024;
 
 impl Queues {
     /// Stores a change to a queue's definition.
@@ -31,18 +34,42 @@ impl Queues {
     pub fn save_all(
         &mut self,
         in_flight: impl Fn(&Queue) -> Vec<Unacked>,
-        journal: &mut Journal,
+        cx: &mut Context,
     ) -> bool {
         self.save_at = NEVER;
         for id in std::mem::take(&mut self.unsaved) {
             if let Some(key) = self.stored(id)
-                && !self.save(key, &in_flight, journal)
+                && !self.save(key, &in_flight, cx)
             {
                 self.unsaved.push(id);
-                self.save_at = journal.now() + 1;
+                self.save_at = cx.now.steady + 1;
             }
         }
         self.unsaved.is_empty()
+    }
+
+    /// Notes that the journal has grown, and now and then saves the queues that have. Their counts
+    /// tell a restart how many messages a damaged stretch of the journal held.
+    pub fn handle_batch(
+        &mut self,
+        bytes: usize,
+        in_flight: impl Fn(&Queue) -> Vec<Unacked>,
+        cx: &mut Context,
+    ) {
+        self.grown_by = if self.grown.is_empty() { 0 } else { self.grown_by + bytes };
+        if self.grown_by <= self.grown.len() * GROWTH_PER_SAVE {
+            return;
+        }
+        self.grown_by = 0;
+        for id in std::mem::take(&mut self.grown) {
+            if let Some(key) = self.stored(id) {
+                self.all[key].grown = false;
+                let was_unsaved = std::mem::replace(&mut self.all[key].unsaved, true);
+                if !self.save(key, &in_flight, cx) && !was_unsaved {
+                    self.unsaved.push(id);
+                }
+            }
+        }
     }
 
     /// Saves a queue's progress, if that has changed. Returns false if some is left.
@@ -53,7 +80,7 @@ impl Queues {
         &mut self,
         key: QueueKey,
         in_flight: impl Fn(&Queue) -> Vec<Unacked>,
-        journal: &mut Journal,
+        cx: &mut Context,
     ) -> bool {
         let queue = &mut self.all[key];
         if !queue.unsaved {
@@ -65,13 +92,14 @@ impl Queues {
         let mut records: Records = queue.definition().into_iter().chain(retries).collect();
         let complete = inserted.len() < SAVED_RETRIES;
         if complete {
-            records.push(&queue.progress(in_flight(queue), journal.last_seq()));
-            (queue.unsaved, queue.saved_through) = (false, journal.last_seq());
+            queue.save_progress(in_flight(queue), &mut records, cx);
+            (queue.unsaved, queue.saved_through) = (false, cx.journal.last_seq());
             for seq in queue.retries.take_removed() {
                 records.push(&Record::RetryRemoved { queue: queue.id, seq });
             }
         }
-        journal.save_progress(records);
+        cx.journal.keep_through(inserted.last().copied().unwrap_or(0));
+        cx.journal.save_progress(records);
         complete
     }
 
@@ -82,7 +110,7 @@ impl Queues {
         session_state: Records,
         in_flight: Vec<Unacked>,
         out: &mut Records,
-        journal: &mut Journal,
+        cx: &mut Context,
     ) {
         let queue = &self.all[key];
         let mut records: Records = queue.definition().into_iter().collect();
@@ -99,10 +127,10 @@ impl Queues {
         }
         out.append(&records);
         if queue.is_durable() {
-            out.push(&queue.progress(in_flight, journal.last_seq()));
+            queue.save_progress(in_flight, out, cx);
         }
         // The journal gets a copy too, so that a backlog survives even a destroyed snapshot.
-        journal.without_counting(|journal| {
+        cx.journal.without_counting(|journal| {
             journal.write_all(records);
             self.mark_unsaved(key, journal);
         });
@@ -169,20 +197,23 @@ impl Queue {
         }
     }
 
-    fn progress(&self, in_flight: Vec<Unacked>, through: u64) -> Record<'static> {
-        Record::Progress(Progress {
+    fn save_progress(&self, in_flight: Vec<Unacked>, out: &mut Records, cx: &mut Context) {
+        let last = self.backlog.span().map_or(0, |(_, last)| last);
+        cx.journal.keep_through(in_flight.iter().map(|unacked| unacked.seq).fold(last, u64::max));
+        out.push(&Record::Progress(Progress {
             queue: self.id,
-            through,
+            through: cx.journal.last_seq(),
             first: self.backlog.first_seq(),
-            last: self.backlog.span().map_or(0, |(_, last)| last),
+            last,
             messages: self.backlog.messages(),
             bytes: self.backlog.bytes(),
             expiry_check: (self.expiry_check != NEVER).then_some(self.expiry_check),
-            offline_since: match self.kind {
-                Kind::Session { offline_since, .. } => offline_since,
-                _ => None,
-            },
+            offline_since: self.kind.offline_since(),
             in_flight,
-        })
+        }));
+        let (shared, chunks) = (self.shared(), self.backlog.chunks(cx));
+        if shared > 0 || chunks.len() > 1 || chunks.iter().any(|chunk| chunk.expires_at != NEVER) {
+            out.push(&Record::Backlog { queue: self.id, shared, chunks });
+        }
     }
 }

@@ -10,6 +10,8 @@ use crate::engine::routing::Router;
 
 /// A member in its queue's list, and the queue in its client's, both with room to grow.
 const MEMBER_COST: usize = 2 * (size_of::<Member>() + size_of::<QueueKey>());
+/// A filter in its queue's tree, apart from its text.
+const FILTER_COST: usize = 80;
 
 /// A connected client that takes messages from a queue.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +47,6 @@ impl Queues {
         if let Some(key) = self.group(&filter, &name) {
             return cx.budget.check_state(MEMBER_COST, Share::Clients).map(|()| (key, false));
         }
-        cx.budget.check_state(Queue::COST + Router::cost(&filter), Share::Queues)?;
         cx.journal.check()?;
         Ok((self.create(Kind::Group { name, filter }, ephemeral, cx), true))
     }
@@ -124,19 +125,6 @@ impl Queues {
         self.arm(key, cx);
     }
 
-    /// Checks that `filter` fits the budget, in a client's `own` queue or in a new watch.
-    pub fn check_filter(
-        &self,
-        own: Option<QueueKey>,
-        filter: &Filter,
-        cx: &Context,
-    ) -> Result<(), Refusal> {
-        if own.is_some_and(|key| self.all[key].filters.contains_key(filter)) {
-            return Ok(());
-        }
-        cx.budget.check_state(Queue::COST + Router::cost(filter), Share::Queues)
-    }
-
     /// Adds a filter in memory only. Returns the subscription that the filter had before.
     pub fn insert_filter(
         &mut self,
@@ -144,9 +132,9 @@ impl Queues {
         filter: Filter,
         subscription: Subscription,
     ) -> Option<Subscription> {
-        self.router.insert(&filter, key, subscription);
+        self.router.insert(&filter, self.all[key].id, key, subscription);
         self.note_options(key, subscription);
-        let (queue, cost) = (&mut self.all[key], Router::cost(&filter));
+        let (queue, cost) = (&mut self.all[key], FILTER_COST + filter.len());
         let before = queue.filters.insert(filter, subscription);
         queue.charge.add(if before.is_none() { cost } else { 0 });
         before
@@ -210,14 +198,22 @@ impl Queues {
         let removed = queue.filters.remove(filter).is_some();
         if removed {
             queue.replays.retain(|replay| replay.filter != *filter);
-            queue.charge.remove(Router::cost(filter));
-            self.router.remove(filter, key);
+            queue.charge.remove(FILTER_COST + filter.len());
+            self.router.remove(filter, queue.id);
         }
         removed
     }
 }
 
 impl Queue {
+    /// What a typical filter takes, with its nodes in the router.
+    pub const FILTER_ESTIMATE: usize = 512;
+
+    /// The most memory that a new queue with `filter` can take.
+    pub fn cost_with(filter: &str) -> usize {
+        Self::COST + FILTER_COST + filter.len() + Router::cost(filter)
+    }
+
     /// The retained replay whose turn it is.
     pub fn replay(&self) -> Option<&RetainedReplay> {
         self.replays.front()

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::rc::Rc;
 
+use motemq_wire::Code;
+
 use crate::engine::auth::{Accounts, Bill};
 use crate::engine::budget::{Budget, Share};
 use crate::engine::context::Context;
@@ -19,6 +21,8 @@ use replay::Turns;
 
 /// How long QoS 0 changes are coalesced before they are written.
 const SAVE_DELAY: u64 = 30_000;
+/// A value that grows by no more than this is taken for a change of state.
+const SMALL_GROWTH: usize = 256;
 /// A value's entry in the tree.
 const ENTRY_COST: usize = 88;
 
@@ -32,6 +36,8 @@ pub struct Retained {
     save_at: u64,
     /// Once the journal is safe up to here, so is every value that is not in `unsaved`.
     last_write: u64,
+    /// The size of the values.
+    bytes: u64,
     values_charge: Charge,
     entries_charge: Charge,
     turns: Turns,
@@ -50,6 +56,7 @@ impl Retained {
             unsaved,
             save_at: NEVER,
             last_write: 0,
+            bytes: 0,
             values_charge,
             entries_charge,
             turns,
@@ -72,11 +79,7 @@ impl Retained {
     /// Checks that the budget and the publisher's account have room for a new value.
     pub fn check_room(&self, content: &Content<'_>, cx: &mut Context) -> Result<(), Refusal> {
         let (size, old) = (content.size(), self.get(content.topic));
-        let growth = size.saturating_sub(old.map_or(0, |old| old.size())) as usize;
-        if growth > 0 {
-            let overhead = if old.is_none() { Message::MEMORY_OVERHEAD } else { 0 };
-            cx.budget.check_state(growth + overhead, Share::Stored)?;
-        }
+        self.check_growth(content, cx)?;
         let refund = old.filter(|old| old.owner == content.owner).map_or(0, |old| old.size());
         if size > refund {
             cx.accounts.by_owner(content.owner).check_bytes((size - refund).into())?;
@@ -100,7 +103,7 @@ impl Retained {
     /// Makes a published message its topic's value. Returns whether its confirm must wait for the disk.
     pub fn retain(&mut self, message: &Rc<Message>, cx: &mut Context) -> bool {
         // A client's publish has passed `check_room`. A will or a schedule has not.
-        if !message.payload().is_empty() && !self.fits(&message.topic, message.cost(), cx) {
+        if !message.payload().is_empty() && !self.fits(&message.content(), cx) {
             return false;
         }
         let is_lazy = message.qos == Qos::AtMostOnce || cx.journal.waits_for_snapshots();
@@ -123,7 +126,7 @@ impl Retained {
     /// Takes a value from the cluster.
     #[cfg(feature = "cluster")]
     pub fn mirror(&mut self, id: u64, content: &Content<'_>, cx: &mut Context) {
-        if content.payload.is_empty() || self.fits(content.topic, content.size() as usize, cx) {
+        if content.payload.is_empty() || self.fits(content, cx) {
             let mut value =
                 Message::from_content(cx.journal.next_seq(), content, cx.budget.traffic());
             value.id = id;
@@ -188,14 +191,39 @@ impl Retained {
         }
     }
 
-    /// Whether the budget has room for a value of `cost` bytes. If not, that counts as a drop.
-    fn fits(&self, topic: &str, cost: usize, cx: &mut Context) -> bool {
-        let growth = cost.saturating_sub(self.get(topic).map_or(0, |old| old.cost()));
-        let fits = growth == 0 || !cx.budget.is_over(Share::Stored, growth);
-        if !fits {
-            cx.count_drop(DropCause::Memory, &"the retained values");
+    /// Checks that memory and the disk have room for what a value adds to the one that it replaces.
+    fn check_growth(&self, content: &Content<'_>, cx: &mut Context) -> Result<(), Refusal> {
+        let old = self.get(content.topic).map(|old| old.size());
+        let growth = content.size().saturating_sub(old.unwrap_or(0)) as usize;
+        if growth == 0 {
+            return Ok(());
         }
-        fits
+        // A flood of values must stop neither a change of state, nor another account's values.
+        let (budget, account) = (cx.limits.memory_budget, cx.accounts.by_owner(content.owner));
+        let is_light = (old.is_some() && growth <= SMALL_GROWTH)
+            || account.stored_bytes() + growth as u64 <= budget as u64 / 1024;
+
+        // The disk holds two snapshots at a time, and a journal of up to three times their size.
+        let quota = cx.journal.disk_quota();
+        if self.bytes + growth as u64 > quota / if is_light { 5 } else { 6 } {
+            let why =
+                "the retained values have their sixth of the disk; clear some, or raise disk.quota";
+            return Err(Refusal::new(Code::STORAGE, why));
+        }
+        let cost = self.values_charge.bytes() + self.entries_charge.bytes();
+        let has_margin = cost < if is_light { cx.budget.size(Share::Heavy) } else { budget / 16 };
+        let overhead = if old.is_none() { Message::MEMORY_OVERHEAD } else { 0 };
+        cx.budget
+            .check_state(growth + overhead, if has_margin { Share::Updates } else { Share::Stored })
+    }
+
+    /// Whether there is room for a value that has no publisher to refuse. If not, that counts as a drop.
+    fn fits(&self, content: &Content<'_>, cx: &mut Context) -> bool {
+        let Err(refusal) = self.check_growth(content, cx) else { return true };
+        let cause =
+            if refusal.code == Code::STORAGE { DropCause::Storage } else { DropCause::Memory };
+        cx.count_drop(cause, &"the retained values");
+        false
     }
 
     fn set_lazily(&mut self, message: &Rc<Message>, cx: &mut Context) {
@@ -215,6 +243,7 @@ impl Retained {
         if message.expires_at != NEVER {
             self.by_expiry.insert((message.expires_at, message.topic.clone()));
         }
+        self.bytes += u64::from(message.size());
         self.values_charge.add(message.cost());
         self.entries_charge.add(ENTRY_COST);
         let bill = accounts.by_owner(message.owner).bill(message.size().into());
@@ -227,6 +256,7 @@ impl Retained {
         if old.expires_at != NEVER {
             self.by_expiry.remove(&(old.expires_at, topic.clone()));
         }
+        self.bytes -= u64::from(old.size());
         self.values_charge.remove(old.cost());
         self.entries_charge.remove(ENTRY_COST);
         true

@@ -2,38 +2,55 @@
 
 mod tree;
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 
-use crate::engine::model::{Qos, QueueKey, Subscription, Topic};
+use smallvec::SmallVec;
+
+use crate::engine::journal::record::QueueId;
+use crate::engine::model::{Charge, Meter, Qos, QueueKey, Subscription, Topic};
 use tree::Tree;
 
-/// The queues that a message reaches, each once, with the highest QoS of its matching filters.
+/// The queues that a message reaches, oldest first. Each comes once, with the highest QoS of its
+/// matching filters.
 ///
 /// The router's cache shares the list, so change it only through `Rc::make_mut`.
 pub type Route = Rc<Vec<(QueueKey, Qos)>>;
 
+type Filters = Tree<QueueId, (QueueKey, Subscription)>;
+
 /// The filters of all queues, and a cache of the last topic's route.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Router {
-    tree: Tree<QueueKey, Subscription>,
+    tree: Filters,
     cached_topic: Option<Topic>,
     cached_route: Route,
+    charge: Charge,
 }
 
 impl Router {
+    pub fn new(meter: &Meter) -> Self {
+        let (tree, cached_topic, cached_route) = Default::default();
+        Self { tree, cached_topic, cached_route, charge: meter.charge(0) }
+    }
+
     /// The most memory that `filter` can add.
     pub fn cost(filter: &str) -> usize {
-        Tree::<QueueKey, Subscription>::cost(filter)
+        Filters::cost(filter)
     }
 
-    pub fn insert(&mut self, filter: &str, key: QueueKey, subscription: Subscription) {
-        self.tree.insert(filter, key, subscription);
-        self.cached_topic = None;
+    pub fn bytes(&self) -> usize {
+        self.charge.bytes()
     }
 
-    pub fn remove(&mut self, filter: &str, key: QueueKey) {
-        self.tree.remove(filter, &key);
-        self.cached_topic = None;
+    pub fn insert(&mut self, filter: &str, id: QueueId, key: QueueKey, subscription: Subscription) {
+        self.tree.insert(filter, id, (key, subscription));
+        self.note_change();
+    }
+
+    pub fn remove(&mut self, filter: &str, id: QueueId) {
+        self.tree.remove(filter, &id);
+        self.note_change();
     }
 
     #[inline(always)]
@@ -46,24 +63,31 @@ impl Router {
 
     /// Calls `found` with the queue of each filter that matches `topic`.
     pub fn queues(&self, topic: &str, mut found: impl FnMut(QueueKey)) {
-        self.tree.visit(topic, |queues| queues.iter().for_each(|&(key, _)| found(key)));
+        self.tree.visit(topic, |queues| queues.iter().for_each(|&(_, (key, _))| found(key)));
     }
 
-    /// Calls `found` with each subscription of queue `key` that matches `topic`.
-    pub fn subscriptions(&self, topic: &str, key: QueueKey, found: impl FnMut(&Subscription)) {
-        self.tree.visit_key(topic, &key, found);
+    /// Calls `found` with each subscription of queue `id` that matches `topic`.
+    pub fn subscriptions(&self, topic: &str, id: QueueId, mut found: impl FnMut(&Subscription)) {
+        self.tree.visit_key(topic, &id, |(_, subscription)| found(subscription));
+    }
+
+    fn note_change(&mut self) {
+        self.cached_topic = None;
+        self.charge.set(self.tree.bytes());
     }
 
     fn search(&mut self, topic: &Topic) {
-        let (route, mut filters) = (Rc::make_mut(&mut self.cached_route), 0);
+        let (route, mut filters) =
+            (Rc::make_mut(&mut self.cached_route), SmallVec::<[_; 4]>::new());
         route.clear();
-        self.tree.visit(topic, |queues| {
-            filters += 1;
-            route.extend(queues.iter().map(|(key, subscription)| (*key, subscription.qos)));
-        });
-        if filters > 1 {
-            route.sort_unstable_by_key(|&(key, qos)| (key, std::cmp::Reverse(qos)));
-            route.dedup_by_key(|&mut (key, _)| key);
+        self.tree.visit(topic, |queues| filters.push(queues));
+        if let [queues] = filters[..] {
+            route.extend(queues.iter().map(|&(_, (key, subscription))| (key, subscription.qos)));
+        } else {
+            let mut all: SmallVec<[_; 8]> = filters.iter().copied().flatten().collect();
+            all.sort_unstable_by_key(|(id, (_, subscription))| (*id, Reverse(subscription.qos)));
+            all.dedup_by_key(|(id, _)| *id);
+            route.extend(all.iter().map(|&&(_, (key, subscription))| (key, subscription.qos)));
         }
         self.cached_topic = Some(topic.clone());
     }

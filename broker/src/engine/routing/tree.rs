@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 #[derive(Debug)]
 pub struct Tree<K, V> {
     nodes: Slab<Node<K, V>>,
+    bytes: usize,
 }
 
 #[derive(Debug)]
@@ -24,9 +25,18 @@ struct Node<K, V> {
 const ROOT: usize = 0;
 
 impl<K: Ord, V> Tree<K, V> {
+    /// A node, and its parent's table of names.
+    const NODE_COST: usize = size_of::<Node<K, V>>() + 128;
+    const VALUE_COST: usize = 2 * size_of::<(K, V)>();
+
     /// The most memory that `filter` can add.
     pub fn cost(filter: &str) -> usize {
-        2 * filter.len() + (size_of::<Node<K, V>>() + 64) * (levels(filter).count() + 1)
+        filter.len() + Self::NODE_COST * levels(filter).count() + Self::VALUE_COST
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn insert(&mut self, filter: &str, key: K, value: V) {
@@ -35,6 +45,7 @@ impl<K: Ord, V> Tree<K, V> {
             at = self.nodes[at].child(level).unwrap_or_else(|| {
                 let child = self.nodes.insert(Node::default());
                 self.nodes[at].set_child(level, Some(child));
+                self.bytes += Self::NODE_COST + level.len();
                 child
             });
         }
@@ -45,6 +56,7 @@ impl<K: Ord, V> Tree<K, V> {
                 // Most filters have one subscriber, and a Vec would start with room for four.
                 values.reserve_exact(usize::from(values.is_empty()));
                 values.insert(index, (key, value));
+                self.bytes += Self::VALUE_COST;
             }
         }
     }
@@ -60,9 +72,12 @@ impl<K: Ord, V> Tree<K, V> {
         let values = &mut self.nodes[at].values;
         if let Ok(index) = values.binary_search_by(|(other, _)| other.cmp(key)) {
             values.remove(index);
+            values.shrink_to(if values.len() < values.capacity() / 4 { 0 } else { usize::MAX });
+            self.bytes -= Self::VALUE_COST;
         }
         while let Some((parent, level)) = path.pop().filter(|_| self.nodes[at].is_empty()) {
             self.nodes.remove(at);
+            self.bytes -= Self::NODE_COST + level.len();
             self.nodes[parent].set_child(level, None);
             at = parent;
         }
@@ -79,7 +94,7 @@ impl<K: Ord, V> Tree<K, V> {
 
     /// Calls `found` with the keys and values of each filter that matches `topic`.
     #[inline]
-    pub fn visit(&self, topic: &str, mut found: impl FnMut(&[(K, V)])) {
+    pub fn visit<'a>(&'a self, topic: &str, mut found: impl FnMut(&'a [(K, V)])) {
         let topic = topic.as_bytes();
         // The nodes still to visit, each with where its level starts in the topic.
         let mut to_visit = SmallVec::<[(usize, usize); 8]>::new();
@@ -109,7 +124,7 @@ impl<K: Ord, V> Tree<K, V> {
 
 impl<K, V> Default for Tree<K, V> {
     fn default() -> Self {
-        Self { nodes: Slab::from_iter([(ROOT, Node::default())]) }
+        Self { nodes: Slab::from_iter([(ROOT, Node::default())]), bytes: 0 }
     }
 }
 

@@ -23,11 +23,14 @@ pub struct Stats {
     pub dead_lettered: u64,
     /// Typed messages that did not fit their schemas, and were passed on as bytes.
     pub misfits: u64,
+    /// Offline sessions that were ended early, to make room for others.
+    pub evicted: u64,
     dropped: BTreeMap<DropCause, Counter>,
     refused: BTreeMap<&'static str, Counter>,
     rejected: BTreeMap<&'static str, Counter>,
     dead_letter_log: Throttle,
     misfit_log: Throttle,
+    eviction_log: Throttle,
 }
 
 /// Why a queue let a message go without delivering it.
@@ -38,7 +41,7 @@ pub enum DropCause {
     QueueFull,
     /// The memory budget was used up.
     Memory,
-    /// The disk could not take a QoS 0 message.
+    /// The disk was full, or could not be written.
     Storage,
     /// Its lifetime ran out.
     Expired,
@@ -56,6 +59,10 @@ pub enum DropCause {
     Refused,
     /// Its publisher had no right to send it, and `access.forbidden` is `drop`.
     Forbidden,
+    /// Its queue's account had all the bytes that it may store.
+    AccountFull,
+    /// Its session was offline, and was ended to make room for others.
+    SessionEvicted,
 }
 
 /// How often something went wrong in one way.
@@ -134,6 +141,14 @@ impl Stats {
     }
 
     #[cold]
+    pub(crate) fn note_evicted(&mut self, now: u64, session: &dyn fmt::Display, why: &str) {
+        self.evicted += 1;
+        if self.eviction_log.pass(now).is_some() {
+            tracing::warn!("ended the offline {session}: {why} ({} so far)", self.evicted);
+        }
+    }
+
+    #[cold]
     pub(crate) fn note_misfit(&mut self, now: u64, topic: &Topic, why: &dyn fmt::Display) {
         self.misfits += 1;
         if self.misfit_log.pass(now).is_some() {
@@ -159,6 +174,11 @@ impl DropCause {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::QueueFull => ("queue-full", "the queue is full; read faster or raise its quota"),
+            Self::AccountFull => (
+                "account-full",
+                "the account has all the bytes that it may store; read faster, or raise \
+                 limit.bytes_per_account or the account's max_bytes",
+            ),
             Self::Memory => ("memory", "memory is short; read faster or raise memory.budget"),
             Self::Storage => {
                 ("storage", "the disk cannot take more; free space or raise disk.quota")
@@ -167,6 +187,10 @@ impl DropCause {
             Self::SessionExpired => {
                 ("session-expired", "the session expired; raise session.expiry to wait longer")
             }
+            Self::SessionEvicted => (
+                "session-evicted",
+                "the session was ended to make room; raise memory.budget or limit.queues_per_account",
+            ),
             Self::TooLarge => {
                 ("too-large", "the message is larger than the client's largest frame")
             }

@@ -18,6 +18,8 @@ pub struct OutgoingAliases {
     aliases: HashMap<Topic, u16>,
     max: u16,
     charge: Charge,
+    /// No alias is added while the broker's lasting state is over this many bytes.
+    ceiling: usize,
 }
 
 impl Mqtt {
@@ -105,9 +107,10 @@ fn cleaned(topic: &str) -> String {
 
 impl OutgoingAliases {
     /// For a client that accepts aliases up to `max` [MQTT-3.1.2-26].
-    pub fn new(max: u16, engine: &Engine) -> Option<Box<Self>> {
+    pub fn new(max: u16, engine: &mut Engine) -> Option<Box<Self>> {
         let (aliases, max) = (HashMap::default(), max.min(MAX_ALIASES));
-        (max > 0).then(|| Box::new(Self { aliases, max, charge: engine.new_charge() }))
+        let charge = (max > 0).then(|| engine.reserve_state(size_of::<Self>()))?.ok()?;
+        Some(Box::new(Self { aliases, max, charge, ceiling: engine.limits().memory_budget / 2 }))
     }
 
     /// A topic's alias, and whether the client knows it.
@@ -116,6 +119,9 @@ impl OutgoingAliases {
             return Some((alias, true));
         }
         let alias = Some(self.aliases.len() as u16 + 1).filter(|&alias| alias <= self.max)?;
+        if self.charge.meter().used() > self.ceiling {
+            return None;
+        }
         self.aliases.insert(topic.clone(), alias);
         self.charge.add(topic.len() + 64);
         Some((alias, false))

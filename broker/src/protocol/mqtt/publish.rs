@@ -72,7 +72,7 @@ impl Mqtt {
             _ => Some(self.responses.reserve(answer, packet_id, ReasonCode::Success)?),
         };
 
-        let published = self.destinations.find(engine, name, properties.alias).and_then(|to| {
+        let published = self.destinations.find(engine, id, name, properties.alias).and_then(|to| {
             check_format(&properties, payload)?;
             engine.limits().check_size(properties.options.len() + payload.len())?;
             let now = engine.now().steady;
@@ -179,12 +179,13 @@ impl Destinations {
     #[inline]
     fn find(
         &mut self,
-        engine: &Engine,
+        engine: &mut Engine,
+        id: ClientId,
         name: &[u8],
         alias: Option<u16>,
     ) -> Result<&Destination, PacketError> {
         if let Some(alias) = alias {
-            return self.find_alias(engine, name, alias);
+            return self.find_alias(engine, id, name, alias);
         }
         self.last.take_if(|last| last.topic.as_bytes() != name || last.delay_s.is_some());
         match &mut self.last {
@@ -195,7 +196,8 @@ impl Destinations {
 
     fn find_alias(
         &mut self,
-        engine: &Engine,
+        engine: &mut Engine,
+        id: ClientId,
         name: &[u8],
         alias: u16,
     ) -> Result<&Destination, PacketError> {
@@ -209,9 +211,13 @@ impl Destinations {
         if !name.is_empty() {
             // If the new topic is refused, the alias must not go on naming the old.
             aliases.remove(&alias);
-            let (destination, mut charge) =
-                (Destination::parse(engine, name)?, engine.new_charge());
-            charge.set(name.len() + 128);
+            let destination = Destination::parse(engine, name)?;
+            let held = aliases.values().map(|(_, charge)| charge.bytes()).sum();
+            let charge =
+                engine.reserve_more_state(held, name.len() + 128).inspect_err(|refusal| {
+                    // The client counts on the alias from now on, so the connection has to end.
+                    engine.close(id, refusal.clone());
+                })?;
             aliases.insert(alias, (destination, charge));
         }
         aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {

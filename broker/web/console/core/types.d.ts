@@ -26,7 +26,7 @@ export interface Status {
   accounts: boolean;
   trouble?: string;
   rates: Record<"published" | "delivered", number>;
-  totals: Record<"published" | "unmatched" | "delivered" | "dead_lettered", number>;
+  totals: Record<"published" | "unmatched" | "delivered" | "dead_lettered" | "evicted", number>;
   dropped: Cause[];
   refused: Cause[];
   turned_away: Cause[];

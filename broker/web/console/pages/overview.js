@@ -154,6 +154,8 @@ function losses(status, history) {
   const as = (causes, outcome, tone, to) =>
     causes.map((cause) => ({ ...cause, outcome, tone, to }));
   const dead = `its attempts ran out, or it is too large for every member. ${counted(queues.dead, "is kept", "are kept")} for you to replay`;
+  const evicted =
+    "offline sessions were ended to make room; raise memory.budget or limit.queues_per_account";
   const unmatched = "no subscription or group matched its topic when it was published";
   /** @type {Loss[]} */
   const rows = [
@@ -165,6 +167,12 @@ function losses(status, history) {
       "Set aside",
       "bad",
       href("queues"),
+    ),
+    ...as(
+      [{ cause: "overload", count: totals.evicted, reason: evicted }],
+      "Sessions ended",
+      "bad",
+      href("clients"),
     ),
     ...as(
       [{ cause: "no-subscriber", count: totals.unmatched, reason: unmatched }],

@@ -8,6 +8,7 @@
 //! last field are ignored, which leaves room for more.
 
 mod buffer;
+mod chunk;
 mod read;
 mod target;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::model::{Content, Due, Message, Now, Owner, Qos, QueuePolicy, Subscription};
 pub use buffer::Records;
+pub use chunk::Chunk;
 pub use read::{LiveSet, Read, ReadResult};
 pub use target::{Target, Targets};
 
@@ -164,6 +166,12 @@ pub enum Record<'a> {
     File {
         name: &'a str,
         len: u64,
+    },
+    /// Details the backlog of the `Progress` before it. Another queue pays for `shared` bytes.
+    Backlog {
+        queue: QueueId,
+        shared: u64,
+        chunks: Vec<Chunk>,
     },
 }
 
@@ -319,6 +327,10 @@ impl<'a> Record<'a> {
             Self::Clock(now) => now.steady,
             Self::Garbage { bytes } => *bytes,
             Self::Progress(progress) => progress.messages.max(progress.bytes),
+            Self::Backlog { shared, chunks, .. } => {
+                let counts = chunks.iter().flat_map(|chunk| [chunk.messages, chunk.bytes]);
+                counts.fold(*shared, u64::saturating_add)
+            }
             _ => 0,
         };
         count.max(self.highest_seq()) < 1 << 62

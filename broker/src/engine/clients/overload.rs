@@ -1,0 +1,134 @@
+//! Finds the clients that cause an overload: those that flood, and those that have stopped reading.
+
+use motemq_wire::Code;
+
+use super::{Client, Clients};
+use crate::engine::context::Context;
+use crate::engine::journal::Journal;
+use crate::engine::model::{ClientId, Refusal};
+use crate::engine::queues::Queues;
+
+/// When memory is short, a client that has made no progress for this long may be closed.
+const STUCK_AFTER: u64 = 2_000;
+/// The same for one that holds much, when a request would otherwise be refused.
+const STUCK_WITH_MUCH_AFTER: u64 = 20;
+/// The least that an unfinished frame holds, if its connection reports it.
+const LARGE_FRAME: usize = 64 * 1024;
+
+/// Roughly how many bytes of a client's messages are unwritten. Only a congested journal counts them.
+#[derive(Debug, Default)]
+pub struct Unwritten {
+    /// The bytes of its messages up to this sequence number, and of those after it.
+    mark: u64,
+    older: usize,
+    newer: usize,
+    last_seq: u64,
+}
+
+impl Unwritten {
+    fn add(&mut self, bytes: usize, journal: &Journal) {
+        if self.mark <= journal.written() {
+            *self = Self { mark: self.last_seq, older: self.bytes(journal), ..Self::default() };
+        }
+        (self.newer, self.last_seq) = (self.newer + bytes, journal.last_seq());
+    }
+
+    fn bytes(&self, journal: &Journal) -> usize {
+        let unless_written = |seq, bytes| if seq > journal.written() { bytes } else { 0 };
+        unless_written(self.mark, self.older) + unless_written(self.last_seq, self.newer)
+    }
+}
+
+impl Clients {
+    /// Counts a message that a client has just added to a congested journal.
+    pub fn count_unwritten(&mut self, id: ClientId, bytes: usize, journal: &Journal) {
+        self.all[id.slot()].unwritten.add(bytes, journal);
+    }
+
+    /// Whether a client's connection should stop reading, because the disk is far behind and the
+    /// client has more than its share of what waits. [`resume_reading`](Self::resume_reading) ends that.
+    pub fn pause_reading(&mut self, id: ClientId, journal: &Journal) -> bool {
+        let share = journal.pending().live_bytes() / 2 / self.all.len().max(8);
+        let client = &mut self.all[id.slot()];
+        if !client.is_paused && client.unwritten.bytes(journal) > share {
+            client.is_paused = true;
+            self.paused.push(id);
+        }
+        client.is_paused
+    }
+
+    #[inline]
+    pub fn resume_reading(&mut self, now: u64) {
+        while let Some(id) = self.paused.pop() {
+            if self.is_open(id) {
+                let client = &mut self.all[id.slot()];
+                (client.is_paused, client.woken) = (false, false);
+                self.handle_heard(id, now);
+                self.wake(id);
+            }
+        }
+    }
+
+    /// Refuses a flooder that pausing has not stopped, while half the budget is left for the others.
+    pub fn check_flooding(&self, id: ClientId, cx: &Context) -> Result<(), Refusal> {
+        let budget = cx.limits.memory_budget;
+        if cx.journal.pending().live_bytes() > budget / 2
+            && self[id].unwritten.bytes(&cx.journal) > budget / 64
+        {
+            let why = "this client publishes faster than the disk writes; slow down, or raise memory.budget";
+            return Err(Refusal::new(Code::OVERLOADED, why));
+        }
+        Ok(())
+    }
+
+    /// Finds the clients that pin memory: they don't read, don't ack what they watch, or don't finish
+    /// a frame. Each comes with the bytes that it holds. Those to close first come first.
+    ///
+    /// If it `is_urgent`, a client that holds much is listed even though it has only just stalled.
+    pub fn stuck(&self, is_urgent: bool, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
+        let (mut stuck, much) = (Vec::new(), cx.limits.memory_budget / 64);
+        for client in self.iter() {
+            let (since, held) = client.stalls(queues, cx);
+            let stalled_for = cx.now.steady.saturating_sub(since);
+            if stalled_for > STUCK_AFTER {
+                stuck.push(((true, held as u64), client.id, held));
+            } else if is_urgent && held > much && stalled_for > STUCK_WITH_MUCH_AFTER {
+                stuck.push(((false, stalled_for), client.id, held));
+            }
+        }
+        stuck.sort_by_key(|&(rank, ..)| std::cmp::Reverse(rank));
+        stuck.into_iter().map(|(_, id, held)| (id, held)).collect()
+    }
+
+    /// Frees the deliveries that a stuck client was never sent, and has its connection end without
+    /// waiting for it to read. Call it after closing the client.
+    pub fn abandon(&mut self, id: ClientId) {
+        let client = &mut self.all[id.slot()];
+        client.outbox.take_deliveries(|_| true);
+        client.is_abandoned = true;
+    }
+}
+
+impl Client {
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned
+    }
+
+    /// Since when it has made no progress, and roughly how much memory it keeps alive.
+    fn stalls(&self, queues: &Queues, cx: &Context) -> (u64, usize) {
+        let (mut since, mut held) =
+            (self.partial_frame_since, self.outbox.cost(self.write_blocked));
+        if since <= cx.now.steady {
+            held += LARGE_FRAME;
+        }
+        if !self.outbox.is_empty() || self.write_blocked {
+            since = since.min(self.outbox.drained_at());
+        }
+        let watch = self.own_queue.map(|key| &queues[key]).filter(|queue| queue.is_watch());
+        let unacked = watch.map_or(0, |watch| watch.in_flight_bytes() as usize);
+        if let Some(oldest) = self.in_flight.front().filter(|_| unacked > queues.small_watch(cx)) {
+            since = since.min(oldest.deadline.saturating_sub(cx.limits.ack_timeout));
+        }
+        (since, held.max(unacked))
+    }
+}

@@ -1,0 +1,86 @@
+//! Chooses the offline sessions that end early, because memory or their account's limit is short.
+
+use std::collections::BTreeMap;
+
+use super::{Queue, Queues};
+use crate::engine::auth::Account;
+use crate::engine::context::Context;
+use crate::engine::model::{Owner, QueueKey};
+use crate::engine::stats::DropCause;
+
+/// An account keeps this many offline sessions even at its limit of queues.
+const ASSURED_SESSIONS: usize = 16;
+
+impl Queues {
+    /// Chooses sessions that hold about `wanted` bytes of memory, as long as the offline sessions
+    /// hold over `assured` bytes. The session `spared` is coming back.
+    ///
+    /// The account that holds the most goes first. Its sessions go longest offline first, except
+    /// that those of under half its average size go last.
+    pub fn choose_for_memory(
+        &self,
+        wanted: usize,
+        assured: usize,
+        spared: Option<QueueKey>,
+        mqtt_cost: impl Fn(&Queue) -> usize,
+    ) -> Vec<QueueKey> {
+        let filters = self.iter().map(|queue| queue.filters.len()).sum::<usize>();
+        let per_filter = self.router.bytes() / filters.max(1);
+        let cost = |it: &Queue| {
+            it.charge.bytes() + it.retries.cost() + it.filters.len() * per_filter + mqtt_cost(it)
+        };
+        let mut by_account = BTreeMap::<Option<Owner>, (usize, Vec<&Queue>)>::new();
+        for queue in self.evictable().filter(|queue| Some(queue.key) != spared) {
+            let (held, sessions) =
+                by_account.entry(queue.account().map(|it| it.owner())).or_default();
+            *held += cost(queue);
+            sessions.push(queue);
+        }
+        for (held, sessions) in by_account.values_mut() {
+            let small = *held / sessions.len() / 2;
+            sessions.sort_by_key(|it| {
+                std::cmp::Reverse((cost(it) < small, it.kind.offline_since(), it.id))
+            });
+        }
+        let total = by_account.values().map(|(held, _)| held).sum::<usize>();
+        let (mut chosen, mut left) = (Vec::new(), wanted.min(total.saturating_sub(assured)));
+        while left > 0
+            && let Some((held, sessions)) = by_account.values_mut().max_by_key(|(held, _)| *held)
+            && let Some(queue) = sessions.pop()
+        {
+            (*held, left) = (*held - cost(queue), left.saturating_sub(cost(queue)));
+            chosen.push(queue.key);
+        }
+        chosen
+    }
+
+    /// Chooses the longest offline of an account's sessions: one, or a 64th of a crowd.
+    pub fn choose_of_account(&self, account: &Account) -> Vec<QueueKey> {
+        let is_its =
+            |queue: &&Queue| queue.account().is_some_and(|it| it.owner() == account.owner());
+        let mut sessions: Vec<_> = self.evictable().filter(is_its).collect();
+        sessions.sort_by_key(|queue| (queue.kind.offline_since(), queue.id));
+        let count = sessions.len().saturating_sub(ASSURED_SESSIONS).div_ceil(64);
+        sessions[..count].iter().map(|queue| queue.key).collect()
+    }
+
+    /// Counts and logs a chosen session, and its messages. The caller then deletes it.
+    pub fn count_evicted(&self, key: QueueKey, why: &str, cx: &mut Context) {
+        let (queue, now) = (&self.all[key], cx.now.steady);
+        cx.stats.note_evicted(now, &queue.kind, why);
+        if queue.messages() > 0 {
+            cx.stats.note_drop(now, DropCause::SessionEvicted, &queue.kind, queue.messages());
+        }
+    }
+
+    /// The ephemeral groups that have lost their last session.
+    pub fn unused_groups(&self) -> Vec<QueueKey> {
+        let unused = self.stored_from(0).filter(|queue| queue.subscribed_sessions == Some(0));
+        unused.filter(|queue| queue.members.is_empty()).map(Queue::key).collect()
+    }
+
+    fn evictable(&self) -> impl Iterator<Item = &Queue> {
+        let is_offline = |queue: &Queue| queue.kind.offline_since().is_some();
+        self.sessions().filter(move |it| is_offline(it) && it.may_drop() && !it.kind.is_uplink())
+    }
+}
