@@ -31,6 +31,8 @@ mod heap;
 #[cfg(feature = "api")]
 mod history;
 mod hub;
+#[cfg(feature = "import")]
+pub mod import;
 mod protocol;
 mod scheduler;
 mod server;

@@ -6,6 +6,8 @@ mod bridge;
 mod crashes;
 mod differential;
 mod exchanges;
+#[cfg(feature = "import")]
+mod import;
 mod mixed;
 mod mosquitto;
 mod peer;

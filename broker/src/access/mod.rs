@@ -42,6 +42,8 @@ pub struct Rules {
     pub forbidden: Forbidden,
     /// Pages that may open a WebSocket although they are not local.
     pub origins: Vec<String>,
+    /// Whether a client certificate does not log in to the account that it names.
+    pub ignores_certificates: bool,
     /// The addresses that count as local. `None` is loopback and the private networks.
     pub local_networks: Option<Vec<Network>>,
     /// The proxies whose `X-Forwarded-For` is believed.
@@ -123,7 +125,10 @@ impl Rules {
     /// be refused under these.
     pub fn must_log_in_again(&self, earlier: &Self, key: Option<&str>) -> bool {
         match key {
-            Some(key) => !self.has_same_password(earlier, key),
+            Some(key) => {
+                !self.has_same_password(earlier, key)
+                    || (self.ignores_certificates && !earlier.ignores_certificates)
+            }
             None => {
                 self.anonymous() < earlier.anonymous()
                     || (earlier.unknown_is_anonymous && !self.unknown_is_anonymous)

@@ -10,6 +10,8 @@ mod bench;
 mod config;
 mod connection;
 mod data;
+#[cfg(feature = "import")]
+mod import;
 #[cfg(feature = "manuals")]
 mod manuals;
 mod progress;
@@ -63,6 +65,10 @@ enum Command {
     /// Check or back up a data folder
     #[command(subcommand)]
     Data(data::Command),
+    /// Move over from another broker
+    #[cfg(feature = "import")]
+    #[command(subcommand)]
+    Import(import::Command),
     #[cfg(feature = "manuals")]
     #[command(hide = true)]
     Manuals(manuals::Args),
@@ -110,6 +116,8 @@ fn dispatch(command: Command) -> Outcome {
         Command::Account(command) => account::run(command),
         Command::Config(command) => config::run(command),
         Command::Data(command) => data::run(command),
+        #[cfg(feature = "import")]
+        Command::Import(command) => import::run(command),
         Command::Pub(args) => publish::run(args),
         Command::Sub(args) => subscribe::run(args),
     }

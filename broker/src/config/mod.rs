@@ -25,6 +25,8 @@ pub use tls::TlsSettings;
 pub use uplink::UplinkSettings;
 #[cfg(feature = "uplink")]
 pub use uplink::{Authority, Upstream};
+#[cfg(feature = "import")]
+pub use {accounts_file::NAME as ACCOUNTS_FILE, listen::host_name};
 
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};

@@ -51,12 +51,14 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "tls.cert" => |v| tls.cert = Some(v.text()?.into());
     "tls.key" => |v| tls.key = Some(v.text()?.into());
     "tls.client_ca" => |v| tls.client_ca = Some(v.text()?.into());
+    "tls.require_client_cert" => |v| tls.requires_client_cert = v.flag()?;
     "tls.names" => |v| tls.names = v.list(tls::name)?;
     "tls.max_record" => |v| tls.max_record = Some(v.size(512..=16 * KIB)? as usize);
     "access.anonymous" => |v| access.anonymous = Some(v.choice(&ANONYMOUS)?);
     "access.unknown_users" => |v| access.unknown_is_anonymous = v.choice(&[("refuse", false), ("anonymous", true)])?;
     "access.forbidden" => |v| access.forbidden = v.choice(&[("refuse", Forbidden::Refuse), ("drop", Forbidden::Drop)])?;
     "access.origins" => |v| access.origins = v.list(origin)?;
+    "access.certificate_login" => |v| access.ignores_certificates = !v.flag()?;
     "access.local_networks" => |v| access.local_networks = Some(v.list(network)?);
     "access.trusted_proxies" => |v| access.trusted_proxies = v.list(network)?;
     "limit.connections" => |v| access.limits.connections = count(v)?;

@@ -12,6 +12,8 @@ pub struct TlsSettings {
     /// The private key's file. By default the key is in the certificate's file.
     pub key: Option<PathBuf>,
     pub client_ca: Option<PathBuf>,
+    /// Whether a client without a certificate from `client_ca` is refused.
+    pub requires_client_cert: bool,
     /// More names for the generated certificate, besides this machine's name and addresses.
     pub names: Vec<String>,
     /// The largest TLS record, in bytes on the wire.
@@ -29,6 +31,9 @@ impl TlsSettings {
             }
             Self { cert: Some(_), names, .. } if !names.is_empty() => {
                 Err("tls.names is for the broker's own certificate; remove it, or tls.cert")
+            }
+            Self { requires_client_cert: true, client_ca: None, .. } => {
+                Err("tls.require_client_cert is set and tls.client_ca is not; name the CA")
             }
             _ => Ok(()),
         }

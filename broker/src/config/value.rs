@@ -55,6 +55,10 @@ impl Value {
         })
     }
 
+    pub fn flag(&self) -> Result<bool, String> {
+        self.choice(&[("true", true), ("false", false)])
+    }
+
     pub fn number(&self, range: RangeInclusive<u64>) -> Result<u64, String> {
         self.within(
             range,

@@ -45,6 +45,8 @@ mod wills;
 mod withdrawals;
 
 pub use auth::{AccountLimits, Forbidden, Grant, Grants};
+#[cfg(feature = "import")]
+pub use auth::{covers, overlap};
 #[cfg(feature = "cluster")]
 pub use cluster::{
     ClusterGroup, ClusterView, Demand, NODE_BITS, NodeView, Request, RequestKind, ScheduleOption,

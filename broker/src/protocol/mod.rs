@@ -21,6 +21,8 @@ use std::rc::Rc;
 
 pub use connection::{Connection, PayloadRef};
 pub use endpoint::Endpoint;
+#[cfg(feature = "import")]
+pub use mqtt::options_of_properties;
 #[cfg(all(feature = "mqtt", feature = "uplink"))]
 pub use mqtt::upstream;
 pub use native::Native;

@@ -144,9 +144,11 @@ impl Source {
             Some(path) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(pem::authorities(path)?);
-                // A client with no certificate may still have a secret.
-                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider())
-                    .allow_unauthenticated()
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider());
+                // By default, a client with no certificate may still have a secret.
+                let is_required = self.settings.requires_client_cert;
+                if is_required { verifier } else { verifier.allow_unauthenticated() }
                     .build()
                     .map_err(|error| format!("cannot use {}: {error}", path.display()))?
             }

@@ -15,6 +15,8 @@ use crate::engine::model::{Name, Owner, QueueKey, WhenFull};
 pub use grant::{AccountLimits, Forbidden, Grant, Grants};
 pub use permissions::Permissions;
 pub use rights::{Rights, Subject};
+#[cfg(feature = "import")]
+pub use rights::{covers, overlap};
 
 /// Every account that has been configured since the start, or that owns something stored.
 #[derive(Debug)]

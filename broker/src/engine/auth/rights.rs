@@ -133,7 +133,7 @@ fn fill(rule: &str, key: Option<&str>, subject: Subject<'_>, denies: bool) -> Op
 
 /// Whether `rule` matches every topic that `filter` does. A topic is a filter too.
 #[inline]
-fn covers(rule: &str, filter: &str) -> bool {
+pub fn covers(rule: &str, filter: &str) -> bool {
     let (mut rule, mut filter) = (rule.as_bytes(), filter.as_bytes());
     loop {
         match (rule, filter) {
@@ -152,7 +152,7 @@ fn covers(rule: &str, filter: &str) -> bool {
 }
 
 /// Whether some topic matches both.
-fn overlap(one: &str, other: &str) -> bool {
+pub fn overlap(one: &str, other: &str) -> bool {
     let (mut one, mut other) = (one.split('/'), other.split('/'));
     loop {
         match (one.next(), other.next()) {

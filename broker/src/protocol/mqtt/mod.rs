@@ -27,6 +27,8 @@ use crate::typed;
 use codec::{Peer, Version, first};
 use deliver::OutgoingAliases;
 use error::PacketError;
+#[cfg(feature = "import")]
+pub use properties::options_of_properties;
 use publish::Destinations;
 use responses::{NO_FILTERS, Responses};
 

@@ -105,6 +105,15 @@ impl Properties {
     }
 }
 
+/// The options for a property list that another broker stored, unless it is malformed. No bytes at
+/// all are an empty list.
+#[cfg(feature = "import")]
+pub fn options_of_properties(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut list = Reader(if bytes.is_empty() { &[0] } else { bytes });
+    let properties = Properties::read(&mut list, false).ok()?;
+    list.0.is_empty().then_some(properties.options)
+}
+
 /// Passes the bytes of a delivery's properties to `put`, without their length or an alias.
 ///
 /// Options from other protocols are unchecked, so any that MQTT cannot express are left out.

@@ -71,6 +71,9 @@ pub async fn accept(
 /// Authenticates a client as the account that its verified certificate names. If it names none, the
 /// client is treated as having no certificate.
 pub fn identify(hub: &Hub, (peer, gate): (ConnectionInfo, &Gate), chain: &[CertificateDer<'_>]) {
+    if hub.access.rules().ignores_certificates {
+        return;
+    }
     let why = match common_name(chain).map(|name| gate.authenticate_as(&name)) {
         _ if chain.is_empty() => return,
         Some(Ok(())) => return,
