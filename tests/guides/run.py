@@ -186,7 +186,7 @@ class Terminal:
 
     def localize(self, command: str) -> str:
         """Points a command at the programs that are built, and at this page's broker."""
-        if re.search(r"mosquitto_|--example (?!embedded)", command) and "//" not in command:
+        if re.search(r"mosquitto_[ps]ub|--example (?!embedded)", command) and "//" not in command:
             raise Failure("it needs a URL, or it would connect to the default port")
         build = shlex.quote(str(self.build))
         for written, used in [

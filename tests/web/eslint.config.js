@@ -28,7 +28,7 @@ export default [
     languageOptions: { globals: { ...globals.node, ...globals.browser } },
   },
   {
-    files: ["tests/mqtt/clients/**"],
+    files: ["tests/apps/**", "tests/mqtt/clients/**"],
     languageOptions: { globals: globals.node, sourceType: "commonjs" },
   },
 ];

@@ -13,7 +13,7 @@ import { ROOT } from "./broker.js";
 /** Long, since only a failing test waits it out. */
 export const TIMEOUT_MS = 60_000;
 
-export function launch() {
+export function launch(moreArgs = []) {
   const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
   const executablePath = candidates.find(existsSync);
   assert(executablePath, "there is no chromium on PATH; tests/run installs it");
@@ -24,6 +24,7 @@ export function launch() {
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
+    ...moreArgs,
   ];
   return chromium.launch({ executablePath, args });
 }
