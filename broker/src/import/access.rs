@@ -90,7 +90,7 @@ impl Access {
             accounts,
             accounts_text,
         };
-        access.write_anonymous(conf, is_open && !has_plugin, settings, report);
+        access.write_anonymous(conf, listeners, is_open && !has_plugin, settings, report);
         if !access.accounts.is_empty() {
             let hashes = access.accounts.values().flatten().count();
             let accounts = count(access.accounts.len(), "account");
@@ -129,6 +129,7 @@ impl Access {
     fn write_anonymous(
         &self,
         conf: &Conf,
+        listeners: &[Listener<'_>],
         mut is_open: bool,
         settings: &mut SettingsText,
         report: &mut Report,
@@ -143,7 +144,7 @@ impl Access {
         }
         if is_open {
             report.carry("anonymous access, for everyone who can reach a listener");
-        } else if self.had_anonymous {
+        } else if listeners.iter().any(|it| it.allows_anonymous && !it.logs_in_by_certificate()) {
             report.leave_out(
                 "anonymous access",
                 "it would reach further than it did, since one rule covers all listeners; give \

@@ -6,13 +6,14 @@ use super::conf::{Conf, Line};
 /// Options that only tune Mosquitto's own workings, so that no client can tell that they are gone.
 const NEEDLESS: &str = "allow_duplicate_messages auth_plugin_deny_special_chars \
     bridge_attempt_unsubscribe bridge_reload_type bridge_tcp_keepalive bridge_tcp_user_timeout \
-    connection_messages dhparamfile include_dir local_password local_username log_facility \
+    connection_messages dhparamfile local_password local_username log_facility \
     log_timestamp log_timestamp_format max_topic_alias max_topic_alias_broker packet_buffer_size \
     pid_file restart_timeout retry_interval set_tcp_nodelay store_clean_interval try_private \
     websockets_headers_size websockets_log_level bridge_max_topic_alias";
 
 const ADVICE: &[(&str, &str)] = &[
     ("log_dest log_type", "the broker logs to standard error; set the level with MOTEMQ_LOG"),
+    ("include_dir", "Mosquitto follows it only in the main file too; move it there"),
     ("user", "the broker does not switch users; start it as the user that it should be"),
     (
         "max_queued_messages",
@@ -50,15 +51,12 @@ const ADVICE: &[(&str, &str)] = &[
         "a retained value stays when its publisher loses its rights; delete it in the console",
     ),
     ("accept_protocol_versions", "every listener takes MQTT 3.1, 3.1.1 and 5.0"),
-    (
-        "notifications notification_topic notifications_local_only",
-        "an uplink publishes no state; watch it in /metrics or /api/v1/status",
-    ),
     ("start_type idle_timeout threshold", "an uplink stays connected; limit its traffic with rate"),
     (
         "cleansession local_cleansession bridge_session_expiry_interval",
         "an uplink always keeps its messages through an outage; limit them with its quota",
     ),
+    ("bridge_protocol_version", "an uplink speaks MQTT 5 or 3.1.1; check that the upstream does"),
     ("round_robin", "an uplink has one address; use a DNS name that follows the working upstream"),
     (
         "bridge_insecure",

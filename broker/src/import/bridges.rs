@@ -28,6 +28,13 @@ pub struct Uplink {
     inward: Vec<String>,
 }
 
+/// Where a bridge says whether it is connected.
+struct StateTopic {
+    /// The topic upstream. A bridge may publish its state only locally, which an uplink cannot do.
+    remote: Option<String>,
+    is_placed: bool,
+}
+
 /// Returns every bridge. One that is left out has no uplinks.
 pub fn carry(
     conf: &Conf,
@@ -42,11 +49,13 @@ pub fn carry(
         let [local_id, remote_id] = client_ids(section, heading.word(), sessions);
         let mut uplinks = read_topics(section, report)?;
         let (url, login) = (url(section, heading, report)?, login(section, source)?);
-        let mut tables = Vec::new();
+        let (mut tables, mut state) = (Vec::new(), StateTopic::read(section, &remote_id)?);
         for (index, uplink) in uplinks.iter_mut().enumerate() {
             uplink.name = unique_name(heading.word(), &mut names);
             let suffix = if index == 0 { String::new() } else { format!("-{}", index + 1) };
-            tables.push(uplink.table(&url, &(remote_id.clone() + &suffix)) + &login);
+            let state = state.as_mut().and_then(|it| it.place(&uplink.prefixes[1]));
+            let table = uplink.table(&url, &(remote_id.clone() + &suffix));
+            tables.push(table + &login + &state.unwrap_or_default());
         }
         if let Some(why) = obstacle(section, &tables) {
             section.discard();
@@ -62,11 +71,12 @@ pub fn carry(
                      their prefixes differ. The upstream must accept those ids."
                 ));
             }
-            if section.peek("notifications").map_or(Ok(true), Line::flag)? {
-                let advice = "an uplink publishes no state; watch it in /metrics or /api/v1/status";
-                report.leave_out(format_args!("the notifications of {heading}"), advice);
+            if let Some(state) = &state {
+                let what = format_args!("the notifications of {heading}");
+                let place = if state.is_placed { "only upstream" } else { "nowhere" };
+                let advice = "watch the uplink in /metrics or /api/v1/status";
+                report.leave_out(what, format_args!("they go {place}; {advice}"));
             }
-            section.take("notifications notification_topic notifications_local_only");
         }
         bridges.push(Bridge { local_id, uplinks });
     }
@@ -91,6 +101,23 @@ impl Uplink {
             line("in", &*self.inward),
         ];
         lines.into_iter().chain(prefixes).collect()
+    }
+}
+
+impl StateTopic {
+    fn read(section: &Section, remote_id: &str) -> Result<Option<Self>, Error> {
+        let default = format!("$SYS/broker/connection/{remote_id}/state");
+        let topic = section.take("notification_topic").map_or(default, |it| it.value.clone());
+        let remote = (section.flag("notifications_local_only")? != Some(true)).then_some(topic);
+        let is_on = section.flag("notifications")?.unwrap_or(true);
+        Ok(is_on.then_some(Self { remote, is_placed: false }))
+    }
+
+    /// The settings for the first uplink whose remote prefix the topic is below.
+    fn place(&mut self, prefix: &str) -> Option<String> {
+        let topic = self.remote.as_ref()?.strip_prefix(prefix).filter(|_| !self.is_placed)?;
+        self.is_placed = true;
+        Some(line("state_topic", topic) + &line("state_online", "1") + &line("state_offline", "0"))
     }
 }
 
@@ -139,9 +166,11 @@ fn url(section: &Section, heading: &Line, report: &mut Report) -> Result<String,
 /// The lines that all of a bridge's uplinks share.
 fn login(section: &Section, source: &Source) -> Result<String, Error> {
     let mut lines = String::new();
-    for (key, options) in
-        [("username", "remote_username username"), ("password", "remote_password password")]
-    {
+    for (key, options) in [
+        ("username", "remote_username username"),
+        ("password", "remote_password password"),
+        ("alpn", "bridge_alpn"),
+    ] {
         lines.extend(section.take(options).map(|it| line(key, &*it.value)));
     }
     for (key, option) in

@@ -67,13 +67,16 @@ impl Destination {
     /// Puts the data in place, and then the config file.
     pub fn commit(mut self, settings: &str, accounts: Option<&str>) -> Result<(), Error> {
         let (config_file, temporary) = (self.config_file.clone(), hidden(&self.config_file));
-        let _ = fs::remove_file(&temporary);
-        let written = self.make_parents(&temporary).and_then(|()| self.write(&temporary, settings));
-        written.map_err(|error| unwritable(&config_file, &error))?;
         self.install_data(accounts).map_err(|error| unwritable(&self.data_dir, &error))?;
-        let installed =
-            self.give_to_owner(&temporary).and_then(|()| self.rename(&temporary, &config_file));
-        installed.map_err(|error| unwritable(&config_file, &error))?;
+        let mut install_config = || {
+            // A killed import may have left this file.
+            let _ = fs::remove_file(&temporary);
+            self.make_parents(&temporary)?;
+            self.write(&temporary, settings)?;
+            self.give_to_owner(&temporary)?;
+            self.rename(&temporary, &config_file)
+        };
+        install_config().map_err(|error| unwritable(&config_file, &error))?;
         self.made.clear();
         Ok(())
     }

@@ -62,6 +62,16 @@ pub fn carry<'a>(
             None => candidates.push(listener),
         }
     }
+    // MoteMQ's `::` takes IPv4 too, and Mosquitto's does not.
+    let ipv4 = candidates.iter().filter(|it| it.address.host.as_deref() == Some("0.0.0.0"));
+    let ipv4 = Vec::from_iter(ipv4.map(|it| (it.address.port, it.tls.is_some())));
+    let opens_ipv4 = |it: &mut Listener<'_>| {
+        it.address.host.as_deref() == Some("::")
+            && !ipv4.contains(&(it.address.port, it.tls.is_some()))
+    };
+    let why = "a listener on :: would take IPv4 too; if that is fine, remove its address or \
+               socket_domain, and import again";
+    candidates.extract_if(.., opens_ipv4).for_each(|it| it.leave_out(why, report));
     let main = candidates.iter().position(|it| it.password_file.is_some() && it.acl_file.is_some());
     let main = main.or_else(|| candidates.iter().position(|it| it.password_file.is_some()));
     let main = main.or_else(|| candidates.iter().position(|it| it.acl_file.is_some()));
@@ -100,7 +110,7 @@ fn write(
         let is_covered = listeners.iter().any(|other| {
             other.address.port == *port && other.is_dual_stack() && other.address.host != *host
         });
-        if !(is_covered && !listener.is_dual_stack()) && !urls.contains(&listener.url()) {
+        if (listener.is_dual_stack() || !is_covered) && !urls.contains(&listener.url()) {
             urls.push(listener.url());
         }
     }
@@ -274,8 +284,9 @@ fn address(section: &Section) -> Result<Address, Error> {
         "listener" => heading.value.split_ascii_whitespace().nth(1),
         _ => section.take("bind_address").map(Line::word),
     };
-    let everywhere = section.take("socket_domain").filter(|line| line.word() == "ipv4");
-    let host = host.filter(|host| !host.starts_with('#')).or(everywhere.map(|_| "0.0.0.0"));
+    let everywhere =
+        section.take("socket_domain").map(|it| if it.word() == "ipv4" { "0.0.0.0" } else { "::" });
+    let host = host.filter(|host| !host.starts_with('#')).or(everywhere);
     let address = Address { host: host.map(Into::into), port };
     if port != 0 && host.is_some() && Address::parse(&address.to_string(), port).is_err() {
         return Err(heading.bad("write a host name or an IP address, without a zone"));

@@ -133,6 +133,8 @@ fn what_cannot_be_expressed_never_widens_access() {
         (format!("{open}\nlistener 2\nmount_point a/"), only_first, "no mount_point"),
         (format!("{open}\nlistener 2\nbind_interface lo"), only_first, "no bind_interface"),
         (format!("{open}\nlistener 2\npsk_hint h"), only_first, "pre-shared"),
+        (format!("{open}\nlistener 2 ::"), only_first, "IPv4 too"),
+        ("listener 1 0.0.0.0\nlistener 1 ::".into(), only_first, "tcp://:1"),
         (format!("{open}\nlistener 0 /run/socket"), only_first, "Unix"),
         (format!("{open}\n{tls}\ncrlfile crl"), only_first, "revoked"),
         (format!("{open}\n{tls}\nuse_subject_as_username true"), only_first, "common name"),

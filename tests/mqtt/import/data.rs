@@ -128,7 +128,7 @@ fn a_bridge_becomes_uplinks_that_send_its_backlog() {
     cloud.connect(&upstream).subscribe("#", 1);
     let upstream = upstream.stop();
     let setup = site(&format!(
-        "{PERSISTENT}\nconnection the/cloud\naddress {}\nremote_username site\n\
+        "{PERSISTENT}\nconnection the/cloud\naddress {}\nremote_username site\nnotification_topic site/7/up\n\
          remote_password two words\ntopic # out 1 sensors/ site/7/ # all of them\n\
          topic alarm out 1\ntopic orders/# in 1 \"\" site/8/\ntopic \"\" out 1 a b",
         upstream.tcp
@@ -149,8 +149,12 @@ fn a_bridge_becomes_uplinks_that_send_its_backlog() {
     let upstream = upstream.start();
     let motemq = start_imported(setup);
     let mut cloud = cloud.connect(&upstream);
-    let sent = std::iter::repeat_with(|| cloud.take().topic).take(2);
-    assert_eq!(BTreeSet::from_iter(sent), ["alarm", "site/7/door"].map(String::from).into());
+    let sent =
+        std::iter::repeat_with(|| cloud.take()).take(3).map(|it| it.topic + " " + &it.payload);
+    assert_eq!(
+        BTreeSet::from_iter(sent),
+        ["alarm waited", "site/7/door waited", "site/7/up 1"].map(String::from).into()
+    );
     let mut device = v3("device").connect(&motemq);
     device.subscribe("orders/#", 1);
     cloud.post(&message("site/8/orders/open", 1, "now").flagged(RETAIN));

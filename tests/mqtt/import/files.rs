@@ -98,4 +98,10 @@ fn nothing_is_overwritten_and_nothing_is_left_half_made() {
         assert_eq!(setup.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
     import(&setup, &[]).failure(&["motemq.toml exists"]);
+
+    // A config file that cannot be written takes the data with it.
+    let (conf, data) = (setup.path("old/mosquitto.conf"), setup.path("new/data"));
+    let import = motemq::import::Mosquitto::new(conf, setup.path("old/acl/motemq.toml"), data);
+    assert_has(&import.run(|_| {}).unwrap_err().to_string(), &["cannot write"]);
+    assert_eq!(names_in(&setup, ""), ["data", "motemq.toml", "old"]);
 }
