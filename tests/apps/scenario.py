@@ -126,7 +126,9 @@ class Site:
 
     def start_node_red(self) -> None:
         script = self.apps / "node/node_modules/node-red/red.js"
-        self.node_red = self.start(["node", script, "--userDir", self.folder], "Connected to broker")
+        self.node_red = self.start(
+            ["node", script, "--userDir", self.folder], "Connected to broker"
+        )
 
     def start_apps(self) -> None:
         self.start_node_red()

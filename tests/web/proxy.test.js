@@ -9,7 +9,10 @@ import { guideLocation, startNginx } from "./harness/nginx.js";
 
 // Browsers trust localhost more than other hosts, so the proxy needs a name of its own.
 const HOST = "gateway.example";
-const browser = await launch([`--host-resolver-rules=MAP *.example 127.0.0.1`, "--no-proxy-server"]);
+const browser = await launch([
+  `--host-resolver-rules=MAP *.example 127.0.0.1`,
+  "--no-proxy-server",
+]);
 after(() => browser.close());
 
 // nginx connects from another address than the browser, so that the two can be told apart.
@@ -57,7 +60,12 @@ for (const [name, scheme, path, location] of [
     assert(clients.includes("127.0.0.1") && !clients.includes(PROXY), clients);
 
     // A page on another port of the same host is sent the cookie, and must still be refused.
-    const other = await startNginx(t, broker, "location / { return 200 page; }", scheme === "https");
+    const other = await startNginx(
+      t,
+      broker,
+      "location / { return 200 page; }",
+      scheme === "https",
+    );
     await page.goto(`${scheme}://${HOST}:${other}/`);
     assert.equal(await opens(page, `${base.replace("http", "ws")}api/v1/socket`), false);
   });
