@@ -4,7 +4,7 @@ use crate::engine::record::{Record, Records};
 use crate::error::{Error, ErrorKind};
 use crate::scheduler::Policy;
 use crate::store::disk::Folder;
-use crate::store::{Job, Store};
+use crate::store::{Job, OnReadError, Store};
 
 const BATCH_BYTES: usize = 512 * 1024;
 
@@ -20,7 +20,8 @@ pub struct Journal {
 impl Journal {
     pub fn new(folder: Option<Folder>) -> Result<Self, Error> {
         let (policy, seed) = (Policy::default(), getrandom::u64().map_err(unwritable)?);
-        let open = |it| Store::open(it, policy.segment_size(), policy.first_seq, seed, &mut |_| {});
+        let (size, first_seq) = (policy.segment_size(), policy.first_seq);
+        let open = |it| Store::open(it, size, first_seq, seed, OnReadError::Fail, &mut |_| {});
         let opened = folder.map(open).transpose().map_err(unwritable)?;
         let last_seq = opened.as_ref().map_or(0, |opened| opened.last_seq);
         let store = opened.map(|opened| opened.store);
