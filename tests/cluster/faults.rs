@@ -105,6 +105,8 @@ async fn without_a_quorum_replicated_refuses_and_local_goes_on() {
     assert_has(&refused.to_string(), &["the cluster is not available"]);
     assert!(strict.api("GET /status")["cluster"]["trouble"].is_string());
     assert_eq!([&strict, &lax].map(|node| http(node.setup.http, "/healthz", "").0), [503, 200]);
+    assert_has(&strict.metrics(), &["motemq_can_store 0"]);
+    assert_has(&lax.metrics(), &["motemq_can_store 1"]);
     let mut watch = soon(lax.client().await.subscribe("jobs")).await.unwrap();
     publish_all(&lax.client().await, "jobs", &numbers(0..100)).await;
     assert_eq!(next(&mut watch).await.text(), "0");

@@ -3,7 +3,10 @@
 mod faults;
 mod nats;
 mod nodes;
+mod schedules;
+mod servers;
 mod starting;
+mod upgrades;
 
 use std::cell::Cell;
 use std::ops::Range;

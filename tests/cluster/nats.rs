@@ -6,6 +6,8 @@ use std::process::Command;
 use motemq_test_support::harness::{Process, Setup, Signal, free_address, server};
 use tempfile::TempDir;
 
+const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/nats-server");
+
 pub struct Nats {
     servers: Vec<Process>,
     pub addresses: Vec<SocketAddr>,
@@ -23,17 +25,30 @@ impl Nats {
 
     /// Starts a current release, which `tests/run` installs.
     pub fn start_current(count: usize) -> Self {
-        const PATH: &str =
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-venv/bin/nats-server");
         let settings = |index| format!("jetstream {{ store_dir: store{index} }}");
-        Self::launch(|| Command::new(PATH), count, settings)
+        Self::launch(|| Command::new(PATH), count, "", settings)
+    }
+
+    /// Starts servers that do not tell clients of each other. Only the first is in `addresses`.
+    pub fn start_hidden(count: usize, is_current: bool) -> Self {
+        let command: fn() -> Command =
+            if is_current { || Command::new(PATH) } else { || server("nats-server") };
+        let settings = |index| format!("jetstream {{ store_dir: store{index} }}");
+        let mut nats = Self::launch(command, count, "no_advertise: true,", settings);
+        nats.addresses.truncate(1);
+        nats
     }
 
     pub fn start_with(count: usize, settings: impl Fn(usize) -> String) -> Self {
-        Self::launch(|| server("nats-server"), count, settings)
+        Self::launch(|| server("nats-server"), count, "", settings)
     }
 
-    fn launch(command: fn() -> Command, count: usize, settings: impl Fn(usize) -> String) -> Self {
+    fn launch(
+        command: fn() -> Command,
+        count: usize,
+        cluster: &str,
+        settings: impl Fn(usize) -> String,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let [addresses, routes] =
             [(); 2].map(|()| Vec::from_iter((0..count).map(|_| free_address())));
@@ -43,7 +58,9 @@ impl Nats {
             let mut config =
                 format!("server_name: s{index}\nlisten: \"{address}\"\n{}\n", settings(index));
             if count > 1 {
-                config += &format!("cluster {{ name: c, listen: \"{route}\", routes: [{all}] }}");
+                config += &format!(
+                    "cluster {{ name: c, {cluster} listen: \"{route}\", routes: [{all}] }}"
+                );
             }
             std::fs::write(folder.path().join(format!("{index}.conf")), config).unwrap();
         }
@@ -68,16 +85,37 @@ impl Nats {
         }
     }
 
+    /// Starts one more server, which joins the first by its route.
+    pub fn add_server(&mut self) {
+        let (index, [address, route]) = (self.servers.len(), [(); 2].map(|()| free_address()));
+        let first = std::fs::read_to_string(self.folder.path().join("0.conf")).unwrap();
+        let routes = &first[first.find("routes:").unwrap()..];
+        let config = format!(
+            "server_name: s{index}\nlisten: \"{address}\"\njetstream {{ store_dir: store{index} }}\n\
+             cluster {{ name: c, no_advertise: true, listen: \"{route}\", {routes}"
+        );
+        std::fs::write(self.folder.path().join(format!("{index}.conf")), config).unwrap();
+        self.servers.push(self.spawn(index));
+    }
+
     pub fn restart(&mut self, index: usize) {
         self.servers[index] = self.spawn(index);
     }
 
+    pub async fn client(&self) -> async_nats::Client {
+        async_nats::connect(self.addresses[0].to_string()).await.unwrap()
+    }
+
+    /// What JetStream says of one of the cluster's streams.
+    pub async fn stream(&self, name: &str) -> serde_json::Value {
+        let subject = format!("$JS.API.STREAM.INFO.motemq_motemq_{name}");
+        let info = self.client().await.request(subject, "".into()).await.unwrap();
+        serde_json::from_slice(&info.payload).unwrap()
+    }
+
     /// The server that is the leader of the log stream.
     pub async fn leader(&self) -> usize {
-        let client = async_nats::connect(self.addresses[0].to_string()).await.unwrap();
-        let info =
-            client.request("$JS.API.STREAM.INFO.motemq_motemq_log", "".into()).await.unwrap();
-        let info: serde_json::Value = serde_json::from_slice(&info.payload).unwrap();
+        let info = self.stream("log").await;
         assert_eq!(info["config"]["num_replicas"], 3);
         info["cluster"]["leader"].as_str().unwrap()[1..].parse().unwrap()
     }

@@ -149,6 +149,8 @@ fn cluster(view: &ClusterView, core: &Core, out: &mut Metrics) {
             core.engine.inspect().unsent(),
             "Messages that JetStream has yet to take.",
         ),
+        ("cluster_replicas", view.replicas, "The replicas of the stream that has the fewest."),
+        ("cluster_unreadable_total", view.unreadable, "Deliveries in a format that is not known."),
         ("cluster_used_bytes", view.used_bytes, "The size of the cluster's log."),
         ("cluster_quota_bytes", view.quota_bytes, "The quota of the cluster's log."),
     ] {

@@ -18,7 +18,8 @@ use tokio::time::timeout;
 
 use super::serve::ConfigFlags;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// A node of a cluster may wait 15 s for a failover before it answers.
+const TIMEOUT: Duration = Duration::from_secs(20);
 const ADVICE: &str = "give the URL of the broker's HTTP port";
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
@@ -142,7 +143,7 @@ async fn start(
 }
 
 async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(TIMEOUT, work).await.map_err(|_| "no answer within 10 s")?
+    timeout(TIMEOUT, work).await.map_err(|_| "no answer within 20 s")?
 }
 
 fn ask_password() -> Result<String> {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::jetstream::Failure;
 use super::reconciler::Reconciler;
 use super::subjects::{self, DURABLE, Stream};
-use super::{Node, feed, group, jobs, join, retained};
+use super::{Node, feed, group, jobs, retained, streams};
 use crate::engine::record::QueueId;
 use crate::engine::{ClusterGroup, Request, RequestKind, Wakeup};
 
@@ -21,15 +21,16 @@ pub struct Control {
     pub node: Rc<Node>,
     /// The groups that the cluster is known to have had. Each has a task.
     pub known: BTreeSet<QueueId>,
+    /// Whether the feed may not cover every filter of this node.
+    pub is_feed_narrow: bool,
 }
 
 /// `is_new` is for a node's first start, which brings its groups into the cluster.
 pub async fn run(node: Rc<Node>, is_new: bool) {
-    let mut control = Control { node: node.clone(), known: BTreeSet::new() };
+    let mut control = Control { node: node.clone(), known: BTreeSet::new(), is_feed_narrow: true };
     let groups = node.engine(|engine| engine.inspect().cluster_groups());
     groups.iter().filter(|_| !is_new).for_each(|group| control.serve(group));
-    let (notifier, mut reconciler) =
-        (node.notifier(Wakeup::Requests), Reconciler::new(&node).await);
+    let (notifier, mut reconciler) = (node.notifier(Wakeup::Requests), Reconciler::new());
     loop {
         let began = Instant::now();
         let result = reconciler.reconcile(&mut control).await;
@@ -69,13 +70,14 @@ impl Control {
     /// Serves all requests together, so that ten thousand subscribes cost a few round trips.
     async fn handle_requests(&mut self, requests: Vec<Request>) {
         let node = self.node.clone();
-        let is_down = node.state(|state| state.view.last_error.is_some());
+        let is_down = node.js.is_down();
         let patterns = Vec::from_iter(requests.iter().filter_map(|request| match &request.kind {
             RequestKind::Feed { filter, .. } => Some(node.subjects.of(Stream::Log, filter)),
             _ => None,
         }));
         // A node that is cut off still serves its own subscribers. Reconciliation widens the feed
         // later.
+        self.is_feed_narrow |= !patterns.is_empty() && is_down;
         if !patterns.is_empty() && !is_down {
             let widened = feed::widen(&node, patterns.into_iter()).await;
             if let Err(failure) = async {
@@ -86,6 +88,7 @@ impl Control {
             {
                 node.warn(format_args!("new subscriptions may miss messages: {failure}"));
                 node.state(|state| state.view.last_error = Some(failure.to_string()));
+                self.is_feed_narrow = true;
             }
         }
         let mut made = BTreeMap::new();
@@ -139,11 +142,11 @@ pub async fn make_group(node: &Node, group: &ClusterGroup) -> Result<(), Failure
         subjects.claim(&name, node.id)
     };
     js.store(claim, None, "".into()).await?;
-    let mut fresh = join::consumer(&subjects.of(Stream::Log, &group.filter));
+    let mut fresh = streams::consumer(&subjects.of(Stream::Log, &group.filter));
     fresh["deliver_policy"] = "new".into();
     fresh["description"] = format!("{}/{}", &*group.name, &*group.filter).into();
     for (stream, config) in
-        [(Stream::Held, join::consumer(&subjects.retries(&name))), (Stream::Log, fresh)]
+        [(Stream::Held, streams::consumer(&subjects.retries(&name))), (Stream::Log, fresh)]
     {
         if js.consumer(&subjects.stream(stream), &name).await?.is_none() {
             js.put_consumer(&subjects.stream(stream), &name, config).await?;

@@ -8,6 +8,8 @@ use crate::engine::{Content, Message, Now, ScheduleOption};
 /// The most that an envelope and its header add to a topic, options and payload.
 pub const OVERHEAD: usize = 192;
 const FORMAT: u8 = 1;
+/// Formats stay below this, so that text which something else has published is not taken for one.
+const FORMAT_LIMIT: u8 = b' ';
 
 /// Bytes after the last field are ignored, which leaves room for more.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -25,6 +27,15 @@ pub struct Envelope<'a> {
     pub content: Content<'a>,
 }
 
+/// Why a stored message cannot be decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    /// A later version has written it, in this format.
+    Newer(u8),
+    /// Something else has published to the cluster's subjects.
+    Foreign,
+}
+
 impl<'a> Envelope<'a> {
     /// For a message from this `node`'s outbox.
     pub fn new(message: &'a Message, node: u64, now: Now) -> Self {
@@ -39,9 +50,12 @@ impl<'a> Envelope<'a> {
         Self { format: FORMAT, node, id: message.id, failures: 0, due_at: later, content }
     }
 
-    /// `None` if something else has published to the cluster's subjects.
-    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok().filter(|envelope: &Self| envelope.format == FORMAT)
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Unreadable> {
+        match bytes.first() {
+            Some(&FORMAT) => postcard::from_bytes(bytes).map_err(|_| Unreadable::Foreign),
+            Some(&format @ FORMAT..FORMAT_LIMIT) => Err(Unreadable::Newer(format)),
+            _ => Err(Unreadable::Foreign),
+        }
     }
 
     pub fn encode(&self) -> Bytes {

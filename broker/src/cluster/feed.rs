@@ -14,8 +14,8 @@ use super::envelope::Envelope;
 use super::jetstream::{Ack, Failure, oldest, unacked};
 use super::puller::{Pulled, Puller};
 use super::subjects::{self, Stream};
-use super::{Node, RETRY_DELAY, join};
-use crate::engine::Wakeup;
+use super::{Node, RETRY_DELAY, streams};
+use crate::engine::{DropCause, Wakeup};
 
 /// How many messages may be coming, or waiting for this node's disk.
 const WINDOW: usize = 2048;
@@ -53,7 +53,7 @@ pub async fn widen(node: &Node, patterns: impl Iterator<Item = String>) -> Resul
     };
     let (lifetime, serial) =
         node.engine(|engine| (engine.limits().session_expiry, engine.last_seq()));
-    let mut config = join::consumer(&wanted);
+    let mut config = streams::consumer(&wanted);
     config["inactive_threshold"] = (lifetime.clamp(60_000, 1 << 40) * 1_000_000).into();
     config["deliver_policy"] = "new".into();
     // Names sort in order of creation, also across restarts.
@@ -85,13 +85,16 @@ async fn read(node: &Node, name: &str) {
             feeds if feeds.front().is_none_or(|first| first.name != name) => return,
             feeds => feeds.get(1).map(|next| next.start),
         };
+        let mut unread = Vec::new();
         let is_stopping = node.engine(|engine| {
             for pulled in pulled.drain(..) {
                 let is_due = end.is_none_or(|end| pulled.positions().0 < end);
-                match Envelope::decode(&pulled.body).filter(|it| is_due && it.node != node.id) {
-                    None => acks.push((pulled.reply, Ack::Done)),
-                    Some(_) if engine.is_stopping() => acks.push((pulled.reply, Ack::Again(0))),
-                    Some(it) => match engine.feed_in(it.id, &it.open(engine.now())) {
+                match Envelope::decode(&pulled.body) {
+                    Err(unreadable) if is_due => unread.push((pulled.reply, unreadable)),
+                    Err(_) => acks.push((pulled.reply, Ack::Done)),
+                    Ok(it) if !is_due || it.node == node.id => acks.push((pulled.reply, Ack::Done)),
+                    Ok(_) if engine.is_stopping() => acks.push((pulled.reply, Ack::Again(0))),
+                    Ok(it) => match engine.feed_in(it.id, &it.open(engine.now())) {
                         Ok(seq) => unstored.push_back((seq, pulled.reply)),
                         Err(_) => {
                             acks.push((pulled.reply, Ack::Again(RETRY_DELAY.as_millis() as u64)))
@@ -104,6 +107,20 @@ async fn read(node: &Node, name: &str) {
             }
             engine.is_stopping()
         });
+        for (reply, unreadable) in unread {
+            let ack = match (
+                node.handle_unreadable(unreadable, "a message for this node's subscribers"),
+                end,
+            ) {
+                // No other node reads this consumer, and all later messages wait for it to end.
+                (Ack::Again(_), Some(_)) => {
+                    node.engine(|engine| engine.count_cluster_drop(DropCause::NewerFormat));
+                    Ack::Done
+                }
+                (ack, _) => ack,
+            };
+            acks.push((reply, ack));
+        }
         for (reply, ack) in acks.drain(..) {
             node.js.ack(reply, ack).await;
         }

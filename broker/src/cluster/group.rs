@@ -69,12 +69,15 @@ pub async fn run(node: Rc<Node>, queue: QueueId, consumer: String) {
 
 impl Group<'_> {
     async fn enqueue(&mut self, pulled: Vec<Pulled>) {
-        let mut acks = Vec::new();
+        let (mut acks, mut unread) = (Vec::new(), Vec::new());
         self.node.engine(|engine| {
             for pulled in pulled {
-                let Some(envelope) = Envelope::decode(&pulled.body) else {
-                    acks.push((pulled.reply, Ack::Done));
-                    continue;
+                let envelope = match Envelope::decode(&pulled.body) {
+                    Ok(envelope) => envelope,
+                    Err(unreadable) => {
+                        unread.push((pulled.reply, unreadable));
+                        continue;
+                    }
                 };
                 let (content, wait) = (envelope.open(engine.now()), envelope.wait(engine.now()));
                 let enqueue =
@@ -85,6 +88,9 @@ impl Group<'_> {
                 }
             }
         });
+        for (reply, unreadable) in unread {
+            acks.push((reply, self.node.handle_unreadable(unreadable, "a group's message")));
+        }
         for (reply, ack) in acks {
             self.node.js.ack(reply, ack).await;
         }
@@ -109,7 +115,7 @@ impl Group<'_> {
     }
 
     async fn store_failed(&self, pulled: Pulled, failures: u32, due_at: Option<u64>) {
-        let Some(mut envelope) = Envelope::decode(&pulled.body) else { return };
+        let Ok(mut envelope) = Envelope::decode(&pulled.body) else { return };
         let Node { js, subjects, .. } = self.node;
         let key =
             format!("{}-{}-{}", self.consumer, envelope.due_at.is_some(), pulled.positions().0);

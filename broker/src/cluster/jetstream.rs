@@ -3,8 +3,10 @@
 //! async-nats has a layer for this too. It is left out for its size, and since it hides how many
 //! messages a pull still has coming.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{Client, HeaderMap, RequestErrorKind, Subject, Subscriber};
@@ -12,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use motemq_wire::Code;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::RETRY_DELAY;
 use super::envelope::OVERHEAD;
@@ -22,6 +24,12 @@ use crate::engine::Refusal;
 const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
 /// The longest delay that one negative ack asks for, in milliseconds.
 const MAX_DELAY: u64 = 3_600_000;
+
+/// How long a request waits for JetStream to come back. Electing a leader takes up to nine seconds,
+/// and a request that is lost meanwhile takes three to time out.
+pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(15);
+/// The pause before a request is sent again.
+const REQUEST_DELAY: Duration = Duration::from_millis(200);
 
 /// The first server that spots a repeated key before it replicates the message. In older ones, repeats
 /// around an election make the replicas number their messages differently, and consumers skip some.
@@ -33,6 +41,10 @@ pub const KEY_TRIES: u8 = 2;
 
 /// JetStream's codes for errors.
 pub mod code {
+    /// There is no leader for now, or the servers that have a stream or a consumer are offline.
+    pub const UNAVAILABLE: [u64; 4] = [10008, 10009, 10118, 10119];
+    /// There is no message to delete, as one server and as a cluster say it.
+    pub const NOT_DELETED: [u64; 2] = [10043, 10057];
     pub const NO_CONSUMER: u64 = 10014;
     pub const NO_MESSAGE: u64 = 10037;
     pub const NO_STREAM: u64 = 10059;
@@ -40,13 +52,19 @@ pub mod code {
     pub const KEY_IN_PROCESS: u64 = 10158;
 }
 
-pub struct JetStream(pub Client);
+pub struct JetStream {
+    client: Client,
+    /// Whether a request has waited out [`FAILOVER_TIMEOUT`], and none has been answered since.
+    is_down: Cell<bool>,
+}
 
 /// Why a request failed. `code` is 0 if JetStream did not answer.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub code: u64,
     why: String,
+    /// Whether a failover would explain it.
+    is_transient: bool,
 }
 
 /// An acknowledgement of a delivered message.
@@ -59,19 +77,33 @@ pub enum Ack {
 }
 
 impl JetStream {
+    pub fn new(client: Client, is_down: bool) -> Self {
+        Self { client, is_down: Cell::new(is_down) }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Whether JetStream has been away for longer than a failover takes.
+    pub fn is_down(&self) -> bool {
+        self.is_down.get()
+    }
+
     pub fn is_connected(&self) -> bool {
-        self.0.connection_state() == async_nats::connection::State::Connected
+        self.client.connection_state() == async_nats::connection::State::Connected
     }
 
     /// The most that fits of topic, options and payload.
     pub fn max_size(&self) -> usize {
-        let known = self.0.try_server_info().map(|info| info.max_payload).filter(|&max| max > 0);
+        let known =
+            self.client.try_server_info().map(|info| info.max_payload).filter(|&max| max > 0);
         known.unwrap_or(DEFAULT_MAX_PAYLOAD).saturating_sub(OVERHEAD)
     }
 
     /// Whether keys may be sent. Without them, what is sent twice is stored twice.
     pub fn takes_keys(&self) -> bool {
-        self.0.try_server_info().is_some_and(|info| has_safe_keys(&info.version))
+        self.client.try_server_info().is_some_and(|info| has_safe_keys(&info.version))
     }
 
     pub async fn call(&self, verb: &str, name: &str, body: Value) -> Result<Value, Failure> {
@@ -100,19 +132,40 @@ impl JetStream {
         self.request(subject, HeaderMap::new(), body).await
     }
 
+    /// Sends a request, and sends it again through a failover. So it must do no harm if it is carried
+    /// out twice. Once JetStream is down, each request has only one try.
     pub async fn request(
         &self,
         subject: String,
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Value, Failure> {
-        if !self.is_connected() {
-            return Err(Failure::new("no NATS server can be reached"));
+        let deadline = Instant::now() + FAILOVER_TIMEOUT;
+        loop {
+            let answer = self.request_once(subject.clone(), headers.clone(), body.clone()).await;
+            let is_transient = answer.as_ref().is_err_and(Failure::is_transient);
+            self.is_down.set(is_transient && (self.is_down() || deadline <= Instant::now()));
+            if !is_transient || self.is_down() {
+                return answer;
+            }
+            sleep(REQUEST_DELAY).await;
         }
-        match self.0.request_with_headers(subject, headers, body).await {
+    }
+
+    pub async fn request_once(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Value, Failure> {
+        if !self.is_connected() {
+            return Err(Failure::transient("no NATS server can be reached"));
+        }
+        match self.client.request_with_headers(subject, headers, body).await {
             Ok(reply) => read_reply(&reply.payload),
             Err(error) => Err(match error.kind() {
                 RequestErrorKind::NoResponders | RequestErrorKind::TimedOut => Failure::no_answer(),
+                RequestErrorKind::Other => Failure::transient(error),
                 _ => Failure::new(error),
             }),
         }
@@ -138,6 +191,15 @@ impl JetStream {
     pub async fn delete_consumer(&self, stream: &str, name: &str) -> Result<(), Failure> {
         let deleted = self.call("CONSUMER.DELETE", &format!("{stream}.{name}"), Value::Null).await;
         unless(code::NO_CONSUMER, deleted).map(drop)
+    }
+
+    /// Removes a message, unless it is gone.
+    pub async fn delete_message(&self, stream: &str, position: u64) -> Result<(), Failure> {
+        let request = json!({ "seq": position, "no_erase": true });
+        match self.call("STREAM.MSG.DELETE", stream, request).await {
+            Err(it) if code::NOT_DELETED.contains(&it.code) && it.why.contains("found") => Ok(()),
+            result => result.map(drop),
+        }
     }
 
     /// Removes the messages that match, and returns how many.
@@ -175,8 +237,8 @@ impl JetStream {
 
     /// Subscribes to a new subject, and those below it if `pattern` is `.*`.
     pub async fn inbox(&self, pattern: &str) -> (Subject, Subscriber) {
-        let inbox = self.0.new_inbox();
-        let replies = self.0.subscribe(format!("{inbox}{pattern}")).await;
+        let inbox = self.client.new_inbox();
+        let replies = self.client.subscribe(format!("{inbox}{pattern}")).await;
         (inbox.into(), replies.expect("the client reconnects for ever"))
     }
 
@@ -190,11 +252,11 @@ impl JetStream {
             }
             Ack::InProgress => Bytes::from_static(b"+WPI"),
         };
-        let _ = self.0.publish(reply, body).await;
+        let _ = self.client.publish(reply, body).await;
     }
 
     pub async fn flush(&self) {
-        let _ = self.0.flush().await;
+        let _ = self.client.flush().await;
     }
 }
 
@@ -215,6 +277,7 @@ pub fn read_reply(payload: &[u8]) -> Result<Value, Failure> {
         Some(error) => Err(Failure {
             code: number(&error["err_code"]),
             why: format!("JetStream says: {}", error["description"].as_str().unwrap_or("no")),
+            is_transient: code::UNAVAILABLE.contains(&number(&error["err_code"])),
         }),
     }
 }
@@ -244,11 +307,19 @@ pub fn unless<T>(code: u64, result: Result<T, Failure>) -> Result<Option<T>, Fai
 
 impl Failure {
     pub fn new(why: impl fmt::Display) -> Self {
-        Self { code: 0, why: why.to_string() }
+        Self { code: 0, why: why.to_string(), is_transient: false }
+    }
+
+    fn transient(why: impl fmt::Display) -> Self {
+        Self { is_transient: true, ..Self::new(why) }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.is_transient
     }
 
     pub fn no_answer() -> Self {
-        Self::new("JetStream does not answer; a majority of its servers must be up")
+        Self::transient("JetStream does not answer; a majority of its servers must be up")
     }
 
     /// Whether a stream is at its quota.

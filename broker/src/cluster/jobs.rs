@@ -5,8 +5,8 @@ use std::rc::Rc;
 use serde_json::json;
 use tokio::time::{Duration, sleep};
 
-use super::envelope::Envelope;
-use super::jetstream::{Failure, number, oldest, unacked};
+use super::envelope::{Envelope, Unreadable};
+use super::jetstream::{Ack, Failure, number, oldest, unacked};
 use super::subjects::{self, Stream};
 use super::{Node, control};
 use crate::engine::record::QueueId;
@@ -73,10 +73,20 @@ async fn cancel(node: &Node, id: u64, owner: Option<Owner>) -> Result<u64, Failu
     }
     let (stream, subject) = (node.subjects.stream(Stream::Held), node.subjects.schedule(id));
     let Some((_, body)) = node.js.next(&stream, &subject, 0).await? else { return Ok(0) };
-    match Envelope::decode(&body).filter(|it| owner.is_none_or(|owner| owner == it.content.owner)) {
-        Some(_) => node.js.purge(&stream, &subject).await,
-        None => Ok(0),
+    match (Envelope::decode(&body), owner) {
+        (Err(Unreadable::Newer(_)), Some(_)) => {
+            return Err(Failure::new(
+                "a newer node scheduled it; ask that node, or upgrade this one",
+            ));
+        }
+        (Err(Unreadable::Foreign), Some(_)) => return Ok(0),
+        (Ok(it), Some(owner)) if it.content.owner != owner => return Ok(0),
+        _ => {}
     }
+    // The count is not used, since a purge that is sent again in a failover finds nothing.
+    node.js.purge(&stream, &subject).await?;
+    node.engine(|engine| engine.node_mut().schedules().remove(id));
+    Ok(1)
 }
 
 async fn browse(
@@ -109,7 +119,7 @@ async fn browse(
             break;
         }
         (next, bytes) = (position + 1, bytes + body.len());
-        page.messages.extend(Envelope::decode(&body).map(|it| {
+        page.messages.extend(Envelope::decode(&body).ok().map(|it| {
             let message = node.engine(|engine| {
                 engine.cluster_message(position | mark, it.id, &it.open(engine.now()))
             });
@@ -147,15 +157,24 @@ async fn apply(
     while let Some((position, body)) =
         js.next(&stream, &source, next).await?.filter(|it| it.0 <= last)
     {
-        if let Some(mut envelope) =
-            Envelope::decode(&body).filter(|_| action != RetryAction::DeleteDead)
-        {
-            envelope.due_at = Some(0);
-            envelope.failures = if action == RetryAction::Replay { 0 } else { envelope.failures };
-            js.store(retries.clone(), Some(format!("again-{position}")), envelope.encode()).await?;
+        next = position + 1;
+        match Envelope::decode(&body) {
+            _ if action == RetryAction::DeleteDead => {}
+            Ok(mut envelope) => {
+                envelope.due_at = Some(0);
+                envelope.failures =
+                    if action == RetryAction::Replay { 0 } else { envelope.failures };
+                js.store(retries.clone(), Some(format!("again-{position}")), envelope.encode())
+                    .await?;
+            }
+            Err(unreadable) => {
+                if let Ack::Again(_) = node.handle_unreadable(unreadable, "a failed message") {
+                    continue;
+                }
+            }
         }
-        js.call("STREAM.MSG.DELETE", &stream, json!({ "seq": position, "no_erase": true })).await?;
-        (next, count) = (position + 1, count + 1);
+        js.delete_message(&stream, position).await?;
+        count += 1;
     }
     Ok(count)
 }

@@ -1,4 +1,4 @@
-//! Connecting to NATS, and making the streams.
+//! Connecting to NATS, and joining the cluster.
 
 use std::future::ready;
 use std::path::Path;
@@ -7,12 +7,12 @@ use std::time::Duration;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::{AuthError, ConnectError, ConnectErrorKind, ConnectOptions, HeaderMap};
 use nkeys::KeyPair;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::jetstream::{Failure, JetStream, code, has_safe_keys, number, unless};
-use super::subjects::{SCHEDULER, Stream, Subjects};
-use super::{ACK_WAIT, NatsConnection, RETRY_DELAY};
+use super::jetstream::{Failure, JetStream, code, has_safe_keys, unless};
+use super::streams::make_streams;
+use super::subjects::{Stream, Subjects};
+use super::{NatsConnection, RETRY_DELAY};
 use crate::config::ClusterSettings;
 use crate::engine::NODE_BITS;
 use crate::error::{Error, ErrorKind};
@@ -34,14 +34,16 @@ pub async fn connect(
     }
     let layout = Layout::read(disk).unwrap_or_default();
     let has_joined = layout.files().any(|file| file.first_seq >> NODE_BITS > 0);
+    let mut is_down = false;
     let connected = match options(settings)?.connect(&settings.urls[..]).await {
         Err(error) if has_joined && is_transient(&error) => {
             tracing::warn!("cluster: cannot reach NATS: {error}; going on without it for now");
+            is_down = true;
             options(settings)?.retry_on_initial_connect().connect(&settings.urls[..]).await
         }
         connected => connected,
     };
-    let jetstream = JetStream(connected.map_err(|error| {
+    let client = connected.map_err(|error| {
         let hint = match error.kind() {
             _ if is_transient(&error) => "a node's first start needs it up; check cluster.urls",
             ConnectErrorKind::Tls | ConnectErrorKind::Io => {
@@ -50,14 +52,18 @@ pub async fn connect(
             _ => "check cluster.user and cluster.password, or cluster.credentials",
         };
         refused(format_args!("cannot connect to NATS: {error}; {hint}"))
-    })?);
+    })?;
+    let jetstream = JetStream::new(client, is_down);
     // A server without JetStream may still pass requests on to others that have it.
-    if jetstream.0.try_server_info().is_some_and(|info| info.max_payload > 0 && !info.jetstream)
-        && jetstream.call("INFO", "", Value::Null).await.is_err()
+    if jetstream
+        .client()
+        .try_server_info()
+        .is_some_and(|info| info.max_payload > 0 && !info.jetstream)
+        && jetstream.request_once("$JS.API.INFO".into(), HeaderMap::new(), "".into()).await.is_err()
     {
         return Err(refused("this NATS has no JetStream; start nats-server with --jetstream"));
     }
-    let replicated = jetstream.0.try_server_info().filter(|info| info.cluster.is_some());
+    let replicated = jetstream.client().try_server_info().filter(|info| info.cluster.is_some());
     if let Some(old) = replicated.filter(|info| !has_safe_keys(&info.version)) {
         tracing::warn!(
             "cluster: nats-server {:?} can lose confirmed messages when its leader changes; \
@@ -80,58 +86,6 @@ pub async fn connect(
         }
     }
     Ok(Some(NatsConnection { settings: settings.clone(), jetstream, first_seq }))
-}
-
-/// Makes the streams that are missing, and gives them the quota.
-pub async fn make_streams(js: &JetStream, settings: &ClusterSettings) -> Result<(), Failure> {
-    let (subjects, server) = (Subjects::new(&settings.name), js.0.server_info());
-    let servers = server.cluster.map_or(1, |_| server.connect_urls.len().max(settings.urls.len()));
-    for stream in Stream::ALL {
-        let name = subjects.stream(stream);
-        let max_bytes = if stream == Stream::Claims { 16 << 20 } else { settings.quota };
-        if let Some(mut info) =
-            unless(code::NO_STREAM, js.call("STREAM.INFO", &name, Value::Null).await)?
-        {
-            // Lowering it below what is there would have JetStream drop messages.
-            let max_bytes = max_bytes.max(number(&info["state"]["bytes"]));
-            if info["config"]["max_bytes"] != max_bytes {
-                info["config"]["max_bytes"] = max_bytes.into();
-                js.call("STREAM.UPDATE", &name, info["config"].take()).await?;
-            }
-            continue;
-        }
-        let (retention, per_subject) = match stream {
-            Stream::Log => ("interest", -1),
-            Stream::Held => ("workqueue", -1),
-            Stream::Retained | Stream::Claims => ("limits", 1),
-        };
-        let config = json!({
-            "name": name,
-            "subjects": [subjects.within(stream, ">")],
-            "storage": "file",
-            "num_replicas": servers.min(3),
-            "retention": retention,
-            "max_msgs_per_subject": per_subject,
-            "max_bytes": max_bytes,
-            "discard": "new",
-        });
-        js.call("STREAM.CREATE", &name, config).await?;
-    }
-    let config = consumer(&subjects.schedule("*"));
-    js.put_consumer(&subjects.stream(Stream::Held), SCHEDULER, config).await.map(drop)
-}
-
-/// The settings of a consumer whose messages are acked one by one.
-pub fn consumer(pattern: &str) -> Value {
-    json!({
-        "filter_subject": pattern,
-        "deliver_policy": "all",
-        "ack_policy": "explicit",
-        "ack_wait": ACK_WAIT.as_nanos() as u64,
-        // There is no limit, since delayed messages would count against it.
-        "max_ack_pending": -1,
-        "max_waiting": 4096,
-    })
 }
 
 /// Takes the first number that no node has.

@@ -3,12 +3,13 @@
 //! Each task moves messages one way: `outbox` to JetStream, `feed` and `retained` from it, `group`
 //! for one group's members, and `schedules` from one stream to another. `control` creates and
 //! deletes the consumers that they read, when clients ask and when `reconciler` finds a difference.
-//! `jobs` serves operators' requests.
+//! `jobs` serves operators' requests. `heartbeats` and `schedule_bills` learn what other nodes do.
 
 mod control;
 mod envelope;
 mod feed;
 mod group;
+mod heartbeats;
 mod jetstream;
 mod jobs;
 mod join;
@@ -16,7 +17,9 @@ mod outbox;
 mod puller;
 mod reconciler;
 mod retained;
+mod schedule_bills;
 mod schedules;
+mod streams;
 mod subjects;
 
 use std::cell::Cell;
@@ -34,14 +37,17 @@ use crate::config::ClusterSettings;
 use crate::engine::{ClusterView, Engine, Wakeup};
 use crate::error::{Error, ErrorKind};
 use crate::hub::{ClusterState, Hub};
+use envelope::Unreadable;
 use feed::Feed;
-use jetstream::JetStream;
+use jetstream::{Ack, JetStream};
 use subjects::Subjects;
 
 /// How long JetStream waits for an ack before it delivers a message to another node.
 const ACK_WAIT: Duration = Duration::from_secs(15);
 /// The pause before something that failed is tried again.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How long a message in a newer format waits before it is offered again, in milliseconds.
+const NEWER_DELAY: u64 = 1_000;
 /// How long a stop waits to return the messages that this node has fetched.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -94,6 +100,8 @@ impl NatsConnection {
             fetchers,
         });
         spawn_local(control::run(node.clone(), is_new));
+        spawn_local(heartbeats::run(node.clone()));
+        spawn_local(schedule_bills::run(node.clone()));
         spawn_local(outbox::run(node.clone()));
         spawn_local(retained::run(node.clone()));
         node.spawn_fetcher(feed::run(node.clone()));
@@ -136,6 +144,20 @@ impl Node {
             task.await;
             node.fetchers.update(|count| count - 1);
         });
+    }
+
+    /// Counts and logs a message that this node cannot decode, and returns the ack for it.
+    fn handle_unreadable(&self, unreadable: Unreadable, what: &str) -> Ack {
+        self.state(|state| state.view.unreadable += 1);
+        let Unreadable::Newer(format) = unreadable else {
+            self.warn(format_args!("{what} is skipped, since no MoteMQ wrote it"));
+            return Ack::Done;
+        };
+        self.warn(format_args!(
+            "{what} is in the newer format {format}, and is left for a node that can read it; \
+             upgrade this node"
+        ));
+        Ack::Again(NEWER_DELAY)
     }
 
     fn warn(&self, line: std::fmt::Arguments<'_>) {

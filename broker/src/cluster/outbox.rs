@@ -189,7 +189,7 @@ impl Outbox<'_> {
     }
 
     async fn send(&mut self) {
-        let client = &self.node.js.0;
+        let client = &self.node.js.client();
         // Send nothing while disconnected, or resends would pile up in the NATS client.
         let is_connected = self.node.js.is_connected();
         let takes_keys = self.node.js.takes_keys();

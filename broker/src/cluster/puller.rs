@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::jetstream::JetStream;
 use super::subjects::Stream;
 use super::{Node, RETRY_DELAY};
 
@@ -22,7 +21,9 @@ const MAX_PULLS: usize = 4;
 const BATCH: usize = 256;
 
 pub struct Puller<'a> {
-    js: &'a JetStream,
+    node: &'a Node,
+    /// The most messages that the server allows one pull.
+    max_batch: u64,
     subject: Subject,
     inbox: Subject,
     subscription: Subscriber,
@@ -44,7 +45,16 @@ impl<'a> Puller<'a> {
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}").into();
         let (inbox, subscription) = node.js.inbox("").await;
         let (pulls, paused_until, has_failed) = Default::default();
-        Self { js: &node.js, subject, inbox, subscription, pulls, paused_until, has_failed }
+        Self {
+            node,
+            max_batch: u64::MAX,
+            subject,
+            inbox,
+            subscription,
+            pulls,
+            paused_until,
+            has_failed,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -62,12 +72,13 @@ impl<'a> Puller<'a> {
         {
             return;
         }
-        let (expires, max_bytes) = (EXPIRY.as_nanos(), self.js.0.max_payload().max(1 << 20) + 8192);
+        let (js, batch, expires) = (&self.node.js, batch.min(self.max_batch), EXPIRY.as_nanos());
+        let max_bytes = js.client().max_payload().max(1 << 20) + 8192;
         let request = format!(r#"{{"batch":{batch},"expires":{expires},"max_bytes":{max_bytes}}}"#);
         self.pulls.push_back((batch, Instant::now() + EXPIRY + GRACE));
         let (subject, inbox) = (self.subject.clone(), self.inbox.clone());
-        if self.js.is_connected() {
-            let _ = self.js.0.publish_with_reply(subject, inbox, request.into()).await;
+        if js.is_connected() {
+            let _ = js.client().publish_with_reply(subject, inbox, request.into()).await;
         }
     }
 
@@ -94,13 +105,26 @@ impl<'a> Puller<'a> {
 
     fn handle(&mut self, message: Message) -> Option<Pulled> {
         if let Some(status) = message.status {
-            self.pulls.pop_front();
             let why = message.description.unwrap_or_default();
+            let most = why.strip_prefix("Exceeded MaxRequestBatch of ").map(str::parse);
+            if let Some(Ok(most @ 1..)) = most {
+                self.max_batch = most;
+                // The server turns such a pull down at once, so it is the latest.
+                self.pulls.pop_back();
+                return None;
+            }
+            self.pulls.pop_front();
             if status != StatusCode::TIMEOUT
-                && !why.contains("MaxBytes")
+                && !why.contains("Exceeds MaxBytes")
                 && !why.contains("Batch Completed")
             {
                 (self.paused_until, self.has_failed) = (Some(Instant::now() + RETRY_DELAY), true);
+                // Other answers come with failovers and deleted groups, which mend themselves.
+                if why.starts_with("Exceeded") || status.as_u16() == 400 {
+                    let subject = &self.subject;
+                    self.node
+                        .warn(format_args!("NATS turns down {subject}: {why:?}; raise that limit"));
+                }
             }
             return None;
         }

@@ -4,29 +4,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use async_nats::Subscriber;
-use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::Node;
 use super::control::{self, Control};
 use super::feed::{self, Feed};
+use super::heartbeats::HEARTBEAT_TIMEOUT;
 use super::jetstream::{Failure, code, number, oldest, unacked};
+use super::streams::{self, REPLICAS};
 use super::subjects::{self, DURABLE, Stream};
-use super::{Node, join};
-use crate::engine::{Depth, Filter, Name, NodeView, Wakeup};
+use crate::engine::{Depth, Filter, Name, Wakeup};
 
-/// A node that is silent for this long is down.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A node that is silent for this long is no longer listed.
-const FORGET_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// How long a feed is kept that nothing here needs, since subscribers tend to come back.
 const LINGER: Duration = Duration::from_secs(10);
-const MAX_NODES: usize = 1000;
+/// How often the streams' replicas are counted, and raised if they are too few.
+const REPLICA_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Reconciler {
-    heartbeats: Subscriber,
-    nodes: BTreeMap<u64, (NodeView, Instant)>,
+    replicas_counted_at: Option<Instant>,
     started_at: Instant,
     /// `None` until the feeds of an earlier start have been looked for.
     needed_feed_at: Option<Instant>,
@@ -40,11 +36,9 @@ pub struct Reconciler {
 type Consumers = BTreeMap<String, Value>;
 
 impl Reconciler {
-    pub async fn new(node: &Node) -> Self {
-        let heartbeats = node.js.0.subscribe(node.subjects.heartbeat()).await;
+    pub fn new() -> Self {
         Self {
-            heartbeats: heartbeats.expect("the client reconnects for ever"),
-            nodes: BTreeMap::new(),
+            replicas_counted_at: None,
             started_at: Instant::now(),
             needed_feed_at: None,
             has_streams: false,
@@ -54,79 +48,53 @@ impl Reconciler {
 
     pub async fn reconcile(&mut self, control: &mut Control) -> Result<(), Failure> {
         let node = &*control.node.clone();
-        self.exchange_heartbeats(node).await;
         if !self.has_streams {
-            join::make_streams(&node.js, &node.settings).await?;
+            streams::make_streams(&node.js, &node.settings).await?;
         }
         let log =
             node.js.call("STREAM.INFO", &node.subjects.stream(Stream::Log), Value::Null).await;
         self.has_streams = !log.as_ref().is_err_and(|failure| failure.code == code::NO_STREAM);
         let (log, consumers) = (log?, consumers(node).await?);
         let used = number(&log["state"]["bytes"]);
-        node.state(|state| {
-            (state.view.used_bytes, state.view.replicas) =
-                (used, number(&log["config"]["num_replicas"]))
-        });
+        node.state(|state| state.view.used_bytes = used);
+        self.reconcile_replicas(node, streams::replicas(&log)).await?;
         node.engine(|engine| engine.node_mut().set_max_size(node.js.max_size()));
-        self.reconcile_feeds(node, &consumers, used).await?;
+        self.reconcile_feeds(control, &consumers, used).await?;
         self.reconcile_groups(control, &consumers).await?;
         update_depths(node, &consumers, used / number(&log["state"]["messages"]).max(1)).await
     }
 
-    /// Publishes this node's heartbeat, and updates the list of nodes from those received.
-    async fn exchange_heartbeats(&mut self, node: &Node) {
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let name = node.settings.node.clone().unwrap_or_else(host);
-        let (clients, unsent) =
-            node.engine(|engine| (engine.inspect().node_clients(), engine.inspect().unsent()));
-        let served = node
-            .engine(|engine| engine.inspect().cluster_groups())
-            .into_iter()
-            .filter(|it| it.members > 0);
-        let groups =
-            served.map(|it| (subjects::group(&it.name, &it.filter), (it.members, it.in_flight)));
-        let own = NodeView {
-            id: node.id,
-            name,
-            clients,
-            unsent,
-            groups: groups.collect(),
-            is_up: true,
-            is_this: true,
-        };
-        if node.js.is_connected() {
-            let heartbeat = postcard::to_allocvec(&own).expect("a Vec takes any view");
-            let _ = node.js.0.publish(node.subjects.heartbeat(), heartbeat.into()).await;
+    /// Counts and raises the replicas, unless all is well and the log still has `of_log` of them.
+    async fn reconcile_replicas(&mut self, node: &Node, of_log: u64) -> Result<(), Failure> {
+        let before = node.state(|state| state.view.replicas);
+        let is_recent = self.replicas_counted_at.is_some_and(|at| at.elapsed() < REPLICA_INTERVAL);
+        if is_recent || (before >= REPLICAS && before == of_log) {
+            return Ok(());
         }
-        while let Some(Some(heartbeat)) = self.heartbeats.next().now_or_never() {
-            let view = postcard::from_bytes::<NodeView>(&heartbeat.payload).ok();
-            let view =
-                view.filter(|it| self.nodes.len() < MAX_NODES || self.nodes.contains_key(&it.id));
-            self.nodes.extend(view.map(|view| (view.id, (view, Instant::now()))));
+        self.replicas_counted_at = Some(Instant::now());
+        let count = streams::raise_replicas(&node.js, &node.subjects).await?;
+        node.state(|state| state.view.replicas = count);
+        match count {
+            _ if count == before => {}
+            REPLICAS.. => tracing::info!("cluster: the streams have {count} replicas"),
+            _ => tracing::warn!(
+                "cluster: the streams have only {count} of {REPLICAS} replicas, so one NATS server's \
+                 failure stops the cluster; they get more when servers are added"
+            ),
         }
-        self.nodes.insert(node.id, (own, Instant::now()));
-        self.nodes.retain(|_, (_, heard_at)| heard_at.elapsed() < FORGET_AFTER);
-        let view = |(view, heard_at): &(NodeView, Instant)| NodeView {
-            is_up: heard_at.elapsed() < HEARTBEAT_TIMEOUT,
-            ..view.clone()
-        };
-        let mut nodes = Vec::from_iter(self.nodes.values().map(view));
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        node.state(|state| state.view.nodes = nodes);
+        Ok(())
     }
 
     async fn reconcile_feeds(
         &mut self,
-        node: &Node,
+        control: &mut Control,
         consumers: &Consumers,
         used: u64,
     ) -> Result<(), Failure> {
+        let node = &*control.node.clone();
         let (log, prefix) = (node.subjects.stream(Stream::Log), subjects::feeds(node.id));
         let own = Vec::from_iter(consumers.iter().filter(|(name, _)| name.starts_with(&prefix)));
         let has_filters = node.engine(|engine| engine.inspect().fed_filters().next().is_some());
-        // Each subscribe widens the feed, unless the cluster was unreachable at the time.
-        let mut may_be_narrow =
-            self.needed_feed_at.is_none() || node.state(|state| state.view.last_error.is_some());
         let mut feeds = node.feeds.lock().await;
         if self.needed_feed_at.is_none() {
             feeds.extend(own.iter().map(|(_, info)| Feed::of(info)));
@@ -139,7 +107,7 @@ impl Reconciler {
             || feeds.back().is_none_or(|feed| !consumers.contains_key(&feed.name))
         {
             feeds.clear();
-            may_be_narrow = true;
+            control.is_feed_narrow = true;
         }
         let orphans = Vec::from_iter(
             own.iter().filter(|(name, _)| feeds.iter().all(|feed| feed.name != **name)),
@@ -148,7 +116,8 @@ impl Reconciler {
         for (name, _) in orphans {
             node.js.delete_consumer(&log, name).await?;
         }
-        if may_be_narrow {
+        // Each subscribe widens the feed, unless the cluster was unreachable at the time.
+        if control.is_feed_narrow {
             let needed = node.engine(|engine| {
                 let patterns = engine
                     .inspect()
@@ -157,15 +126,14 @@ impl Reconciler {
                 patterns.reduce(|a, b| subjects::cover(&a, &b))
             });
             feed::widen(node, needed.into_iter()).await?;
+            control.is_feed_narrow = false;
         }
         // When space is short, delete the feeds of nodes that are down, to keep room for groups.
         // Those feeds serve sessions, which drop their oldest when full anyway.
         if used > node.settings.quota / 2 && self.started_at.elapsed() > HEARTBEAT_TIMEOUT {
-            let up = self
-                .nodes
-                .iter()
-                .filter(|(_, (_, heard_at))| heard_at.elapsed() < HEARTBEAT_TIMEOUT);
-            let up = Vec::from_iter(up.map(|(&id, _)| subjects::feeds(id)));
+            let nodes = node.state(|state| state.view.nodes.clone());
+            let up =
+                Vec::from_iter(nodes.iter().filter(|it| it.is_up).map(|it| subjects::feeds(it.id)));
             let is_abandoned = |name: &&String| {
                 name.starts_with("feed-") && !up.iter().any(|it| name.starts_with(it))
             };

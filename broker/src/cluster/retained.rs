@@ -1,20 +1,17 @@
 //! Keeping this node's copy of the retained values.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::envelope::Envelope;
-use super::jetstream::{Failure, number};
+use super::jetstream::{FAILOVER_TIMEOUT, Failure, number};
 use super::puller::Puller;
 use super::subjects::Stream;
 use super::{Node, RETRY_DELAY};
 
 const WINDOW: u64 = 1024;
-/// How long a subscribe waits for the copy to catch up.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Reads all retained values at each start, and then every change.
 pub async fn run(node: Rc<Node>) {
@@ -44,7 +41,7 @@ pub async fn catch_up(node: &Node) -> Result<(), Failure> {
         number(&node.js.call("STREAM.INFO", &stream, json!(null)).await?["state"]["last_seq"]);
     let mut mirrored = node.mirrored.subscribe();
     let caught_up =
-        timeout(CATCH_UP_TIMEOUT, mirrored.wait_for(|&position| position >= last)).await;
+        timeout(FAILOVER_TIMEOUT, mirrored.wait_for(|&position| position >= last)).await;
     caught_up.map(drop).map_err(|_| Failure::new("the retained values are still being read"))
 }
 
@@ -58,8 +55,12 @@ async fn read_consumer(node: &Node, consumer: &str) {
             if delivery != delivered {
                 return;
             }
-            if let Some(value) = Envelope::decode(&pulled.body) {
-                node.engine(|engine| engine.mirror_retained(value.id, &value.open(engine.now())));
+            match Envelope::decode(&pulled.body) {
+                Ok(it) => {
+                    node.engine(|engine| engine.mirror_retained(it.id, &it.open(engine.now())))
+                }
+                // It stays in the stream, which an upgraded node reads from the start.
+                Err(unreadable) => _ = node.handle_unreadable(unreadable, "a retained value"),
             }
             node.mirrored.send_replace(position);
         }

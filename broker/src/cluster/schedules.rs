@@ -11,6 +11,7 @@ use super::outbox::destinations;
 use super::puller::{Pulled, Puller};
 use super::subjects::{SCHEDULER, Stream};
 use super::{Node, RETRY_DELAY};
+use crate::engine::DropCause;
 
 const WINDOW: u64 = 256;
 
@@ -27,11 +28,18 @@ pub async fn run(node: Rc<Node>) {
 }
 
 async fn fire(node: &Node, Pulled { reply, body }: Pulled) {
-    let Some(mut envelope) = Envelope::decode(&body) else {
-        return node.js.ack(reply, Ack::Done).await;
+    let mut envelope = match Envelope::decode(&body) {
+        Ok(envelope) => envelope,
+        Err(it) => {
+            return node.js.ack(reply, node.handle_unreadable(it, "a scheduled message")).await;
+        }
     };
     if let Some(wait) = envelope.wait(node.engine(|engine| engine.now())) {
         return node.js.ack(reply, Ack::Again(wait)).await;
+    }
+    if !node.engine(|engine| engine.may_publish(&envelope.content)) {
+        node.engine(|engine| engine.count_cluster_drop(DropCause::NotAllowed));
+        return node.js.ack(reply, Ack::Done).await;
     }
     envelope.due_at = None;
     let body = envelope.encode();

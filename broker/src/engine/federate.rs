@@ -187,6 +187,7 @@ mod uplink {
 mod cluster {
     use std::rc::Rc;
 
+    use super::super::auth::Subject;
     use super::super::budget::Share;
     use super::super::cluster::{
         ClusterGroup, Confirm, Demand, NODE_BITS, Node, Request, RequestKind,
@@ -195,7 +196,7 @@ mod cluster {
     use super::super::journal::Waiter;
     use super::super::queues::{Kind, Outcome, Queue};
     use super::super::record::{Origin, QueueId};
-    use super::super::{Content, Filter, Message, NEVER, Name, QueueKey};
+    use super::super::{Content, DropCause, Filter, Message, NEVER, Name, Owner, QueueKey, Topic};
     use super::{ClientId, Engine, Refusal};
 
     impl Engine {
@@ -317,6 +318,29 @@ mod cluster {
         /// when one has become so.
         pub fn has_kept(&self, seq: u64) -> bool {
             self.cx.journal.waiters().answer_for(seq).is_none()
+        }
+
+        /// Whether a schedule's account still has the right to publish it.
+        pub fn may_publish(&mut self, content: &Content<'_>) -> bool {
+            let account = self.cx.accounts.by_owner(content.owner);
+            account.may_publish(Subject::AnyClient, &Topic::stored(content.topic))
+        }
+
+        /// Counts a schedule that the cluster holds against its account.
+        pub fn bill_schedule(&mut self, id: u64, due_at: u64, content: &Content<'_>) {
+            self.node
+                .iter_mut()
+                .for_each(|it| it.schedules().add(id, due_at, content, &mut self.cx));
+        }
+
+        /// Stops counting the schedules that are due. Returns the accounts whose schedules count.
+        pub fn review_schedules(&mut self) -> Vec<Owner> {
+            self.node.iter_mut().for_each(|node| node.schedules().remove_due(self.cx.now.wall));
+            self.cx.accounts.limited()
+        }
+
+        pub fn count_cluster_drop(&mut self, cause: DropCause) {
+            self.cx.count_drop(cause, &"the cluster");
         }
 
         /// Takes a retained value from the cluster, and delivers nothing.

@@ -178,7 +178,7 @@ impl Engine {
         let content = &incoming.content;
         #[cfg(feature = "cluster")]
         if let Some(node) = &self.node {
-            node.check_room(content)?;
+            node.check_room(content, self.clients[incoming.client].account(), &self.cx)?;
         }
         self.queues.review_disk(&self.cx);
         if incoming.number.is_some() {
@@ -212,6 +212,8 @@ impl Engine {
             self.monitor.note_message(topic, content.options, content.payload, &self.cx);
         }
         let (seq, matched) = (self.cx.journal.next_seq(), due.is_some() || !route.is_empty());
+        #[cfg(feature = "cluster")]
+        self.node.iter_mut().for_each(|node| node.handle_accepted(seq, content, &mut self.cx));
         self.cx.stats.published += 1;
         self.cx.stats.unmatched += u64::from(!matched);
         if !matched && !content.retain {

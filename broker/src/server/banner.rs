@@ -18,9 +18,9 @@ impl Banner {
         lines.extend(config.uplinks.iter().map(|it| ("uplink", it.upstream.to_string())));
         if !config.cluster.urls.is_empty() {
             let cluster = &config.cluster;
-            let confirm = if cluster.replicates { "replicated" } else { "local" };
+            let confirm = if cluster.replicates { "wait for JetStream" } else { "are local" };
             let urls = cluster.urls.join(",");
-            lines.push(("cluster", format!("{} on {urls} (confirms are {confirm})", cluster.name)));
+            lines.push(("cluster", format!("{} on {urls} (confirms {confirm})", cluster.name)));
         }
         let folder =
             std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());

@@ -87,6 +87,12 @@ impl Accounts {
         self.by_owner.entry(owner).or_insert_with(new).clone()
     }
 
+    /// The accounts that have a limit on their bytes.
+    #[cfg(feature = "cluster")]
+    pub fn limited(&self) -> Vec<Owner> {
+        self.by_owner.values().filter(|it| it.limits_bytes()).map(|it| it.owner).collect()
+    }
+
     pub fn set_grants(&mut self, grants: &Grants) {
         self.by_owner.values().for_each(|account| drop(account.definition.take()));
         let named = grants.accounts.iter().map(|(key, grant)| (Some(Name::stored(key)), grant));
@@ -198,6 +204,11 @@ impl Account {
 
     pub fn set_payer(&self, seq: u64, key: QueueKey) {
         self.payer.set((seq, key));
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn limits_bytes(&self) -> bool {
+        self.limits.get().bytes.is_some()
     }
 
     pub fn bill(self: &Rc<Self>, bytes: u64) -> Bill {

@@ -6,6 +6,7 @@
 
 mod groups;
 mod outbox;
+mod schedules;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use crate::engine::model::{ClientId, Filter, Owner, QueueKey, Refusal};
 use crate::engine::queues::{Queue, Queues};
 pub use groups::{ClusterGroup, Demand};
 pub use outbox::{Confirm, ScheduleOption};
+use schedules::ScheduleBills;
 pub use view::{ClusterView, NodeView};
 
 /// Each node's message ids have a number of their own in the bits from here up.
@@ -39,6 +41,7 @@ pub struct Node {
     requests: Vec<Request>,
     wakeups: BTreeSet<Wakeup>,
     groups: BTreeMap<QueueId, groups::GroupState>,
+    schedules: ScheduleBills,
 }
 
 /// Names the task of the cluster layer that has something to do.
@@ -93,6 +96,10 @@ impl Node {
         clients.begin_wait(client);
         self.requests.push(Request { client, number, kind });
         self.wakeups.insert(Wakeup::Requests);
+    }
+
+    pub fn schedules(&mut self) -> &mut ScheduleBills {
+        &mut self.schedules
     }
 
     pub fn take_requests(&mut self) -> Vec<Request> {

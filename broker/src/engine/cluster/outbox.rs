@@ -7,7 +7,10 @@ use motemq_wire::options::AT;
 use serde::{Deserialize, Serialize};
 
 use super::{Node, Wakeup};
+use crate::engine::auth::Account;
+use crate::engine::budget::Share;
 use crate::engine::clients::Clients;
+use crate::engine::context::Context;
 use crate::engine::journal::{Answer, ConfirmAfter, Journal, Waiter};
 use crate::engine::model::options::{prefixed, split_first};
 use crate::engine::model::{ClientId, Content, Due, NEVER, Now, Publish, Qos, Refusal, SYSTEM};
@@ -55,8 +58,27 @@ impl Node {
         }
     }
 
-    /// Checks that the cluster can take a message.
-    pub fn check_room(&self, content: &Content<'_>) -> Result<(), Refusal> {
+    /// Counts a message against its account, if it is a schedule.
+    #[inline]
+    pub fn handle_accepted(&mut self, id: u64, content: &Content<'_>, cx: &mut Context) {
+        if let Some((later, options)) = ScheduleOption::split(content.options) {
+            self.schedules.add(id, later.due_at, &Content { options, ..*content }, cx);
+        }
+    }
+
+    /// Checks that the cluster can take a message, and that `account` has room if it is a schedule.
+    pub fn check_room(
+        &self,
+        content: &Content<'_>,
+        account: &Account,
+        cx: &Context,
+    ) -> Result<(), Refusal> {
+        if let Some((_, options)) =
+            ScheduleOption::split(content.options).filter(|_| account.limits_bytes())
+        {
+            cx.budget.check_state(0, Share::Stored)?;
+            account.check_bytes(Content { options, ..*content }.size().into())?;
+        }
         let len = content.topic.len() + content.options.len() + content.payload.len();
         if len > self.max_size {
             let why = format_args!(

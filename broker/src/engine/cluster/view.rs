@@ -13,6 +13,8 @@ pub struct ClusterView {
     pub used_bytes: u64,
     pub quota_bytes: u64,
     pub scheduled: u64,
+    /// How often this node was given a message that it cannot decode.
+    pub unreadable: u64,
     pub nodes: Vec<NodeView>,
 }
 

@@ -57,6 +57,8 @@ pub enum DropCause {
     Loop,
     /// It was QoS 0, and an upstream would not take it.
     Refused,
+    /// A newer node of the cluster stored it, and this node's subscribers could not wait for it.
+    NewerFormat,
     /// Its publisher had no right to send it, and `access.forbidden` is `drop`.
     Forbidden,
     /// Its queue's account had all the bytes that it may store.
@@ -197,6 +199,7 @@ impl DropCause {
             Self::Missing => ("missing", "the message is not in the journal"),
             Self::NotAllowed => ("not-allowed", "its account does not have the right"),
             Self::Forbidden => ("forbidden", "the publish is not allowed"),
+            Self::NewerFormat => ("newer-format", "a newer node stored it; upgrade this one"),
             Self::Loop => ("loop", "it has passed too many brokers; look for a loop of uplinks"),
             Self::Refused => ("refused", "the upstream would not take it; see the uplink's error"),
         }
