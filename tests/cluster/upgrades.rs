@@ -58,7 +58,7 @@ async fn a_newer_format_does_not_hold_up_new_subscriptions() {
 }
 
 #[tokio::test]
-#[ignore = "it needs MOTEMQ_RELEASED"]
+#[ignore = "it needs RELEASED_MOTEMQ"]
 async fn a_released_node_and_a_new_one_work_in_one_cluster() {
     for is_released_first in [true, false] {
         let nats = Nats::start_current(3);
@@ -74,7 +74,7 @@ async fn a_released_node_and_a_new_one_work_in_one_cluster() {
                 (from.client().await, to.client().await, format!("t{round}"));
             create_group(&publisher, &topic, "g").await;
             soon(publisher.publish(&topic, "retained").retain()).await.unwrap();
-            let mut watch = soon(client.subscribe(&topic)).await.unwrap();
+            let mut watch = soon(to.client().await.subscribe(&topic)).await.unwrap();
             assert_eq!(next(&mut watch).await.text(), "retained");
             publish_all(&publisher, &topic, &numbers(0..100)).await;
             soon(publisher.publish(&topic, "100").delay(Duration::from_millis(200))).await.unwrap();

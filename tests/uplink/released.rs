@@ -5,7 +5,7 @@ use motemq_test_support::harness::{Relay, Setup, next, publish_all, soon};
 use crate::{numbers, uplink};
 
 #[tokio::test]
-#[ignore = "it needs MOTEMQ_RELEASED"]
+#[ignore = "it needs RELEASED_MOTEMQ"]
 async fn a_released_broker_links_at_either_end() {
     let cases =
         ["mqtt", "tcp", "ws"].into_iter().flat_map(|scheme| [(scheme, true), (scheme, false)]);

@@ -154,7 +154,10 @@ impl Suspects {
             None if self.bans.get(&subject.topic).is_some_and(|ban| ban.resembles(&subject)) => {
                 Verdict::Try { idle: 0, idle_with_witness: None }
             }
-            None if subject.seq.is_none() && !self.accepted.contains(&subject.topic) => {
+            None if subject.seq.is_none()
+                && now < self.wary_until
+                && !self.accepted.contains(&subject.topic) =>
+            {
                 Verdict::Check
             }
             None => Verdict::Send,
@@ -262,7 +265,10 @@ impl Suspects {
         suspect.is_guilty = is_guilty;
         if is_guilty {
             self.suspects.retain(|it| !it.is_guilty || it.subject.seq.is_some());
-            self.ban(subject, now);
+            // An upstream that is stuck ignores everything, which says nothing about the topic.
+            if ending != Ending::Ignored || is_witnessed {
+                self.ban(subject, now);
+            }
         }
         is_guilty
     }

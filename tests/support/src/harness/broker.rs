@@ -112,10 +112,10 @@ impl Setup {
         self.start_with(command)
     }
 
-    /// Starts the released broker, whose path is in `MOTEMQ_RELEASED`.
+    /// Starts the released broker, whose path is in `RELEASED_MOTEMQ`.
     pub fn start_released(self) -> Broker {
-        let path = std::env::var_os("MOTEMQ_RELEASED");
-        let path = path.expect("set MOTEMQ_RELEASED to the full path of the released motemq");
+        let path = std::env::var_os("RELEASED_MOTEMQ");
+        let path = path.expect("set RELEASED_MOTEMQ to the full path of the released motemq");
         let mut command = Command::new(path);
         command.args(self.command().get_args()).current_dir(&self.folder).env_clear();
         self.start_with(command)
