@@ -99,9 +99,16 @@ pub enum ClusterJob {
 #[derive(Clone, Copy)]
 #[cfg(feature = "cluster")]
 pub enum Change {
-    Apply { queue: QueueId, action: RetryAction, position: Option<u64> },
+    Apply {
+        queue: QueueId,
+        action: RetryAction,
+        position: Option<u64>,
+    },
+    #[cfg(feature = "api")]
     Purge(QueueId),
+    #[cfg(feature = "api")]
     Delete(QueueId),
+    #[cfg(feature = "api")]
     Cancel(u64),
 }
 

@@ -49,7 +49,7 @@ pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status, U
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use heap::own_process;
-#[cfg(feature = "bench")]
+#[cfg(any(feature = "bench", feature = "mqtt"))]
 #[doc(hidden)]
 pub use protocol::mqtt_packet;
 pub use server::Broker;

@@ -54,6 +54,7 @@ impl Heartbeats {
             unsent,
             groups: groups.collect(),
             is_up: true,
+            #[cfg(feature = "api")]
             is_this: true,
         };
         if node.js.is_connected() {

@@ -6,7 +6,9 @@ use serde_json::json;
 use tokio::time::{Duration, sleep};
 
 use super::envelope::{Envelope, Unreadable};
-use super::jetstream::{Ack, Failure, number, oldest, unacked};
+use super::jetstream::{Ack, Failure, number};
+#[cfg(feature = "api")]
+use super::jetstream::{oldest, unacked};
 use super::subjects::{self, Stream};
 use super::{Node, control};
 use crate::engine::record::QueueId;
@@ -29,8 +31,11 @@ pub async fn run(node: Rc<Node>, job: ClusterJob) {
                 Change::Apply { queue, action, position } => {
                     apply(&node, queue, action, position).await
                 }
+                #[cfg(feature = "api")]
                 Change::Purge(queue) => purge(&node, queue).await,
+                #[cfg(feature = "api")]
                 Change::Delete(queue) => delete(&node, queue).await,
+                #[cfg(feature = "api")]
                 Change::Cancel(id) => cancel(&node, id, None).await,
             };
             then(count.map_err(Into::into));
@@ -54,6 +59,7 @@ pub async fn delete(node: &Node, queue: QueueId) -> Result<u64, Failure> {
     control::clear_group(node, &name).await
 }
 
+#[cfg(feature = "api")]
 async fn purge(node: &Node, queue: QueueId) -> Result<u64, Failure> {
     let Some((group, name)) = find(node, queue) else { return Ok(0) };
     let info = node.js.consumer(&node.subjects.stream(Stream::Log), &name).await?;
@@ -94,6 +100,7 @@ async fn browse(
     Browse { source, from, limit }: Browse,
 ) -> Result<MessagePage, Failure> {
     let subjects = &node.subjects;
+    #[cfg_attr(not(feature = "api"), expect(unused_mut))]
     let (mut stream, mut mark, mut next) = (subjects.stream(Stream::Held), HELD, from & !HELD);
     let pattern = match source {
         #[cfg(feature = "api")]

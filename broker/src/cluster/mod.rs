@@ -79,8 +79,13 @@ impl NatsConnection {
     pub fn start(self, hub: &Rc<Hub>) -> Result<Rc<Node>, Error> {
         let Self { settings, jetstream: js, .. } = self;
         let joined = hub.turn(|core| {
-            let (name, quota_bytes) = (settings.name.clone(), settings.quota);
-            let view = ClusterView { name, quota_bytes, ..Default::default() };
+            let view = ClusterView {
+                #[cfg(feature = "api")]
+                name: settings.name.clone(),
+                #[cfg(feature = "api")]
+                quota_bytes: settings.quota,
+                ..Default::default()
+            };
             core.cluster = Some(Box::new(ClusterState { view, ..Default::default() }));
             let is_new = core.engine.become_node(settings.replicates, js.max_size());
             is_new.map(|is_new| (is_new, core.engine.node_id()))

@@ -4,7 +4,9 @@
 use std::collections::VecDeque;
 
 /// The first pause after a refusal, in milliseconds. It doubles until a message is accepted.
+#[cfg(feature = "mqtt")]
 const FIRST_PAUSE: u64 = 100;
+#[cfg(feature = "mqtt")]
 const MAX_PAUSE: u64 = 5_000;
 /// A learned rate above this is forgotten.
 const MAX_LEARNED: f64 = 50_000.0;
@@ -89,12 +91,14 @@ impl Pace {
     }
 
     /// Pauses, for longer each time that nothing was accepted in between.
+    #[cfg(feature = "mqtt")]
     pub fn pause(&mut self, now: u64) {
         self.pause = (2 * self.pause).clamp(FIRST_PAUSE, MAX_PAUSE);
         self.paused_until = now + self.pause;
     }
 
     /// Pauses, and goes on a little below the rate that the upstream has just accepted.
+    #[cfg(feature = "mqtt")]
     pub fn slow_down(&mut self, now: u64) {
         self.forget_old(now);
         let accepted = f64::from(self.accepted.iter().map(|(_, count)| count).sum::<u32>());
@@ -130,7 +134,7 @@ impl Limiter {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "mqtt"))]
 mod tests {
     use super::*;
 

@@ -86,6 +86,7 @@ struct Ban {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// The upstream closed it, or the link broke.
+    #[cfg(feature = "mqtt")]
     Closed,
     /// The upstream answered pings, and not a message.
     Ignored,

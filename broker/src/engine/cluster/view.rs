@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 /// The cluster as this node last saw it.
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
+    #[cfg(feature = "api")]
     pub name: String,
     pub last_error: Option<String>,
     pub replicas: u64,
     pub used_bytes: u64,
+    #[cfg(feature = "api")]
     pub quota_bytes: u64,
     pub scheduled: u64,
     /// How often this node was given a message that it cannot decode.
@@ -30,6 +32,7 @@ pub struct NodeView {
     pub groups: BTreeMap<String, (u64, u64)>,
     #[serde(skip)]
     pub is_up: bool,
+    #[cfg(feature = "api")]
     #[serde(skip)]
     pub is_this: bool,
 }
