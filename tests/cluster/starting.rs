@@ -41,7 +41,7 @@ async fn it_logs_in_over_tls() {
     files.make_certificate("node", "ca");
     let [ca, certificate, key] = ["ca.pem", "node.pem", "node.key"].map(|name| files.file(name));
     let tls = format!(
-        "tls {{ cert_file: {certificate:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}"
+        "tls {{ cert_file: {certificate:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true, timeout: 20 }}"
     );
     let login = "authorization { user: mote, password: right }";
     // The certificate names this address.
