@@ -15,6 +15,8 @@ mod fixtures;
 mod folkmq;
 #[cfg(all(feature = "hashes", feature = "mqtt"))]
 mod hashes;
+#[cfg(all(feature = "folkmq", feature = "mqtt"))]
+mod large_messages;
 #[cfg(all(feature = "folkmq", feature = "hashes", feature = "mqtt", feature = "quic"))]
 mod logins;
 mod proxies;

@@ -39,9 +39,9 @@ async fn every_transport_reaches_every_other_at_both_qos() {
 }
 
 #[tokio::test]
-async fn the_largest_message_crosses_each_stream() {
+async fn a_large_message_crosses_each_stream() {
     let broker = Broker::start("");
-    let mut payload = vec![0; 4 << 20];
+    let mut payload = vec![0; 6 << 20];
     fastrand::Rng::with_seed(1).fill(&mut payload);
     for transport in ["tcp", "ws"] {
         let client = soon(Client::connect(&broker.url(transport))).await.unwrap();

@@ -124,7 +124,7 @@ fn a_watcher_that_never_reads_slows_nobody() {
 #[test]
 fn a_message_over_the_size_limit_is_refused_or_counted() {
     let mut broker = TestBroker::new();
-    let text = "x".repeat(4 * 1024 * 1024 + 1);
+    let text = "x".repeat(16 * 1024 * 1024 + 1);
     confirmed(broker.send(qos1("t", &text[1..])));
     refused(broker.send(qos1("t", &text)), Code::TOO_LARGE);
     broker.send(qos0("t", &text));

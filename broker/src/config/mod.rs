@@ -184,7 +184,19 @@ impl Config {
         if setting.field != "access" {
             self.fixed.insert(setting.key, Secret::new(&value.to_string()));
         }
-        (setting.apply)(self, value).map_err(|why| format!("bad {key}: {why}"))
+        (setting.apply)(self, value).map_err(|why| format!("bad {key}: {why}"))?;
+        self.derive_defaults();
+        Ok(())
+    }
+
+    /// Updates the defaults that follow from other settings.
+    fn derive_defaults(&mut self) {
+        if !self.fixed.contains_key("message.max_size") {
+            self.limits.max_message = Limits::default_max_message(self.limits.memory_budget);
+        }
+        if !self.fixed.contains_key("watch.quota") {
+            self.limits.watch_quota = Limits::default_watch_quota(self.limits.max_message);
+        }
     }
 }
 

@@ -254,12 +254,16 @@ impl Connection {
         None
     }
 
-    /// Appends one whole frame, if there is any output.
-    pub fn fill_frame(&mut self, engine: &mut Engine, out: &mut Vec<u8>) {
-        self.fill(engine, out, out.len() + 1);
-        if let Some((message, sent)) = self.sending.take() {
-            out.extend_from_slice(&message.payload()[sent..]);
+    /// Appends one frame if there is any output, with about `limit` bytes of its payload at most.
+    /// Returns whether the frame goes on in the next call.
+    pub fn fill_frame(&mut self, engine: &mut Engine, out: &mut Vec<u8>, limit: usize) -> bool {
+        if self.sending.is_none() {
+            self.fill(engine, out, out.len() + 1);
         }
+        if let Some((message, sent)) = &self.sending {
+            self.fill(engine, out, out.len() + limit.min(message.payload().len() - sent));
+        }
+        self.sending.is_some()
     }
 
     /// Whether each frame must be a WebSocket message of its own.

@@ -79,7 +79,12 @@ impl StreamTransport for Plain {
         0
     }
 
-    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
+    fn fill(
+        &mut self,
+        engine: &mut Engine,
+        connection: &mut Connection,
+        out: &mut Vec<u8>,
+    ) -> Filled {
         let mut payloads = PayloadRefs::new();
         if self.socket.is_write_vectored() {
             let most = payloads.inline_size();

@@ -44,7 +44,12 @@ pub trait StreamTransport {
     fn unfinished_len(&self) -> usize;
 
     /// Appends the output for one [`send`](Self::send).
-    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled;
+    fn fill(
+        &mut self,
+        engine: &mut Engine,
+        connection: &mut Connection,
+        out: &mut Vec<u8>,
+    ) -> Filled;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 

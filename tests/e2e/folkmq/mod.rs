@@ -21,7 +21,7 @@ fn the_stock_client_gets_the_whole_model() {
 }
 
 #[test]
-fn the_stock_client_sends_a_megabyte_in_fragments() {
+fn the_stock_client_sends_five_megabytes_in_fragments() {
     let broker = Broker::start("");
     assert_has(&stock_client("fragments", &broker, "folkmq:ws").wait().success(), &["passed"]);
 }

@@ -89,7 +89,7 @@ async def model(client):
 
 async def fragments(client):
     inbox = await join(client, "photos", "archive")
-    body = bytes(range(256)) * 4096
+    body = bytes(range(256)) * 20_000
     await client.publish("photos", MqMessage(body))
     assert (await inbox.get()).get_body() == body
 

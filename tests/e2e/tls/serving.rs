@@ -20,7 +20,7 @@ fn pub_feeds_sub_on_each_secure_transport() {
 }
 
 #[tokio::test]
-async fn the_largest_message_crosses_each_to_plain_tcp_and_back() {
+async fn a_large_message_crosses_each_to_plain_tcp_and_back() {
     let broker = Broker::start_secure("");
     let mut payload = vec![0; 4 << 20];
     fastrand::Rng::with_seed(1).fill(&mut payload);

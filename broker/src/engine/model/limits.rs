@@ -51,17 +51,29 @@ impl Limits {
         }
         Ok(())
     }
+
+    /// The default for `max_message`. It is never below the 4 MiB that devices may count on.
+    pub fn default_max_message(memory_budget: usize) -> usize {
+        (memory_budget / 4).clamp(4 * MIB as usize, 16 * MIB as usize)
+    }
+
+    /// The default for `watch_quota`, which has room for the largest message and for what follows it.
+    pub fn default_watch_quota(max_message: usize) -> u64 {
+        (max_message as u64 / 4 * 5).max(16 * MIB)
+    }
 }
 
 impl Default for Limits {
     fn default() -> Self {
+        let memory_budget = 64 * MIB as usize;
+        let max_message = Self::default_max_message(memory_budget);
         Self {
             durability: Durability::Sync,
-            memory_budget: 64 * MIB as usize,
-            max_message: 4 * MIB as usize,
+            memory_budget,
+            max_message,
             max_topic: 1024,
             queue_quota: 256 * MIB,
-            watch_quota: 16 * MIB,
+            watch_quota: Self::default_watch_quota(max_message),
             ack_timeout: 3 * MINUTE,
             retry_ladder: vec![
                 5 * SECOND,

@@ -8,8 +8,10 @@ use std::task::{Context, Poll, ready};
 use futures_util::{FutureExt, SinkExt, StreamExt};
 use motemq_wire::Code;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
+use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
 
 use super::plain::shut_down;
 use super::socket::Socket;
@@ -22,6 +24,9 @@ use metered::MeteredSocket;
 const READ_BUFFER: usize = 4096;
 /// The size of a binary message, and how much of small ones is gathered for one write.
 const WRITE_BYTES: usize = 32 * 1024;
+/// A message that must hold one whole frame is sent in fragments above this size, so that the
+/// library never holds a copy of a large one.
+const FRAGMENT_BYTES: usize = 256 * 1024;
 /// The library queues a pong for each ping, whether or not the peer reads them.
 const MAX_PONGS: usize = 1024;
 
@@ -34,6 +39,12 @@ pub struct WebSocket {
     drained: bool,
     /// The library's buffers only grow, so they are counted at their largest.
     largest_out: usize,
+    /// Whether the last fragment that was sent, and the one that was just filled, leave their
+    /// message unfinished.
+    sent_unfinished: bool,
+    filled_unfinished: bool,
+    /// The rest of a large JSON frame, which is encoded in one piece, and the size of all of it.
+    rest: Option<Box<(Bytes, usize)>>,
     unflushed_pongs: usize,
     charge: Charge,
 }
@@ -46,8 +57,7 @@ impl WebSocket {
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
             .write_buffer_size(WRITE_BYTES)
-            // JSON may escape each byte as six.
-            .max_write_buffer_size(6 * max)
+            .max_write_buffer_size(8 * FRAGMENT_BYTES)
             .max_frame_size(Some(max))
             .max_message_size(Some(max));
         (config, engine.new_charge())
@@ -66,7 +76,17 @@ impl WebSocket {
         let stream = Some(
             WebSocketStream::from_partially_read(metered, early, Role::Server, Some(config)).await,
         );
-        Self { stream, text, drained: false, largest_out: 0, unflushed_pongs: 0, charge }
+        Self {
+            stream,
+            text,
+            drained: false,
+            largest_out: 0,
+            sent_unfinished: false,
+            filled_unfinished: false,
+            rest: None,
+            unflushed_pongs: 0,
+            charge,
+        }
     }
 
     fn stream(&mut self) -> &mut WebSocketStream<MeteredSocket<Socket>> {
@@ -107,7 +127,30 @@ impl WebSocket {
     }
 
     fn account(&mut self) {
-        self.charge.set(READ_BUFFER + self.metered().largest + self.largest_out);
+        let rest = self.rest.as_ref().map_or(0, |rest| rest.1);
+        self.charge.set(READ_BUFFER + self.metered().largest + self.largest_out + rest);
+    }
+
+    /// Puts the next fragment of a frame in `out`, and returns whether more will follow.
+    fn fill_fragment(
+        &mut self,
+        engine: &mut Engine,
+        connection: &mut Connection,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let mut rest = match self.rest.take() {
+            Some(rest) => rest,
+            None if connection.fill_frame(engine, out, FRAGMENT_BYTES) => return true,
+            None if out.len() <= 2 * FRAGMENT_BYTES => return false,
+            None => {
+                let len = out.len();
+                Box::new((std::mem::take(out).into(), len))
+            }
+        };
+        out.extend_from_slice(&rest.0.split_to(rest.0.len().min(FRAGMENT_BYTES)));
+        connection.client().into_iter().for_each(|client| engine.handle_drained(client));
+        self.rest = Some(rest).filter(|rest| !rest.0.is_empty());
+        self.rest.is_some()
     }
 
     /// Frees the library's buffers by making a new stream, which is the only way that it offers.
@@ -185,9 +228,14 @@ impl StreamTransport for WebSocket {
         self.metered().unfinished
     }
 
-    fn fill(&self, engine: &mut Engine, connection: &mut Connection, out: &mut Vec<u8>) -> Filled {
+    fn fill(
+        &mut self,
+        engine: &mut Engine,
+        connection: &mut Connection,
+        out: &mut Vec<u8>,
+    ) -> Filled {
         if connection.needs_whole_frames() {
-            connection.fill_frame(engine, out);
+            self.filled_unfinished = self.fill_fragment(engine, connection, out);
             return Filled { more: !out.is_empty(), payloads: PayloadRefs::new() };
         }
         connection.fill(engine, out, WRITE_BYTES);
@@ -199,11 +247,13 @@ impl StreamTransport for WebSocket {
     }
 
     fn send(&mut self, _: &mut Context<'_>, buffered: &[u8], _: PayloadRefs) -> io::Result<()> {
-        let bytes = Bytes::copy_from_slice(buffered);
-        self.start_send(match self.text {
-            Some(true) => Message::Text(Utf8Bytes::try_from(bytes).map_err(io::Error::other)?),
-            _ => Message::Binary(bytes),
-        })
+        let kind = match std::mem::replace(&mut self.sent_unfinished, self.filled_unfinished) {
+            true => Data::Continue,
+            false if self.text == Some(true) => Data::Text,
+            false => Data::Binary,
+        };
+        let (bytes, is_final) = (Bytes::copy_from_slice(buffered), !self.filled_unfinished);
+        self.start_send(Message::Frame(Frame::message(bytes, OpCode::Data(kind), is_final)))
     }
 
     fn probe(&mut self) -> io::Result<()> {

@@ -88,7 +88,7 @@ impl Transport for Streams {
             let ends = (0..MAX_TURNS).any(|_| {
                 let mut out = Vec::new();
                 if self.mode == JSON || connection.needs_whole_frames() {
-                    connection.fill_frame(engine, &mut out);
+                    while connection.fill_frame(engine, &mut out, 100) {}
                     check_whole_frame(self.mode, &out);
                 } else {
                     connection.fill(engine, &mut out, 700);
