@@ -13,6 +13,9 @@ use crate::engine::{Charge, Engine};
 
 /// The margin is an eighth of the budget, and at least this, which covers the store's buffers.
 const MIN_MARGIN: usize = 8 << 20;
+/// Blocks above this size are worth a mapping of their own, which goes back when they are freed.
+#[cfg(target_env = "gnu")]
+const LARGE_BLOCK: usize = 4 << 20;
 
 static OWNS_PROCESS: AtomicBool = AtomicBool::new(false);
 
@@ -47,6 +50,9 @@ pub struct Heap {
     /// What the last trim left. A process that is still too large must grow before the next.
     #[cfg(target_env = "gnu")]
     trimmed_to: usize,
+    /// What was in use after the last turn.
+    #[cfg(target_env = "gnu")]
+    used: usize,
     overhead: Charge,
     checked_at: u64,
 }
@@ -60,6 +66,8 @@ impl Heap {
             idle: 0,
             #[cfg(target_env = "gnu")]
             trimmed_to: 0,
+            #[cfg(target_env = "gnu")]
+            used: engine.memory_used(),
             overhead: engine.new_charge(),
             checked_at: 0,
         };
@@ -71,6 +79,10 @@ impl Heap {
     #[inline]
     pub fn check(&mut self, engine: &Engine) {
         let (used, now) = (engine.memory_used() - self.overhead.bytes(), engine.now().steady);
+        #[cfg(target_env = "gnu")]
+        if used > std::mem::replace(&mut self.used, used) + LARGE_BLOCK && self.statm.is_some() {
+            keep_large_blocks_mapped();
+        }
         if used <= self.budget / 8 {
             self.overhead.set(0);
         } else if std::mem::replace(&mut self.checked_at, now) != now
@@ -108,4 +120,16 @@ impl Heap {
         let mut next = || pages.next()?.parse::<usize>().ok();
         Some(next()?.saturating_sub(next()?) * rustix::param::page_size())
     }
+}
+
+/// Once glibc has freed a mapped block, it takes blocks of that size from its heap, where a few of
+/// the largest messages leave holes as large as the budget. This stops it where it would be after
+/// a block of [`LARGE_BLOCK`]. It is not done at the start, because small traffic needs less.
+#[cfg(target_env = "gnu")]
+#[cold]
+fn keep_large_blocks_mapped() {
+    const M_TRIM_THRESHOLD: std::ffi::c_int = -1;
+    const M_MMAP_THRESHOLD: std::ffi::c_int = -3;
+    mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK as _);
+    mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK as std::ffi::c_int);
 }
