@@ -61,12 +61,24 @@ impl Engine {
         self.admit_state(held, bytes).map(|()| self.cx.budget.state().charge(bytes))
     }
 
-    /// Checks that a client may add `bytes` to its subscriptions or its session.
-    pub(super) fn admit_client_state(&mut self, id: ClientId, bytes: usize) -> Result<(), Refusal> {
+    /// Checks that a client may add `bytes` to its subscriptions or its session, or make a group.
+    pub(super) fn admit_client_state(
+        &mut self,
+        id: ClientId,
+        bytes: usize,
+        is_group: bool,
+    ) -> Result<(), Refusal> {
         let own = self.clients[id].own_queue().map(|key| &self.queues[key]);
         let filters = own.map_or(0, |own| own.filters().len()) * Queue::FILTER_ESTIMATE;
         let session = own.map_or(0, |own| self.mqtt.cost(own));
-        self.admit_state(self.clients[id].queues().len() * Queue::COST + filters + session, bytes)
+        let held = self.clients[id].queues().len() * Queue::COST + filters + session;
+        let is_light = matches!(self.cx.budget.share_for_client(held + bytes), Share::Queues);
+        if is_light && !is_group && !own.is_some_and(Queue::is_durable) {
+            // This little is part of being connected, and ends with the connection.
+            self.make_room(bytes, Share::Queues, None);
+            return self.cx.budget.check_state(bytes, Share::Updates);
+        }
+        self.admit_state(held, bytes)
     }
 
     fn admit_state(&mut self, held: usize, bytes: usize) -> Result<(), Refusal> {

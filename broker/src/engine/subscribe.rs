@@ -46,7 +46,7 @@ impl Engine {
         }
         self.clients[id].permit_subscribe(&filter, group.as_ref(), &self.queues)?;
         if is_new {
-            self.admit_client_state(id, Queue::cost_with(&filter))?;
+            self.admit_client_state(id, Queue::cost_with(&filter), group.is_some())?;
         }
         let key = match group {
             Some(name) => self.join_group(id, number, filter.clone(), name, subscription)?,

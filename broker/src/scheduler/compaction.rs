@@ -121,6 +121,10 @@ impl Compaction {
         }
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
     pub fn awaits_sync(&self, unsynced: RangeInclusive<u64>) -> bool {
         matches!(self.step, Step::AwaitSync { mark: Some(mark), .. } if unsynced.contains(&mark))
     }

@@ -63,6 +63,9 @@ impl Reads {
 
 impl Scheduler {
     pub(super) fn read_deadline(&self, engine: &Engine) -> u64 {
+        if self.compaction.is_stopping() {
+            return NEVER;
+        }
         if self.usage.index > index_ceiling(engine) {
             return engine.now().steady;
         }
@@ -71,6 +74,10 @@ impl Scheduler {
     }
 
     pub(super) fn poll_read(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
+        // What a read made a queue drop would not be stored, so the next start would count it again.
+        if self.compaction.is_stopping() {
+            return None;
+        }
         let (now, reads) = (engine.now().steady, &mut self.reads);
         if self.usage.index > index_ceiling(engine) {
             return Some((JobKind::TrimIndexes, Job::TrimIndexes(index_ceiling(engine))));

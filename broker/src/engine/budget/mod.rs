@@ -43,7 +43,7 @@ pub enum Share {
     Queues = 26,
     /// Connections.
     Clients = 28,
-    /// Small changes to the retained values.
+    /// Small changes to the retained values, and a watch's first filters and packet ids.
     Updates = 30,
 }
 

@@ -79,6 +79,13 @@ impl Retained {
     /// Checks that the budget and the publisher's account have room for a new value.
     pub fn check_room(&self, content: &Content<'_>, cx: &mut Context) -> Result<(), Refusal> {
         let (size, old) = (content.size(), self.get(content.topic));
+        // The last sixteenth of the disk is kept for those that hold little.
+        let holds_much = self.bytes > cx.journal.disk_quota() / 16 && size as usize > SMALL_GROWTH;
+        if holds_much && cx.journal.is_disk_short() {
+            let why = "the data folder is nearly at its quota, and retained values take much of it; \
+                       try again shortly, or raise disk.quota";
+            return Err(Refusal::new(Code::STORAGE, why));
+        }
         self.check_growth(content, cx)?;
         let refund = old.filter(|old| old.owner == content.owner).map_or(0, |old| old.size());
         if size > refund {
