@@ -1,13 +1,15 @@
 //! One broker process: the real engine, scheduler and store, taking turns as the server does.
 
 use fastrand::Rng;
+use motemq::internals::access::Rules;
 use motemq::internals::engine::{
-    ClientSettings, Connect, DropCause, Engine, Filter, NEVER, Now, Output, Qos, QueueKind,
+    ClientSettings, Connect, DropCause, Engine, Filter, Message, NEVER, Now, Output, Qos, QueueKind,
 };
 use motemq::internals::scheduler::{Event, Recovered, Scheduler};
 use motemq::internals::store::{Job, Outcome, Store};
 
 use crate::checker::Checker;
+use crate::counts::Counts;
 use crate::device::Context;
 use crate::disk::FakeDisk;
 use crate::net::Packet;
@@ -16,11 +18,6 @@ use crate::sockets::Sockets;
 
 /// A broker that asks for this many turns in one millisecond is spinning.
 const MAX_SPINS: u32 = 2_000;
-/// Room for the records of acks and of clients' arrivals, which are never refused.
-const RECORDS: usize = 4 << 10;
-/// A UDP connection's buffers for one datagram: the encoding buffer, which may double, and the copy
-/// for resending.
-const DATAGRAM: usize = 3 * motemq_wire::datagram::MAX_FRAME;
 
 pub struct Broker {
     pub engine: Engine,
@@ -30,11 +27,11 @@ pub struct Broker {
     sockets: Sockets,
     /// The job on the disk thread, and when it is done.
     job: Option<(u64, Job)>,
+    /// While this is set, that job does not finish.
+    pub disk_is_stuck: bool,
     /// Both clocks at the start: the simulation's, and the engine's steady one.
     started: (u64, u64),
     spins: (u64, u32),
-    /// The memory of long-lived state when the broker was last within its budget.
-    lasting: usize,
     /// Whether a save was asked for with `stop`, and whether that succeeded.
     pub stopping: bool,
     pub saved: Option<bool>,
@@ -45,17 +42,24 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(recovered: Recovered<FakeDisk>, disk: FakeDisk, now: u64, rng: Rng) -> Self {
-        let Recovered { engine, scheduler, store, findings } = recovered;
+    pub fn new(
+        recovered: Recovered<FakeDisk>,
+        disk: FakeDisk,
+        rules: Rules,
+        now: u64,
+        rng: Rng,
+    ) -> Self {
+        let Recovered { mut engine, scheduler, store, findings } = recovered;
+        engine.set_grants(&rules.grants(), |_| false);
         Self {
             started: (now, engine.now().steady),
-            lasting: engine.lasting_memory(),
             engine,
             scheduler,
             store,
             disk,
-            sockets: Sockets::new(rng),
+            sockets: Sockets::new(rules, rng),
             job: None,
+            disk_is_stuck: false,
             spins: (now, 0),
             stopping: false,
             saved: None,
@@ -69,7 +73,7 @@ impl Broker {
         let own = self.engine.deadline().min(self.scheduler.deadline(&self.engine));
         let steady = own.min(self.sockets.deadline());
         let at = steady.saturating_sub(self.started.1).saturating_add(self.started.0);
-        let done = self.job.as_ref().map_or(NEVER, |(at, _)| *at);
+        let done = self.job.as_ref().filter(|_| !self.disk_is_stuck).map_or(NEVER, |(at, _)| *at);
         done.min(if steady == NEVER { NEVER } else { at })
     }
 
@@ -88,22 +92,27 @@ impl Broker {
                 assert!(self.spins.1 < MAX_SPINS, "spin: {:?}", self.scheduler);
             }
         }
-        if let Some((_, job)) = self.job.take_if(|(at, _)| *at <= now) {
+        if let Some((_, job)) = self.job.take_if(|(at, _)| *at <= now && !self.disk_is_stuck) {
             self.run(cx, job);
             if self.disk.state().crashed {
                 return;
             }
         }
-        if let Some(job) = self.scheduler.poll_job(&mut self.engine) {
-            self.job = Some((now + cx.rng.u64(..=plan.max_job_ms), job));
+        loop {
+            if let Some(job) = self.scheduler.poll_job(&mut self.engine) {
+                self.job = Some((now + cx.rng.u64(..=plan.max_job_ms), job));
+            }
+            self.sockets.drain(&mut self.engine, cx);
+            if self.stopping || !self.sockets.read_resumed(&mut self.engine, cx) {
+                break;
+            }
         }
-        self.sockets.drain(&mut self.engine, cx);
         if plan.polls_early && self.job.is_none() && self.deadline() > now {
             let job = self.scheduler.poll_job(&mut self.engine);
             assert!(job.is_none(), "missed deadline: no deadline was set for {job:?}");
             self.sockets.drain(&mut self.engine, cx);
         }
-        self.check_budget(plan);
+        self.check_budget(plan, &mut cx.counts);
     }
 
     pub fn stop(&mut self) {
@@ -145,6 +154,10 @@ impl Broker {
             let what = match cause {
                 DropCause::Expired => "dropped: expired",
                 DropCause::QueueFull => "dropped: queue full",
+                DropCause::Memory => "dropped: memory",
+                DropCause::Missing => "dropped: missing",
+                DropCause::SessionEvicted => "dropped: session evicted",
+                DropCause::Storage => "dropped: storage",
                 _ => "dropped: other",
             };
             cx.counts.add_many(what, count);
@@ -198,6 +211,7 @@ impl Broker {
             return;
         }
         if matches!(done.result, Ok(Outcome::Appended { synced: true })) {
+            cx.counts.add("storage: sync");
             self.failing = None;
         }
         cx.counts.add_many(what, done.result.is_ok().into());
@@ -211,18 +225,14 @@ impl Broker {
         }
     }
 
-    /// Checks the memory budget. A read may exceed it by one message, and a UDP connection by one
-    /// datagram. New clients are accepted while traffic waits for the disk.
-    fn check_budget(&mut self, plan: &Plan) {
+    /// Checks the bound that `docs/queues.md` states.
+    fn check_budget(&self, plan: &Plan, counts: &mut Counts) {
         let (used, budget) = (self.engine.memory_used(), plan.limits.memory_budget);
-        if used <= budget {
-            self.lasting = self.engine.lasting_memory();
-            self.sockets.sent_to.clear();
+        if used > budget {
+            counts.add("memory: turn that ended over the budget");
+            let allowed = budget + budget / 8 + plan.max_payload + Message::MEMORY_OVERHEAD;
+            assert!(used <= allowed, "over budget: {used} bytes are in use, of {budget}");
         }
-        let new_clients = self.engine.lasting_memory().saturating_sub(self.lasting);
-        let datagrams = self.sockets.sent_to.len() * DATAGRAM;
-        let allowed = budget + plan.max_payload + new_clients + datagrams + RECORDS;
-        assert!(used <= allowed, "over budget: {used} bytes are in use, of {budget}");
     }
 }
 

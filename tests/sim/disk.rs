@@ -5,7 +5,8 @@
 //! - A killed process keeps the page cache, and leaves it unsynced.
 //! - A write may fail partway, for lack of room or for no reason.
 //! - A failed sync may call the dirty pages clean, so that the next one succeeds without them.
-//! - A stored bit may flip.
+//! - Opening, measuring or reading a file may fail, and work later.
+//! - A stored bit may flip. A segment may be removed or emptied, or have a sector zeroed.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,6 +45,9 @@ pub struct State {
     pub crashed: bool,
     /// The chance that a change fails, in percent.
     pub failure_percent: u8,
+    /// The chance that a read fails, in percent, and how many have failed.
+    pub read_failure_percent: u8,
+    pub failed_reads: u64,
     pub operations: u64,
     /// How many changes have failed, and how many of those not for lack of room.
     pub failures: u64,
@@ -76,6 +80,8 @@ impl FakeDisk {
             crash_after: None,
             crashed: false,
             failure_percent: 0,
+            read_failure_percent: 0,
+            failed_reads: 0,
             operations: 0,
             failures: 0,
             errors: 0,
@@ -91,6 +97,17 @@ impl FakeDisk {
         let mut state = self.state();
         state.operations += 1;
         if state.crashed { Err(io::Error::other("the process is dead")) } else { Ok(state) }
+    }
+
+    fn access_to_read(&self) -> io::Result<RefMut<'_, State>> {
+        let mut state = self.access()?;
+        let percent = state.read_failure_percent;
+        if percent > 0 && state.rng.u8(..100) < percent {
+            state.failed_reads += 1;
+            state.counts.add("fault: failed read");
+            return Err(io::Error::other("input/output error"));
+        }
+        Ok(state)
     }
 
     /// Runs `change`, and tells it whether to fail. If the process crashes here, it may or may not
@@ -171,6 +188,35 @@ impl State {
         true
     }
 
+    /// Removes or empties a segment, or zeroes a sector of it. Returns whether there was one.
+    pub fn lose_segment(&mut self) -> bool {
+        // Nothing names the newest, so the broker cannot know of its loss.
+        let files = self.names.iter().rev().filter(|(name, _)| name.ends_with(".journal")).skip(1);
+        let files: Vec<_> = files.filter(|(_, inode)| !inode.borrow().stored.is_empty()).collect();
+        let Some((name, inode)) = self.rng.choice(files) else { return false };
+        let (name, inode) = (name.clone(), inode.clone());
+        let content = &mut *inode.borrow_mut();
+        match self.rng.u8(..3) {
+            0 => {
+                self.counts.add("fault: segment removed");
+                self.names.remove(&name);
+                self.synced_names.remove(&name);
+            }
+            1 => {
+                self.counts.add("fault: segment emptied");
+                *content = Content::default();
+            }
+            _ => {
+                self.counts.add("fault: sector zeroed");
+                let start = self.rng.usize(..content.stored.len()) / SECTOR * SECTOR;
+                for bytes in [&mut content.cache, &mut content.stored] {
+                    bytes.iter_mut().skip(start).take(SECTOR).for_each(|byte| *byte = 0);
+                }
+            }
+        }
+        true
+    }
+
     fn room(&self) -> usize {
         self.capacity.map_or(usize::MAX, |capacity| capacity.saturating_sub(self.bytes(|_| true)))
     }
@@ -230,7 +276,7 @@ impl Disk for FakeDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<FakeFile> {
-        let inode = self.access()?.names.get(name).ok_or(ErrorKind::NotFound)?.clone();
+        let inode = self.access_to_read()?.names.get(name).ok_or(ErrorKind::NotFound)?.clone();
         Ok(FakeFile(self.clone(), inode))
     }
 
@@ -270,11 +316,11 @@ impl Disk for FakeDisk {
 
 impl File for FakeFile {
     fn size(&self) -> io::Result<u64> {
-        self.0.access().map(|_| self.1.borrow().cache.len() as u64)
+        self.0.access_to_read().map(|_| self.1.borrow().cache.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.0.access()?;
+        self.0.access_to_read()?;
         let (content, at) = (self.1.borrow(), offset as usize);
         out.copy_from_slice(content.cache.get(at..at + out.len()).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())

@@ -2,8 +2,10 @@
 //! clock, all driven by one seed.
 //!
 //! `script` has the steps of a run, `disk` and `net` list the faults, and `checker` checks the
-//! results. `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints
-//! every event.
+//! results. `site` is a second kind of run, with MQTT clients that overload the broker, and
+//! `scenarios` has runs that are built by hand.
+//!
+//! `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints every event.
 
 macro_rules! trace {
     ($now:expr, $($message:tt)+) => {
@@ -20,7 +22,9 @@ mod device;
 mod disk;
 mod net;
 mod plan;
+mod scenarios;
 mod script;
+mod site;
 mod sockets;
 mod upgrade;
 mod world;
@@ -36,11 +40,12 @@ use counts::Counts;
 use disk::{FakeDisk, IgnoredSyncs};
 
 const BATCH: u64 = 250;
+const SITE_BATCH: u64 = 100;
 /// A batch stops after this many failures.
 const MAX_FAILURES: usize = 30;
 
 /// Events that a full batch must include at least once.
-const EXERCISED: [&str; 42] = [
+const EXERCISED: &[&str] = &[
     "checked: confirmed message arrived",
     "checked: stuck message arrived",
     "dropped: expired",
@@ -53,6 +58,7 @@ const EXERCISED: [&str; 42] = [
     "fault: datagram reordered",
     "fault: dirty pages dropped",
     "fault: failed folder sync",
+    "fault: failed read",
     "fault: failed sync",
     "fault: failed write",
     "fault: flipped bit",
@@ -85,57 +91,44 @@ const EXERCISED: [&str; 42] = [
     "work: schedule cancelled",
 ];
 
+/// The same for a batch of messy sites.
+const EXERCISED_ON_SITES: &[&str] = &[
+    "checked: bystander's message arrived",
+    "checked: bystander's retained value",
+    "checked: loss counted exactly",
+    "checked: loss to damage counted",
+    "checked: reject queue kept its message",
+    "dropped: missing",
+    "dropped: queue full",
+    "dropped: session evicted",
+    "dropped: storage",
+    "fault: failed read",
+    "fault: power cut",
+    "fault: sector zeroed",
+    "fault: segment emptied",
+    "fault: segment removed",
+    "site: account",
+    "site: crowd's request refused",
+    "site: dead session",
+    "site: QoS 0 flood",
+    "site: silent client",
+    "stop: clean",
+];
+
 #[test]
 fn every_promise_holds() {
-    let (first, count) = (setting("SIM_SEED", 0), setting("SIM_COUNT", BATCH));
-    let mut total = Counts::default();
-    let outcomes = (first..first + count).map(|seed| (seed, run(seed, None)));
-    let failures: Vec<_> = outcomes
-        .filter_map(|(seed, outcome)| {
-            let why = outcome.map(|counts| total.merge(&counts)).err()?;
-            // Printed at once, since a long run may be interrupted.
-            eprintln!("seed {seed} failed");
-            Some(format!(
-                "seed {seed}: {:.200}\n  SIM_SEED={seed} SIM_COUNT=1 SIM_TRACE=1 \
-                 cargo test -p motemq --features internals --test sim every_promise",
-                why.lines().next().unwrap_or_default()
-            ))
-        })
-        .take(MAX_FAILURES)
-        .collect();
-    println!("{count} seeds from {first}:\n{total}");
-    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
-    for what in EXERCISED.iter().filter(|_| count >= BATCH) {
-        assert!(total.get(what) > 0, "no run had this: {what}");
-    }
+    run_batch("every_promise_holds", BATCH, EXERCISED, |seed| script::run(seed, None));
 }
 
-/// With these seeds, a segment is removed after a schedule fires and before that is synced.
 #[test]
-fn the_space_of_fired_schedules_comes_back() {
-    for seed in [46035, 47945, 92295] {
-        assert_eq!(run(seed, None).err(), None, "seed {seed}");
-    }
-}
-
-/// With this seed, every client reconnects in the millisecond in which resent publishes fill the
-/// memory.
-#[test]
-fn new_clients_exceed_the_budget_by_no_more_than_their_own_size() {
-    assert_eq!(run(38240, None).err(), None);
-}
-
-/// With these seeds, a message goes out on several UDP connections while the memory is full.
-#[test]
-fn a_udp_connection_exceeds_the_budget_by_no_more_than_a_datagram() {
-    for seed in [53506, 84270] {
-        assert_eq!(run(seed, None).err(), None);
-    }
+fn a_messy_site_costs_bystanders_nothing() {
+    run_batch("a_messy_site", SITE_BATCH, EXERCISED_ON_SITES, site::run);
 }
 
 #[test]
 fn a_seed_always_runs_the_same() {
     (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));
+    (0..3).for_each(|seed| assert_eq!(site::run(seed), site::run(seed)));
 }
 
 #[test]
@@ -174,12 +167,39 @@ fn assert_loses(ignored_syncs: IgnoredSyncs) {
     run(seed, None).unwrap();
 }
 
+/// Runs the seeds that the environment asks for, or else the first `batch`.
+fn run_batch(test: &str, batch: u64, exercised: &[&str], run: fn(u64) -> Counts) {
+    let (first, count) = (setting("SIM_SEED", 0), setting("SIM_COUNT", batch));
+    let mut total = Counts::default();
+    let outcomes = (first..first + count).map(|seed| (seed, catch(|| run(seed))));
+    let failures: Vec<_> = outcomes
+        .filter_map(|(seed, outcome)| {
+            let why = outcome.map(|counts| total.merge(&counts)).err()?;
+            // Printed at once, since a long run may be interrupted.
+            eprintln!("seed {seed} failed");
+            Some(format!(
+                "seed {seed}: {:.200}\n  SIM_SEED={seed} SIM_COUNT=1 SIM_TRACE=1 \
+                 cargo test -p motemq --features internals --test sim {test}",
+                why.lines().next().unwrap_or_default()
+            ))
+        })
+        .take(MAX_FAILURES)
+        .collect();
+    println!("{count} seeds from {first}:\n{total}");
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    for what in exercised.iter().filter(|_| count >= batch) {
+        assert!(total.get(what) > 0, "no run had this: {what}");
+    }
+}
+
 fn run(seed: u64, ignored_syncs: Option<IgnoredSyncs>) -> Result<Counts, String> {
-    panic::catch_unwind(|| script::run(seed, ignored_syncs)).map_err(|panic| {
-        match panic.downcast() {
-            Ok(text) => *text,
-            Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
-        }
+    catch(|| script::run(seed, ignored_syncs))
+}
+
+fn catch(run: impl FnOnce() -> Counts + panic::UnwindSafe) -> Result<Counts, String> {
+    panic::catch_unwind(run).map_err(|panic| match panic.downcast() {
+        Ok(text) => *text,
+        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
     })
 }
 

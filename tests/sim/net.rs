@@ -35,6 +35,8 @@ pub enum Body {
     /// Part of a stream, with the queue and id of each prompt ack that it completes.
     Bytes(Socket, Vec<u8>, Vec<(Queue, u64)>),
     End(Socket),
+    /// The device stops reading, and the socket takes only this many more bytes.
+    Stall(Socket, usize),
     Datagram(Vec<u8>),
 }
 
@@ -71,7 +73,9 @@ impl Net {
     /// Drops the packets in transit on one stream, or with `None` all packets.
     pub fn lose(&mut self, socket: Option<Socket>) {
         self.packets.retain(|_, packet| match packet.body {
-            Body::Bytes(on, ..) | Body::End(on) => socket.is_some_and(|socket| socket != on),
+            Body::Bytes(on, ..) | Body::End(on) | Body::Stall(on, _) => {
+                socket.is_some_and(|socket| socket != on)
+            }
             Body::Datagram(_) => socket.is_some(),
         });
     }

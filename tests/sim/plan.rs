@@ -58,11 +58,31 @@ pub struct Plan {
     pub crashes: bool,
     pub fills: bool,
     pub errors: bool,
+    pub read_errors: bool,
     pub flips: bool,
     pub jumps: bool,
 }
 
 impl Plan {
+    /// A plan with no faults.
+    pub fn calm(limits: Limits, policy: Policy) -> Self {
+        Self {
+            max_payload: limits.max_message,
+            limits,
+            policy,
+            switches_mode: false,
+            max_job_ms: 5,
+            datagram_percent: 0,
+            polls_early: false,
+            crashes: false,
+            fills: false,
+            errors: false,
+            read_errors: false,
+            flips: false,
+            jumps: false,
+        }
+    }
+
     pub fn new(rng: &mut Rng) -> Self {
         let never_drops = QueueRule { when_full: Some(WhenFull::Reject), ..QueueRule::default() };
         let limits = Limits {
@@ -94,6 +114,7 @@ impl Plan {
             crashes: rng.u8(..8) > 0,
             fills: rng.u8(..3) == 0,
             errors: rng.u8(..3) == 0,
+            read_errors: rng.u8(..4) == 0,
             flips: rng.u8(..8) == 0,
             jumps: rng.u8(..3) == 0,
         }

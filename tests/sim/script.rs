@@ -30,19 +30,25 @@ pub fn run(seed: u64, ignored_syncs: Option<IgnoredSyncs>) -> Counts {
         let pause = world.cx.rng.u64(..=longest);
         world.run_for(pause);
     }
-    world.stop_faults();
-    world.drain();
-    world.check_idle();
-    world.check_resumed();
-    world.check_stuck_message();
-
-    let mut counts = world.cx.counts;
-    counts.merge(&world.cx.net.counts);
-    counts.merge(&world.disk.state().counts);
-    counts
+    world.finish()
 }
 
 impl World {
+    /// Ends the faults, checks that the broker recovers, and returns what the run exercised.
+    pub fn finish(mut self) -> Counts {
+        self.stop_faults();
+        self.drain();
+        self.check_idle();
+        self.check_resumed();
+        self.check_stuck_message();
+        self.kill();
+
+        let mut counts = self.cx.counts;
+        counts.merge(&self.cx.net.counts);
+        counts.merge(&self.disk.state().counts);
+        counts
+    }
+
     fn step(&mut self) {
         let Self { plan, cx, devices, disk, .. } = self;
         let (now, rng) = (cx.now, &mut cx.rng);
@@ -81,8 +87,18 @@ impl World {
                     (Some(rng.u32(..25)), rng.u8(..4) > 0);
             }
             80..86 if plan.fills => disk.state().set_room(rng.bool().then(|| rng.usize(..2_000))),
-            86..93 if plan.errors => disk.state().failure_percent = pick(rng, &[0, 0, 5, 30, 100]),
-            93..95 if plan.flips => self.flipped |= disk.state().flip_bit(),
+            86..90 if plan.errors => disk.state().failure_percent = pick(rng, &[0, 0, 5, 30, 100]),
+            90..93 if plan.read_errors => {
+                disk.state().read_failure_percent = pick(rng, &[0, 5, 30, 100]);
+            }
+            93 if plan.flips => self.has_damage |= disk.state().flip_bit(),
+            // A running broker would not notice the loss of a file that it has open.
+            94 if plan.flips => {
+                self.kill();
+                let lost = self.disk.state().lose_segment();
+                self.has_damage |= lost;
+                self.cx.checker.damaged |= lost;
+            }
             95..99 if plan.jumps => {
                 let skew = rng.u64(..2 * DAY);
                 self.set_wall(skew);
@@ -120,7 +136,7 @@ impl World {
         self.publish(publisher, message, qos, &how);
     }
 
-    fn publish(&mut self, publisher: usize, message: Message, qos: Qos, how: &[u8]) {
+    pub fn publish(&mut self, publisher: usize, message: Message, qos: Qos, how: &[u8]) {
         self.devices[publisher].publish(&mut self.cx, message, qos, Options(how));
         self.devices[publisher].transmit(&mut self.cx);
     }
@@ -130,6 +146,7 @@ impl World {
         trace!(self.cx.now, "faults stop");
         let mut disk = self.disk.state();
         (disk.crash_after, disk.failure_percent, self.injects_faults) = (None, 0, false);
+        disk.read_failure_percent = 0;
         disk.set_room(None);
         drop(disk);
         self.cx.net.fault_percent = 0;
@@ -223,7 +240,7 @@ impl World {
         }
     }
 
-    fn broker(&self) -> &Broker {
+    pub fn broker(&self) -> &Broker {
         self.broker.as_ref().expect("nothing stops the broker once the faults have ended")
     }
 }

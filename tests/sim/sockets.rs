@@ -1,80 +1,89 @@
 //! The broker's end of the network: its real protocol layer, on simulated sockets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
 use fastrand::Rng;
-use motemq::internals::access::Access;
-use motemq::internals::engine::Engine;
+use motemq::internals::access::{Access, Rules};
+use motemq::internals::engine::{ClientId, Engine, NEVER};
 use motemq::internals::protocol::Connection;
 use motemq::internals::transport::udp_connections::{Path, UdpConnections};
 
 use crate::device::Context;
 use crate::net::{Body, Packet, Socket};
 
+/// How much one read takes. It is less than the server's, since the budgets are smaller too.
+const READ_BYTES: usize = 4 << 10;
+
 pub struct Sockets {
     access: Rc<Access>,
-    /// Each with the device at its other end.
-    streams: BTreeMap<Socket, (usize, Connection)>,
+    streams: BTreeMap<Socket, Stream>,
+    /// The stream of each client that has said hello on one.
+    clients: BTreeMap<ClientId, Socket>,
     ended: BTreeSet<Socket>,
-    /// The streams that may have output.
+    /// The streams that may have output, and those that have been woken with input waiting.
     ready: BTreeSet<Socket>,
+    resumed: BTreeSet<Socket>,
     udp: UdpConnections,
-    /// The devices that were sent a datagram, since this was last cleared.
-    pub sent_to: BTreeSet<usize>,
+}
+
+struct Stream {
+    device: usize,
+    connection: Connection,
+    /// What has arrived while the broker was not reading.
+    unread: VecDeque<Body>,
+    /// How many more bytes it takes, if its device has stopped reading.
+    room: Option<usize>,
 }
 
 impl Sockets {
-    pub fn new(mut rng: Rng) -> Self {
-        let access = Rc::new(Access::default());
+    pub fn new(rules: Rules, mut rng: Rng) -> Self {
+        let access = Access::new(rules);
         let udp = UdpConnections::new(access.clone(), Box::new(move || rng.u64(..).to_le_bytes()));
-        let (streams, ended, ready, sent_to) = Default::default();
-        Self { access, streams, ended, ready, udp, sent_to }
+        let (streams, clients, ended, ready, resumed) = Default::default();
+        Self { access, streams, clients, ended, ready, resumed, udp }
     }
 
     pub fn handle_packet(&mut self, engine: &mut Engine, cx: &mut Context, packet: Packet) {
-        let remote = SocketAddr::from((Ipv4Addr::LOCALHOST, packet.device as u16));
-        match packet.body {
-            Body::Bytes(socket, ..) if self.ended.contains(&socket) => {}
-            Body::Bytes(socket, bytes, acks) => {
-                let (_, connection) = self.streams.entry(socket).or_insert_with(|| {
-                    (packet.device, Connection::new(self.access.gate(remote.ip()), engine))
-                });
-                connection.handle_bytes(engine, &bytes);
-                if connection.is_open(engine) {
-                    acks.into_iter().for_each(|(queue, id)| cx.checker.note_finished(id, queue));
-                }
-                self.ready.insert(socket);
-            }
-            Body::End(socket) => self.end(engine, socket),
+        let Packet { device, body, .. } = packet;
+        let remote = SocketAddr::from((Ipv4Addr::LOCALHOST, device as u16));
+        let socket = match body {
+            Body::Bytes(socket, ..) | Body::End(socket) | Body::Stall(socket, _) => socket,
             Body::Datagram(bytes) => {
-                self.udp.handle_datagram(engine, Path { remote, local: None }, &bytes);
+                return self.udp.handle_datagram(engine, Path { remote, local: None }, &bytes);
             }
+        };
+        if !self.ended.contains(&socket) {
+            let stream = self.streams.entry(socket).or_insert_with(|| {
+                let connection = Connection::new(self.access.gate(remote.ip()), engine);
+                Stream { device, connection, unread: VecDeque::new(), room: None }
+            });
+            stream.unread.push_back(body);
+            self.read(engine, cx, socket);
         }
+    }
+
+    /// Reads from a stream that the broker had paused. Returns whether there was one.
+    pub fn read_resumed(&mut self, engine: &mut Engine, cx: &mut Context) -> bool {
+        self.resumed.pop_first().map(|socket| self.read(engine, cx, socket)).is_some()
     }
 
     /// Sends all that there is to send.
     pub fn drain(&mut self, engine: &mut Engine, cx: &mut Context) {
         loop {
             while let Some(client) = engine.poll_woken() {
-                let mut streams = self.streams.iter();
-                match streams.find(|(_, (_, connection))| connection.client() == Some(client)) {
-                    Some((&socket, _)) => drop(self.ready.insert(socket)),
-                    None => self.udp.handle_woken(client),
-                }
+                self.wake(client);
             }
             let mut out = Vec::new();
             if let Some(socket) = self.ready.pop_first() {
                 self.write(engine, cx, socket);
             } else if let Some(path) = self.udp.poll_transmit(engine, &mut out) {
                 let (device, body) = (path.remote.port().into(), Body::Datagram(out));
-                self.sent_to.insert(device);
                 cx.net.send(cx.now, Packet { device, up: false, body });
             } else if let Some(client) = engine.poll_woken() {
                 // A UDP connection that has just ended has woken another client.
-                self.udp.handle_woken(client);
-                self.ready.extend(self.streams.keys());
+                self.wake(client);
             } else if self.udp.poll_event().is_none() {
                 return;
             }
@@ -85,10 +94,48 @@ impl Sockets {
         self.udp.deadline()
     }
 
+    fn read(&mut self, engine: &mut Engine, cx: &mut Context, socket: Socket) {
+        let Some(Stream { connection, unread, room, .. }) = self.streams.get_mut(&socket) else {
+            return;
+        };
+        self.ready.insert(socket);
+        while let Some(body) = unread.front_mut() {
+            let client = connection.client().filter(|_| connection.is_open(engine));
+            if client.is_some_and(|client| engine.pause_reading(client)) {
+                return;
+            }
+            match body {
+                Body::Bytes(_, bytes, acks) => {
+                    let len = bytes.len().min(READ_BYTES);
+                    connection.handle_bytes(engine, bytes.drain(..len).as_slice());
+                    self.clients.extend(connection.client().map(|client| (client, socket)));
+                    if !bytes.is_empty() {
+                        continue;
+                    }
+                    for &(queue, id) in acks.iter().filter(|_| connection.is_open(engine)) {
+                        cx.checker.note_finished(id, queue);
+                    }
+                }
+                Body::Stall(_, bytes) => *room = Some(*bytes),
+                Body::End(_) | Body::Datagram(_) => return self.end(engine, socket),
+            }
+            unread.pop_front();
+        }
+    }
+
     fn write(&mut self, engine: &mut Engine, cx: &mut Context, socket: Socket) {
-        let Some((device, connection)) = self.streams.get_mut(&socket) else { return };
+        let Some(Stream { device, connection, room, .. }) = self.streams.get_mut(&socket) else {
+            return;
+        };
         let mut out = Vec::new();
-        connection.fill(engine, &mut out, usize::MAX);
+        connection.fill(engine, &mut out, room.unwrap_or(usize::MAX));
+        if let Some(room) = room {
+            *room = room.saturating_sub(out.len());
+            return match connection.client().filter(|_| connection.is_open(engine)) {
+                Some(client) => engine.handle_stalls(client, *room == 0, NEVER),
+                None => self.end(engine, socket),
+            };
+        }
         let mut send = |body| cx.net.send(cx.now, Packet { device: *device, up: false, body });
         if !out.is_empty() {
             send(Body::Bytes(socket, out, Vec::new()));
@@ -99,9 +146,18 @@ impl Sockets {
         }
     }
 
+    fn wake(&mut self, client: ClientId) {
+        let Some(&socket) = self.clients.get(&client) else { return self.udp.handle_woken(client) };
+        self.ready.insert(socket);
+        if !self.streams[&socket].unread.is_empty() {
+            self.resumed.insert(socket);
+        }
+    }
+
     fn end(&mut self, engine: &mut Engine, socket: Socket) {
         self.ended.insert(socket);
-        if let Some((_, mut connection)) = self.streams.remove(&socket) {
+        if let Some(Stream { mut connection, .. }) = self.streams.remove(&socket) {
+            connection.client().and_then(|client| self.clients.remove(&client));
             connection.release(engine);
         }
     }

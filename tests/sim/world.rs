@@ -1,6 +1,7 @@
 //! Everything in one run, and the clock that jumps from each deadline to the next.
 
 use fastrand::Rng;
+use motemq::internals::access::Rules;
 use motemq::internals::engine::NEVER;
 use motemq::internals::scheduler::recover;
 
@@ -16,7 +17,7 @@ use crate::plan::{self, DAY, PAIR, Plan, Queue, RECREATED, SESSION, SOLO, STUCK,
 pub const CONSUMERS: [Queue; 7] = [SOLO, PAIR, PAIR, RECREATED, SESSION, WATCH, STUCK];
 pub const PUBLISHERS: usize = 2;
 /// The start of 2027.
-const EPOCH: u64 = 1_798_761_600_000;
+pub const EPOCH: u64 = 1_798_761_600_000;
 
 pub struct World {
     pub plan: Plan,
@@ -33,7 +34,7 @@ pub struct World {
     pub loses_power: bool,
     /// Whether new faults may be injected during a start.
     pub injects_faults: bool,
-    pub flipped: bool,
+    pub has_damage: bool,
     /// How far the wall clock is ahead. If `unset_at` is set, the clock counts from 1970 at that
     /// time.
     skew: u64,
@@ -45,7 +46,10 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, ignored_syncs: Option<IgnoredSyncs>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let plan = Plan::new(&mut rng);
+        Self::with_plan(Plan::new(&mut rng), rng, ignored_syncs)
+    }
+
+    pub fn with_plan(plan: Plan, mut rng: Rng, ignored_syncs: Option<IgnoredSyncs>) -> Self {
         trace!(0, "{plan:?}");
         let queues = [None; PUBLISHERS].into_iter().chain(CONSUMERS.map(Some));
         let devices = (queues.enumerate())
@@ -69,7 +73,7 @@ impl World {
             exit: None,
             loses_power: false,
             injects_faults: true,
-            flipped: false,
+            has_damage: false,
             skew: DAY,
             unsaved_steps: 0,
         }
@@ -138,6 +142,11 @@ impl World {
         if let Some(broker) = self.broker.take() {
             broker.report_losses(&self.plan, &mut self.cx.checker);
             broker.add_stats(&mut self.cx);
+            let missing = self.cx.counts.get("dropped: missing");
+            // On a full disk, compaction may have to go ahead of the queues' progress.
+            let excused =
+                self.has_damage || self.disk.state().counts.get("fault: write to a full disk") > 0;
+            assert!(excused || missing == 0, "false loss: {missing} were counted as missing");
             let clean = broker.saved == Some(true);
             let steps = std::mem::take(&mut self.unsaved_steps);
             self.cx.checker.clock_gain += if clean { 0 } else { steps };
@@ -175,7 +184,10 @@ impl World {
             return;
         };
         broker.turn(&self.plan, &mut self.cx, wall, packet);
-        assert!(self.flipped || !broker.reported_damage, "damage was reported, and none was done");
+        assert!(
+            self.has_damage || !broker.reported_damage,
+            "damage was reported, and none was done"
+        );
         self.cx.checker.damaged |= broker.reported_damage;
         if self.disk.state().crashed || (broker.saved.is_some() && broker.scheduler.is_idle()) {
             self.kill();
@@ -192,26 +204,30 @@ impl World {
         if self.injects_faults && self.plan.crashes && rng.u8(..5) == 0 {
             (self.disk.state().crash_after, self.loses_power) = (Some(rng.u32(..8)), rng.bool());
         }
-        if self.disk.state().failure_percent > 0 && rng.u8(..4) == 0 {
-            self.disk.state().failure_percent = 0;
+        if rng.u8(..4) == 0 {
+            let mut disk = self.disk.state();
+            (disk.failure_percent, disk.read_failure_percent) = (0, 0);
         }
         let (limits, policy) = (self.plan.limits.clone(), self.plan.policy.clone());
         let mode = limits.durability;
         let errors = self.disk.state().errors;
+        let failed_reads = self.disk.state().failed_reads;
         trace!(*now, "starting with {mode:?} on {:?}", self.disk.state().listing());
         let recovered = recover(self.disk.clone(), limits, policy, wall, rng.u64(..));
-        let (crashed, had_errors) = {
+        let (crashed, had_errors, had_failed_reads) = {
             let disk = self.disk.state();
-            (disk.crashed, disk.errors > errors)
+            (disk.crashed, disk.errors > errors, disk.failed_reads > failed_reads)
         };
         self.exit.iter_mut().for_each(|exit| exit.cache_lost |= had_errors);
         let recovered = match recovered {
             Ok(recovered) if !crashed => recovered,
-            Err(error) if !crashed && !had_errors => panic!("did not start: {error}"),
+            Err(error) if !crashed && !had_errors && !had_failed_reads => {
+                panic!("did not start: {error}")
+            }
             _ => {
                 counts.add("fault: recovery cut short");
                 // Recovery may have removed damage, and crashed before it could report that.
-                checker.damaged |= self.flipped;
+                checker.damaged |= self.has_damage;
                 return self.kill();
             }
         };
@@ -219,8 +235,9 @@ impl World {
         let torn = recovered.findings.torn.is_some();
         counts.add_many("storage: torn tail cut", torn.into());
         counts.add_many("storage: damage set aside", recovered.findings.damage.len() as u64);
-        let mut broker = Broker::new(recovered, self.disk.clone(), *now, rng.fork());
-        checker.damaged |= self.flipped && (torn || broker.reported_damage);
+        let mut broker =
+            Broker::new(recovered, self.disk.clone(), Rules::default(), *now, rng.fork());
+        checker.damaged |= self.has_damage && (torn || broker.reported_damage);
         self.exit.take().into_iter().for_each(|exit| checker.note_exit(exit));
         broker.check_retained(checker);
         (self.broker, self.start_at) = (Some(broker), NEVER);
