@@ -134,9 +134,9 @@ fn a_full_offline_session_drops_without_reading() {
     leave_sessions(&mut broker, "dead", 20, "t");
     send_numbered(&mut broker, "t", 1_000, 1_000);
     broker.restart_at(broker.wall());
-    broker.node.folder.wear.bytes_read.take();
+    broker.node.folder.bytes_read.take();
     (1_000..2_000).for_each(|n| broker.publish("t", &[&sized(n, 1_000)]));
-    assert_eq!(broker.node.folder.wear.bytes_read.get(), 0);
+    assert_eq!(broker.node.folder.bytes_read.get(), 0);
     assert!(broker.queue("dead7").bytes <= 256 * KIB as u64 * 17 / 16);
     assert_eq!(resume(&mut broker, "dead7"), Vec::from_iter(2_000 - 262..2_000));
 }
@@ -149,7 +149,7 @@ fn an_offline_session_drops_what_expires_without_reading() {
         confirmed(broker.send(Outgoing { ttl: Some(MINUTE), ..qos1("t", &sized(n, 100)) }));
         broker.wait(SECOND);
     }
-    assert_eq!(broker.node.folder.wear.bytes_read.get(), 0);
+    assert_eq!(broker.node.folder.bytes_read.get(), 0);
     assert!((59..=64).contains(&broker.queue("dead0").backlog), "{:?}", broker.queue("dead0"));
     assert_eq!(resume(&mut broker, "dead0"), Vec::from_iter(241..300));
     broker.wait(MINUTE);
