@@ -1,6 +1,6 @@
 //! NATS servers that fail over, hide from clients, and set limits.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use motemq_test_support::harness::*;
 
@@ -16,7 +16,7 @@ async fn check_failover(mut nats: Nats) {
     soon(other.client().await.publish("state", "kept").retain()).await.unwrap();
     nats.signal(nats.leader().await, Signal::KILL);
 
-    let url = node.url("tcp");
+    let (url, killed_at) = (node.url("tcp"), Instant::now());
     let mut command =
         Process::spawn(motemq(&["sub", &url, "jobs", "--group", "g", "--count", "0"]));
     let (watch, cancelled, deleted) = tokio::join!(
@@ -25,6 +25,7 @@ async fn check_failover(mut nats: Nats) {
         soon(client.delete_group("old", "doomed")),
     );
     command.wait().success();
+    eprintln!("every request was answered {:?} after the kill", killed_at.elapsed());
     cancelled.and(deleted).unwrap();
     let mut watch = watch.unwrap();
     assert_eq!(next(&mut watch).await.text(), "kept");

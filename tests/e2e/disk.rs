@@ -94,7 +94,9 @@ async fn at_the_quota_durable_publishes_are_refused_until_there_is_room() {
             other => break other.unwrap_err(),
         }
     };
-    assert_eq!((refusal.code(), accepted >= 50), (Some(Code::STORAGE), true));
+    // The last sixteenth of the quota is kept for smaller queues.
+    assert_eq!(refusal.code(), Some(Code::STORAGE));
+    assert!((48..=50).contains(&accepted), "{accepted}");
     assert_eq!(health().0, 503);
     for text in [refusal.to_string(), health().1, broker.log()] {
         assert_has(&text, &["at its quota", "disk.quota"]);

@@ -11,6 +11,8 @@ use crate::admin::AdminApi;
 use crate::sample_data;
 
 const PREFIXES: [&str; 2] = ["snapshot", "journal"];
+/// Groups that one range of queues can stand for.
+const CROWD: [&str; 4] = ["c1", "c2", "c3", "c4"];
 const SETTINGS: &str = "
 session.expiry = '500years'
 admin.password = 'correct horse'
@@ -55,9 +57,22 @@ fn mqtt_session(
 
 #[tokio::test]
 async fn format_1_opens_whole() {
+    assert_opens_whole("format-1", [63, 138]).await;
+}
+
+#[tokio::test]
+async fn format_2_opens_whole() {
+    let broker = assert_opens_whole("format-2", [76, 160]).await.start();
+    for group in CROWD {
+        assert_eq!(drain(&broker.client().await, "crowd", group).await, PREFIXES);
+    }
+}
+
+/// Checks a copy of a folder that `write_a_folder` made, given the ids that it printed.
+async fn assert_opens_whole(folder: &str, ids: [u64; 2]) -> Setup {
     let setup = setup();
     fs::create_dir(setup.path("data")).unwrap();
-    for file in fs::read_dir(fixture("format-1")).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(fixture(folder)).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), setup.path("data").join(file.file_name())).unwrap();
     }
     assert_has(&setup.data(&["check"]).success(), &["5 scheduled, 2 retained", "no damage"]);
@@ -66,7 +81,7 @@ async fn format_1_opens_whole() {
     let client = broker.client().await;
     let mut due = soon(client.subscribe("due").group("g")).await.unwrap();
     assert_eq!(next(&mut due).await.text(), "came due");
-    for (epoch, id) in [(1, 63), (2, 138)] {
+    for (epoch, id) in (1..).zip(ids) {
         let mut publisher = Raw::hello(&broker, Hello { epoch, ..HELLO });
         let resent = publisher.ask(publish(Some(1), "resent", b"once"));
         assert_eq!(resent, BrokerFrame::Confirm { number: 1, id, matched: true });
@@ -91,6 +106,7 @@ async fn format_1_opens_whole() {
     let queues = setup.embed().status().unwrap().queues;
     assert_eq!(queues.iter().filter(|queue| queue.account.as_deref() == Some("pump")).count(), 2);
     sample_data::assert_whole(&setup, &PREFIXES).await;
+    setup
 }
 
 #[tokio::test]
@@ -129,9 +145,17 @@ async fn write_a_folder() {
     let client = broker.client().await;
     create_group(&client, "due", "g").await;
     create_group(&client, "resent", "g").await;
+    for group in CROWD {
+        create_group(&client, "crowd", group).await;
+    }
     let mut present = Vec::new();
     for (epoch, prefix) in (1..).zip(PREFIXES) {
         sample_data::fill(&broker, prefix).await;
+        client
+            .publish("crowd", prefix)
+            .ttl(std::time::Duration::from_secs(500 * 365 * 86_400))
+            .await
+            .unwrap();
         let will = Will::new("wills", format!("will of {prefix}"));
         let device = Client::builder().name(format!("w{prefix}")).will(will);
         present.push(

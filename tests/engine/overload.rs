@@ -5,6 +5,7 @@ use motemq::internals::engine::{
     AccountLimits, ClientId, ClientSettings, Connect, Grant, Grants, Limits, QueueRule, WhenFull,
 };
 use motemq::internals::scheduler::Policy;
+use motemq::internals::store::disk::Disk;
 use motemq_test_support::node::{Folder, Node, START_TIME};
 use motemq_wire::Code;
 
@@ -116,9 +117,9 @@ fn a_record_is_as_short_for_a_crowd_as_for_one_session() {
     leave_sessions(&mut broker, "second", 500, "+");
     broker.delete_group("t", "deleted");
     broker.wait(MINUTE);
-    broker.wear();
+    let before = broker.node.folder.wear();
     send_numbered(&mut broker, "t", 100, 141);
-    let (written, _) = broker.wear();
+    let written = (broker.node.folder.wear() - before).written_bytes;
     assert!(written < 100 * 300, "{written} bytes were written");
     broker.cut_power();
     assert_eq!(broker.queue("between").backlog, 0);
@@ -250,6 +251,23 @@ fn an_account_at_its_limit_of_queues_ends_its_longest_offline_sessions() {
     leave_sessions(&mut broker, "app", 50, "t");
     assert!((0..50).all(|n| has_session(&broker, &format!("app{n}")) == (n >= 20)));
     assert_eq!(broker.status().stats.evicted, 20);
+}
+
+#[test]
+fn a_session_whose_client_has_come_back_goes_last_for_a_day() {
+    for (absence, is_kept) in [(MINUTE, true), (25 * 60 * MINUTE, false)] {
+        for queues in [None, Some(30)] {
+            let mut broker = with_budget(256 * KIB);
+            limit_account(&mut broker, AccountLimits { queues, ..AccountLimits::default() });
+            broker.idle_session("sleeper", "t");
+            let client = broker.connect(persistent("sleeper"));
+            broker.leave(client);
+            broker.wait(absence);
+            leave_sessions(&mut broker, "app", 300, "t");
+            assert!(!has_session(&broker, "app0"));
+            assert_eq!(has_session(&broker, "sleeper"), is_kept);
+        }
+    }
 }
 
 #[test]

@@ -118,10 +118,8 @@ impl Engine {
         while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
             && self.cx.budget.may_evict(now)
         {
-            let chosen =
-                self.queues.choose_for_memory(shortfall + budget / 64, budget / 4, spared, |it| {
-                    self.mqtt.cost(it)
-                });
+            let (wanted, cost) = (shortfall + budget / 64, |it: &Queue| self.mqtt.cost(it));
+            let chosen = self.queues.choose_for_memory(wanted, budget / 4, spared, now, cost);
             self.evict(chosen, "memory is short; raise memory.budget");
         }
     }
@@ -130,7 +128,7 @@ impl Engine {
     pub(super) fn make_room_for_queue(&mut self, account: &Account) {
         if account.check_new_queue().is_err() && self.cx.budget.may_evict(self.cx.now.steady) {
             let why = "its account has all the queues that it may; raise limit.queues_per_account";
-            self.evict(self.queues.choose_of_account(account), why);
+            self.evict(self.queues.choose_of_account(account, self.cx.now.steady), why);
         }
     }
 

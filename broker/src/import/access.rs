@@ -151,6 +151,11 @@ impl Access {
                  those clients an account, or set access.anonymous = \"local\" and say who that \
                  is in access.local_networks",
             );
+        } else if self.accounts.is_empty() {
+            report.note(
+                "Nobody can connect yet. If this was Mosquitto 1, which admitted anonymous clients \
+                 by default, add allow_anonymous true and import again. Or use motemq account add.",
+            );
         }
     }
 }

@@ -74,7 +74,8 @@ pub fn carry(
             if let Some(state) = &state {
                 let what = format_args!("the notifications of {heading}");
                 let place = if state.is_placed { "only upstream" } else { "nowhere" };
-                let advice = "watch the uplink in /metrics or /api/v1/status";
+                let name = &uplinks[0].name;
+                let advice = format_args!("here, read $SYS/broker/connection/{name}/state");
                 report.leave_out(what, format_args!("they go {place}; {advice}"));
             }
         }
@@ -194,7 +195,7 @@ fn read_topics(section: &Section, report: &mut Report) -> Result<Vec<Uplink>, Er
     for topic in section.take_all("topic") {
         let mut words = topic.value.split_ascii_whitespace().enumerate();
         let mut words = words.by_ref().take_while(|(index, it)| *index < 2 || !it.starts_with('#'));
-        let [pattern, direction, _, local, remote] =
+        let [pattern, direction, qos, local, remote] =
             [(); 5].map(|()| words.next().map_or("", |(_, it)| if it == "\"\"" { "" } else { it }));
         let (is_out, is_in) = match &*direction.to_ascii_lowercase() {
             "" | "out" => (true, false),
@@ -207,6 +208,15 @@ fn read_topics(section: &Section, report: &mut Report) -> Result<Vec<Uplink>, Er
             report.leave_out(topic, advice);
             continue;
         };
+        match qos {
+            "1" => {}
+            "2" => report.leave_out(topic, "its QoS 2 becomes 1; let its readers expect a repeat"),
+            _ => report.leave_out(
+                topic,
+                "its QoS 0 is not kept, so messages wait through an outage; limit them with an \
+                 expiry, or with the uplink's quota",
+            ),
+        }
         let uplink = match uplinks.iter().position(|uplink| uplink.prefixes == prefixes) {
             Some(index) => &mut uplinks[index],
             None => uplinks.push_mut(Uplink { prefixes, ..Uplink::default() }),

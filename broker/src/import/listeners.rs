@@ -3,6 +3,7 @@
 //! Mosquitto can give each listener its own rules, and MoteMQ has one set for all. A listener is
 //! left out unless that set is at least as strict as its own.
 
+use std::net::{Ipv6Addr, UdpSocket};
 use std::path::PathBuf;
 
 use super::conf::{Conf, Line, Section};
@@ -10,6 +11,8 @@ use super::source::{Source, text_of};
 use super::{Report, SettingsText, invalid};
 use crate::config::Address;
 use crate::error::Error;
+
+const LOCALHOST: &str = "localhost";
 
 /// The options that make a listener unusable, each with what to do instead.
 const OBSTACLES: &[(&str, &str)] = &[
@@ -110,8 +113,10 @@ fn write(
         let is_covered = listeners.iter().any(|other| {
             other.address.port == *port && other.is_dual_stack() && other.address.host != *host
         });
-        if (listener.is_dual_stack() || !is_covered) && !urls.contains(&listener.url()) {
-            urls.push(listener.url());
+        for url in listener.urls() {
+            if (listener.is_dual_stack() || !is_covered) && !urls.contains(&url) {
+                urls.push(url);
+            }
         }
     }
     report.carry(format_args!("listeners: {}", urls.join(", ")));
@@ -211,12 +216,18 @@ impl<'a> Listener<'a> {
         self.address.host.as_deref().is_none_or(|host| host == "::")
     }
 
-    fn url(&self) -> String {
-        let scheme = if self.tls.is_some() { "tls" } else { "tcp" };
-        match self.is_dual_stack() {
-            true => format!("{scheme}://:{}", self.address.port),
-            false => format!("{scheme}://{}", self.address),
+    fn urls(&self) -> Vec<String> {
+        let (scheme, port) = (if self.tls.is_some() { "tls" } else { "tcp" }, self.address.port);
+        let url = |host: &str| format!("{scheme}://{host}:{port}");
+        if self.is_dual_stack() {
+            return vec![url("")];
         }
+        if self.address.host.as_deref() != Some(LOCALHOST) {
+            return vec![format!("{scheme}://{}", self.address)];
+        }
+        // Mosquitto takes both of this name's addresses, and some clients try only the IPv6 one.
+        let has_ipv6 = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+        [url("127.0.0.1")].into_iter().chain(has_ipv6.then(|| url("[::1]"))).collect()
     }
 
     /// Why it cannot be carried, whatever the other listeners are.
@@ -274,7 +285,7 @@ impl<'a> Listener<'a> {
 
 fn address(section: &Section) -> Result<Address, Error> {
     let Some(heading) = heading(section) else {
-        return Ok(Address { host: Some("127.0.0.1".into()), port: 1883 });
+        return Ok(Address { host: Some(LOCALHOST.into()), port: 1883 });
     };
     let port = match &*heading.option {
         "bind_address" => 1883,

@@ -225,7 +225,7 @@ fn every_option() {
     tags.extend([(options::KEY, "KEY"), (options::LABEL, "LABEL"), (options::SENDER, "SENDER")]);
     tags.extend([(options::ORIGIN, "ORIGIN"), (options::STAMP, "STAMP")]);
     tags.extend([(options::ACCESS_KEY, "ACCESS_KEY"), (options::SECRET, "SECRET")]);
-    tags.push((options::SCHEMA, "SCHEMA"));
+    tags.extend([(options::SCHEMA, "SCHEMA"), (options::AFTER_PREVIOUS, "AFTER_PREVIOUS")]);
     tags.sort_unstable();
     let listed: Vec<_> = table("Tag").map(|row| (row[0].parse().unwrap(), row[1])).collect();
     assert_eq!(listed, tags);

@@ -122,10 +122,15 @@ fn what_cannot_be_expressed_never_widens_access() {
     let each = "per_listener_settings true\nlistener 1\npassword_file passwords";
     let tls = "listener 2\ncertfile c\nkeyfile k\ncafile ca\nrequire_certificate true";
     let only_first = "listen = [\"tcp://:1\"]";
+    let loopback = |port: u16| match std::net::TcpListener::bind("[::1]:0") {
+        Ok(_) => format!("listen = [\"tcp://127.0.0.1:{port}\",\"tcp://[::1]:{port}\"]"),
+        Err(_) => format!("listen = [\"tcp://127.0.0.1:{port}\"]"),
+    };
     for (conf, setting, told) in [
-        ("persistence false".into(), "listen = [\"tcp://127.0.0.1:1883\"]", "only this machine"),
+        ("persistence false".into(), &*loopback(1883), "only this machine"),
+        ("listener 1 localhost".into(), &loopback(1), "tcp://127.0.0.1:1"),
         ("port 1\nbind_address ::1".into(), "listen = [\"tcp://[::1]:1\"]", "tcp://[::1]:1"),
-        ("listener 1".into(), "anonymous = \"nobody\"", "tcp://:1"),
+        ("listener 1".into(), "anonymous = \"nobody\"", "Nobody can connect yet"),
         (open.into(), "http = \"127.0.0.1:8602\"", "anonymous access, for everyone"),
         (format!("{open}\nplugin dynsec.so"), "anonymous = \"nobody\"", "nobody has any rights"),
         (format!("{open}\nclientid_prefixes x"), "anonymous = \"nobody\"", "proves nothing"),

@@ -130,7 +130,7 @@ fn a_bridge_becomes_uplinks_that_send_its_backlog() {
     let setup = site(&format!(
         "{PERSISTENT}\nconnection the/cloud\naddress {}\nremote_username site\nnotification_topic site/7/up\n\
          remote_password two words\ntopic # out 1 sensors/ site/7/ # all of them\n\
-         topic alarm out 1\ntopic orders/# in 1 \"\" site/8/\ntopic \"\" out 1 a b",
+         topic alarm out 1\ntopic orders/# in 0 \"\" site/8/\ntopic \"\" out 1 a b",
         upstream.tcp
     ));
     let mosquitto = start_mosquitto(setup);
@@ -144,6 +144,7 @@ fn a_bridge_becomes_uplinks_that_send_its_backlog() {
         &report,
         &["as uplink the-cloud, the-cloud-2, the-cloud-3", "2 queued", "whole levels"],
     );
+    assert_has(&report, &["line 13 (topic): its QoS 0", "$SYS/broker/connection/the-cloud/state"]);
     assert!(!report.contains("two words"));
 
     let upstream = upstream.start();

@@ -230,6 +230,7 @@ impl Script {
             site.audit.damaged |= site.disk.state().lose_segment();
         }
         site.start();
+        site.resume_bystanders();
         self.connections = 0;
     }
 

@@ -72,8 +72,18 @@ impl Site {
         site.subscribe(DEVICE, Kind::Bystander, COMMAND_TOPIC, Vec::new());
         site.publish(PUBLISHER, STATE_TOPIC, 4, 1, 1);
         site.settle();
+        site.resume_bystanders();
         site.routine_at = site.cx.now;
         site
+    }
+
+    /// Shows the broker that these sessions are in use. Until then, they look like the crowd's.
+    pub fn resume_bystanders(&mut self) {
+        for peer in [DEVICE, LIVE] {
+            self.peers[peer].connect(&mut self.cx);
+            let is_in = |site: &Self| !site.peers[peer].is_waiting();
+            assert!(self.run_until(TIMEOUT, is_in), "stall: a bystander cannot connect");
+        }
     }
 
     /// Connects a new client, and returns its index.

@@ -11,7 +11,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 
 use super::MqttSessions;
 use crate::engine::clients::{Client, Clients};
@@ -56,10 +56,14 @@ pub struct Outgoing {
     crashed_at: u64,
 }
 
+/// The broker chooses the keys, so they need no random seed. With one, the table's capacity, and
+/// so the memory that is counted, would differ between two runs of one simulation.
+type Tags = std::collections::HashMap<u16, u64, FixedState>;
+
 /// The tag of the delivery behind each packet id that a client has yet to answer.
 #[derive(Debug)]
 struct PacketIds {
-    tags: HashMap<u16, u64>,
+    tags: Tags,
     charge: Charge,
 }
 
@@ -277,13 +281,12 @@ impl MqttSessions {
 
 impl Outgoing {
     #[inline]
-    fn tags(&mut self, id: ClientId, cx: &Context) -> &mut HashMap<u16, u64> {
+    fn tags(&mut self, id: ClientId, cx: &Context) -> &mut Tags {
         if self.in_use.len() <= id.slot() {
             self.in_use.resize_with(id.slot() + 1, || None);
         }
-        let new = || {
-            Box::new(PacketIds { tags: HashMap::default(), charge: cx.budget.lists().charge(0) })
-        };
+        let new =
+            || Box::new(PacketIds { tags: Tags::default(), charge: cx.budget.lists().charge(0) });
         let ids = self.in_use[id.slot()].get_or_insert_with(new);
         if ids.tags.len() == ids.tags.capacity() {
             ids.tags.reserve(1);

@@ -10,18 +10,21 @@ use crate::engine::stats::DropCause;
 
 /// An account keeps this many offline sessions even at its limit of queues.
 const ASSURED_SESSIONS: usize = 16;
+/// How long a client that has come back before is expected to come back again.
+const EXPECTED_MS: u64 = 24 * 60 * 60 * 1000;
 
 impl Queues {
     /// Chooses sessions that hold about `wanted` bytes of memory, as long as the offline sessions
     /// hold over `assured` bytes. The session `spared` is coming back.
     ///
     /// The account that holds the most goes first. Its sessions go longest offline first, except
-    /// that those of under half its average size go last.
+    /// that those of under half its average size go later, and those that are expected back last.
     pub fn choose_for_memory(
         &self,
         wanted: usize,
         assured: usize,
         spared: Option<QueueKey>,
+        now: u64,
         mqtt_cost: impl Fn(&Queue) -> usize,
     ) -> Vec<QueueKey> {
         let filters = self.iter().map(|queue| queue.filters.len()).sum::<usize>();
@@ -39,7 +42,12 @@ impl Queues {
         for (held, sessions) in by_account.values_mut() {
             let small = *held / sessions.len() / 2;
             sessions.sort_by_key(|it| {
-                std::cmp::Reverse((cost(it) < small, it.kind.offline_since(), it.id))
+                std::cmp::Reverse((
+                    it.is_expected(now),
+                    cost(it) < small,
+                    it.kind.offline_since(),
+                    it.id,
+                ))
             });
         }
         let total = by_account.values().map(|(held, _)| held).sum::<usize>();
@@ -55,11 +63,12 @@ impl Queues {
     }
 
     /// Chooses the longest offline of an account's sessions: one, or a 64th of a crowd.
-    pub fn choose_of_account(&self, account: &Account) -> Vec<QueueKey> {
+    pub fn choose_of_account(&self, account: &Account, now: u64) -> Vec<QueueKey> {
         let is_its =
             |queue: &&Queue| queue.account().is_some_and(|it| it.owner() == account.owner());
         let mut sessions: Vec<_> = self.evictable().filter(is_its).collect();
-        sessions.sort_by_key(|queue| (queue.kind.offline_since(), queue.id));
+        sessions
+            .sort_by_key(|queue| (queue.is_expected(now), queue.kind.offline_since(), queue.id));
         let count = sessions.len().saturating_sub(ASSURED_SESSIONS).div_ceil(64);
         sessions[..count].iter().map(|queue| queue.key).collect()
     }
@@ -82,5 +91,12 @@ impl Queues {
     fn evictable(&self) -> impl Iterator<Item = &Queue> {
         let is_offline = |queue: &Queue| queue.kind.offline_since().is_some();
         self.sessions().filter(move |it| is_offline(it) && it.may_drop() && !it.kind.is_uplink())
+    }
+}
+
+impl Queue {
+    /// Tells a device that sleeps from an app that takes a new id each time, and never returns.
+    fn is_expected(&self, now: u64) -> bool {
+        self.was_resumed && self.kind.offline_since().is_some_and(|it| now < it + EXPECTED_MS)
     }
 }

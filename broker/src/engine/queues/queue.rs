@@ -29,6 +29,8 @@ pub struct Queue {
     pub(super) subscribed_sessions: Option<u32>,
     /// Whether this is a group whose messages a cluster stores.
     pub(super) in_cluster: bool,
+    /// Whether a client has resumed this session since the broker started.
+    pub(super) was_resumed: bool,
 
     pub(super) filters: BTreeMap<Filter, Subscription>,
     /// Whether a subscription of its client has ever had options besides a QoS.
@@ -84,6 +86,7 @@ impl Queue {
             policy: None,
             subscribed_sessions: None,
             in_cluster: false,
+            was_resumed: false,
             filters: BTreeMap::new(),
             has_options: false,
             replays: VecDeque::new(),

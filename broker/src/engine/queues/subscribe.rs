@@ -61,7 +61,7 @@ impl Queues {
         let present = self.session(&name);
         let kind = Kind::Session { name, expiry, offline_since: None };
         let Some(key) = present else { return (self.create(kind, false, cx), false) };
-        self.all[key].kind = kind;
+        (self.all[key].kind, self.all[key].was_resumed) = (kind, true);
         // The definition is stored ahead of the session's new messages. Otherwise the session
         // could expire with them after a crash, as if its client had never returned.
         cx.journal.write_all(self.all[key].definition().into_iter().collect());
