@@ -14,10 +14,10 @@ pub fn check(hub: &Hub) -> Reply {
 }
 
 /// Why new messages cannot be stored, on this disk or in the cluster.
-pub fn trouble(core: &Core) -> Option<&Refusal> {
-    let error = core.scheduler.storage_error();
+pub fn trouble(core: &Core) -> Option<Refusal> {
+    let error = core.scheduler.trouble(&core.engine);
     #[cfg(feature = "cluster")]
-    let error = error.or_else(|| core.engine.node()?.replication_error());
+    let error = error.or_else(|| core.engine.node()?.replication_error().cloned());
     error
 }
 

@@ -150,7 +150,14 @@ impl Engine {
             self.make_room(content.size() as usize + Message::MEMORY_OVERHEAD, Share::Stored, None);
             self.check_lasting(incoming)?;
         }
-        self.admit_traffic(content.size() as usize + Message::MEMORY_OVERHEAD)
+        let bytes = content.size() as usize + Message::MEMORY_OVERHEAD;
+        self.admit_traffic(bytes).or_else(|refusal| {
+            // A client that waits for each confirm is not the cause of the shortage.
+            let is_paced = incoming.number.is_some()
+                && self.is_open(incoming.client)
+                && self.clients[incoming.client].outbox().answers_owed() == 0;
+            if is_paced && self.cx.budget.fits_margin(bytes) { Ok(()) } else { Err(refusal) }
+        })
     }
 
     /// Checks that there is room for a schedule or a retained value, which stay in memory.

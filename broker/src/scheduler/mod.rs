@@ -260,9 +260,12 @@ impl Scheduler {
         self.policy.disk_quota
     }
 
-    /// Why nothing new can be stored, if so.
-    pub fn storage_error(&self) -> Option<&Refusal> {
-        self.storage_error.as_ref()
+    /// Why nothing new can be stored, or nothing more for the largest queues.
+    pub fn trouble(&self, engine: &Engine) -> Option<Refusal> {
+        let why = "the data folder is nearly at its quota, so the largest queues take no more; let \
+                   consumers catch up, or raise disk.quota";
+        let is_short = engine.journal().has_no_disk_room();
+        self.storage_error.clone().or_else(|| is_short.then(|| Refusal::new(Code::STORAGE, why)))
     }
 
     fn poll_write(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
@@ -337,8 +340,8 @@ impl Scheduler {
     /// Tells the engine and the log when storing stops or starts being possible.
     fn update_storage_error(&mut self, engine: &mut Engine) {
         let quota = self.policy.disk_quota;
-        // The next snapshot is written beside the last one.
-        engine.set_disk_use(self.usage.total + self.usage.snapshot, quota);
+        // The next snapshot is written beside the last one, after as much again in the journal.
+        engine.set_disk_use(self.usage.total + 2 * self.usage.snapshot, quota);
         let why = match &self.failure {
             _ if self.usage.disk_full => Some("the disk is full; free some space, or let consumers catch up".into()),
             Some(error) => Some(format!("the disk cannot be written ({error}); check the card and the data folder")),

@@ -84,7 +84,7 @@ function view() {
   const warning = Boolean(problem) && notice("bad", explain(problem), " Trying again…");
   if (!status) return h("main.login", {}, warning);
   const storageError =
-    status.trouble && notice("bad", "Nothing can be stored. ", explain(status.trouble));
+    status.trouble && notice("bad", "Storage is in trouble. ", explain(status.trouble));
   const content =
     current?.loaded && h("div.page", { key: current.path }, current.page.view(status));
   return shell({ status, offline, logOut }, warning, storageError, content);

@@ -104,6 +104,11 @@ impl Budget {
         self.used() + more > self.limit + self.limit / 8
     }
 
+    /// Whether `bytes` are few, and fit in the first half of that eighth.
+    pub fn fits_margin(&self, bytes: usize) -> bool {
+        bytes <= self.limit / 256 && self.used() + bytes <= self.limit + self.limit / 16
+    }
+
     pub fn is_over(&self, share: Share, more: usize) -> bool {
         self.shortfall(share, more) > 0
     }

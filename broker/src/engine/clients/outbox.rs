@@ -71,7 +71,7 @@ impl Outbox {
         self.blocked
     }
 
-    pub(super) fn answers_owed(&self) -> usize {
+    pub fn answers_owed(&self) -> usize {
         self.answers_owed
     }
 

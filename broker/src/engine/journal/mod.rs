@@ -164,6 +164,11 @@ impl Journal {
         self.pending.live_bytes() as u64 >= self.disk_room
     }
 
+    /// Whether what is written does so alone.
+    pub fn has_no_disk_room(&self) -> bool {
+        self.disk_room == 0
+    }
+
     /// Whether writes wait for the next snapshot, and not for a due time.
     #[inline]
     pub fn waits_for_snapshots(&self) -> bool {
