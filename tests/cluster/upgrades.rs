@@ -25,7 +25,9 @@ async fn a_newer_format_is_left_for_a_node_that_can_read_it() {
     publish_all(&client, "jobs", &["readable"]).await;
     assert_eq!(next(&mut member).await.text(), "readable");
     eventually("the warning", || node.log().contains("newer format 2, and is left")).await;
-    assert!(!node.metrics().contains("motemq_cluster_unreadable_total 0"));
+    let metrics = node.metrics();
+    let count = metrics.lines().find_map(|it| it.strip_prefix("motemq_cluster_unreadable_total "));
+    assert_ne!(count.unwrap(), "0");
     // Wait for the acks of the other two.
     soon(async { while nats.stream("log").await["state"]["messages"] != 1 {} }).await;
     node.stop();

@@ -6,6 +6,7 @@ use motemq_test_support::harness::{
     Broker, create_group, drain, eventually, next, publish_all, soon,
 };
 
+use crate::cloud::{AWS, Cloud};
 use crate::link::{Faults, Link};
 use crate::mosquitto::Mosquitto;
 use crate::{Gateway, numbers, uplink, without_repeats};
@@ -41,6 +42,36 @@ async fn a_broken_link_is_never_held_against_a_message() {
         check_cuts(timed, |link| link.cuts() >= 8),
         check_cuts(counted, |link| link.cuts() >= 4)
     );
+}
+
+#[tokio::test]
+async fn a_link_that_carries_only_small_messages_is_not_held_against_a_large_one() {
+    let upstream = Mosquitto::start("");
+    let faults = Faults { cut_after_bytes: Some(3000), ..Faults::default() };
+    let (watcher, link) = (upstream.watch("%l"), Link::to(upstream.address, faults));
+    let gateway = Gateway::start(&uplink("mqtt", link.address, "keep_alive = \"1s\"")).await;
+    for _ in 0..3 {
+        publish_all(&gateway.client, "camera", &["x".repeat(5000)]).await;
+        publish_all(&gateway.client, "temperature", &["21"]).await;
+    }
+    wait_long("the cuts", || link.cuts() >= 6 || gateway.status().dead_letters > 0).await;
+    link.mend();
+    publish_all(&gateway.client, "camera", &["x".repeat(6000)]).await;
+    assert_eq!(gateway.drained().await.dead_letters, 0);
+    assert!(watcher.through("6000").await.iter().filter(|len| *len == "5000").count() >= 3);
+}
+
+#[tokio::test]
+async fn a_large_message_reaches_an_upstream_that_counts_only_whole_packets() {
+    let cloud = Cloud::start(AWS);
+    let link =
+        Link::to(cloud.address, Faults { bytes_per_second: Some(10_000), ..Faults::default() });
+    let gateway = Gateway::start(&uplink("mqtt", link.address, "keep_alive = \"1s\"")).await;
+    let payloads = ["x".repeat(25_000), "alarm".into()];
+    publish_all(&gateway.client, "t", &payloads).await;
+    let status = gateway.drained().await;
+    assert_eq!(without_repeats(cloud.payloads()), payloads);
+    assert!((2..=3).contains(&status.connections), "{status:?}");
 }
 
 #[tokio::test]

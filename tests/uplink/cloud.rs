@@ -11,6 +11,8 @@ use motemq_test_support::harness::free_address;
 use mqtt5_protocol::{Properties, PropertyId};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// Both clouds allow a client this many filters.
+const MAX_FILTERS: usize = 50;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -98,7 +100,9 @@ impl Cloud {
                 socket.set_nodelay(true).unwrap();
                 let (Some(stream), log) = (wrap(socket), log.clone()) else { continue };
                 let (publishes, subscribes) = Default::default();
-                let mut session = Session { stream, limits, log, v5: false, publishes, subscribes };
+                let (v5, keep_alive) = (false, Duration::MAX);
+                let mut session =
+                    Session { stream, limits, log, v5, keep_alive, publishes, subscribes };
                 std::thread::spawn(move || while let Ok(true) = session.serve_packet() {});
             }
         });
@@ -126,6 +130,8 @@ struct Session {
     limits: Limits,
     log: Arc<Mutex<Log>>,
     v5: bool,
+    /// How long it waits for the next whole packet [MQTT-3.1.2-22].
+    keep_alive: Duration,
     /// When the requests of the last second came.
     publishes: VecDeque<Instant>,
     subscribes: VecDeque<Instant>,
@@ -134,7 +140,7 @@ struct Session {
 impl Session {
     /// Returns whether the connection stays open.
     fn serve_packet(&mut self) -> io::Result<bool> {
-        let (first, mut len) = (self.byte()?, 0);
+        let (since, first, mut len) = (Instant::now(), self.byte()?, 0);
         for shift in [0, 7, 14, 21] {
             let byte = self.byte()?;
             len |= usize::from(byte & 0x7F) << shift;
@@ -146,7 +152,12 @@ impl Session {
             return Ok(false);
         }
         let mut body = vec![0; len];
-        self.stream.read_exact(&mut body)?;
+        for piece in body.chunks_mut(1000) {
+            if since.elapsed() > self.keep_alive {
+                return Ok(false);
+            }
+            self.stream.read_exact(piece)?;
+        }
         match first {
             first::CONNECT => self.connect(&body),
             first::SUBSCRIBE => self.subscribe(&body),
@@ -158,6 +169,7 @@ impl Session {
 
     fn connect(&mut self, body: &[u8]) -> io::Result<bool> {
         self.v5 = body[6] == 5;
+        self.keep_alive = SECOND * u16::from_be_bytes([body[8], body[9]]).into() * 3 / 2;
         let has_user_property =
             self.properties(&mut &body[10..]).contains(PropertyId::UserProperty);
         let code = match body[7] & 0x20 != 0 {
@@ -184,6 +196,7 @@ impl Session {
             rest = &rest[1..];
         }
         if filters.len() > self.limits.filters_per_subscribe
+            || self.log.lock().unwrap().filters.len() + filters.len() > MAX_FILTERS
             || filters.iter().any(|filter| filter.starts_with("forbidden/"))
             || !admit(&mut self.subscribes, self.limits.subscribes_per_second)
         {

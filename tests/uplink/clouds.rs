@@ -84,6 +84,36 @@ async fn an_upstream_that_discards_is_named_and_loses_nothing_confirmed() {
     assert_eq!(arrived, numbers(0..150));
 }
 
+#[tokio::test]
+async fn a_retained_value_that_was_discarded_does_not_end_up_as_the_last() {
+    let cloud = Cloud::start(Limits { publishes_per_second: 2, ..AWS });
+    let gateway = Gateway::start(&uplink("mqtt", cloud.address, "keep_alive = \"2s\"")).await;
+    publish_all(&gateway.client, "t", &["1", "2"]).await;
+    soon(gateway.client.publish("door", "open").retain()).await.unwrap();
+    eventually("the discard", || cloud.log().over_rate == 1).await;
+    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    soon(gateway.client.publish("door", "closed").retain()).await.unwrap();
+    gateway.drained().await;
+    assert_eq!(cloud.payloads().last().unwrap(), "closed");
+}
+
+#[tokio::test]
+async fn a_forbidden_branch_costs_few_connections_however_many_topics_it_has() {
+    let cloud = Cloud::start(Limits { publishes_per_second: usize::MAX, ..AWS });
+    let gateway = Gateway::start(&uplink("mqtt", cloud.address, "")).await;
+    for payload in numbers(0..200) {
+        for branch in ["forbidden", "allowed"] {
+            let topic = format!("{branch}/device{payload}/state");
+            drop(soon(gateway.client.publish(&topic, &payload).pipeline()).await.unwrap());
+        }
+    }
+    publish_all(&gateway.client, "allowed", &["last"]).await;
+    let status = gateway.drained().await;
+    eprintln!("200 forbidden topics: {} connections", status.connections);
+    assert_eq!((status.dead_letters, without_repeats(cloud.payloads()).len()), (200, 201));
+    assert!(status.connections <= 25, "{status:?}");
+}
+
 /// Mixes 100 forbidden messages with 100 others, and returns the gateway once all are settled.
 async fn check_forbidden(forbidden: Forbidden, most_connections: usize) -> (Cloud, Gateway) {
     let cloud = Cloud::start(Limits { forbidden, publishes_per_second: usize::MAX, ..AWS });

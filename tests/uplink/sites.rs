@@ -169,5 +169,6 @@ async fn the_bytes_sent_are_those_on_the_link() {
     let get = |path| http(gateway.setup.http, path, "Authorization: Basic YWRtaW46c2VzYW1l\r\n").1;
     eventually("a day", || get("/api/v1/status").contains("\"days\":[{\"date\":\"20")).await;
     assert_has(&get("/metrics"), &["motemq_uplink_sent_today_bytes{uplink=\"main\"} "]);
-    assert!(!get("/metrics").contains("motemq_uplink_sent_bytes_total{uplink=\"main\"} 0"));
+    let (metrics, name) = (get("/metrics"), "motemq_uplink_sent_bytes_total{uplink=\"main\"} ");
+    assert_ne!(metrics.lines().find_map(|line| line.strip_prefix(name)).unwrap(), "0");
 }

@@ -54,7 +54,8 @@ pub fn run(
     builder.enable_all().event_interval(16);
     let runtime = builder.build_local(Default::default()).map_err(system)?;
     let random = || getrandom::u64().map_err(system);
-    let (seed, run) = (random()?, Run { public: random()?, secret: random()? });
+    // The public number's top bit is clear, so that it never looks like a scoped origin.
+    let (seed, run) = (random()?, Run { public: random()? >> 1, secret: random()? });
     let (mut limits, policy) = (config.limits.clone(), config.policy.clone());
     limits.queue_rules.splice(..0, config.uplink_rules());
     #[cfg(feature = "cluster")]

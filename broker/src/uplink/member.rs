@@ -172,6 +172,12 @@ impl<'a, A> Member<'a, A> {
         self.sender.numbers()
     }
 
+    /// How many bytes of pings the upstream must answer before the next message is polled.
+    #[cfg(feature = "mqtt")]
+    pub fn take_padding(&mut self) -> Option<u32> {
+        self.sender.take_padding()
+    }
+
     /// Takes the upstream's answer.
     pub fn settle(&mut self, engine: &mut Engine, number: u64, outcome: Outcome) {
         self.sender.settle(self.uplink, engine, number, outcome);
@@ -214,6 +220,12 @@ impl<'a, A> Member<'a, A> {
         self.unconfirmed_bytes = self.unconfirmed_bytes.saturating_sub(bytes);
     }
 
+    /// How long a slow link may take for what the upstream must read before its next answer.
+    pub fn transfer_time(&self) -> u64 {
+        let buffered = self.unconfirmed_bytes.saturating_add(self.sender.oldest_size());
+        buffered.min(MAX_BUFFERED) as u64 * BYTE_TIME
+    }
+
     /// Counts the traffic, and fails if the link has been silent for too long. Otherwise it returns
     /// when to look again.
     ///
@@ -231,8 +243,7 @@ impl<'a, A> Member<'a, A> {
             self.grace = Grace::new(NEVER);
             return Ok(now + period - silence);
         };
-        let buffered = self.unconfirmed_bytes.saturating_add(self.sender.oldest_size());
-        let extra = buffered.min(MAX_BUFFERED) as u64 * BYTE_TIME * self.uplink.patience;
+        let extra = self.transfer_time() * self.uplink.patience;
         let dead_at = pinged_at + period + extra;
         if !self.grace.has_passed(dead_at, now) {
             return Ok(self.grace.next_look(dead_at).min(now + period));

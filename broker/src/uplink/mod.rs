@@ -4,6 +4,7 @@
 //! session, its `sender` chooses what goes next, and `mqtt` or `native` sends it. `pace` and
 //! `suspects` keep what one connection learns for the next. This file connects and reconnects.
 
+mod bans;
 mod dial;
 mod member;
 #[cfg(feature = "mqtt")]
@@ -11,6 +12,7 @@ mod mqtt;
 mod native;
 mod pace;
 mod sender;
+mod subject;
 mod suspects;
 
 use std::fmt::Display;
@@ -41,6 +43,9 @@ struct Uplink {
     /// Whether the upstream was a MoteMQ, at the last connection over MQTT 5.
     #[cfg(feature = "mqtt")]
     is_motemq: Option<bool>,
+    /// The keep-alive to ask for while large messages need longer than the one in the settings, or 0.
+    #[cfg(feature = "mqtt")]
+    long_keep_alive_s: u16,
     log: Throttle,
 }
 
@@ -76,6 +81,8 @@ pub fn start(hub: &Rc<Hub>, uplinks: Vec<UplinkSettings>, seed: u64) -> Result<(
             patience: 1,
             #[cfg(feature = "mqtt")]
             is_motemq: None,
+            #[cfg(feature = "mqtt")]
+            long_keep_alive_s: 0,
             log: Throttle::default(),
             settings,
         };

@@ -176,6 +176,6 @@ mod tests {
                 sent.push(now);
             }
         }
-        assert!(sent.len() > 950 && sent.windows(102).all(|it| it[101] - it[0] >= 1000));
+        assert!(sent.len() > 950 && sent.windows(101).all(|it| it[100] - it[0] >= 1000));
     }
 }

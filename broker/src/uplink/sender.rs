@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::suspects::{Ending, Subject, Trial, Verdict};
+use super::subject::Subject;
+use super::suspects::{Ending, Trial, Verdict};
 use super::{Failure, Uplink};
 use crate::engine::{ClientId, Delivery, Engine, NEVER, Qos, Quoted};
 
@@ -39,6 +40,7 @@ pub struct Sender {
     ready_bytes: usize,
     /// The time that the first ready message waits for, if it is a suspect.
     trial_at: u64,
+    padding: Padding,
     awaiting_durability: bool,
     /// The messages sent, from number `first` on. An answered one becomes `None`, and is removed
     /// when it reaches the front.
@@ -68,6 +70,16 @@ enum Role {
     Witness,
 }
 
+/// The pings that go ahead of a suspect's last trial.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Padding {
+    None,
+    /// This many bytes of them are to be sent.
+    Wanted(u32),
+    #[cfg(feature = "mqtt")]
+    Sent,
+}
+
 /// The upstream's answer to a message.
 pub enum Outcome {
     Accepted,
@@ -95,6 +107,7 @@ impl Sender {
             ready: VecDeque::new(),
             ready_bytes: 0,
             trial_at: 0,
+            padding: Padding::None,
             awaiting_durability: false,
             in_flight: VecDeque::new(),
             first: 0,
@@ -179,7 +192,12 @@ impl Sender {
                 Verdict::Try { idle, idle_with_witness } => {
                     let (idle, index, role) = self.plan_trial(uplink, idle, idle_with_witness);
                     self.trial_at = self.connected_at + idle;
-                    (self.trial_at <= now).then_some((index, role))?
+                    let is_last = role == Role::Suspect && idle_with_witness.is_some();
+                    if is_last && self.padding == Padding::None {
+                        self.padding = Padding::Wanted(next.message.size());
+                    }
+                    let is_padded = !matches!(self.padding, Padding::Wanted(_));
+                    (self.trial_at <= now && is_padded).then_some((index, role))?
                 }
             };
             let (seq, confirmed) =
@@ -209,6 +227,14 @@ impl Sender {
         }
     }
 
+    /// How many bytes of pings the upstream must answer before the next message is polled.
+    #[cfg(feature = "mqtt")]
+    pub fn take_padding(&mut self) -> Option<u32> {
+        let Padding::Wanted(bytes) = self.padding else { return None };
+        self.padding = Padding::Sent;
+        Some(bytes)
+    }
+
     /// Takes the upstream's answer to the message with this number.
     pub fn settle(
         &mut self,
@@ -222,13 +248,9 @@ impl Sender {
             return;
         };
         match outcome {
-            // An older value of the topic will be sent again, and must not end up as the last.
+            // An older value of the topic may be sent again, and must not end up as the last.
             Outcome::Accepted
-                if delivery.message.retain
-                    && self
-                        .refused
-                        .iter()
-                        .any(|it| it.1.message.topic == delivery.message.topic) =>
+                if delivery.message.retain && self.has_overtaken(number, &delivery) =>
             {
                 self.refused.push((number, delivery));
             }
@@ -353,6 +375,14 @@ impl Sender {
             self.window = 1;
         }
         self.refused.push((number, delivery));
+    }
+
+    /// Whether an earlier retained value of this message's topic was refused, or is unanswered.
+    fn has_overtaken(&self, number: u64, delivery: &Delivery) -> bool {
+        let refused = self.refused.iter().filter(|it| it.0 < number).map(|it| &it.1);
+        let earlier = self.in_flight.iter().take(number.saturating_sub(self.first) as usize);
+        (refused.chain(earlier.flatten().map(|it| &it.delivery)))
+            .any(|it| it.message.retain && it.message.topic == delivery.message.topic)
     }
 
     fn is_holding_back(&self, uplink: &Uplink, now: u64) -> bool {

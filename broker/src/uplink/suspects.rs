@@ -6,11 +6,12 @@
 //! A failure while nothing is in flight shows that the link is bad, and clears every suspect's record.
 //!
 //! The last trial also needs proof that messages get through at all: the upstream has just accepted
-//! another message, the witness, or the idle time was long.
+//! another message, the witness, or the idle time was long. And pings that are as large as the suspect
+//! go ahead of it, since a link can be cut after the same few bytes each time.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use crate::engine::{Delivery, Qos, Topic};
+use super::bans::Bans;
+use super::subject::{SMALL, Subject};
+use crate::engine::Delivery;
 
 /// A message is given up at this many strikes.
 const STRIKES: u32 = 3;
@@ -25,25 +26,16 @@ const SUSPECTS_PER_CLOSE: usize = 4;
 const MAX_SUSPECTS: usize = 64;
 /// How long after a close QoS 0 is checked, and bans are remembered.
 const MEMORY: u64 = 20 * 60_000;
-/// How long a ban lasts before its topic is tried again.
-const BAN_TIME: u64 = 10 * 60_000;
-/// How long a ban that a replayed dead letter has renewed holds for the rest of that replay.
-const REPLAY_MEMORY: u64 = 10_000;
 /// A close this soon after a refusal is taken to be part of it.
 const CLOSE_DELAY: u64 = 2_000;
-/// No upstream has a size limit as low as this, so a smaller message was refused for its topic.
-const SMALL: u32 = 256;
-/// The most topics that are remembered as banned, and as accepted.
-const MAX_TOPICS: usize = 1024;
 
 /// What an uplink knows of the messages that its upstream may not take. It outlives connections.
 #[derive(Default)]
 pub struct Suspects {
     suspects: Vec<Suspect>,
-    bans: BTreeMap<Topic, Ban>,
-    /// Until this time the topics that get through are noted in `accepted`.
+    bans: Bans,
+    /// Until this time the topics that get through are noted in `bans`.
     wary_until: u64,
-    accepted: BTreeSet<Topic>,
     largest_accepted: u32,
     /// The message that was last refused outright, and when.
     refused: Option<(Subject, u64)>,
@@ -51,17 +43,6 @@ pub struct Suspects {
     is_witnessed: bool,
     /// The idle time from which a trial needs no witness.
     long_idle: u64,
-}
-
-/// What is remembered of a message.
-#[derive(Clone)]
-pub struct Subject {
-    /// `None` at QoS 0. Such a message is not sent again, so the next on its topic stands for it.
-    seq: Option<u64>,
-    pub topic: Topic,
-    size: u32,
-    retain: bool,
-    is_replay: bool,
 }
 
 struct Suspect {
@@ -72,14 +53,6 @@ struct Suspect {
     /// The time from the send to the close, in the last trial.
     took: u64,
     is_guilty: bool,
-}
-
-/// Messages like one that the upstream closed on are given up without being sent.
-struct Ban {
-    min_size: u32,
-    only_retained: bool,
-    until: u64,
-    replays_until: u64,
 }
 
 /// How a connection ended, as far as its messages are concerned.
@@ -137,9 +110,7 @@ impl Suspects {
         let subject = Subject::of(delivery);
         match self.suspects.iter().find(|it| it.subject.stands_for(&subject)) {
             Some(Suspect { is_guilty: true, .. }) => Verdict::Guilty,
-            _ if self.bans.get(&subject.topic).is_some_and(|ban| ban.covers(&subject, now)) => {
-                Verdict::Banned
-            }
+            _ if self.bans.covers(&subject, now) => Verdict::Banned,
             Some(&Suspect { trials, strikes, took, .. }) => {
                 let idle = trials.checked_sub(1).map_or(0, |it| FIRST_IDLE << (2 * it.min(8)));
                 let (idle, enough) = (idle.min(MAX_IDLE), FIRST_IDLE.max(2 * IDLE_RATIO * took));
@@ -152,12 +123,12 @@ impl Suspects {
                 }
             }
             // The ban has ended, or this is a replay.
-            None if self.bans.get(&subject.topic).is_some_and(|ban| ban.resembles(&subject)) => {
+            None if self.bans.resembles(&subject) => {
                 Verdict::Try { idle: 0, idle_with_witness: None }
             }
-            None if subject.seq.is_none()
+            None if subject.is_gone()
                 && now < self.wary_until
-                && !self.accepted.contains(&subject.topic) =>
+                && !self.bans.has_accepted(&subject.topic) =>
             {
                 Verdict::Check
             }
@@ -173,7 +144,9 @@ impl Suspects {
     pub fn can_witness(&self, suspect: &Delivery, other: &Delivery) -> bool {
         let (suspect, other) = (Subject::of(suspect), Subject::of(other));
         (other.topic != suspect.topic || (suspect.size > SMALL && other.size < suspect.size / 2))
-            && !self.bans.get(&other.topic).is_some_and(|ban| ban.resembles(&other))
+            // If the suspect got through afterwards, the older value would stay.
+            && !(other.topic == suspect.topic && other.retain && suspect.retain)
+            && !self.bans.resembles(&other)
             // A witness that failed makes no other on its topic any better.
             && !self.suspects.iter().any(|it| {
                 it.trials > 0 && it.subject.topic == other.topic && other.size >= it.subject.size / 2
@@ -183,20 +156,15 @@ impl Suspects {
     #[inline]
     pub fn handle_accepted(&mut self, delivery: &Delivery, is_witness: bool, now: u64) {
         self.largest_accepted = self.largest_accepted.max(delivery.message.size());
+        // The upstream has gone on, so a later close is no part of that refusal.
+        self.refused = None;
         if self.wary_until <= now && self.suspects.is_empty() {
             return;
         }
         let subject = Subject::of(delivery);
         self.is_witnessed |= is_witness;
         self.suspects.retain(|it| !it.subject.stands_for(&subject));
-        if self.bans.get(&subject.topic).is_some_and(|ban| ban.resembles(&subject)) {
-            self.bans.remove(&subject.topic);
-        }
-        if self.accepted.len() == MAX_TOPICS {
-            // There are too many topics to check each only once.
-            self.accepted.pop_first();
-        }
-        self.accepted.insert(subject.topic);
+        self.bans.handle_accepted(&subject);
     }
 
     /// Notes that the upstream has refused a message in its ack. Some close the connection too.
@@ -220,15 +188,17 @@ impl Suspects {
         now: u64,
     ) -> Option<Subject> {
         let is_witnessed = std::mem::take(&mut self.is_witnessed);
-        let refused = self.refused.take().filter(|(_, at)| now - at < CLOSE_DELAY);
+        // The first close may be a cut, and until then the topics that get through were not noted.
+        let refused =
+            self.refused.take().filter(|(_, at)| now - at < CLOSE_DELAY && now < self.wary_until);
         if ending != Ending::Unrelated {
             if self.wary_until <= now {
-                (self.accepted, self.bans) = Default::default();
+                self.bans = Bans::default();
             }
             self.wary_until = now + MEMORY;
         }
         if let Some((subject, _)) = refused.filter(|_| ending != Ending::Unrelated) {
-            self.ban(&subject, now);
+            self.bans.add(&subject, self.largest_accepted, now);
         } else if ending == Ending::Unrelated || unanswered.is_empty() {
             // The link is bad. If QoS 0 was the cause, its next message will be checked.
             self.suspects.iter_mut().for_each(|it| (it.trials, it.strikes) = (0, 0));
@@ -257,7 +227,7 @@ impl Suspects {
         // Pongs have shown that the link carried an ignored message.
         let is_proven = is_witnessed || idle >= self.long_idle || ending == Ending::Ignored;
         let is_strike = ending == Ending::Ignored || idle >= IDLE_RATIO * took.max(1);
-        let was_banned = self.bans.get(&subject.topic).is_some_and(|ban| ban.resembles(subject));
+        let was_banned = self.bans.resembles(subject);
         let suspect = self.suspect(subject);
         (suspect.trials, suspect.took) = (suspect.trials + 1, took);
         suspect.strikes += u32::from(is_strike);
@@ -265,10 +235,10 @@ impl Suspects {
             || (is_strike && (was_banned || (suspect.strikes >= STRIKES && is_proven)));
         suspect.is_guilty = is_guilty;
         if is_guilty {
-            self.suspects.retain(|it| !it.is_guilty || it.subject.seq.is_some());
+            self.suspects.retain(|it| !it.is_guilty || !it.subject.is_gone());
             // An upstream that is stuck ignores everything, which says nothing about the topic.
             if ending != Ending::Ignored || is_witnessed {
-                self.ban(subject, now);
+                self.bans.add(subject, self.largest_accepted, now);
             }
         }
         is_guilty
@@ -291,56 +261,5 @@ impl Suspects {
             self.suspects.len() - 1
         });
         &mut self.suspects[index]
-    }
-
-    fn ban(&mut self, subject: &Subject, now: u64) {
-        let may_be_size = subject.size > self.largest_accepted.max(SMALL);
-        // If the topic has just got through, something else about this one message was the cause.
-        if self.accepted.remove(&subject.topic) && !may_be_size && !subject.retain {
-            return;
-        }
-        if self.bans.len() == MAX_TOPICS {
-            self.bans.pop_first();
-        }
-        let ban = Ban {
-            min_size: if may_be_size { subject.size } else { 0 },
-            only_retained: subject.retain,
-            until: now + BAN_TIME,
-            replays_until: if subject.is_replay { now + REPLAY_MEMORY } else { 0 },
-        };
-        self.bans.insert(subject.topic.clone(), ban);
-    }
-}
-
-impl Subject {
-    pub fn of(Delivery { message, qos, attempt, .. }: &Delivery) -> Self {
-        Self {
-            seq: (*qos != Qos::AtMostOnce).then_some(message.seq),
-            topic: message.topic.clone(),
-            size: message.size(),
-            retain: message.retain,
-            is_replay: *attempt > 1,
-        }
-    }
-
-    /// Whether it was QoS 0, and so is not in the backlog any more.
-    pub fn is_gone(&self) -> bool {
-        self.seq.is_none()
-    }
-
-    fn stands_for(&self, other: &Self) -> bool {
-        self.seq == other.seq && self.topic == other.topic
-    }
-}
-
-impl Ban {
-    fn resembles(&self, subject: &Subject) -> bool {
-        subject.size >= self.min_size && (subject.retain || !self.only_retained)
-    }
-
-    /// An operator replays dead letters after mending the cause, so a replay gets a new trial.
-    fn covers(&self, subject: &Subject, now: u64) -> bool {
-        self.resembles(subject)
-            && now < if subject.is_replay { self.replays_until } else { self.until }
     }
 }

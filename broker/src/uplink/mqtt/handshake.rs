@@ -26,7 +26,7 @@ pub async fn open(uplink: &mut Uplink, max_packet: usize) -> Result<(Stream, Neg
         client_id: &uplink.client_id,
         username: settings.username.as_deref(),
         password: settings.password.as_ref().map(|password| password.expose()),
-        keep_alive_s: settings.keep_alive_s,
+        keep_alive_s: settings.keep_alive_s.max(uplink.long_keep_alive_s),
         session: !settings.inward.is_empty(),
         window: settings.window,
         max_packet: max_packet as u32,
@@ -49,7 +49,11 @@ pub async fn open(uplink: &mut Uplink, max_packet: usize) -> Result<(Stream, Neg
                 (hello.as_peer, may_be_other) = (true, false);
                 continue;
             }
-            Ok(Welcome::Accepted(it)) => {
+            Ok(Welcome::Accepted(mut it)) => {
+                if hello.keep_alive_s > settings.keep_alive_s {
+                    // Only the upstream is to wait longer. The uplink pings as often as before.
+                    it.keep_alive_s = it.keep_alive_s.min(settings.keep_alive_s);
+                }
                 if hello.v5 {
                     uplink.is_motemq = Some(it.max_message.is_some() || it.resembles_motemq);
                 }

@@ -31,6 +31,8 @@ const SKIPPED_START: usize = 64 * 1024 + 16;
 const PING_BYTES: usize = 16 * 1024;
 /// No more pings than this are unanswered.
 const MAX_PINGS: usize = 4096;
+/// The most seconds of keep-alive that a large message asks for. Clouds allow little more.
+const MAX_LONG_KEEP_ALIVE: u64 = 1000;
 
 struct UpstreamConnection<'a> {
     member: Member<'a, u16>,
@@ -49,6 +51,8 @@ struct UpstreamConnection<'a> {
     charge: Charge,
 
     pings: VecDeque<Ping>,
+    /// Whether messages wait until those pings are answered.
+    is_padding: bool,
     /// The bytes at QoS 0 that went before those pings.
     pinged_bytes: usize,
     /// A message that the upstream has read and not answered, and since when that is known.
@@ -92,7 +96,10 @@ pub async fn serve(hub: &Hub, uplink: &mut Uplink) -> Failure {
     })
     .await;
     failure.why += &connection.setup.describe_wait().unwrap_or_default();
-    hub.turn(|core| connection.member.leave(core, failure))
+    hub.turn(|core| {
+        connection.plan_keep_alive(core.engine.now().steady);
+        connection.member.leave(core, failure)
+    })
 }
 
 impl<'a> UpstreamConnection<'a> {
@@ -121,6 +128,7 @@ impl<'a> UpstreamConnection<'a> {
             blocked: false,
             charge: core.engine.new_charge(),
             pings: VecDeque::new(),
+            is_padding: false,
             pinged_bytes: 0,
             ignored: None,
             grace: Grace::new(NEVER),
@@ -295,6 +303,19 @@ impl<'a> UpstreamConnection<'a> {
         Ok(ignored_at.min(now + period))
     }
 
+    /// Chooses the next connection's keep-alive. An upstream may count only whole packets as life
+    /// [MQTT-3.1.2-22], and then closes on every try of a message that takes longer than that.
+    fn plan_keep_alive(&mut self, now: u64) {
+        let period = u64::from(self.negotiated.keep_alive_s) * 1000;
+        let needed = self.member.transfer_time();
+        let seconds = &mut self.member.uplink.long_keep_alive_s;
+        if needed < period {
+            *seconds = 0;
+        } else if self.answered_at + period <= now {
+            *seconds = (needed / 1000).max(2 * u64::from(*seconds)).min(MAX_LONG_KEEP_ALIVE) as u16;
+        }
+    }
+
     fn ping(&mut self) {
         upstream::put_ping(&mut self.out);
         let bytes = self.member.unconfirmed_bytes() - self.pinged_bytes;
@@ -310,6 +331,7 @@ impl<'a> UpstreamConnection<'a> {
     /// Adds acks and messages to the output, and returns whether that is full.
     fn fill(&mut self, engine: &mut Engine) -> Result<bool, Failure> {
         let (now, mut unacked) = (engine.now().steady, false);
+        self.is_padding &= !self.pings.is_empty();
         loop {
             self.member.handle_outputs(engine)?;
             while self.out.len() < WRITE_BYTES
@@ -320,6 +342,7 @@ impl<'a> UpstreamConnection<'a> {
             let mut taken = false;
             while self.out.len() < WRITE_BYTES
                 && self.setup.is_done()
+                && !self.is_padding
                 && self.pings.len() < MAX_PINGS / 2
                 && let Some((mut delivery, number)) = self.member.poll_message(engine)
             {
@@ -345,6 +368,11 @@ impl<'a> UpstreamConnection<'a> {
         }
         if unacked {
             self.ping();
+        }
+        if let Some(bytes) = self.member.take_padding() {
+            // A ping has two bytes.
+            (0..(bytes as usize / 2).min(MAX_PINGS / 2)).for_each(|_| self.ping());
+            self.is_padding = true;
         }
         Ok(self.out.len() >= WRITE_BYTES)
     }
