@@ -264,7 +264,7 @@ impl Scheduler {
     pub fn trouble(&self, engine: &Engine) -> Option<Refusal> {
         let why = "the data folder is nearly at its quota, so the largest queues take no more; let \
                    consumers catch up, or raise disk.quota";
-        let is_short = engine.journal().has_no_disk_room();
+        let is_short = engine.journal().stays_disk_short();
         self.storage_error.clone().or_else(|| is_short.then(|| Refusal::new(Code::STORAGE, why)))
     }
 

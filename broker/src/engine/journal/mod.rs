@@ -40,7 +40,7 @@ pub struct Journal {
     /// Why nothing new can be stored, if so.
     error: Option<Refusal>,
     disk_quota: u64,
-    /// How much more may be written before only the last sixteenth of the quota is left.
+    /// How much of the quota is unused.
     disk_room: u64,
     /// Bytes of written messages that have been finished, less those that compaction freed.
     garbage: u64,
@@ -151,22 +151,28 @@ impl Journal {
     }
 
     pub fn set_disk_use(&mut self, used: u64, quota: u64) {
-        (self.disk_quota, self.disk_room) = (quota, (quota - quota / 16).saturating_sub(used));
+        (self.disk_quota, self.disk_room) = (quota, quota.saturating_sub(used));
     }
 
     pub fn disk_quota(&self) -> u64 {
         self.disk_quota
     }
 
-    /// Whether what is written and what is pending leave under a sixteenth of the disk's quota.
+    /// How much of the disk's quota is left, after what is written and what is pending.
     #[inline]
-    pub fn is_disk_short(&self) -> bool {
-        self.pending.live_bytes() as u64 >= self.disk_room
+    pub fn disk_room(&self) -> u64 {
+        self.disk_room.saturating_sub(self.pending.live_bytes() as u64)
     }
 
-    /// Whether what is written does so alone.
-    pub fn has_no_disk_room(&self) -> bool {
-        self.disk_room == 0
+    /// Whether that is under a sixteenth.
+    #[inline]
+    pub fn is_disk_short(&self) -> bool {
+        self.disk_room() <= self.disk_quota / 16
+    }
+
+    /// Whether it would be so even with nothing pending.
+    pub fn stays_disk_short(&self) -> bool {
+        self.disk_room <= self.disk_quota / 16
     }
 
     /// Whether writes wait for the next snapshot, and not for a due time.

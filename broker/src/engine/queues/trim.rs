@@ -75,10 +75,14 @@ impl Queues {
         }
     }
 
-    /// The size from which a queue gets no more of the disk. The last sixteenth is kept for the others.
+    /// The size from which a queue gets no more of the disk. The last sixteenth is kept for the others,
+    /// so the size falls as that fills.
     #[inline]
     pub(super) fn disk_share(&self, journal: &Journal) -> u64 {
-        if journal.is_disk_short() && self.large_queue > 0 { self.large_queue } else { u64::MAX }
+        if !journal.is_disk_short() || self.large_queue == 0 {
+            return u64::MAX;
+        }
+        self.large_queue.min(journal.disk_room().max(journal.disk_quota() / 256))
     }
 
     /// A watch that holds no more than this is not what fills the memory.
