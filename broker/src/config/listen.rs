@@ -62,6 +62,27 @@ impl Config {
         all
     }
 
+    /// Refuses two listeners that need the same port.
+    pub(super) fn check_ports(&self) -> Result<(), String> {
+        let all = self.listeners();
+        for (index, Listen { scheme, address }) in all.iter().enumerate() {
+            let clashes = |other: &&Listen| {
+                let hosts = address.host.as_ref().zip(other.address.host.as_ref());
+                address.port != 0
+                    && address.port == other.address.port
+                    && scheme.is_datagram() == other.scheme.is_datagram()
+                    && hosts.is_none_or(|(own, other)| own == other)
+            };
+            if let Some(other) = all[..index].iter().find(clashes) {
+                return Err(format!(
+                    "{}://{} and {scheme}://{address} need the same port; give one another",
+                    other.scheme, other.address
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Where a program on this machine finds the HTTP port, unless that is off.
     pub fn http_url(&self) -> Option<String> {
         let Listen { scheme, address } =

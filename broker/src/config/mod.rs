@@ -152,6 +152,7 @@ impl Config {
                 "server.listen is empty and server.http is off, so nobody could connect; set one",
             ));
         }
+        self.check_ports().map_err(invalid)?;
         let Limits { max_message, memory_budget, .. } = self.limits;
         // A message is in memory twice on its way in, beside everything else.
         if max_message > memory_budget / 4 {

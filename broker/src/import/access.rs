@@ -90,6 +90,7 @@ impl Access {
             accounts,
             accounts_text,
         };
+        acl.iter().for_each(|acl| acl.report_narrowed(access.had_unchecked_names, report));
         access.write_anonymous(conf, listeners, is_open && !has_plugin, settings, report);
         if !access.accounts.is_empty() {
             let hashes = access.accounts.values().flatten().count();
@@ -98,6 +99,15 @@ impl Access {
         }
         if let Some(acl) = acl.as_ref().filter(|_| !has_plugin) {
             report.carry(count(acl.len(), "ACL rule"));
+            // No `user` line has an empty name, so these are the patterns alone.
+            let patterns = lists(acl.grant(Some(""), report)).map(|(name, list)| {
+                format!("{} = {list:?}", name.trim_start_matches("anonymous."))
+            });
+            report.note(format_args!(
+                "An account that you add has every right, unless you give it rules. Mosquitto gave \
+                 a new user only these: {}.",
+                Vec::from_iter(patterns).join(", ")
+            ));
             if listeners.iter().any(|it| it.acl_file.is_none()) {
                 report
                     .note("The ACL now applies to every listener, including those that had none.");

@@ -81,6 +81,23 @@ impl Acl {
         self.topics.keys().flatten().map(String::as_str)
     }
 
+    /// Reports the patterns that some clients could use in Mosquitto, and now cannot.
+    pub fn report_narrowed(&self, had_unchecked_names: bool, report: &mut Report) {
+        for rule in self.patterns.iter().filter(|rule| rule.right != Right::Deny) {
+            if had_unchecked_names && rule.filter.contains("{key}") {
+                let advice = "a user name that no password proves does not fill this pattern; give \
+                              those clients accounts";
+                report.leave_out(&rule.position, advice);
+            }
+        }
+        if self.patterns.iter().any(|rule| rule.filter.contains("{client}")) {
+            report.note(
+                "A client id that holds / or starts with $ does not fill %c. Name such a client's \
+                 topics in its account.",
+            );
+        }
+    }
+
     /// The rules for one user, or for anonymous clients.
     pub fn grant(&self, user: Option<&str>, report: &mut Report) -> Grant {
         let (publish, deny_publish) = self.lists(user, Right::Write, report);

@@ -68,7 +68,7 @@ const ADVICE: &[(&str, &str)] = &[
     (
         "cafile capath certfile keyfile protocol require_certificate max_connections acl_file \
          password_file allow_anonymous",
-        "no listener is above this line, so it has no effect; move it below one, and import again",
+        "no listener is above it in its file, so it has no effect; move it, and import again",
     ),
 ];
 

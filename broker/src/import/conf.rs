@@ -48,14 +48,17 @@ pub struct Line {
 impl Conf {
     pub fn read(path: &Path, source: &Source) -> Result<Self, Error> {
         let mut conf = Self { listeners: vec![Section::default()], ..Self::default() };
+        let mut listener = 0;
         for line in read_file(path)? {
             if line.option != "include_dir" {
-                conf.add(line)?;
+                conf.add(line, &mut listener)?;
                 continue;
             }
             // Mosquitto follows `include_dir` only in the main file.
             for file in included(&line.path(source)?)? {
-                read_file(&file)?.into_iter().try_for_each(|line| conf.add(line))?;
+                // In Mosquitto, a listener's options reach it only from its own file.
+                let mut listener = 0;
+                read_file(&file)?.into_iter().try_for_each(|line| conf.add(line, &mut listener))?;
             }
         }
         Ok(conf)
@@ -71,7 +74,8 @@ impl Conf {
         sections.flat_map(|section| &section.0).filter(|line| !line.is_taken.get())
     }
 
-    fn add(&mut self, line: Line) -> Result<(), Error> {
+    /// `listener` is the index of the last listener in the line's file, or of the default one.
+    fn add(&mut self, line: Line, listener: &mut usize) -> Result<(), Error> {
         let section = match &*line.option {
             "per_listener_settings" => {
                 self.is_per_listener = line.flag()?;
@@ -82,10 +86,15 @@ impl Conf {
                 return Ok(());
             }
             "port" | "bind_address" => self.listeners.first_mut(),
-            "listener" => Some(self.listeners.push_mut(Section::default())),
+            "listener" => {
+                *listener = self.listeners.len();
+                Some(self.listeners.push_mut(Section::default()))
+            }
             "connection" => Some(self.bridges.push_mut(Section::default())),
-            _ if line.is(LISTENER_OPTIONS) => self.listeners.last_mut(),
-            _ if line.is(SECURITY_OPTIONS) && self.is_per_listener => self.listeners.last_mut(),
+            _ if line.is(LISTENER_OPTIONS) => self.listeners.get_mut(*listener),
+            _ if line.is(SECURITY_OPTIONS) && self.is_per_listener => {
+                self.listeners.get_mut(*listener)
+            }
             option if line.is(BRIDGE_OPTIONS) || option.starts_with("bridge_") => {
                 self.bridges.last_mut()
             }

@@ -37,10 +37,13 @@ fn durability(
     let persists = global.flag("persistence retained_persistence")?.unwrap_or(false);
     let interval = global.number("autosave_interval")?.unwrap_or(1800);
     let counts_changes = global.flag("autosave_on_changes")?.unwrap_or(false);
-    let (mode, why) = if !persists || interval == 0 {
+    let (mode, why) = if !persists {
+        // With no save, each crash would bring back the messages of the last clean stop.
+        settings.set("disk.save", vec!["1h 1".to_owned()]);
+        ("snapshot", "Mosquitto saved nothing, so the broker saves only once an hour".into())
+    } else if interval == 0 {
         settings.set("disk.save", Vec::<String>::new());
-        let was = if persists { "saved only when it stopped" } else { "saved nothing" };
-        ("snapshot", format!("Mosquitto {was}, so the broker saves only when it stops"))
+        ("snapshot", "Mosquitto saved only when it stopped, and so does the broker".into())
     } else if counts_changes {
         ("sync", "Mosquitto saved after a number of changes, which no interval can match".into())
     } else {
@@ -94,7 +97,12 @@ fn sizes(
         report.leave_out(line, "the data or the largest message needs more; see memory.budget");
     }
     let queue_quota = limit("max_queued_bytes")?.unwrap_or(defaults.queue_quota);
-    let queue_quota = queue_quota.max(totals.largest_backlog.saturating_mul(2));
+    // Mosquitto's limit leaves out what is in flight, so it never stops one large message.
+    let least = totals.largest_backlog.saturating_mul(2).max(max_message + max_message / 4);
+    if let Some(line) = global.peek("max_queued_bytes").filter(|_| queue_quota < least) {
+        report.leave_out(line, "the data or the largest message needs more; see queue.quota");
+    }
+    let queue_quota = queue_quota.max(least);
     let default_disk = Policy::default().disk_quota;
     let sizes = [
         ("message.max_size", max_message, defaults.max_message as u64),
@@ -132,6 +140,12 @@ fn sessions(global: &Section, report: &mut Report) -> Result<Vec<(&'static str, 
         ("session.offline_qos0", if keeps_qos0 { "keep" } else { "skip" }.into()),
         ("mqtt.max_inflight", in_flight.to_string()),
     ];
+    if global.peek("max_queued_messages max_queued_bytes").is_none() {
+        report.note(
+            "Mosquitto kept 1,000 messages for an offline session, and the broker keeps up to \
+             queue.quota. Lower that or session.expiry, so that abandoned sessions stay small.",
+        );
+    }
     if let Some(seconds) = global.number("max_keepalive")?.filter(|it| (1..=65_535).contains(it)) {
         carried.push(("mqtt.max_keep_alive", format!("{seconds}s")));
     }

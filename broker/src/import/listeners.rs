@@ -251,8 +251,8 @@ impl<'a> Listener<'a> {
             "client certificates need require_certificate, certfile, keyfile and one cafile; set \
              those, and import again"
         } else if needs_certificate && section.peek("crlfile").is_some() {
-            "there is no crlfile, so revoked certificates would get in; remove those users from \
-             the ACL file, remove that line, and import again"
+            "there is no crlfile, so revoked certificates would get in; sign the others with a \
+             new CA, name that in cafile, remove crlfile, and import again"
         } else {
             return Ok(None);
         }))

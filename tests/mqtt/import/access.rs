@@ -97,6 +97,18 @@ fn a_placeholder_login_still_gets_into_an_open_broker() {
 }
 
 #[test]
+fn an_option_does_not_reach_a_listener_in_another_file() {
+    let setup = site("include_dir more");
+    let conf = fs::read_to_string(setup.path("old/mosquitto.conf")).unwrap();
+    write(&setup, "mosquitto.conf", &format!("per_listener_settings true\n{conf}"));
+    write(&setup, "more/open.conf", "allow_anonymous true");
+    assert_has(&import(&setup, &[]).success(), &["(allow_anonymous): no listener is above"]);
+    let mosquitto = start_mosquitto(setup);
+    assert!(!admits(&mosquitto, None));
+    assert!(!admits(&start_imported(mosquitto.stop()), None));
+}
+
+#[test]
 fn a_password_that_cannot_be_checked_admits_nobody() {
     let setup = site("allow_anonymous true\npassword_file passwords");
     write(

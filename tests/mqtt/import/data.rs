@@ -230,12 +230,28 @@ fn no_cut_and_no_changed_byte_stops_an_import() {
         line.split(' ').next().unwrap().parse::<usize>().unwrap()
     };
     let sessions_start = whole.windows(4).position(|it| it == b"away").unwrap();
+    let mut unnoticed = 0;
     for at in 0..whole.len() {
-        // Once the messages are whole, a cut in the middle of a chunk loses no retained value.
-        let retained = retained_in(&whole[..at]);
-        assert!(retained <= 4 && (at != sessions_start || retained == 4), "{at}");
+        // Once the messages are whole, a cut loses no retained value. The exception is a cut between
+        // two chunks once all are queued: before the subscription, or before one of the four values.
+        unnoticed += usize::from(retained_in(&whole[..at]) != 4 && at >= sessions_start);
         let mut changed = whole.clone();
         changed[at] ^= 0xFF;
         assert!(retained_in(&changed) >= 2, "{at}");
     }
+    assert_eq!(unnoticed, 5);
+}
+
+#[test]
+fn files_of_a_newer_mosquitto_are_read() {
+    let setup = site("persistence true\npassword_file passwords");
+    for name in ["mosquitto.db", "passwords"] {
+        let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/mosquitto-2.0.20/");
+        fs::copy(format!("{stored}{name}"), setup.path("old").join(name)).unwrap();
+    }
+    assert_has(&import(&setup, &[]).success(), &["1 retained value, 1 session"]);
+    let (motemq, login) = (start_imported(setup), Some(("pump", "two words")));
+    let queued = backlog(&motemq, Hello { login, ..old("away") }, 2);
+    assert_eq!(Vec::from_iter(queued.iter().map(|it| &*it.payload)), ["first", "second"]);
+    assert!(!admits(&motemq, Some(("pump", "two"))));
 }

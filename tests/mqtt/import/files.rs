@@ -46,7 +46,7 @@ fn included_files_are_read_in_mosquittos_order_whatever_their_form() {
 #[test]
 fn the_card_is_written_no_more_often_than_safety_needs() {
     for (lines, expected) in [
-        ("", ["durability = \"snapshot\"", "save = []"]),
+        ("", ["durability = \"snapshot\"", "save = [\"1h 1\"]"]),
         ("persistence true", ["durability = \"interval\"", "sync_interval = \"900s\""]),
         ("persistence true\nautosave_interval 1", ["\"interval\"", "sync_interval = \"500ms\""]),
         (

@@ -93,6 +93,21 @@ impl Database {
         let incoming = index.sessions.iter().flat_map(|it| &it.incoming).map(|&(_, id)| id);
         let used_later = index.out_of_order.values().map(|(delivery, _)| delivery.message);
         let used_later = BTreeSet::from_iter(used_later.chain(incoming));
+        // The list of retained values ends the file, so a cut takes it first. A cut between two
+        // chunks shows only in a message that has the retain flag, and that nothing uses. The newest
+        // message with the flag is then its topic's value.
+        let mut may_be_unlisted = damage.reaches_the_end;
+        let is_used = |id: u64| {
+            index.deliveries.binary_search_by_key(&id, |it| it.message).is_ok()
+                || index.retained.binary_search(&id).is_ok()
+                || used_later.contains(&id)
+        };
+        if damage.places == 0 && !index.was_running {
+            for &(_, offset) in index.messages.iter().filter(|it| !is_used(it.0)) {
+                may_be_unlisted |=
+                    copier.load(&mut reader, Some(offset))?.is_ok_and(|it| it.retain);
+            }
+        }
         let mut out_of_order = std::mem::take(&mut index.out_of_order).into_iter().peekable();
         let (mut deliveries, mut retained) = (&index.deliveries[..], &index.retained[..]);
         let mut salvaged = 0;
@@ -116,11 +131,6 @@ impl Database {
             let body = copier.load(&mut reader, offset)?;
             copier.enqueue(&body, queued, false)?;
             let is_unused = offset.is_some() && queued.is_empty() && !used_later.contains(&id);
-            // The list of retained values ends the file, so a cut takes it first. A cut between two
-            // chunks shows only in the messages that nothing uses. The newest message with the flag
-            // is then its topic's value.
-            let may_be_unlisted =
-                damage.reaches_the_end || (is_unused && damage.places == 0 && !index.was_running);
             match &body {
                 Ok(body) if is_retained || (body.retain && may_be_unlisted) => {
                     salvaged += usize::from(!is_retained);

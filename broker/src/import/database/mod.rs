@@ -178,6 +178,10 @@ impl Database {
             let what = format_args!("{bytes} bytes of {path}, in {}", count(*places, "place"));
             report.leave_out(what, "they are damaged or cut short; a backup may have them");
         }
+        if self.reader.len() <= HEADER_LEN && *places == 0 {
+            report
+                .leave_out(&path, "it is empty, as after a power cut; a backup may have its data");
+        }
         if self.index.was_running {
             report.note(format_args!(
                 "Mosquitto was running when it wrote {path}, so newer messages are missing. For \
