@@ -25,8 +25,10 @@ impl<D: Disk> Store<D> {
     /// Removes segments in whose spans nothing is needed. `numbers` is in order.
     pub(super) fn remove_old(&mut self, numbers: &[u64]) -> io::Result<()> {
         let indexes: Vec<_> = numbers.iter().filter_map(|&number| self.find_old(number)).collect();
-        // No backlog can come to reach across the oldest segments, so they need no mark.
-        let oldest = indexes.iter().enumerate().take_while(|&(n, &index)| n == index).count();
+        // No backlog can come to reach across the oldest segments, so they need no mark. On a full
+        // disk one may, since the queues' progress may not be stored.
+        let is_oldest = |&(n, &index): &(usize, &usize)| n == index && self.has_reserve;
+        let oldest = indexes.iter().enumerate().take_while(is_oldest).count();
         self.mark_removed(&indexes[oldest..])?;
         indexes.iter().enumerate().try_for_each(|(removed, index)| self.remove(index - removed))
     }

@@ -292,6 +292,8 @@ impl Journal {
         if records.bytes() == clock_alone {
             records = Records::default();
         }
+        // Until the disk reports back, the batch counts neither as pending nor as stored.
+        self.disk_room = self.disk_room.saturating_sub(records.bytes() as u64);
         self.written = self.pending.first_seq().map_or(self.last_seq, |seq| seq - 1);
         Some(Batch { records, through: self.written })
     }

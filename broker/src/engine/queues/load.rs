@@ -35,17 +35,19 @@ impl Queues {
         if written {
             return self.want_read(key);
         }
-        for (message, targets) in cx.journal.pending().messages_from(first) {
-            if queue.backlog.head_cost() >= head_limit || queue.backlog.tail_span().is_none() {
-                return;
-            }
-            // Nothing can be missing here, because the queue holds these messages.
-            match Target::find(targets, queue.id) {
-                Some(qos) => queue.backlog.load(message.clone(), qos),
-                None => queue.backlog.skip_to(message.seq + 1),
+        // A chunk that ends here may have begun with written messages that were lost.
+        let (mut unwritten, mut missing) = (cx.journal.pending().messages_from(first), 0);
+        while queue.backlog.head_cost() < head_limit && queue.backlog.tail_span().is_some() {
+            missing += match unwritten.next() {
+                Some((message, targets)) => match Target::find(targets, queue.id) {
+                    Some(qos) => queue.backlog.load(message.clone(), qos),
+                    None => queue.backlog.skip_to(message.seq + 1),
+                },
+                None => queue.backlog.skip_to(cx.journal.last_seq() + 1),
             };
         }
-        queue.backlog.skip_to(cx.journal.last_seq() + 1);
+        drop(unwritten);
+        self.count_unread(key, DropCause::Missing, missing, cx);
     }
 
     /// Loads the body of the next retry. Returns false if that has to wait for a read.

@@ -218,7 +218,7 @@ impl Retained {
             return Err(Refusal::new(Code::STORAGE, why));
         }
         let cost = self.values_charge.bytes() + self.entries_charge.bytes();
-        let has_margin = cost < if is_light { cx.budget.size(Share::Heavy) } else { budget / 16 };
+        let has_margin = cost < if is_light { cx.budget.size(Share::Heavy) } else { budget / 32 };
         let overhead = if old.is_none() { Message::MEMORY_OVERHEAD } else { 0 };
         cx.budget
             .check_state(growth + overhead, if has_margin { Share::Updates } else { Share::Stored })
