@@ -61,6 +61,20 @@ fn a_segment_that_is_deleted_under_a_running_broker_wedges_nothing() {
 }
 
 #[test]
+fn lost_messages_are_counted_when_unwritten_ones_follow_them() {
+    let mut broker = start(Vec::new(), Durability::Sync);
+    fill(&mut broker, "t", 3);
+    broker.node.stop();
+    let mut broker = start(broker.node.folder.synced(), Durability::Sync);
+    let (name, _) = broker.node.folder.synced().remove(0);
+    broker.node.folder.remove(&name).unwrap();
+    broker.send(qos0("t", "unwritten"));
+    let worker = broker.worker("t", "t");
+    assert_eq!(broker.drain(worker), ["unwritten"]);
+    assert_eq!(broker.dropped(), [(DropCause::Missing, 3)]);
+}
+
+#[test]
 fn what_damage_takes_from_a_backlog_is_counted_once() {
     let mut broker = TestBroker::new();
     fill(&mut broker, "t", 400);

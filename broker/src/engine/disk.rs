@@ -87,9 +87,12 @@ impl Engine {
         self.clients.resume_reading(self.cx.now.steady);
     }
 
-    /// Notes how full the data folder is. Near its quota, the largest queues take no more.
-    pub fn set_disk_use(&mut self, used: u64, quota: u64) {
-        self.cx.journal.set_disk_use(used, quota);
+    /// Notes how full the data folder is, and how large its `snapshot`. Near its quota, the largest
+    /// queues take no more.
+    pub fn set_disk_use(&mut self, used: u64, snapshot: u64, quota: u64) {
+        // The next snapshot is written beside the last one, after as much again in the journal.
+        let next_snapshot = snapshot.max(self.retained.bytes() + self.queues.snapshot_bytes());
+        self.cx.journal.set_disk_use(used + 2 * next_snapshot, quota);
     }
 
     /// Has the largest drop-oldest queues drop an eighth of their messages, if they hold

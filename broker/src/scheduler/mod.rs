@@ -340,8 +340,7 @@ impl Scheduler {
     /// Tells the engine and the log when storing stops or starts being possible.
     fn update_storage_error(&mut self, engine: &mut Engine) {
         let quota = self.policy.disk_quota;
-        // The next snapshot is written beside the last one, after as much again in the journal.
-        engine.set_disk_use(self.usage.total + 2 * self.usage.snapshot, quota);
+        engine.set_disk_use(self.usage.total, self.usage.snapshot, quota);
         let why = match &self.failure {
             _ if self.usage.disk_full => Some("the disk is full; free some space, or let consumers catch up".into()),
             Some(error) => Some(format!("the disk cannot be written ({error}); check the card and the data folder")),

@@ -243,15 +243,20 @@ impl Script {
         let holds_messages = |queue: &QueueStatus| {
             queue.kind == QueueKind::Session && queue.backlog + queue.in_flight + queue.retrying > 0
         };
+        let (mut least, mut progress_at) = (u64::MAX, 0);
         for round in 0.. {
             site.run_for(500);
             let status = site.status();
             site.audit.observe(site.cx.now, &status);
+            let left = status.queues.iter().map(|queue| queue.backlog).sum::<u64>();
+            if left < least {
+                (least, progress_at) = (left, round);
+            }
             let names: Vec<_> = status.queues.into_iter().filter(holds_messages).take(6).collect();
             if names.is_empty() {
                 break;
             }
-            assert!(round < 300, "stall: the backlogs do not drain: {names:?}");
+            assert!(round < progress_at + 100, "stall: the backlogs do not drain: {names:?}");
             for peer in &mut site.peers {
                 match names.iter().any(|queue| queue.name == peer.name) {
                     true if peer.is_online() => {}

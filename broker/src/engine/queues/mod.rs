@@ -148,6 +148,11 @@ impl Queues {
         self.all.capacity()
     }
 
+    /// Roughly how much of a snapshot the groups and sessions take.
+    pub fn snapshot_bytes(&self) -> u64 {
+        512 * self.by_id.len() as u64
+    }
+
     pub fn in_cluster(&self) -> bool {
         self.in_cluster
     }

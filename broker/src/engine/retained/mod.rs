@@ -67,6 +67,10 @@ impl Retained {
         self.values.len()
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub fn get(&self, topic: &str) -> Option<&Rc<Message>> {
         self.values.get(topic).map(|(message, _)| message)
     }
