@@ -46,6 +46,8 @@ mod uplink;
 
 pub use config::Config;
 pub use engine::{DeadLetter, DropCause, QueueKind, QueueStatus, Stats, Status, UplinkStatus};
+#[doc(hidden)]
+pub use engine::{parse_time, rfc3339};
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use heap::own_process;

@@ -98,6 +98,8 @@ export interface Publish {
   at?: Date | number;
   /** Discards it this many milliseconds after it is due. */
   ttl?: number;
+  /** When the reading was taken. It travels as the header `taken_at`. */
+  takenAt?: Date | number;
   contentType?: string;
   headers?: Record<string, string>;
 }
@@ -143,6 +145,8 @@ export interface Message {
   readonly retained: boolean;
   /** When the broker got it, in milliseconds since 1970, if its clock was set. */
   readonly receivedAt: number | undefined;
+  /** When the reading was taken, in milliseconds since 1970, if its publisher said so. */
+  readonly takenAt: number | undefined;
   readonly contentType: string | undefined;
   readonly headers: Record<string, string>;
   /** Finishes the delivery. Only the first `ack` or `nack` counts, and none after a reconnect. */

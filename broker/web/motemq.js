@@ -66,10 +66,13 @@ class Client {
       throw new MoteError("invalid-name", "a topic must not be empty, or hold +, # or NUL");
     }
     const bytes = toBytes(payload);
+    let { headers, takenAt } = rest;
+    // As a header, since an older broker would close the socket over a field that it doesn't know.
+    if (takenAt !== undefined) headers = { ...headers, taken_at: `${wholeMs(takenAt)}` };
     const frame = {
       ...{ type: "publish", topic, qos, retain, payload_base64: toBase64(bytes) },
       ...{ delay_ms: wholeMs(delay), at_ms: wholeMs(at), ttl_ms: wholeMs(ttl) },
-      ...{ content_type: rest.contentType, headers: rest.headers },
+      ...{ content_type: rest.contentType, headers },
     };
     return this.#request(frame, bytes.length);
   }
@@ -341,6 +344,7 @@ function toMessage(frame, ack, nack) {
   return {
     ...{ topic, text, id, attempt, retained, headers, ack, nack },
     receivedAt: frame.received_at_ms,
+    takenAt: frame.taken_at_ms,
     contentType: frame.content_type,
     json: () => JSON.parse(text),
     get bytes() {

@@ -1,7 +1,7 @@
 //! What crosses from one node to another.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use motemq_client::{Client, Code};
 use motemq_test_support::harness::*;
@@ -20,7 +20,8 @@ async fn odd_topics_and_all_options_come_back_unchanged() {
     soon(here.publish("$hidden", "from wildcards")).await.unwrap();
     for topic in topics {
         let publish = here.publish(topic, &[0, 255]).header("unit", "°C").content_type("a/b");
-        let id = soon(publish).await.unwrap().id;
+        let taken_at = UNIX_EPOCH + Duration::from_millis(1_700_000_000_123);
+        let id = soon(publish.taken_at(taken_at)).await.unwrap().id;
         for message in [next(&mut watch).await, next(&mut member).await] {
             assert_eq!(
                 (message.topic(), message.id(), message.payload()),
@@ -28,6 +29,7 @@ async fn odd_topics_and_all_options_come_back_unchanged() {
             );
             assert_eq!(message.headers().collect::<Vec<_>>(), [("unit", "°C")]);
             assert_eq!(message.content_type(), Some("a/b"));
+            assert_eq!(message.taken_at(), Some(taken_at));
         }
     }
 }

@@ -44,6 +44,21 @@ fn sub_nacks_and_prints_json() {
 }
 
 #[test]
+fn pub_says_when_a_reading_was_taken() {
+    let broker = Broker::start("");
+    let url = broker.url("tcp");
+    take(&url, "0", &[]);
+    for time in ["2030-01-31T09:00:00.25+01:00", "1896076800.25", "1896076800250"] {
+        run(&["pub", &url, "t", "21.5", "--taken-at", time]).success();
+        let line: Value = serde_json::from_str(&take(&url, "1", &["--json"])).unwrap();
+        assert_eq!(line["taken_at_ms"], 1_896_076_800_250_u64, "{time}");
+    }
+    let refused = run(&["pub", &url, "t", "21.5", "--taken-at", "noon"]);
+    assert_ne!(refused.code, Some(0));
+    assert_has(&refused.stderr, &["--taken-at", "2030-01-31T08:00:00Z"]);
+}
+
+#[test]
 fn pub_schedules_expires_and_retains() {
     let broker = Broker::start("");
     let url = broker.url("tcp");

@@ -20,6 +20,41 @@ fn properties_become_options() {
 }
 
 #[test]
+fn the_time_of_a_reading_crosses_in_both_directions() {
+    let broker = Broker::start("");
+    let property = |value: &str| {
+        [b"\x26\0\x08taken_at\0", &[value.len() as u8][..], value.as_bytes()].concat()
+    };
+    let mut native = Raw::hello(&broker, HELLO);
+    let (qos, options) = (Qos::AtMostOnce, Options::NONE);
+    native.ask(ClientFrame::Subscribe { number: 1, qos, filter: "a", group: None, options });
+    let (mut publisher, mut subscriber) = (v5("p").connect(&broker), v5("s").connect(&broker));
+    subscriber.subscribe("#", 0);
+    let time = 1_896_076_800_250;
+    for (text, expected) in [
+        ("2030-01-31T09:00:00.25+01:00", Some(time)),
+        ("1896076800.25", Some(time)),
+        ("noon", None),
+    ] {
+        publisher.publish(&message("a", 1, "hi").with(&property(text)));
+        let BrokerFrame::Deliver(got) = native.receive() else { panic!("no delivery") };
+        assert_eq!(got.options.taken_at(), expected);
+        assert_eq!(subscriber.take().properties, property(text));
+    }
+
+    let mut list = Vec::new();
+    list.put_taken_at(time);
+    native.ask(ClientFrame::Publish(Publish {
+        receipt: Some(Receipt { number: 2, behind: 0 }),
+        retain: false,
+        topic: TopicRef::Name("b"),
+        options: Options(&list),
+        payload: b"hi",
+    }));
+    assert_eq!(subscriber.take().properties, property("1896076800250"));
+}
+
+#[test]
 fn whatever_a_native_client_sends_arrives_as_valid_mqtt() {
     let broker = Broker::start("");
     let mut subscriber = v5("s").connect(&broker);

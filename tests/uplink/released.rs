@@ -1,5 +1,7 @@
 //! Uplinks between this version and the released one. CONTRIBUTING.md says how to run them.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use motemq_test_support::harness::{Relay, Setup, next, publish_all, soon};
 
 use crate::{numbers, uplink};
@@ -22,14 +24,16 @@ async fn a_released_broker_links_at_either_end() {
         let (here, there) = (gateway.client().await, hub.client().await);
         let mut local = soon(here.subscribe("t")).await.unwrap();
         let mut remote = soon(there.subscribe("t")).await.unwrap();
-        let id = soon(here.publish("t", "up")).await.unwrap().id;
+        let taken_at = UNIX_EPOCH + Duration::from_millis(1_700_000_000_123);
+        let id = soon(here.publish("t", "up").taken_at(taken_at)).await.unwrap().id;
         relay.restore();
         let up = next(&mut remote).await;
         assert!(up.id() == id && up.origin().is_some(), "{scheme}");
-        let id = soon(there.publish("t", "down")).await.unwrap().id;
+        let id = soon(there.publish("t", "down").taken_at(taken_at)).await.unwrap().id;
         assert_eq!(next(&mut local).await.text(), "up");
         let down = next(&mut local).await;
         assert!(down.id() == id && down.origin().is_some(), "{scheme}");
+        assert_eq!([up.taken_at(), down.taken_at()], [Some(taken_at); 2], "{scheme}");
         assert_eq!(next(&mut remote).await.text(), "down");
 
         // Nothing is echoed, and what is sent again after lost acks arrives once.

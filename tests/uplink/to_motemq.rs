@@ -1,6 +1,6 @@
 //! Uplinks between two MoteMQ brokers, which recognise each other's resends.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use motemq_client::Client;
 use motemq_test_support::harness::{
@@ -22,7 +22,8 @@ async fn ids_times_and_options_are_kept_on_every_scheme() {
         let here = timed(&gateway.broker.urls()[0]).await.unwrap();
         let mut local = soon(here.subscribe("t")).await.unwrap();
         let publish = here.publish("t", "21.5").retain().header("unit", "°C").content_type("a/b");
-        let id = soon(publish).await.unwrap().id;
+        let taken_at = UNIX_EPOCH + Duration::from_millis(1_700_000_000_123);
+        let id = soon(publish.taken_at(taken_at)).await.unwrap().id;
         let received_at = next(&mut local).await.received_at();
         soon(here.publish("stale", "x").retain().ttl(Duration::from_millis(1))).await.unwrap();
 
@@ -32,6 +33,7 @@ async fn ids_times_and_options_are_kept_on_every_scheme() {
         let mut remote = soon(there.subscribe("#")).await.unwrap();
         let message = next(&mut remote).await;
         assert_eq!((message.id(), message.received_at()), (id, received_at), "{scheme}");
+        assert_eq!(message.taken_at(), Some(taken_at), "{scheme}");
         assert!(message.is_retained() && message.origin().is_some());
         assert_eq!(message.headers().collect::<Vec<_>>(), [("unit", "°C")]);
         assert_eq!((message.content_type(), &*message.text()), (Some("a/b"), "21.5"));

@@ -49,6 +49,18 @@ test("text, JSON and bytes arrive as they were sent", async (t) => {
   await logged([['温度 "\0', "text/plain", { k: "v" }, 1], { t: 21.5 }, [null, 255, 0]]);
 });
 
+test("a reading keeps the time at which it was taken", async (t) => {
+  const { page, logged, publish } = await open(t);
+  await page.evaluate(async () => {
+    const client = connect();
+    await client.subscribe("a", (m) => note(m.takenAt ?? null));
+    await client.publish("a", "1", { takenAt: new Date(1_700_000_000_123) });
+    await client.publish("a", "2");
+  });
+  await publish("a", "3", "--taken-at", "1700000001");
+  await logged([1_700_000_000_123, null, 1_700_000_001_000]);
+});
+
 test("a watch gets retained values, by the rules of filters, until it unsubscribes", async (t) => {
   const { page, logged } = await open(t);
   await page.evaluate(async () => {

@@ -30,6 +30,7 @@ pub async fn publish(mut call: Call) -> Answer {
         return Err(ApiError::bad("at_ms", "delay_ms is given too; give one"));
     }
     let mut options = Vec::new();
+    time("taken_at_ms")?.into_iter().for_each(|time| options.put_taken_at(time));
     match header(&call.headers, header::CONTENT_TYPE) {
         "" | CURLS_DEFAULT => {}
         media_type => options.put_option(options::CONTENT_TYPE, media_type.as_bytes()),

@@ -172,6 +172,7 @@ fn render(message: &Message, json: bool, out: &mut Vec<u8>) -> serde_json::Resul
             id: message.id().to_string(),
             origin: message.origin().map(|origin| format!("{origin:016x}")),
             attempt: message.attempt(),
+            taken_at_ms: message.options().taken_at(),
         };
         serde_json::to_writer(&mut *out, &line)?;
     } else {
@@ -193,4 +194,6 @@ struct JsonLine<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<String>,
     attempt: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taken_at_ms: Option<u64>,
 }

@@ -90,6 +90,11 @@ impl Message {
         SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
     }
 
+    /// When the reading was taken, if its publisher said so.
+    pub fn taken_at(&self) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.options().taken_at()?))
+    }
+
     /// Tells the broker that the message is dealt with. It does nothing without
     /// [`manual_ack`](super::Subscribe::manual_ack), or once the connection that brought the
     /// message is gone: a group or session then delivers it again.

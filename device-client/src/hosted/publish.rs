@@ -30,6 +30,7 @@ pub struct Publish<'a> {
     /// An option's tag and value.
     schedule: Option<(u8, u64)>,
     ttl_ms: Option<u64>,
+    taken_at_ms: Option<u64>,
     content_type: Option<&'a str>,
     options: Vec<u8>,
 }
@@ -47,13 +48,17 @@ impl<'a> Publish<'a> {
 
     /// Has the broker hold it until this time by its clock. It replaces [`delay`](Self::delay).
     pub fn at(self, time: SystemTime) -> Self {
-        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        Self { schedule: Some((AT, millis(since_1970))), ..self }
+        Self { schedule: Some((AT, unix_millis(time))), ..self }
     }
 
     /// Discards it if it is still undelivered this long after it was due.
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { ttl_ms: Some(millis(ttl)), ..self }
+    }
+
+    /// States when the reading was taken, so that one that is sent late keeps its time.
+    pub fn taken_at(self, time: SystemTime) -> Self {
+        Self { taken_at_ms: Some(unix_millis(time)), ..self }
     }
 
     /// States the payload's media type.
@@ -101,6 +106,7 @@ impl<'a> Publish<'a> {
             retain: false,
             schedule: None,
             ttl_ms: None,
+            taken_at_ms: None,
             content_type: None,
             options: Vec::new(),
         }
@@ -116,10 +122,17 @@ impl<'a> Publish<'a> {
         for (tag, number) in self.schedule.into_iter().chain(self.ttl_ms.map(|ttl| (TTL, ttl))) {
             self.options.put_number(tag, number);
         }
+        if let Some(time) = self.taken_at_ms {
+            self.options.put_taken_at(time);
+        }
         if let Some(content_type) = self.content_type {
             self.options.put_option(CONTENT_TYPE, content_type.as_bytes());
         }
     }
+}
+
+fn unix_millis(time: SystemTime) -> u64 {
+    millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
 impl<'a> IntoFuture for Publish<'a> {

@@ -39,7 +39,7 @@ impl<'a> Publication<'a> {
         Self { retain, ..self }
     }
 
-    /// Sets its schedule, lifetime and headers. Build them in an
+    /// Sets its schedule, lifetime, headers and the time at which it was taken. Build them in an
     /// [`OptionsBuf`](motemq_wire::options::OptionsBuf).
     pub const fn options(self, options: Options<'a>) -> Self {
         Self { options, ..self }

@@ -41,6 +41,8 @@ pub const CORRELATION: u8 = 35;
 pub const PAYLOAD_FORMAT: u8 = 36;
 /// How the payload is laid out, as in [`schema`](crate::schema).
 pub const SCHEMA: u8 = 37;
+/// When the reading in the payload was taken, in milliseconds since 1970. A varint.
+pub const TAKEN_AT: u8 = 38;
 
 /// The publisher's own name for the message, which need not be unique. FolkMQ's `tid`.
 pub const KEY: u8 = 48;
@@ -82,6 +84,11 @@ impl<'a> Options<'a> {
     /// The first option with this tag.
     pub fn get(self, tag: u8) -> Option<Entry<'a>> {
         self.iter().flatten().find(|entry| entry.tag == tag)
+    }
+
+    /// When the reading was taken, in milliseconds since 1970, if there is a [`TAKEN_AT`].
+    pub fn taken_at(self) -> Option<u64> {
+        self.get(TAKEN_AT)?.number().ok()
     }
 }
 
@@ -125,6 +132,20 @@ pub trait PutOption: for<'b> Extend<&'b u8> {
     fn put_number(&mut self, tag: u8, number: u64) {
         put_varint(self, Some(tag), size(&number) as u64);
         put_varint(self, None, number);
+    }
+
+    /// Appends [`TAKEN_AT`], so that a reading that is sent late keeps its time.
+    ///
+    /// ```
+    /// use motemq_wire::options::{OptionsBuf, PutOption};
+    ///
+    /// let mut buffer = OptionsBuf::<8>::default();
+    /// buffer.put_taken_at(1_700_000_000_000);
+    /// assert_eq!(buffer.options()?.taken_at(), Some(1_700_000_000_000));
+    /// # Ok::<(), motemq_wire::Error>(())
+    /// ```
+    fn put_taken_at(&mut self, unix_ms: u64) {
+        self.put_number(TAKEN_AT, unix_ms);
     }
 
     /// Appends a [`HEADER`].

@@ -198,6 +198,7 @@ fn every_option() {
         ("RECEIVED_AT", options::RECEIVED_AT, TIME_MS, b"\x04\x06\x80\xd0\x95\xff\xbc\x31"),
         ("SESSION_EXPIRY", options::SESSION_EXPIRY, 0, b"\x05\x01\x00"),
         ("WILL_DELAY", options::WILL_DELAY, 5000, b"\x06\x02\x88\x27"),
+        ("TAKEN_AT", options::TAKEN_AT, TIME_MS, b"\x26\x06\x80\xd0\x95\xff\xbc\x31"),
     ];
     for (name, tag, number, bytes) in numeric {
         assert_eq!(numbers(&[(tag, number)]), bytes, "{name}");

@@ -29,12 +29,17 @@ async fn a_confirmed_publish_is_safe() {
 async fn a_publish_takes_a_type_a_time_and_retain() {
     let broker = start("");
     let typed = admin() + "Content-Type: image/png\r\n";
-    let quiet = broker.request("POST /api/v1/publish?topic=t&retain=true&qos=0", &typed, b"\x89\0");
+    let quiet = broker.request(
+        "POST /api/v1/publish?topic=t&retain=true&qos=0&taken_at_ms=1700000000123",
+        &typed,
+        b"\x89\0",
+    );
     assert_eq!(quiet.ok(), json!({}));
     let client = broker.client().await;
     let mut watch = soon(client.subscribe("t")).await.unwrap();
     let kept = next(&mut watch).await;
     assert_eq!((kept.payload(), kept.content_type()), (&b"\x89\0"[..], Some("image/png")));
+    assert_eq!(kept.options().taken_at(), Some(1_700_000_000_123));
 
     broker.call("POST publish?topic=t&at_ms=4000000000000", "much later").ok();
     broker.call("POST publish?topic=t&delay_ms=20&ttl_ms=600000", "soon").ok();

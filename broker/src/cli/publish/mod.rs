@@ -35,11 +35,14 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
     /// Have the broker hold it until this time, such as 2030-01-31T08:00:00+01:00
-    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "delay")]
+    #[arg(long, value_name = "TIME", value_parser = parse_at, conflicts_with = "delay")]
     at: Option<SystemTime>,
     /// Discard it if it is undelivered this long after it is due, such as 1h
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ttl: Option<Duration>,
+    /// When the reading was taken: a time as for --at, or seconds or milliseconds since 1970
+    #[arg(long, value_name = "TIME", value_parser = parse_taken_at, conflicts_with = "lines")]
+    taken_at: Option<SystemTime>,
     /// Keep it as the topic's last value; an empty message clears that
     #[arg(long)]
     retain: bool,
@@ -104,6 +107,9 @@ async fn publish(
     if let Some(ttl) = args.ttl {
         publish = publish.ttl(ttl);
     }
+    if let Some(time) = args.taken_at {
+        publish = publish.taken_at(time);
+    }
     if args.retain {
         publish = publish.retain();
     }
@@ -121,52 +127,16 @@ fn unreadable(error: std::io::Error) -> String {
     format!("cannot read standard input: {error}")
 }
 
-fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
-    rfc3339(text).ok_or("write it as 2030-01-31T08:00:00Z, or with an offset such as +01:00 for Z")
+fn parse_at(text: &str) -> Result<SystemTime, &'static str> {
+    let cure = "write it as 2030-01-31T08:00:00Z, or with an offset such as +01:00 for Z";
+    motemq::rfc3339(text).and_then(system_time).ok_or(cure)
 }
 
-/// humantime reads only UTC, so an offset is applied here.
-fn rfc3339(text: &str) -> Option<SystemTime> {
-    let text = text.to_ascii_uppercase().replacen(' ', "T", 1);
-    if text.ends_with('Z') {
-        return humantime::parse_rfc3339(&text).ok();
-    }
-    let (local, offset) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
-    let &[sign, h1, h0, b':', m1, m0] = offset.as_bytes() else { return None };
-    let digit = |byte| char::from(byte).to_digit(10).map(u64::from);
-    let (hours, minutes) = (10 * digit(h1)? + digit(h0)?, 10 * digit(m1)? + digit(m0)?);
-    let offset = Duration::from_secs(3600 * hours + 60 * minutes);
-    let local = humantime::parse_rfc3339(&format!("{local}Z")).ok()?;
-    match sign {
-        _ if hours > 23 || minutes > 59 => None,
-        b'+' => local.checked_sub(offset),
-        b'-' => local.checked_add(offset),
-        _ => None,
-    }
+fn parse_taken_at(text: &str) -> Result<SystemTime, &'static str> {
+    let cure = "write it as 2030-01-31T08:00:00Z, or as seconds or milliseconds since 1970";
+    motemq::parse_time(text).and_then(system_time).ok_or(cure)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_takes_z_or_an_offset() {
-        let expected = SystemTime::UNIX_EPOCH + Duration::from_secs(1_896_076_800);
-        for text in [
-            "2030-01-31T08:00:00Z",
-            "2030-01-31t08:00:00.000z",
-            "2030-01-31 13:30:00+05:30",
-            "2030-01-30T23:00:00-09:00",
-        ] {
-            assert_eq!(rfc3339(text), Some(expected), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_time_without_a_valid_zone_is_refused() {
-        for text in ["", "soon", "2030-01-31T08:00:00", "2030-01-31T08:00:00+24:00", "ééééé:00"]
-        {
-            assert_eq!(rfc3339(text), None, "{text}");
-        }
-    }
+fn system_time(unix_ms: u64) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(unix_ms))
 }

@@ -11,6 +11,7 @@ mod output;
 mod refusal;
 mod request;
 mod subscription;
+mod taken_at;
 mod time;
 mod timers;
 
@@ -24,6 +25,9 @@ pub use output::{ClientId, Delivery, Output};
 pub use refusal::{Quoted, Refusal};
 pub use request::{ClientSettings, Connect, Publish, Session, Will};
 pub use subscription::{SendRetained, Subscription};
+#[cfg(feature = "mqtt")]
+pub use taken_at::{TAKEN_AT_HEADER, taken_at_header};
+pub use taken_at::{add_taken_at_from_header, parse_time, rfc3339, taken_at};
 pub use time::{Due, NEVER, Now, Throttle};
 pub use timers::Timers;
 

@@ -10,7 +10,7 @@ use motemq_wire::{
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
-use crate::engine::{Quoted, Refusal};
+use crate::engine::{Quoted, Refusal, add_taken_at_from_header};
 
 /// What a hello leaves out, and what a client that sends none is taken to have said.
 pub const DEFAULT_HELLO: Hello<'static> = Hello {
@@ -53,6 +53,7 @@ pub struct Incoming {
     delay_ms: Option<u64>,
     at_ms: Option<u64>,
     ttl_ms: Option<u64>,
+    taken_at_ms: Option<u64>,
     content_type: Option<String>,
     /// The options, which start as the headers.
     #[serde(rename = "headers", deserialize_with = "headers")]
@@ -145,12 +146,14 @@ impl Incoming {
             (options::DELAY, self.delay_ms),
             (options::AT, self.at_ms),
             (options::TTL, self.ttl_ms),
+            (options::TAKEN_AT, self.taken_at_ms),
             (options::SESSION_EXPIRY, self.session_expiry_ms),
             (options::WILL_DELAY, self.will.as_ref().and_then(|will| will.delay_ms)),
         ];
         for (tag, number) in numbers {
             number.into_iter().for_each(|number| self.options.put_number(tag, number));
         }
+        add_taken_at_from_header(&mut self.options);
         let texts = [
             (options::CONTENT_TYPE, &self.content_type),
             (options::ACCESS_KEY, &self.ak),

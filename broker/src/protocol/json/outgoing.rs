@@ -7,6 +7,8 @@ use motemq_wire::{BrokerFrame, Deliver, Welcome};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::engine::taken_at;
+
 pub fn write(frame: &BrokerFrame<'_>, out: &mut Vec<u8>) {
     let mut json = serde_json::Serializer::new(out);
     let written = json.serialize_map(None).and_then(|mut map| {
@@ -65,6 +67,9 @@ fn deliver_fields<M: SerializeMap>(deliver: &Deliver<'_>, map: &mut M) -> Result
     put!(map, "attempt": attempt, "retained": retained);
     if let Some(Ok(time)) = options.get(options::RECEIVED_AT).map(options::Entry::number) {
         put!(map, "received_at_ms": time);
+    }
+    if let Some(time) = taken_at(options.0) {
+        put!(map, "taken_at_ms": time);
     }
     if let Some(Ok(content_type)) = options.get(options::CONTENT_TYPE).map(options::Entry::text) {
         put!(map, "content_type": content_type);

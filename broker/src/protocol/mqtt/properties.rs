@@ -7,7 +7,7 @@ use mqtt5_protocol::PropertyId;
 
 use super::codec::{self, Reader};
 use super::error::PacketError;
-use crate::engine::{Delivery, NEVER};
+use crate::engine::{Delivery, NEVER, TAKEN_AT_HEADER, add_taken_at_from_header, taken_at_header};
 
 /// The user property by which two MoteMQ brokers recognize each other. In a PUBLISH between them,
 /// each such property carries an option that MQTT has no property for: its tag as a character, and
@@ -43,6 +43,9 @@ impl Properties {
             }
             seen |= 1 << byte;
             properties.read_one(id, &mut list, is_peer_broker)?;
+        }
+        if seen & 1 << PropertyId::UserProperty as u8 != 0 {
+            add_taken_at_from_header(&mut properties.options);
         }
         Ok(properties)
     }
@@ -137,10 +140,13 @@ pub fn write(delivery: &Delivery, now: u64, mut put: impl FnMut(&[u8])) {
 
 fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8])) {
     let (mut seen, is_stamped) = (0u64, list.0.first() == Some(&options::STAMP));
+    let mut taken_at = None;
     for entry in list.iter().flatten() {
         let Some(id) = property_for(entry) else {
             if is_stamped {
                 write_peer_option(entry, put);
+            } else if entry.tag == options::TAKEN_AT {
+                taken_at = taken_at.or(entry.number().ok());
             }
             continue;
         };
@@ -162,6 +168,12 @@ fn write_options(list: Options<'_>, payload: &[u8], put: &mut impl FnMut(&[u8]))
             }
             _ => codec::put_binary(entry.value, &mut *put),
         }
+    }
+    // A publisher's own property has been passed on above, as it was written.
+    if let Some(time) = taken_at.filter(|_| taken_at_header(list.0).is_none()) {
+        put(&[PropertyId::UserProperty as u8]);
+        codec::put_binary(TAKEN_AT_HEADER.as_bytes(), &mut *put);
+        codec::put_binary(time.to_string().as_bytes(), &mut *put);
     }
 }
 
