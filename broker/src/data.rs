@@ -31,6 +31,12 @@ pub struct Report {
     pub unfinished: Option<String>,
     /// The copies of files that a broker found damaged earlier.
     pub set_aside: Vec<String>,
+    /// How many series the history's files have.
+    pub series: usize,
+    /// How many readings they have.
+    pub readings: u64,
+    /// Their size.
+    pub history_bytes: u64,
 }
 
 /// Reads every record in a data folder, and changes nothing.
@@ -65,7 +71,8 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
     }
     let contents = engine.inspect().status();
     let files = findings.damage.iter().map(ToString::to_string);
-    Ok(Report {
+    #[cfg_attr(not(feature = "history"), expect(unused_mut))]
+    let mut report = Report {
         format: layout.files().map(|file| file.format).max().unwrap_or(FORMAT),
         files: opened.files().count(),
         bytes,
@@ -73,7 +80,18 @@ pub fn check(folder: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Report
         contents,
         unfinished: findings.torn.map(|torn| torn.to_string()),
         set_aside: layout.set_aside,
-    })
+        series: 0,
+        readings: 0,
+        history_bytes: 0,
+    };
+    #[cfg(feature = "history")]
+    if let Some(disk) = history_folder(folder).map_err(failed)? {
+        let contents = crate::history::check(&disk).map_err(failed)?;
+        (report.series, report.readings) = (contents.series, contents.readings);
+        report.history_bytes = contents.bytes;
+        report.damage.extend(contents.damage);
+    }
+    Ok(report)
 }
 
 /// Counts the bodies that the journal has, of those that the stored state needs.
@@ -145,11 +163,23 @@ pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> R
         done += bytes;
         progress(done, opened.bytes());
     });
+    #[cfg(feature = "history")]
+    let copied = copied.and_then(|()| {
+        let Some(from) = history_folder(folder)? else { return Ok(()) };
+        done += crate::history::copy(&from, &Folder::claim(&to.join(crate::history::FOLDER))?)?;
+        Ok(())
+    });
     match copied.and_then(|()| copy_credentials(folder, to)) {
         Ok(()) => Ok(done),
         Err(error) if ReadError::is_cause_of(&error) => Err(unusable(folder, &error.into())),
         Err(error) => Err(cannot_write(error)),
     }
+}
+
+#[cfg(feature = "history")]
+fn history_folder(folder: &Path) -> io::Result<Option<Folder>> {
+    let path = folder.join(crate::history::FOLDER);
+    path.exists().then(|| Folder::inspect(&path)).transpose()
 }
 
 /// Copies the accounts, the admin password and the certificates. Without them a restored broker

@@ -26,7 +26,7 @@ use crate::engine::{
 use crate::engine::{ClusterView, RetryAction, Wakeup, record::QueueId};
 use crate::heap::Heap;
 #[cfg(feature = "api")]
-use crate::history::{History, Sample};
+use crate::samples::{Sample, Samples};
 use crate::scheduler::{Event, Scheduler};
 use crate::store::{Damage, Job};
 
@@ -59,7 +59,7 @@ pub struct Core {
     pub engine: Engine,
     pub scheduler: Scheduler,
     #[cfg(feature = "api")]
-    pub history: History,
+    pub samples: Samples,
     /// All connections share these two buffers, so that an idle connection needs none.
     pub read_buffer: Vec<u8>,
     pub write_buffer: Vec<u8>,
@@ -152,7 +152,7 @@ impl Hub {
                 saves,
                 browses,
                 #[cfg(feature = "api")]
-                history: History::off(),
+                samples: Samples::off(),
                 #[cfg(feature = "cluster")]
                 cluster: None,
             }),
@@ -171,8 +171,8 @@ impl Hub {
         let core = &mut *self.core.borrow_mut();
         let steady = self.origin.1 + self.origin.0.elapsed().as_millis() as u64;
         #[cfg(feature = "api")]
-        if steady >= core.history.due {
-            core.history.record(steady, Sample::of(&core.engine, &core.scheduler));
+        if steady >= core.samples.due {
+            core.samples.record(steady, Sample::of(&core.engine, &core.scheduler));
         }
         core.engine.set_time(Now { steady, wall: wall_clock() });
         let result = work(core);
@@ -241,6 +241,16 @@ impl Core {
         self.saves.push_back(then);
         self.engine.close_all();
         self.scheduler.stop();
+    }
+
+    /// Whether the broker is a node of a cluster.
+    #[cfg(feature = "history")]
+    pub fn is_node(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        if self.cluster.is_some() {
+            return true;
+        }
+        false
     }
 
     pub fn is_idle(&self) -> bool {

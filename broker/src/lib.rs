@@ -28,12 +28,18 @@ mod engine;
 mod error;
 mod health;
 mod heap;
-#[cfg(feature = "api")]
+#[cfg(feature = "history")]
 mod history;
+#[cfg(feature = "history")]
+mod history_service;
 mod hub;
 #[cfg(feature = "import")]
 pub mod import;
+#[cfg(feature = "api")]
+mod local_client;
 mod protocol;
+#[cfg(feature = "api")]
+mod samples;
 mod scheduler;
 mod server;
 mod store;
@@ -67,6 +73,10 @@ pub mod internals {
     }
     pub mod engine {
         pub use crate::engine::*;
+    }
+    #[cfg(feature = "history")]
+    pub mod history {
+        pub use crate::history::*;
     }
     pub mod scheduler {
         pub use crate::scheduler::*;

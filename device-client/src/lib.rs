@@ -4,7 +4,8 @@
 //!   with its own event loop.
 //! - [`device`] drives it on a microcontroller, over a stream or datagrams, blocking or async.
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
-//!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`.
+//!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`, and `history` adds
+//!   `ReadingsQuery`.
 //!
 //! A worker on tokio acks each job after the work. If it is killed midway, the broker gives the job
 //! to another member of the group, or to this one when it returns:
@@ -39,6 +40,8 @@ pub use hosted::{
     Builder, Client, Confirm, Error, Message, Pending, Publish, Scheme, Status, Subscribe,
     Subscription, Url, UrlError, Will,
 };
+#[cfg(feature = "history")]
+pub use hosted::{Reading, Readings, ReadingsQuery};
 pub use motemq_wire as wire;
 pub use motemq_wire::{Code, Qos};
 

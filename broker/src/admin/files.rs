@@ -8,7 +8,7 @@ use hyper::{HeaderMap, StatusCode, header};
 use super::call::Call;
 use super::login::header;
 use super::reply::{self, Answer, ApiError, set_header};
-use crate::transport::http::Reply;
+use crate::transport::http::{Body, Reply};
 
 struct File {
     path: &'static str,
@@ -48,13 +48,13 @@ impl File {
     fn reply(&self, headers: &HeaderMap) -> Reply {
         let mut reply = reply::content(self.media_type, self.gzipped);
         if header(headers, header::IF_NONE_MATCH).contains(self.tag) {
-            (*reply.status_mut(), *reply.body_mut()) = (StatusCode::NOT_MODIFIED, "".into());
+            (*reply.status_mut(), *reply.body_mut()) = (StatusCode::NOT_MODIFIED, Body::default());
         } else if header(headers, header::ACCEPT_ENCODING).contains("gzip") {
             set_header(&mut reply, header::CONTENT_ENCODING, "gzip");
         } else {
             let mut plain = Vec::new();
             GzDecoder::new(self.gzipped).read_to_end(&mut plain).expect("the build zipped it");
-            *reply.body_mut() = plain.into();
+            *reply.body_mut() = Body::whole(plain);
         }
         set_header(&mut reply, header::ETAG, &format!("W/{}", self.tag));
         set_header(&mut reply, header::VARY, "Accept-Encoding");

@@ -76,13 +76,14 @@ pub async fn identify_slowly(
     admin: &Admin,
     requester: &Requester,
     headers: &HeaderMap,
+    query: &str,
     permission: Permission,
 ) -> Result<Option<Name>, ApiError> {
-    let identified = identify(admin, requester, headers, permission);
+    let identified = identify(admin, requester, headers, query, permission);
     #[cfg(feature = "hashes")]
     if requester.gate.is_checking() {
         std::future::poll_fn(|cx| requester.gate.poll_checked(cx)).await;
-        return identify(admin, requester, headers, permission);
+        return identify(admin, requester, headers, query, permission);
     }
     identified
 }
@@ -92,6 +93,7 @@ fn identify(
     admin: &Admin,
     requester: &Requester,
     headers: &HeaderMap,
+    query: &str,
     permission: Permission,
 ) -> Result<Option<Name>, ApiError> {
     if permission == Permission::Anyone
@@ -112,7 +114,13 @@ fn identify(
         // A proxy in front may ask for credentials of its own.
         _ if login_of(admin, headers).is_some() => {}
         _ if permission == Permission::Account => {
-            return identify_account(admin, requester, basic).map(Some);
+            let why = "this needs an account's key and secret, or `admin` and the admin password";
+            return admit(admin, requester, basic)
+                .and_then(|it| it.ok_or_else(|| unauthorized(why)))
+                .map(Some);
+        }
+        _ if permission == Permission::Reader => {
+            return identify_reader(admin, requester, headers, query, basic);
         }
         _ => return Err(unauthorized("this needs the admin password; give it as user `admin`")),
     }
@@ -205,7 +213,7 @@ pub fn admit_socket(
     headers: &HeaderMap,
 ) -> Result<LocalBoxFuture<'static, ()>, ApiError> {
     check_origin(&admin, headers)?;
-    identify(&admin, requester, headers, Permission::Admin)?;
+    identify(&admin, requester, headers, "", Permission::Admin)?;
     let (login, password, peer) =
         (login_of(&admin, headers), admin.password.digest(), requester.peer.address);
     Ok(Box::pin(async move {
@@ -241,22 +249,48 @@ fn check_password(admin: &Admin, requester: &Requester, tried: &[u8]) -> Result<
     Err(unauthorized(why).in_field("password"))
 }
 
-fn identify_account(
+/// Decides as on a WebSocket's hello. `None` is anonymous.
+fn identify_reader(
+    admin: &Admin,
+    requester: &Requester,
+    headers: &HeaderMap,
+    query: &str,
+    basic: Option<(&[u8], &[u8])>,
+) -> Result<Option<Name>, ApiError> {
+    // A page sends no `Origin` to its own site, and its site can be a name that resolves to here.
+    let origin = match header(headers, header::ORIGIN) {
+        "" => format!("http://{}", header(headers, header::HOST)),
+        origin => origin.into(),
+    };
+    let is_hidden = is_proxied(headers) && !requester.is_forwarded;
+    requester.gate.note_request(is_hidden, Some(&origin)).map_err(|it| unauthorized(&it.reason))?;
+    let value = |name| {
+        let value = query.split('&').find_map(|pair| pair.strip_prefix(name));
+        value.map(|it| Vec::from_iter(percent_encoding::percent_decode_str(it)))
+    };
+    let (key, secret) = (value("ak="), value("sk=").unwrap_or_default());
+    admit(admin, requester, basic.or(key.as_deref().map(|key| (key, &secret[..]))))
+}
+
+/// Checks an account's key and secret, or that the requester may do without.
+fn admit(
     admin: &Admin,
     requester: &Requester,
     basic: Option<(&[u8], &[u8])>,
-) -> Result<Name, ApiError> {
+) -> Result<Option<Name>, ApiError> {
     let key = basic.map(|(key, _)| String::from_utf8_lossy(key)).unwrap_or_default();
     let login = basic.map(|(_, secret)| Login { key: &key, secret });
-    let why = "this needs an account's key and secret, or `admin` and the admin password";
     admin.hub.turn(|core| match requester.gate.admit(core.engine.now().steady, login) {
-        Ok(Some(account)) => Ok(account),
+        Ok(account) => Ok(account),
         Err(refusal) if refusal.code != Code::NOT_ALLOWED => Err(too_many(refusal)),
         Err(refusal) if login.is_some() => {
             core.reject(requester.peer, &refusal);
             Err(unauthorized(&refusal.reason))
         }
-        _ => Err(unauthorized(why)),
+        Err(refusal) => Err(unauthorized(&format!(
+            "{}, or give `admin` and the admin password",
+            refusal.reason
+        ))),
     })
 }
 

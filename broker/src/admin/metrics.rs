@@ -39,6 +39,8 @@ pub async fn metrics(call: Call) -> Answer {
         let age = queues::oldest_age(&call, *id).await.unwrap_or(0);
         out.sample(&labels.each_ref().map(|(name, text)| (*name, &**text)), age as f64 / 1e3);
     }
+    #[cfg(feature = "history")]
+    call.admin.history.iter().for_each(|history| super::readings::metrics(history, &mut out));
     Ok(reply::content("text/plain; version=0.0.4; charset=utf-8", out.text))
 }
 
@@ -83,11 +85,11 @@ fn traffic(core: &Core, out: &mut Metrics) {
 }
 
 fn resources(call: &Call, core: &Core, out: &mut Metrics) {
-    let Core { engine, scheduler, history, .. } = core;
+    let Core { engine, scheduler, samples, .. } = core;
     out.begin("build_info", "The broker's version.");
     out.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     for (name, value, help) in [
-        ("uptime_seconds", (engine.now().steady - history.started_at) / 1000, "Since the start."),
+        ("uptime_seconds", (engine.now().steady - samples.started_at) / 1000, "Since the start."),
         (
             "can_store",
             crate::health::trouble(core).is_none().into(),

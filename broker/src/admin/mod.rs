@@ -3,6 +3,8 @@
 //! `openapi.json` describes the API, and `routes` maps it to the other modules. A handler works in
 //! short turns and yields between them, so that no request holds up messages.
 
+#[cfg(feature = "history")]
+mod alerts;
 mod call;
 mod clients;
 mod files;
@@ -12,6 +14,8 @@ mod metrics;
 mod page;
 mod publish;
 mod queues;
+#[cfg(feature = "history")]
+mod readings;
 mod reply;
 mod routes;
 mod status;
@@ -29,8 +33,8 @@ use hyper::body::Incoming;
 use crate::admin_password::Password;
 use crate::config::AdminSettings;
 use crate::engine::record::QueueId;
-use crate::history::{History, Sample};
 use crate::hub::Hub;
+use crate::samples::{Sample, Samples};
 use crate::transport::http::{Guard, Reply, Requester, Site};
 use login::Logins;
 
@@ -40,6 +44,8 @@ pub struct Admin {
     /// Where the broker takes messages.
     urls: Vec<String>,
     password: Password,
+    #[cfg(feature = "history")]
+    history: Option<Rc<crate::history_service::HistoryService>>,
     logins: Logins,
     /// When the snapshot that the broker started with was written, by the wall clock.
     first_snapshot_at: Option<u64>,
@@ -48,19 +54,20 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Also turns on topic statistics, the client log and the history, which only the API uses.
+    /// Also turns on topic statistics, the client log and the samples, which only the API uses.
     pub fn new(
         hub: &Rc<Hub>,
         settings: AdminSettings,
         folder: &Path,
         urls: Vec<String>,
         first_snapshot_at: Option<u64>,
+        #[cfg(feature = "history")] history: Option<Rc<crate::history_service::HistoryService>>,
     ) -> Rc<Self> {
         hub.turn(|core| {
             let quarter = core.engine.limits().memory_budget / 4;
             core.engine.enable_monitoring(settings.topic_memory.unwrap_or(quarter));
             let first = Sample::of(&core.engine, &core.scheduler);
-            core.history = History::start(core.engine.now().steady, first);
+            core.samples = Samples::start(core.engine.now().steady, first);
         });
         Rc::new(Self {
             hub: hub.clone(),
@@ -69,6 +76,8 @@ impl Admin {
             logins: Logins::load(folder),
             password: Password::new(settings.password, folder),
             oldest: RefCell::default(),
+            #[cfg(feature = "history")]
+            history,
         })
     }
 }
@@ -79,7 +88,15 @@ impl Site for Admin {
         requester: Requester,
         request: Request<Incoming>,
     ) -> LocalBoxFuture<'static, Reply> {
-        Box::pin(async { reply::finish(routes::dispatch(self, requester, request).await) })
+        Box::pin(async {
+            let is_shared = routes::is_for_readers(request.uri().path());
+            let mut reply = reply::finish(routes::dispatch(self, requester, request).await);
+            // With a wildcard, a browser shows no page what it fetched with the admin's cookie.
+            if is_shared {
+                reply::set_header(&mut reply, hyper::header::ACCESS_CONTROL_ALLOW_ORIGIN, "*");
+            }
+            reply
+        })
     }
 
     fn authorize_socket(

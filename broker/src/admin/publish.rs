@@ -1,8 +1,5 @@
 //! Publishing a request's body, as a client of the engine that lasts for that one message.
 
-use std::future::poll_fn;
-use std::task::Poll;
-
 use hyper::header;
 use motemq_wire::Receipt;
 use motemq_wire::options::{self, PutOption};
@@ -10,15 +7,13 @@ use motemq_wire::options::{self, PutOption};
 use super::call::Call;
 use super::login::header;
 use super::reply::{Answer, ApiError, json, object};
-use crate::engine::{ClientId, ClientSettings, Connect, Due, Output, Publish, Refusal};
-use crate::hub::{Hub, Wake};
+use crate::engine::{Due, Output, Publish, Refusal};
+use crate::local_client::LocalClient;
 
 /// The content type that curl sends when it is given none.
 const CURLS_DEFAULT: &str = "application/x-www-form-urlencoded";
 /// The latest time that JavaScript can hold.
 const MAX_TIME: u64 = 8_640_000_000_000_000;
-const CLIENT_SETTINGS: ClientSettings =
-    ClientSettings { epoch: 0, window: 0, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 };
 
 pub async fn publish(mut call: Call) -> Answer {
     let topic = call.topic()?;
@@ -38,11 +33,8 @@ pub async fn publish(mut call: Call) -> Answer {
     let (payload, _charge) =
         call.read_body(|core, len| core.engine.limits().check_size(len)).await?;
 
-    let account = call.account.clone();
-    let hello =
-        Connect { account, name: None, session: None, will: None, settings: CLIENT_SETTINGS };
-    let id = call.turn(|core| core.engine.connect(hello))?.id;
-    let client = TemporaryClient { hub: &call.admin.hub, id };
+    let client = LocalClient::connect(&call.admin.hub, call.account.clone(), 0)?;
+    let id = client.id;
     call.turn(|core| {
         core.engine.limits().check_size(options.len() + payload.len())?;
         let delay = delay.map(|delay| Due::Steady(core.engine.now().steady + delay));
@@ -61,34 +53,5 @@ pub async fn publish(mut call: Call) -> Answer {
         }
         Output::Refuse { refusal, .. } | Output::Close(refusal) => Err((*refusal).into()),
         _ => json(object! {}),
-    }
-}
-
-/// A client of the engine that disconnects when it is dropped, which also happens if the HTTP peer
-/// hangs up.
-struct TemporaryClient<'a> {
-    hub: &'a Hub,
-    id: ClientId,
-}
-
-impl TemporaryClient<'_> {
-    async fn output(&self) -> Output {
-        poll_fn(|cx| {
-            self.hub.turn(|core| {
-                core.set_waker(self.id, Some(Wake::Task(cx.waker().clone())));
-                core.engine.poll_output(self.id).map_or(Poll::Pending, Poll::Ready)
-            })
-        })
-        .await
-    }
-}
-
-impl Drop for TemporaryClient<'_> {
-    fn drop(&mut self) {
-        self.hub.turn(|core| {
-            core.set_waker(self.id, None);
-            core.engine.goodbye(self.id);
-            core.engine.release(self.id);
-        });
     }
 }

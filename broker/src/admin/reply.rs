@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use http_body_util::Full;
 use hyper::StatusCode;
 use hyper::body::Bytes;
 use hyper::header::{self, HeaderName, HeaderValue};
@@ -10,7 +9,7 @@ use motemq_wire::Code;
 use serde_json::Value;
 
 use crate::engine::Refusal;
-use crate::transport::http::Reply;
+use crate::transport::http::{Body, Reply};
 
 /// Nothing runs or loads but the broker's own files, and no other page may frame them.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -74,7 +73,7 @@ pub fn done() -> Answer {
 }
 
 pub fn content(media_type: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Reply::new(Full::new(body.into()));
+    let mut reply = Reply::new(Body::whole(body));
     set_header(&mut reply, header::CONTENT_TYPE, media_type);
     reply
 }

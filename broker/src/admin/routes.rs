@@ -28,14 +28,16 @@ pub enum Permission {
     Anyone,
     /// A program on this machine, or the admin.
     Local,
+    /// Whoever could subscribe, or the admin.
+    Reader,
     /// An account, or the admin.
     Account,
     Admin,
 }
 
 macro_rules! routes {
-    ($($permission:ident $method:ident $path:literal $($name:ident)* => $handle:path;)+) => {
-        &[$(Route {
+    ($($(#[$condition:meta])? $permission:ident $method:ident $path:literal $($name:ident)* => $handle:path;)+) => {
+        &[$($(#[$condition])? Route {
             permission: Permission::$permission,
             method: Method::$method,
             path: $path,
@@ -74,6 +76,18 @@ static ROUTES: &[Route] = routes! {
     Admin DELETE "/api/v1/schedules/{id}" => messages::cancel;
     Admin GET "/api/v1/clients" state search after limit => clients::list;
     Admin DELETE "/api/v1/clients/{id}" => clients::disconnect;
+    #[cfg(feature = "history")]
+    Reader GET "/api/v1/readings" topic field from to step format ak sk => super::readings::export;
+    #[cfg(feature = "history")]
+    Reader GET "/api/v1/series" topic after limit ak sk => super::readings::list;
+    #[cfg(feature = "history")]
+    Admin DELETE "/api/v1/series" topic field => super::readings::delete;
+    #[cfg(feature = "history")]
+    Admin GET "/api/v1/alerts" => super::alerts::list;
+    #[cfg(feature = "history")]
+    Admin PUT "/api/v1/alerts/{name}" => super::alerts::put;
+    #[cfg(feature = "history")]
+    Admin DELETE "/api/v1/alerts/{name}" => super::alerts::delete;
 };
 
 pub async fn dispatch(
@@ -94,7 +108,9 @@ pub async fn dispatch(
         login::check_origin(&admin, &head.headers)?;
     }
     let permission = route.map_or(Permission::Admin, |route| route.permission);
-    let account = login::identify_slowly(&admin, &requester, &head.headers, permission).await?;
+    let query = head.uri.query().unwrap_or("");
+    let account =
+        login::identify_slowly(&admin, &requester, &head.headers, query, permission).await?;
     let Some(route) = route else {
         let allowed: Vec<_> = on_path().map(|route| route.method.as_str()).collect();
         return Err(unrouted(path, &allowed.join(", ")));
@@ -105,9 +121,14 @@ pub async fn dispatch(
     let mut params = in_path.collect();
     // A monitor may add what it likes to a health check.
     if permission != Permission::Anyone {
-        super::call::read_query(head.uri.query().unwrap_or(""), route.query, &mut params)?;
+        super::call::read_query(query, route.query, &mut params)?;
     }
     (route.handle)(Call { admin, requester, account, headers: head.headers, body, params }).await
+}
+
+/// Whether pages from other origins may ask for a path.
+pub fn is_for_readers(path: &str) -> bool {
+    ROUTES.iter().any(|route| route.permission == Permission::Reader && route.fits(path))
 }
 
 impl Route {
@@ -128,7 +149,7 @@ fn unrouted(path: &str, allowed: &str) -> ApiError {
         .with_header(header::ALLOW, allowed)
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "history"))]
 mod tests {
     use std::collections::BTreeSet;
 

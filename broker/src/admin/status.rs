@@ -1,4 +1,4 @@
-//! The broker as a whole: its counts, their history, and snapshots.
+//! The broker as a whole: its counts, samples of them, and snapshots.
 
 use motemq_wire::Code;
 use serde_json::Value;
@@ -7,8 +7,8 @@ use tokio::sync::oneshot;
 use super::call::Call;
 use super::reply::{self, Answer, json, object, rounded};
 use crate::engine::{Cause, Durability, Refusal, UplinkStatus};
-use crate::history::{Sample, Series, Span};
 use crate::hub::Core;
+use crate::samples::{Sample, Span, Steps};
 
 /// The rates of the status are over this many steps of a second.
 const RATE_STEPS: usize = 5;
@@ -21,11 +21,15 @@ pub async fn health(call: Call) -> Answer {
 
 pub async fn status(call: Call) -> Answer {
     let accounts = call.admin.hub.access.rules().has_accounts();
+    #[cfg(feature = "history")]
+    let history = call.admin.history.as_deref().map(super::readings::status);
+    #[cfg(not(feature = "history"))]
+    let history = Value::Null;
     json(call.turn(|core| {
-        let Core { engine, scheduler, history, .. } = &*core;
+        let Core { engine, scheduler, samples, .. } = &*core;
         let (stats, totals, usage) = (engine.stats(), engine.inspect().totals(), scheduler.usage());
         let [dropped, refused, rejected] = stats.causes().map(causes);
-        let recent = history.series(Span::Minutes).samples;
+        let recent = samples.steps(Span::Minutes).samples;
         let recent = &recent[recent.len().saturating_sub(RATE_STEPS + 1)..];
         let rate = |count: fn(&Sample) -> u64| match recent {
             [first, .., last] => (count(last) - count(first)) as f64 / (recent.len() - 1) as f64,
@@ -34,7 +38,7 @@ pub async fn status(call: Call) -> Answer {
         object! {
             "version": env!("CARGO_PKG_VERSION"),
             "time_ms": engine.now().wall,
-            "uptime_ms": engine.now().steady - history.started_at,
+            "uptime_ms": engine.now().steady - samples.started_at,
             "durability": match engine.limits().durability {
                 Durability::Sync => "sync",
                 Durability::Interval => "interval",
@@ -73,6 +77,7 @@ pub async fn status(call: Call) -> Answer {
             "scheduled": object! { "messages": scheduled(core), "bytes": totals.scheduled_bytes },
             "uplinks": Value::from_iter(engine.inspect().uplinks().iter().map(|it| uplink(it, engine.now().wall))),
             "cluster": cluster(core),
+            "history": history,
             "memory": object! {
                 "used_bytes": engine.memory_used(),
                 "budget_bytes": engine.limits().memory_budget,
@@ -94,8 +99,8 @@ pub async fn status(call: Call) -> Answer {
 pub async fn history(call: Call) -> Answer {
     let spans = [("5m", Span::Minutes), ("1h", Span::Hour), ("24h", Span::Day)];
     let span = call.choice("span", &spans)?.unwrap_or(Span::Minutes);
-    let (Series { step, end, samples }, now) =
-        call.turn(|core| (core.history.series(span), core.engine.now()));
+    let (Steps { step, end, samples }, now) =
+        call.turn(|core| (core.samples.steps(span), core.engine.now()));
     let steps = |value: &dyn Fn(&Sample, &Sample) -> Value| {
         Value::from_iter(samples.windows(2).map(|pair| value(&pair[0], &pair[1])))
     };
@@ -124,6 +129,15 @@ pub async fn save(call: Call) -> Answer {
     let (answer, answered) = oneshot::channel();
     call.turn(|core| core.save(Box::new(|result| drop(answer.send(result)))));
     answered.await.map_err(stopping)??;
+    #[cfg(feature = "history")]
+    if let Some(history) = call.admin.history.clone() {
+        // It has a task of its own, so that it is finished even if the client hangs up.
+        let flushed = tokio::task::spawn_local(async move { history.flush().await }).await;
+        flushed
+            .map_err(std::io::Error::other)
+            .flatten()
+            .map_err(|error| Refusal::new(Code::STORAGE, error))?;
+    }
     reply::done()
 }
 
@@ -140,7 +154,7 @@ pub fn stopping(_: oneshot::error::RecvError) -> Refusal {
 
 /// The daily pace of a count of bytes, which stands at `total` now.
 fn per_day(core: &Core, total: u64, count: fn(&Sample) -> u64) -> u64 {
-    let Series { step, end, samples } = core.history.series(Span::Day);
+    let Steps { step, end, samples } = core.samples.steps(Span::Day);
     let written = total - count(&samples[0]);
     let elapsed = core.engine.now().steady - end + (samples.len() as u64 - 1) * step;
     // Assume at least a minute has passed, since the first seconds say little about a day.

@@ -176,10 +176,20 @@ fn summary(status: &Value) -> Vec<Vec<String>> {
         ),
         ("snapshot", saved.map_or("none yet".into(), |age| format!("{} ago", short_duration(age)))),
     ];
-    for (label, field) in
-        [("dropped", "dropped"), ("refused", "refused"), ("kept out", "turned_away")]
-    {
-        for it in status[field].as_array().into_iter().flatten() {
+    if status.get("history").is_some() {
+        let (series, size) =
+            (text(at("/history/series")), of("/history/used_bytes", "/history/quota_bytes"));
+        let trouble =
+            at("/history/trouble").as_str().map(|it| format!(", cannot be written: {it}"));
+        rows.push(("history", format!("{series} series, {size}{}", trouble.unwrap_or_default())));
+    }
+    for (label, pointer) in [
+        ("dropped", "/dropped"),
+        ("refused", "/refused"),
+        ("kept out", "/turned_away"),
+        ("skipped", "/history/skipped"),
+    ] {
+        for it in at(pointer).as_array().into_iter().flatten() {
             let [count, cause, reason] = ["count", "cause", "reason"].map(|name| text(&it[name]));
             rows.push((label, format!("{count} as {cause}: {reason}")));
         }
@@ -188,7 +198,7 @@ fn summary(status: &Value) -> Vec<Vec<String>> {
 }
 
 /// Formats a value for a terminal. Control characters are escaped, since clients choose the names.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     let escape = |c: char| match c {
         '"' | '\'' | '\\' => c.to_string(),
         _ => c.escape_debug().to_string(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::{Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
@@ -37,6 +37,27 @@ pub struct Target {
     tls: super::tls::Flags,
 }
 
+#[cfg(feature = "history")]
+impl Target {
+    pub fn new(url: Option<String>, config_flags: ConfigFlags, tls: super::tls::Flags) -> Self {
+        Self { url, config_flags, tls }
+    }
+}
+
+/// A response that is read as it comes.
+#[cfg(feature = "history")]
+pub struct Response(Incoming);
+
+#[cfg(feature = "history")]
+impl Response {
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>> {
+        let cut = |error| format!("the answer was cut short: {error}; see the broker's log");
+        let frame =
+            with_timeout(async { Ok(self.0.frame().await.transpose()?) }).await.map_err(cut)?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+}
+
 /// A connection to the API.
 pub struct Api {
     url: Uri,
@@ -63,8 +84,8 @@ impl Api {
         };
         target.tls.check(&url.to_string())?;
         let password = match config.admin_password() {
-            None if log_in => ask_password()?,
-            set => set.unwrap_or_default().into(),
+            None if log_in => Some(ask_password()?),
+            set => set.map(Into::into),
         };
         let connect = async {
             let socket = TcpStream::connect((host, port)).await?;
@@ -77,9 +98,42 @@ impl Api {
         let sender = with_timeout(connect).await.map_err(|error| {
             format!("cannot reach {url}: {error}; start the broker, or give its URL")
         })?;
-        let authorization =
-            format!("Basic {}", BASE64_STANDARD.encode(format!("admin:{password}")));
+        let authorization = password.map_or(String::new(), |password| basic("admin", &password));
         Ok(Self { url, authorization, sender })
+    }
+
+    /// Logs in with the account in the URL, if it has one. Otherwise it uses the admin password if
+    /// that is set, and is anonymous if not.
+    #[cfg(feature = "history")]
+    pub async fn connect_as_reader(mut target: Target) -> Result<Self> {
+        let given = target.url.take().unwrap_or_default();
+        let (url, query) = given.split_once('?').unwrap_or((&given, ""));
+        target.url = (!url.is_empty()).then(|| url.into());
+        let motemq_client::internals::Login { key, secret } =
+            motemq_client::internals::Login::parse(query)?;
+        let mut api = Self::connect(target, false).await?;
+        if let Some(key) = key {
+            let secret = secret.or_else(super::connection::secret).unwrap_or_default();
+            api.authorization = basic(&key, &secret);
+        }
+        Ok(api)
+    }
+
+    /// As [`get`](Self::get), for a long answer. It asks for the admin password if it turns out to
+    /// need one.
+    #[cfg(feature = "history")]
+    pub async fn stream(&mut self, route: &str) -> Result<Response> {
+        loop {
+            let (status, body) = self.send(&format!("api/v1/{route}")).await?;
+            if status.is_success() {
+                return Ok(Response(body));
+            }
+            let body = self.collect(body).await?;
+            if status != StatusCode::UNAUTHORIZED || !self.authorization.is_empty() {
+                return Err(self.explain(status, &body));
+            }
+            self.authorization = basic("admin", &ask_password()?);
+        }
     }
 
     pub async fn health(&mut self) -> Result<String> {
@@ -97,14 +151,31 @@ impl Api {
         let (status, body) = self.fetch(&format!("api/v1/{route}")).await?;
         match serde_json::from_slice::<Value>(&body).ok() {
             Some(answer) if status.is_success() => Ok(answer),
-            answer => Err(match answer.as_ref().and_then(|it| it["reason"].as_str()) {
-                Some(reason) => reason.into(),
-                None => format!("{} is not MoteMQ's API ({status}); {ADVICE}", self.url).into(),
-            }),
+            _ => Err(self.explain(status, &body)),
+        }
+    }
+
+    fn explain(&self, status: StatusCode, body: &[u8]) -> Box<dyn Error> {
+        match serde_json::from_slice::<Value>(body).unwrap_or_default()["reason"].as_str() {
+            Some(reason) => reason.into(),
+            None => format!("{} is not MoteMQ's API ({status}); {ADVICE}", self.url).into(),
         }
     }
 
     async fn fetch(&mut self, path: &str) -> Result<(StatusCode, Bytes)> {
+        let (status, body) = self.send(path).await?;
+        Ok((status, self.collect(body).await?))
+    }
+
+    async fn collect(&self, body: Incoming) -> Result<Bytes> {
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect();
+        let read = async { Ok(body.await.map_err(io::Error::other)?.to_bytes()) };
+        Ok(with_timeout(read)
+            .await
+            .map_err(|error| format!("{} failed: {error}; {ADVICE}", self.url))?)
+    }
+
+    async fn send(&mut self, path: &str) -> Result<(StatusCode, Incoming)> {
         let url = &self.url;
         let request = Request::get(format!("{}/{path}", url.path().trim_end_matches('/')))
             .header(header::HOST, url.authority().map_or("", |authority| authority.as_str()))
@@ -113,9 +184,7 @@ impl Api {
         let exchange = async {
             self.sender.ready().await?;
             let (head, body) = self.sender.send_request(request).await?.into_parts();
-            let body =
-                Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(io::Error::other)?;
-            Ok((head.status, body.to_bytes()))
+            Ok((head.status, body))
         };
         Ok(with_timeout(exchange)
             .await
@@ -132,6 +201,10 @@ impl Api {
             after = format!("&after={next}");
         }
     }
+}
+
+fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 async fn start(

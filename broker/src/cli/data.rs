@@ -88,6 +88,14 @@ fn print(report: &Report, out: &mut impl Write) -> std::io::Result<()> {
         )?;
     }
     writeln!(out, "{} scheduled, {} retained", contents.scheduled, contents.retained)?;
+    if report.readings > 0 {
+        let Report { series, readings, history_bytes, .. } = report;
+        writeln!(
+            out,
+            "history: {readings} readings in {series} series, {}",
+            ByteSize(*history_bytes)
+        )?;
+    }
     if let Some(unfinished) = &report.unfinished {
         writeln!(out, "note: {unfinished}; a crash or a running broker leaves that")?;
     }

@@ -16,6 +16,8 @@ mod import;
 mod manuals;
 mod progress;
 mod publish;
+#[cfg(feature = "history")]
+mod readings;
 mod serve;
 mod subscribe;
 mod systemd;
@@ -38,6 +40,9 @@ enum Command {
     Pub(publish::Args),
     /// Subscribe, and print each message on a line
     Sub(subscribe::Args),
+    /// Print the readings that a running broker has kept
+    #[cfg(feature = "history")]
+    Readings(readings::Args),
     /// Measure a broker's throughput, latency and losses
     #[cfg(feature = "bench")]
     Bench(bench::Args),
@@ -119,6 +124,8 @@ fn dispatch(command: Command) -> Outcome {
         #[cfg(feature = "import")]
         Command::Import(command) => import::run(command),
         Command::Pub(args) => publish::run(args),
+        #[cfg(feature = "history")]
+        Command::Readings(args) => readings::run(args),
         Command::Sub(args) => subscribe::run(args),
     }
 }

@@ -6,6 +6,8 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+#[cfg(feature = "history")]
+use super::history;
 use super::settings::{RULE_SETTINGS, SETTINGS, Setting};
 use super::value::Value;
 use super::{Config, StoredAccounts, UplinkSettings, accounts, unknown, uplink};
@@ -14,6 +16,8 @@ use crate::engine::{QueueRule, Quoted};
 
 const RULES: &str = "queue.rule";
 const UPLINKS: &str = "uplink";
+const ALERTS: &str = "alert";
+const SUMMARIES: &str = "summary";
 
 /// What is wrong, and at which byte.
 type Problem = (usize, String);
@@ -84,7 +88,9 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
     for (key, item) in in_order(table) {
         let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
         let is_section = SETTINGS.iter().any(|setting| setting.key.starts_with(&format!("{key}.")));
-        if let Some(key) = [RULES, UPLINKS].into_iter().find(|tables| *tables == key) {
+        if let Some(key) =
+            [RULES, UPLINKS, ALERTS, SUMMARIES].into_iter().find(|tables| *tables == key)
+        {
             config.fixed.insert(key, Secret::new(&contents(item.get_ref())));
         }
         match item.get_ref() {
@@ -106,6 +112,23 @@ fn apply_table(config: &mut Config, prefix: &str, table: &DeTable<'_>) -> Result
                 return Err((
                     at,
                     format!("start each uplink with [[{UPLINKS}]], in double brackets"),
+                ));
+            }
+            #[cfg(feature = "history")]
+            _ if key == ALERTS => {
+                config.history.alerts =
+                    tables(ALERTS, item, history::ALERT_SETTINGS, history::check_alert)?
+            }
+            #[cfg(feature = "history")]
+            _ if key == SUMMARIES => {
+                config.history.summaries =
+                    tables(SUMMARIES, item, history::SUMMARY_SETTINGS, history::check_summary)?
+            }
+            #[cfg(not(feature = "history"))]
+            _ if key == ALERTS || key == SUMMARIES => {
+                return Err((
+                    at,
+                    "this build has no history; build with the feature `history`".into(),
                 ));
             }
             _ if key == accounts::SECTION => apply_accounts(&mut config.access, item)?,
@@ -180,6 +203,25 @@ fn uplink(
         .map_err(|why| (url.span().start, format!("bad url: {why}")))?;
     fill(&mut settings, UPLINKS, uplink::UPLINK_SETTINGS, &table)?;
     uplink::check(&settings, earlier).map(|()| settings).map_err(|why| (at, why))
+}
+
+/// Reads the tables that are headed `[[heading]]`, and checks each against those before it.
+#[cfg(feature = "history")]
+fn tables<T: Default>(
+    heading: &str,
+    items: &Spanned<DeValue<'_>>,
+    settings: &[Setting<T>],
+    check: fn(&T, &[T]) -> Result<(), String>,
+) -> Result<Vec<T>, Problem> {
+    let form = |at| (at, format!("start each {heading} with [[{heading}]], in double brackets"));
+    let mut all = Vec::new();
+    for item in items.get_ref().as_array().ok_or_else(|| form(items.span().start))?.iter() {
+        let (at, mut target) = (item.span().start, T::default());
+        fill(&mut target, heading, settings, item.get_ref().as_table().ok_or_else(|| form(at))?)?;
+        check(&target, &all).map_err(|why| (at, why))?;
+        all.push(target);
+    }
+    Ok(all)
 }
 
 /// Applies one of the tables that are headed `[[heading]]`.

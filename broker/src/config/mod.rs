@@ -5,6 +5,8 @@ mod accounts_file;
 mod admin;
 mod cluster;
 mod file;
+#[cfg(feature = "history")]
+mod history;
 mod listen;
 mod settings;
 mod sources;
@@ -19,6 +21,8 @@ use std::path::{Path, PathBuf};
 pub use accounts_file::AccountsFile;
 pub use admin::AdminSettings;
 pub use cluster::ClusterSettings;
+#[cfg(feature = "history")]
+pub use history::{AlertKeys, alert_from_keys};
 pub use listen::{Address, Listen, Scheme};
 pub use sources::StoredAccounts;
 pub use tls::TlsSettings;
@@ -63,6 +67,8 @@ pub struct Config {
     pub(crate) policy: scheduler::Policy,
     pub(crate) uplinks: Vec<UplinkSettings>,
     pub(crate) cluster: ClusterSettings,
+    #[cfg(feature = "history")]
+    pub(crate) history: crate::history::Settings,
     sources: Vec<Source>,
     /// What was given for each setting that only a start reads, as text that may hold secrets.
     fixed: BTreeMap<&'static str, Secret>,
@@ -85,6 +91,8 @@ impl Default for Config {
             policy: scheduler::Policy::default(),
             uplinks: Vec::new(),
             cluster: ClusterSettings::default(),
+            #[cfg(feature = "history")]
+            history: Default::default(),
             sources: Vec::new(),
             fixed: BTreeMap::new(),
             piped: false,
@@ -147,6 +155,8 @@ impl Config {
         self.tls.check().map_err(invalid)?;
         self.check_uplinks().map_err(invalid)?;
         self.check_cluster().map_err(invalid)?;
+        #[cfg(feature = "history")]
+        self.check_history().map_err(invalid)?;
         if self.listeners().is_empty() {
             return Err(invalid(
                 "server.listen is empty and server.http is off, so nobody could connect; set one",

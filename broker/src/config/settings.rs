@@ -6,7 +6,7 @@ use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
 use super::{Config, accounts, cluster, tls, uplink};
 use crate::access::{Account, Anonymous, Network, Secret};
-use crate::engine::{Durability, Forbidden, QueueRule, Quoted, WhenFull};
+use crate::engine::{Durability, Filter, Forbidden, QueueRule, Quoted, WhenFull};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -91,6 +91,13 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "retry.ack_timeout" => |v| limits.ack_timeout = v.duration(1..=ANY)?;
     "retry.ladder" => |v| limits.retry_ladder = ladder(v)?;
     "retry.max_attempts" => |v| limits.max_attempts = Some(count(v)?);
+    "history.topics" if "history" => |v| history.topics = v.list(filter)?;
+    "history.interval" if "history" => |v| history.interval = v.duration(0..=86_400_000)?;
+    "history.retention" if "history" => |v| history.retention = v.duration(1_000..=ANY)?;
+    "history.quota" if "history" => |v| history.quota = v.size(64 * KIB..=ANY)?;
+    "history.max_series" if "history" => |v| history.max_series = count(v)? as usize;
+    "history.flush" if "history" => |v| history.flush = v.duration(10..=86_400_000)?;
+    "history.time_field" if "history" => |v| history.time_field = Some(v.text()?.to_owned());
     "uplink" => |v| uplinks = uplink::from_urls(v)?;
     "cluster.urls" => |v| cluster.urls = v.list(cluster::url)?;
     "cluster.confirm" => |v| cluster.replicates = v.choice(&[("replicated", true), ("local", false)])?;
@@ -145,6 +152,11 @@ const OFFLINE_QOS0: [(&str, bool); 2] = [("keep", true), ("skip", false)];
 pub const WHEN_FULL: [(&str, WhenFull); 2] =
     [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
 
+pub fn filter(value: &Value) -> Result<String, String> {
+    let text = value.text()?;
+    Filter::parse(text, 1024).map(|_| text.into()).map_err(|refusal| refusal.reason)
+}
+
 fn origin(value: &Value) -> Result<String, String> {
     let text = value.text()?;
     let origin = if text.ends_with("://") { text } else { text.trim_end_matches('/') };
@@ -198,6 +210,10 @@ mod tests {
         let doc = std::fs::read_to_string(path).unwrap();
         let keys = SETTINGS.iter().map(|s| s.key).chain(RULE_SETTINGS.iter().map(|s| s.key));
         let keys = keys.chain(uplink::UPLINK_SETTINGS.iter().map(|s| s.key));
+        #[cfg(feature = "history")]
+        let keys = keys
+            .chain(super::super::history::ALERT_SETTINGS.iter().map(|s| s.key))
+            .chain(super::super::history::SUMMARY_SETTINGS.iter().map(|s| s.key));
         for key in keys.chain(ACCOUNT_SETTINGS.iter().map(|s| s.key)) {
             assert!(doc.contains(&format!("| `{key}` |")), "{key} is not in docs/settings.md");
         }

@@ -300,7 +300,13 @@ mod cluster {
             let mut message = self.cluster_message(seq, id, content);
             message.routed_at = self.cx.now.steady;
             #[cfg(feature = "api")]
-            self.monitor.note_message(&message.topic, content.options, content.payload, &self.cx);
+            self.monitor.note_message(
+                &message.topic,
+                content.options,
+                content.payload,
+                content.received_at,
+                &self.cx,
+            );
             let route = self.queues.route(&message.topic);
             let after = self.queues.enqueue(
                 Rc::new(message),

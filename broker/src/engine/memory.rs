@@ -30,6 +30,12 @@ impl Engine {
         self.cx.budget.traffic().charge(0)
     }
 
+    /// The meters for what must stay in memory, and for what passes through it.
+    #[cfg(feature = "history")]
+    pub fn meters(&self) -> (&super::Meter, &super::Meter) {
+        (self.cx.budget.state(), self.cx.budget.traffic())
+    }
+
     /// Checks that `bytes` more of messages or buffers fit, and reclaims memory if they don't.
     #[inline]
     pub fn admit_traffic(&mut self, bytes: usize) -> Result<(), Refusal> {

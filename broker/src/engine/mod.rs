@@ -44,6 +44,8 @@ mod stats;
 mod wills;
 mod withdrawals;
 
+#[cfg(feature = "history")]
+pub use auth::Rights;
 pub use auth::{AccountLimits, Forbidden, Grant, Grants};
 #[cfg(feature = "import")]
 pub use auth::{covers, overlap};

@@ -80,6 +80,23 @@ impl Engine {
         self.monitor.enable(topic_bytes, &self.cx);
     }
 
+    /// The rights by which an account reads stored readings, if it may subscribe to `filter`.
+    #[cfg(feature = "history")]
+    pub fn rights_to_read(
+        &mut self,
+        key: Option<&str>,
+        filter: &super::Filter,
+    ) -> Result<Option<std::rc::Rc<super::Rights>>, Refusal> {
+        let permissions = super::auth::Permissions::new(self.cx.accounts.by_key(key), None);
+        permissions.check_subscribe(filter).map(|()| permissions.rights().cloned())
+    }
+
+    /// Shows every message to `observer` from now on.
+    #[cfg(feature = "history")]
+    pub fn set_observer(&mut self, observer: std::rc::Rc<dyn super::Observer>) {
+        self.monitor.set_observer(observer);
+    }
+
     pub fn stats(&self) -> &super::Stats {
         &self.cx.stats
     }

@@ -216,7 +216,13 @@ impl Engine {
         });
         #[cfg(feature = "api")]
         if due.is_none() && content.options.first() != Some(&motemq_wire::options::AT) {
-            self.monitor.note_message(topic, content.options, content.payload, &self.cx);
+            self.monitor.note_message(
+                topic,
+                content.options,
+                content.payload,
+                content.received_at,
+                &self.cx,
+            );
         }
         let (seq, matched) = (self.cx.journal.next_seq(), due.is_some() || !route.is_empty());
         #[cfg(feature = "cluster")]
@@ -321,7 +327,13 @@ impl Engine {
     /// is the session of the client that left it.
     pub(super) fn publish_own(&mut self, message: Message, origin: Origin, own: Option<QueueKey>) {
         #[cfg(feature = "api")]
-        self.monitor.note_message(&message.topic, message.options(), message.payload(), &self.cx);
+        self.monitor.note_message(
+            &message.topic,
+            message.options(),
+            message.payload(),
+            self.cx.now.wall,
+            &self.cx,
+        );
         let mut route = self.route(&message.topic, &[]);
         own.into_iter().for_each(|own| self.queues.apply_no_local(own, &message.topic, &mut route));
         self.cx.stats.unmatched += u64::from(route.is_empty());

@@ -19,6 +19,7 @@ use crate::engine::{
 };
 use crate::store::disk::Disk;
 use crate::store::replay::Findings;
+use crate::store::wear::Wear;
 use crate::store::{Damage, Done, Job, OnReadError, OpenError, Opened, Outcome, Store, Usage};
 use compaction::Compaction;
 use reads::{Attempt, Reads};
@@ -87,6 +88,8 @@ pub struct Scheduler {
     compaction: Compaction,
     reads: Reads,
     wear_alarm: WearAlarm,
+    /// What the broker has written to the same disk, besides the journal.
+    other_wear: Wear,
     browses: VecDeque<Browse>,
     events: VecDeque<Event>,
     log: Throttle,
@@ -147,6 +150,7 @@ pub fn recover<D: Disk>(
     let mut scheduler = Scheduler {
         compaction: Compaction::new(&engine, !findings.damage.is_empty()),
         wear_alarm: WearAlarm::new(engine.now().steady),
+        other_wear: Wear::default(),
         policy,
         running: None,
         next_poll: 0,
@@ -194,11 +198,13 @@ impl Scheduler {
     }
 
     pub fn handle_done(&mut self, engine: &mut Engine, done: Done) {
-        let Done { result, usage, damage } = done;
+        let Done { result, mut usage, damage } = done;
+        usage.wear += self.other_wear;
         let freed = self.usage.total.saturating_sub(usage.total);
         self.usage = usage;
         self.reads.set_index_bytes(usage.index);
-        self.events.extend(self.wear_alarm.check(usage.wear, engine).map(Event::Wear));
+        self.events
+            .extend(self.wear_alarm.check(usage.wear, self.other_wear, engine).map(Event::Wear));
         self.events.extend(damage.into_iter().map(Event::Damage));
         let now = engine.now().steady;
         match (self.running.take(), result) {
@@ -222,6 +228,16 @@ impl Scheduler {
         }
         self.update_storage_error(engine);
         self.trim_queues(engine);
+    }
+
+    /// Counts writes that did not go through the store.
+    #[cfg(feature = "history")]
+    pub fn add_wear(&mut self, wear: Wear, engine: &Engine) {
+        self.other_wear += wear;
+        self.usage.wear += wear;
+        self.events.extend(
+            self.wear_alarm.check(self.usage.wear, self.other_wear, engine).map(Event::Wear),
+        );
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {

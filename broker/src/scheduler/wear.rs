@@ -40,8 +40,9 @@ impl WearAlarm {
         }
     }
 
-    /// Takes the wear since the start. Returns a line for the log, at most once a day.
-    pub fn check(&mut self, wear: Wear, engine: &Engine) -> Option<String> {
+    /// Takes the wear since the start, and the `history`'s part of it. Returns a line for the log, at
+    /// most once a day.
+    pub fn check(&mut self, wear: Wear, history: Wear, engine: &Engine) -> Option<String> {
         let now = engine.now().steady;
         if now - self.step_start.0 < MINUTE {
             return None;
@@ -67,7 +68,10 @@ impl WearAlarm {
         Some(format!(
             "the last {minutes} minutes wrote at a pace of {} a day, which wears out an SD card: {}",
             ByteSize(pace.page_bytes).display().si(),
-            cause_and_cure(pace, engine)
+            match history.page_bytes > wear.page_bytes / 2 {
+                true => "most of it is the history; raise history.interval or history.flush, or narrow history.topics".into(),
+                false => cause_and_cure(pace, engine),
+            }
         ))
     }
 }

@@ -34,6 +34,8 @@ impl Banner {
             Durability::Snapshot => "snapshot: a crash loses what came since the last save",
         };
         lines.push(("data", format!("{} ({durability})", folder.display())));
+        #[cfg(feature = "history")]
+        lines.extend(describe_history(&config.history).map(|text| ("history", text)));
         #[cfg(feature = "tls")]
         if config.tls.cert.is_none() && listeners.iter().any(|it| it.scheme.is_secure()) {
             lines.push(("trust", format!("{} (for --ca)", crate::tls::ca_file(&folder).display())));
@@ -61,4 +63,22 @@ fn describe(Listener { scheme, address, .. }: &Listener) -> (&'static str, Strin
         Scheme::Http | Scheme::Https => ("http", " (/healthz and ws://)"),
     };
     (label, format!("{scheme}://{address}{also}"))
+}
+
+#[cfg(feature = "history")]
+fn describe_history(settings: &crate::history::Settings) -> Option<String> {
+    const DAY: u64 = 24 * 3600 * 1000;
+    let topics = match &settings.topics[..] {
+        [] => return None,
+        [all] if all == "#" => "all topics".into(),
+        filters => filters.join(", "),
+    };
+    let retention = match settings.retention {
+        millis if millis > DAY && millis.is_multiple_of(DAY) => format!("{} days", millis / DAY),
+        millis => humantime::format_duration(Duration::from_millis(millis)).to_string(),
+    };
+    let quota = bytesize::ByteSize(settings.quota);
+    Some(format!(
+        "numbers on {topics}, for {retention} or {quota} (history.topics = [] turns it off)"
+    ))
 }

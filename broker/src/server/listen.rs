@@ -21,6 +21,8 @@ use crate::transport::udp::Udp;
 /// What the listeners share besides the hub.
 pub struct ListenerContext {
     key_thread: KeyThread,
+    #[cfg(feature = "history")]
+    pub history: Option<Rc<crate::history_service::HistoryService>>,
     #[cfg(feature = "tls")]
     certificates: Option<Rc<crate::tls::Certificates>>,
 }
@@ -31,6 +33,8 @@ impl ListenerContext {
     pub fn new(config: &Config) -> Result<Self, Error> {
         Ok(Self {
             key_thread: KeyThread::default(),
+            #[cfg(feature = "history")]
+            history: None,
             #[cfg(feature = "tls")]
             certificates: match config.listeners().iter().any(|listen| listen.scheme.is_secure()) {
                 true => Some(Rc::new(crate::tls::Certificates::open(config)?)),
@@ -47,7 +51,7 @@ impl ListenerContext {
         listeners: Vec<Listener>,
     ) -> Result<Option<Secret>, Error> {
         let has_http = listeners.iter().any(|listener| listener.scheme.is_http());
-        let site = has_http.then(|| site(hub, config, &listeners));
+        let site = has_http.then(|| self.site(hub, config, &listeners));
         listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
         if cfg!(not(feature = "api")) || !has_http || config.admin.password.is_some() {
             return Ok(None);
@@ -99,21 +103,23 @@ impl ListenerContext {
         self.certificates.iter().try_for_each(|certificates| certificates.reload())?;
         Ok(())
     }
-}
 
-#[cfg(feature = "api")]
-fn site(hub: &Rc<Hub>, config: &Config, listeners: &[Listener]) -> Rc<dyn Site> {
-    let (folder, urls) = (&config.data_dir, super::bind::urls(listeners));
-    crate::admin::Admin::new(
-        hub,
-        config.admin.clone(),
-        folder,
-        urls,
-        crate::data::snapshot_time(folder),
-    )
-}
+    #[cfg(feature = "api")]
+    fn site(&self, hub: &Rc<Hub>, config: &Config, listeners: &[Listener]) -> Rc<dyn Site> {
+        let (folder, urls) = (&config.data_dir, super::bind::urls(listeners));
+        crate::admin::Admin::new(
+            hub,
+            config.admin.clone(),
+            folder,
+            urls,
+            crate::data::snapshot_time(folder),
+            #[cfg(feature = "history")]
+            self.history.clone(),
+        )
+    }
 
-#[cfg(not(feature = "api"))]
-fn site(hub: &Rc<Hub>, _: &Config, _: &[Listener]) -> Rc<dyn Site> {
-    Rc::new(crate::health::HealthOnly(hub.clone()))
+    #[cfg(not(feature = "api"))]
+    fn site(&self, hub: &Rc<Hub>, _: &Config, _: &[Listener]) -> Rc<dyn Site> {
+        Rc::new(crate::health::HealthOnly(hub.clone()))
+    }
 }

@@ -21,6 +21,8 @@ use crate::data as folder;
 use crate::engine::Limits;
 use crate::engine::record::Run;
 use crate::error::Error;
+#[cfg(feature = "history")]
+use crate::history_service::HistoryService;
 use crate::hub::{Core, Hub, log_damage, wall_clock};
 use crate::scheduler::{self, Policy, Recovered};
 use crate::store::disk::Folder;
@@ -48,7 +50,8 @@ pub fn run(
              on another machine; choose a local folder with --data-dir"
         );
     }
-    let listener_context = ListenerContext::new(&config)?;
+    #[cfg_attr(not(feature = "history"), expect(unused_mut))]
+    let mut listener_context = ListenerContext::new(&config)?;
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Check for I/O every 16 tasks, so that busy connections do not delay the others.
     builder.enable_all().event_interval(16);
@@ -91,6 +94,12 @@ pub fn run(
         #[cfg(feature = "uplink")]
         crate::uplink::start(&main_loop.hub, config.uplinks.clone(), random()?)?;
         main_loop.hub.turn(|core| core.engine.retire_uplinks());
+        #[cfg(feature = "history")]
+        let history = {
+            listener_context.history =
+                HistoryService::start(&main_loop.hub, &config.history, &config.data_dir);
+            listener_context.history.clone()
+        };
         let password = listener_context.open(&main_loop.hub, &config, listeners)?;
         spawn_local(reloader.run(main_loop.hub.clone()));
         #[cfg(feature = "hashes")]
@@ -98,7 +107,17 @@ pub fn run(
         // This fails only if the caller has gone, and then a stop request follows.
         let _ = started.send(password);
         main_loop.serve(requests, &listener_context).await?;
+        #[cfg(feature = "history")]
+        history.iter().for_each(|history| history.publish_last());
         let stopped = main_loop.stop().await;
+        #[cfg(feature = "history")]
+        if let Some(history) = history
+            && let Err(error) = history.flush().await
+        {
+            tracing::error!(
+                "the newest readings are lost, because the history cannot be written: {error}"
+            );
+        }
         #[cfg(feature = "cluster")]
         if let Some(node) = node {
             node.stop().await;
@@ -106,7 +125,7 @@ pub fn run(
         stopped
     });
     // The tasks hold the hub, and the hub keeps the disk thread going.
-    drop(runtime);
+    drop((runtime, listener_context));
     disk_thread.join().map_err(|_| ended())?;
     result
 }

@@ -8,7 +8,7 @@ use super::layout::FileName;
 use super::unreadable::{self, BadBlocks, OnReadError};
 use crate::engine::record::Record;
 
-const HEADER_LEN: usize = 10;
+pub const HEADER_LEN: usize = 10;
 /// How much is read or written at a time.
 const CHUNK: usize = 64 * 1024;
 /// A scan starts with this much and doubles it, so that a short scan reads little.
@@ -21,6 +21,25 @@ pub fn put(salt: u32, record: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&length_check(salt, len).to_le_bytes());
     out.extend_from_slice(&checksum(salt, record).to_le_bytes());
     out.extend_from_slice(record);
+}
+
+/// The record that `bytes` start with, if its frame is whole.
+#[cfg(feature = "history")]
+pub fn take(salt: u32, bytes: &[u8]) -> Option<&[u8]> {
+    let (header, rest) = bytes.split_first_chunk()?;
+    let (len, sum) = parse_header(salt, header)?;
+    rest.get(..len).filter(|record| checksum(salt, record) == sum)
+}
+
+/// A record's length and checksum.
+#[inline]
+fn parse_header(
+    salt: u32,
+    &[a, b, c, d, e, f, g, h, i, j]: &[u8; HEADER_LEN],
+) -> Option<(usize, u32)> {
+    let len = u32::from_le_bytes([a, b, c, d]);
+    let is_valid = len != 0 && u16::from_le_bytes([e, f]) == length_check(salt, len);
+    is_valid.then_some((len as usize, u32::from_le_bytes([g, h, i, j])))
 }
 
 /// The framed `End` record, which closes every file that a [`Writer`] makes.
@@ -119,13 +138,11 @@ impl<'a, F: File> Scanner<'a, F> {
     /// The length of the frame here, if there is a whole one.
     fn frame_len(&mut self) -> io::Result<Option<usize>> {
         let salt = self.name.salt;
-        let Some(&[a, b, c, d, e, f, g, h, i, j]) = self.peek(HEADER_LEN)? else { return Ok(None) };
-        let len = u32::from_le_bytes([a, b, c, d]);
-        if len == 0 || u16::from_le_bytes([e, f]) != length_check(salt, len) {
+        let header = self.peek(HEADER_LEN)?.and_then(<[u8]>::first_chunk);
+        let Some((len, sum)) = header.and_then(|it| parse_header(salt, it)) else {
             return Ok(None);
-        }
-        let sum = u32::from_le_bytes([g, h, i, j]);
-        let frame = self.peek(HEADER_LEN.saturating_add(len as usize))?;
+        };
+        let frame = self.peek(HEADER_LEN.saturating_add(len))?;
         Ok(frame.filter(|frame| checksum(salt, &frame[HEADER_LEN..]) == sum).map(<[u8]>::len))
     }
 

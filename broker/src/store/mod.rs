@@ -8,7 +8,7 @@ pub mod backup;
 mod compact;
 mod damage;
 pub mod disk;
-mod frame;
+pub mod frame;
 mod index;
 pub mod layout;
 mod lost;

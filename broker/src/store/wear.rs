@@ -52,6 +52,14 @@ impl WearCounter {
     }
 }
 
+impl std::ops::AddAssign for Wear {
+    fn add_assign(&mut self, more: Self) {
+        self.written_bytes += more.written_bytes;
+        self.page_bytes += more.page_bytes;
+        self.syncs += more.syncs;
+    }
+}
+
 impl std::ops::Sub for Wear {
     type Output = Self;
 

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -20,6 +19,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
+pub use super::body::Body;
 use super::plain::shut_down;
 use super::socket::Socket;
 use super::stream;
@@ -29,7 +29,8 @@ use crate::access::Gate;
 use crate::engine::{ConnectionInfo, Refusal, Transport};
 use crate::hub::Hub;
 
-/// How long a connection that is no WebSocket may last, which ends one that never reads.
+/// How long a connection that is no WebSocket may last, which ends one that never reads. It gets as
+/// long again if it has taken a part of a long body meanwhile.
 const MAX_LIFE: Duration = Duration::from_secs(300);
 /// The most that a request's head may take.
 const MAX_HEAD: usize = 16 * 1024;
@@ -43,7 +44,7 @@ const ARDUINO: &str = "arduino";
 /// The only version of WebSocket that was standardised.
 const VERSION: &str = "13";
 
-pub type Reply = Response<Full<Bytes>>;
+pub type Reply = Response<Body>;
 
 /// What the HTTP port serves besides WebSockets.
 pub trait Site {
@@ -71,7 +72,7 @@ pub struct Requester {
     pub peer: ConnectionInfo,
     pub gate: Gate,
     /// Whether a trusted proxy has said who its client is. `peer` then has the client's address.
-    is_forwarded: bool,
+    pub is_forwarded: bool,
 }
 
 impl Requester {
@@ -106,7 +107,7 @@ pub async fn serve(
         return;
     }
     let hello_timeout = stream::hello_timeout(&gate);
-    let upgraded = Cell::new(None);
+    let (upgraded, has_progressed) = (Cell::new(None), Rc::new(Cell::new(false)));
     let service = service_fn(|request: Request<Incoming>| {
         let requester = Requester::new(hub, peer, &gate, request.headers());
         let reply = match site {
@@ -119,7 +120,13 @@ pub async fn serve(
             _ if has_token(request.headers(), header::UPGRADE, "websocket") => {
                 answer_upgrade(hub, site, &requester, &request, &upgraded)
             }
-            Some(site) => return site.clone().respond(requester, request).map(Ok),
+            Some(site) => {
+                let (reply, flag) =
+                    (site.clone().respond(requester, request), has_progressed.clone());
+                let watch =
+                    |mut reply: Reply| (reply.body_mut().has_progressed = Some(flag), reply).1;
+                return reply.map(watch).boxed_local().map(Ok);
+            }
             None => text(
                 StatusCode::NOT_FOUND,
                 "this port carries messages; open a WebSocket, or use the HTTP port",
@@ -130,8 +137,17 @@ pub async fn serve(
     let mut builder = http1::Builder::new();
     builder.timer(HttpTimers).header_read_timeout(hello_timeout).max_buf_size(MAX_HEAD);
     // The HTTP future is boxed, so that a WebSocket's task does not keep its memory.
-    let serve = || builder.serve_connection(TokioIo::new(socket), service).without_shutdown();
-    let Ok(served) = Box::pin(timeout(MAX_LIFE, serve())).await else { return };
+    let serve = || async {
+        let connection = builder.serve_connection(TokioIo::new(socket), service);
+        let mut serving = std::pin::pin!(connection.without_shutdown());
+        loop {
+            match timeout(MAX_LIFE, &mut serving).await {
+                Err(_) if has_progressed.take() => {}
+                served => return served,
+            }
+        }
+    };
+    let Ok(served) = Box::pin(serve()).await else { return };
     let (mut socket, early) = match served {
         Ok(parts) => (parts.io.into_inner(), parts.read_buf.to_vec()),
         Err(error) if error.is_parse() => {
@@ -193,7 +209,7 @@ pub fn is_proxied(headers: &HeaderMap) -> bool {
 
 /// A plain-text response.
 pub fn text(status: StatusCode, line: &str) -> Reply {
-    let mut response = Response::new(format!("{line}\n").into());
+    let mut response = Response::new(Body::whole(format!("{line}\n")));
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
@@ -241,7 +257,7 @@ fn upgrade(
     if let Some(chosen) = chosen {
         response = response.header(header::SEC_WEBSOCKET_PROTOCOL, chosen);
     }
-    let response = response.body(Full::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
+    let response = response.body(Body::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
     // Do this last, since a connection whose upgrade fails can go on to other requests.
     is_admin.then(|| gate.authenticate_as_admin());
     Ok((response, chosen.filter(|&it| it != ARDUINO).map(|it| it == SUBPROTOCOL_JSON)))

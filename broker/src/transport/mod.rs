@@ -1,5 +1,6 @@
 //! Moves bytes between sockets and protocols, and knows no queue.
 
+mod body;
 pub mod http;
 pub mod key_thread;
 mod plain;

@@ -19,7 +19,7 @@ pub enum Error {
     /// A certificate or key is unusable, or one side does not trust the other's.
     #[error("{reason}")]
     Tls { reason: String },
-    /// The network or the peer failed. Only [`Status`](super::Status) reports this.
+    /// The network or the peer failed. A client reports this only in its [`Status`](super::Status).
     #[error("{reason}")]
     Lost { reason: String },
     /// The broker closed the connection.

@@ -12,6 +12,8 @@ mod message;
 mod publish;
 #[cfg(feature = "quic")]
 pub(crate) mod quic;
+#[cfg(feature = "history")]
+mod readings;
 mod state;
 mod subscribe;
 #[cfg(feature = "tls")]
@@ -26,6 +28,8 @@ pub use client::Client;
 pub use error::Error;
 pub use message::Message;
 pub use publish::{Pending, Publish};
+#[cfg(feature = "history")]
+pub use readings::{Reading, Readings, ReadingsQuery};
 pub use state::{Confirm, Status};
 pub use subscribe::{Subscribe, Subscription};
 #[cfg(feature = "tls")]

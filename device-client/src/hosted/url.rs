@@ -237,4 +237,6 @@ pub enum UrlError {
     Suffix,
     #[error("udp:// takes smaller messages than other schemes; list only udp:// URLs, or none")]
     Mixed,
+    #[error("the URL must be that of the broker's HTTP port, as in http://localhost:8602")]
+    NotHttp,
 }

@@ -160,7 +160,8 @@ fn check(value: &Value, schema: &Value, place: &str) {
         Value::Array(_) => "array",
         Value::Object(_) => "object",
     };
-    assert_eq!(schema["type"], kind, "{place} is {value}");
+    let is_listed = schema["type"].as_array().is_some_and(|kinds| kinds.contains(&kind.into()));
+    assert!(schema["type"] == kind || is_listed, "{place} is {value}");
     assert!(schema["enum"].as_array().is_none_or(|all| all.contains(value)), "{place} is {value}");
     for name in schema["required"].as_array().into_iter().flatten() {
         assert!(value.get(name.as_str().unwrap()).is_some(), "{place} lacks {name}");

@@ -171,7 +171,7 @@ impl Config {
     }
 }
 
-fn name(text: &str) -> Result<String, String> {
+pub(super) fn name(text: &str) -> Result<String, String> {
     match text.len() <= 64 && text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
         true => Ok(text.into()),
         false => {
@@ -188,7 +188,7 @@ fn filter(value: &Value) -> Result<String, String> {
     check_filter(text).map_err(|why| format!("{}: {why}", Quoted(text))).map(|()| text.into())
 }
 
-fn prefix(value: &Value) -> Result<String, String> {
+pub(super) fn prefix(value: &Value) -> Result<String, String> {
     let text = match value {
         Value::Text(text) if text.is_empty() => return Ok(String::new()),
         _ => short(value.text()?, 1024)?,

@@ -47,6 +47,8 @@ pub struct Monitor {
     topics: topic_stats::TopicStats,
     #[cfg(feature = "api")]
     log: client_log::ClientLog,
+    #[cfg(feature = "history")]
+    observer: Option<std::rc::Rc<dyn crate::engine::model::Observer>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,8 @@ impl Monitor {
             topics: topic_stats::TopicStats::new(cx.budget.traffic()),
             #[cfg(feature = "api")]
             log: client_log::ClientLog::new(cx.budget.state()),
+            #[cfg(feature = "history")]
+            observer: None,
         }
     }
 }
@@ -90,15 +94,35 @@ impl Monitor {
 
     /// Counts a message that is being routed. Statistics never take the budget's last quarter.
     #[inline]
+    #[cfg_attr(not(feature = "history"), expect(unused_variables))]
     pub fn note_message(
         &mut self,
         topic: &crate::engine::model::Topic,
         options: &[u8],
         payload: &[u8],
+        received_at: u64,
         cx: &Context,
     ) {
         let spare = (cx.limits.memory_budget / 4 * 3).saturating_sub(cx.budget.used());
         self.topics.note(cx.now.steady, topic, options, payload, spare);
+        #[cfg(feature = "history")]
+        if let Some(observer) = &self.observer {
+            let (now, spare_memory) = (cx.now, spare);
+            use crate::engine::model::Observed;
+            observer.handle_message(&Observed {
+                topic,
+                options,
+                payload,
+                received_at,
+                now,
+                spare_memory,
+            });
+        }
+    }
+
+    #[cfg(feature = "history")]
+    pub fn set_observer(&mut self, observer: std::rc::Rc<dyn crate::engine::model::Observer>) {
+        self.observer = Some(observer);
     }
 
     /// Forgets topics until `bytes` are free.

@@ -105,6 +105,17 @@ impl<'a> Inspector<'a> {
         (from + most < self.queues.capacity()).then_some(from + most)
     }
 
+    #[cfg(feature = "history")]
+    pub fn retained_under(
+        self,
+        prefix: &str,
+    ) -> impl Iterator<Item = &'a crate::engine::model::Message> {
+        self.retained
+            .iter(Some(prefix))
+            .map(|it| &**it)
+            .take_while(move |it| it.topic.starts_with(prefix))
+    }
+
     /// The groups, in the order of their filters and names.
     pub fn group_views(self) -> impl Iterator<Item = QueueView<'a>> {
         self.queues.groups().filter_map(move |queue| self.queue_view(queue.key()))

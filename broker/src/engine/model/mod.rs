@@ -6,6 +6,8 @@ mod limits;
 mod message;
 mod meter;
 mod name;
+#[cfg(feature = "history")]
+mod observer;
 pub mod options;
 mod output;
 mod refusal;
@@ -21,6 +23,8 @@ pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
 pub use message::{Body, Content, Message, Owner, Qos};
 pub use meter::{Charge, Meter};
 pub use name::{Filter, Name, SYSTEM, Topic, UPLINK};
+#[cfg(feature = "history")]
+pub use observer::{Observed, Observer};
 pub use output::{ClientId, Delivery, Output};
 pub use refusal::{Quoted, Refusal};
 pub use request::{ClientSettings, Connect, Publish, Session, Will};

@@ -11,7 +11,8 @@ impl Setup {
     /// The files whose names end in `suffix`, oldest first.
     pub fn files(&self, suffix: &str) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path("data")).unwrap().map(|entry| entry.unwrap().path());
-        let mut paths: Vec<_> = paths.filter(|p| p.to_str().unwrap().ends_with(suffix)).collect();
+        let mut paths: Vec<_> =
+            paths.filter(|p| !p.is_dir() && p.to_str().unwrap().ends_with(suffix)).collect();
         paths.sort();
         paths
     }

@@ -14,7 +14,7 @@ const SECOND: u64 = 1_000;
 const SPANS: [(u64, u64); 3] = [(1, 300), (10, 360), (300, 288)];
 
 #[derive(Debug)]
-pub struct History {
+pub struct Samples {
     /// The steady time from which the next turn takes a sample.
     pub due: u64,
     pub started_at: u64,
@@ -49,7 +49,7 @@ pub struct Sample {
 
 /// The samples for a span's completed steps.
 #[derive(Debug)]
-pub struct Series {
+pub struct Steps {
     /// In milliseconds.
     pub step: u64,
     /// By the steady clock.
@@ -58,8 +58,8 @@ pub struct Series {
     pub samples: Vec<Sample>,
 }
 
-impl History {
-    /// A history that takes no samples.
+impl Samples {
+    /// Takes no samples.
     pub fn off() -> Self {
         Self { due: NEVER, started_at: 0, second: 0, samples: Default::default() }
     }
@@ -85,7 +85,7 @@ impl History {
     }
 
     /// Call this in a turn.
-    pub fn series(&self, span: Span) -> Series {
+    pub fn steps(&self, span: Span) -> Steps {
         let ((step, steps), samples) = (SPANS[span as usize], &self.samples[span as usize]);
         let whole = self.second / step;
         let after = |steps| {
@@ -93,7 +93,7 @@ impl History {
             samples.get(later.saturating_sub(1)).map(|&(_, sample)| sample).unwrap_or_default()
         };
         let samples = (whole.saturating_sub(steps)..=whole).map(after).collect();
-        Series { step: step * SECOND, end: self.started_at + whole * step * SECOND, samples }
+        Steps { step: step * SECOND, end: self.started_at + whole * step * SECOND, samples }
     }
 }
 
@@ -123,33 +123,33 @@ mod tests {
     use super::*;
 
     /// Takes a turn at each of these times, which publishes one message.
-    fn after_turns(times: impl IntoIterator<Item = u64>) -> History {
-        let mut history = History::start(500, Sample::default());
+    fn after_turns(times: impl IntoIterator<Item = u64>) -> Samples {
+        let mut taken = Samples::start(500, Sample::default());
         for (published, now) in (0..).zip(times) {
-            if now + 500 >= history.due {
-                history.record(now + 500, Sample { published, ..Sample::default() });
+            if now + 500 >= taken.due {
+                taken.record(now + 500, Sample { published, ..Sample::default() });
             }
         }
-        history
+        taken
     }
 
-    fn published(history: &History, span: Span) -> Vec<u64> {
-        history.series(span).samples.iter().map(|sample| sample.published).collect()
+    fn published(taken: &Samples, span: Span) -> Vec<u64> {
+        taken.steps(span).samples.iter().map(|sample| sample.published).collect()
     }
 
     #[test]
     fn what_happened_before_an_idle_time_stays_in_its_own_step() {
-        let history = after_turns([100, 200, 1_500, 5_000]);
-        assert_eq!(published(&history, Span::Minutes), [0, 2, 3, 3, 3, 3]);
-        assert_eq!(history.series(Span::Minutes).end, 5_500);
+        let taken = after_turns([100, 200, 1_500, 5_000]);
+        assert_eq!(published(&taken, Span::Minutes), [0, 2, 3, 3, 3, 3]);
+        assert_eq!(taken.steps(Span::Minutes).end, 5_500);
         assert_eq!(published(&after_turns([100, 12_000, 35_000]), Span::Hour), [0, 1, 2, 2]);
     }
 
     #[test]
     fn a_span_keeps_only_its_steps() {
-        let history = after_turns((0..=2 * 86_400).map(|second| second * SECOND));
-        assert_eq!(history.samples.each_ref().map(VecDeque::len), [301, 361, 289]);
-        let day = published(&history, Span::Day);
+        let taken = after_turns((0..=2 * 86_400).map(|second| second * SECOND));
+        assert_eq!(taken.samples.each_ref().map(VecDeque::len), [301, 361, 289]);
+        let day = published(&taken, Span::Day);
         assert_eq!((day.len(), day[0], day[288]), (289, 86_400, 2 * 86_400));
         let idle = after_turns([0, 1, 3 * 86_400 * SECOND]);
         assert_eq!(published(&idle, Span::Day), [2; 289]);
