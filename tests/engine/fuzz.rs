@@ -89,6 +89,16 @@ fn changed_schemas_and_payloads_give_json_or_nothing() {
     run_changed(&typed::seeds(), 20_000, typed::run);
 }
 
+#[cfg(feature = "history")]
+#[test]
+fn changed_payloads_and_files_do_the_history_no_harm() {
+    use motemq_test_support::fuzz::history;
+
+    let counts = Vec::from_iter(history::seeds().iter().map(|seed| history::run(seed)));
+    assert!(counts[0] > 40 && counts.iter().any(|&count| count < counts[0]), "{counts:?}");
+    run_changed(&history::seeds(), 2_000, history::run);
+}
+
 fn run_forged(record: &Record<'_>) -> usize {
     let mut bytes = Vec::new();
     record.encode(&mut bytes);

@@ -3,11 +3,15 @@
 
 mod test_broker;
 
+#[cfg(feature = "history")]
+mod alerts;
 mod confirms;
 mod dead_letters;
 mod encrypted_udp;
 mod fuzz;
 mod groups;
+#[cfg(feature = "history")]
+mod history;
 mod home;
 mod lost_files;
 mod memory;

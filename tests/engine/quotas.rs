@@ -140,8 +140,8 @@ fn at_the_disk_quota_acks_and_pings_work_and_make_room() {
     let accepted = |answer| matches!(answer, Some(Answer::Confirm { .. }));
     let count =
         (0..1_000).take_while(|&n| accepted(broker.send(qos1("t", &sized(n, 1_000))))).count();
-    // The last sixteenth is kept for smaller queues.
-    assert!((52..=62).contains(&count), "{count}");
+    // The last sixteenth is kept for smaller queues, and more room for the next snapshot.
+    assert!((48..=52).contains(&count), "{count}");
     assert!(refused(broker.send(qos1("t", "x")), Code::STORAGE).contains("disk.quota"));
     broker.send(qos0("t", "x"));
     assert_eq!(broker.dropped(), [(DropCause::Storage, 1)]);

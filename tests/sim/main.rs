@@ -3,7 +3,7 @@
 //!
 //! `script` has the steps of a run, `disk` and `net` list the faults, and `checker` checks the
 //! results. `site` is a second kind of run, with MQTT clients that overload the broker, and
-//! `scenarios` has runs that are built by hand.
+//! `history` a third, for the history's files. `scenarios` has runs that are built by hand.
 //!
 //! `SIM_SEED` is the first seed and `SIM_COUNT` how many to run. `SIM_TRACE=1` prints every event.
 
@@ -20,6 +20,8 @@ mod checker;
 mod counts;
 mod device;
 mod disk;
+#[cfg(feature = "history")]
+mod history;
 mod net;
 mod plan;
 mod scenarios;
@@ -123,6 +125,25 @@ fn every_promise_holds() {
 #[test]
 fn a_messy_site_costs_bystanders_nothing() {
     run_batch("a_messy_site", SITE_BATCH, EXERCISED_ON_SITES, site::run);
+}
+
+#[cfg(feature = "history")]
+#[test]
+fn the_history_keeps_what_it_wrote() {
+    let exercised = [
+        "checked: reading came back",
+        "fault: failed read",
+        "fault: failed sync",
+        "fault: forgotten create, rename or remove",
+        "fault: power cut",
+        "fault: write to a full disk",
+        "history: series deleted",
+    ];
+    run_batch("the_history_keeps", SITE_BATCH, &exercised, |seed| history::run(seed, None));
+    for ignored in [IgnoredSyncs::Files, IgnoredSyncs::Folders] {
+        let run = |seed| catch(move || history::run(seed, Some(ignored)));
+        assert!((0..SITE_BATCH).any(|seed| run(seed).is_err_and(|why| why.starts_with("lost:"))));
+    }
 }
 
 #[test]

@@ -24,19 +24,19 @@ mod summaries;
 mod value;
 
 use crate::engine::{Meter, NEVER, Now, Observed};
-pub use alerts::{ALERT_PREFIX, ALERTS_FILE, AlertState, Alerts};
-pub use batch::{Batch, Series};
+pub use alerts::{ALERT_PREFIX, ALERTS_FILE, Alerts};
+pub use batch::Batch;
 use clock::Clock;
 pub use export::{Export, Format, Query};
 pub use fields::Fields;
-pub use file::{Damage, FORMAT};
-pub use inspect::{Contents, check, copy};
-pub use outbox::{Outbox, Outgoing};
-pub use recorder::{Recorder, Skipped};
+#[cfg(feature = "internals")]
+pub use file::SALT;
+pub use inspect::{check, copy};
+pub use outbox::Outbox;
+pub use recorder::Recorder;
 pub use settings::{AlertRule, Settings, SummaryRule, Webhook};
 pub use store::Store;
 use summaries::Summaries;
-pub use value::{Number, Value};
 
 /// The history's folder in the data folder.
 pub const FOLDER: &str = "history";

@@ -78,7 +78,9 @@ fn every_route_that_is_not_open_needs_the_admin() {
             }
             let by_account =
                 broker.request(&line, &basic("sensor", "a secret that is long enough"), b"");
-            assert_eq!(by_account.status == 401, path != "/api/v1/publish", "{line}");
+            let for_accounts =
+                ["POST /api/v1/publish", "GET /api/v1/readings", "GET /api/v1/series"];
+            assert_eq!(by_account.status != 401, for_accounts.contains(&&*line), "{line}");
             assert!(![401, 405].contains(&broker.request(&line, &admin(), b"").status), "{line}");
         }
     }

@@ -1,5 +1,7 @@
 //! The HTTP API, and all else on the HTTP port.
 
+#[cfg(feature = "history")]
+mod alerts;
 mod clients;
 mod commands;
 #[cfg(feature = "console")]
@@ -8,6 +10,8 @@ mod logins;
 mod metrics;
 mod publishing;
 mod queues;
+#[cfg(feature = "history")]
+mod readings;
 mod request;
 mod status;
 mod topics;

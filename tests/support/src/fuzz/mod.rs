@@ -4,6 +4,8 @@
 mod client;
 pub mod frames;
 pub mod handshake;
+#[cfg(feature = "history")]
+pub mod history;
 pub mod recovery;
 mod seeds;
 mod transports;
