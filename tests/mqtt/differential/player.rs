@@ -6,12 +6,15 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::peer::*;
 
 pub const CLIENTS: usize = 4;
 /// The packet id of the player's own requests.
 const OWN_ID: [u8; 2] = [0xEE, 0xEE];
+
+static FLUSHES: AtomicU64 = AtomicU64::new(0);
 
 pub enum Step {
     /// A client that `acks` completes every delivery. Any other leaves that to [`Step::Answer`].
@@ -79,7 +82,9 @@ pub fn play(steps: &[Step], address: SocketAddr) -> Vec<Vec<String>> {
 fn settle(player: &mut Peer, clients: &mut [Option<Client>]) {
     loop {
         clients.iter_mut().flatten().for_each(Client::await_answers);
-        player.publish(&message("$flush", 1, "now").flagged(RETAIN));
+        // A value that has not changed would need no write, and so would wait for nothing.
+        let value = FLUSHES.fetch_add(1, Ordering::Relaxed).to_string();
+        player.publish(&message("$flush", 1, &value).flagged(RETAIN));
         player.post(&message("$sync", 0, ""));
         for client in clients.iter_mut().flatten() {
             client.read_until(|first, body| first == 0x30 && body.starts_with(&text("$sync")));
