@@ -143,7 +143,8 @@ impl Suspects {
     /// Whether `other` could get through where `suspect` does not. It then overtakes the suspect.
     pub fn can_witness(&self, suspect: &Delivery, other: &Delivery) -> bool {
         let (suspect, other) = (Subject::of(suspect), Subject::of(other));
-        (other.topic != suspect.topic || (suspect.size > SMALL && other.size < suspect.size / 2))
+        let may_be_too_large = suspect.size > SMALL.max(self.largest_accepted);
+        (other.topic != suspect.topic || (may_be_too_large && other.size < suspect.size / 2))
             // If the suspect got through afterwards, the older value would stay.
             && !(other.topic == suspect.topic && other.retain && suspect.retain)
             && !self.bans.resembles(&other)
