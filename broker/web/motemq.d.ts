@@ -22,7 +22,7 @@ export function matches(filter: string, topic: string): boolean;
 /** A refusal by the broker, or a failure of the connection. */
 export class MoteError extends Error {
   constructor(code: string, reason: string);
-  /** One of the protocol's codes, such as `queue-full`, or `disconnected` or `closed`. */
+  /** The protocol's code, such as `queue-full`, or the API's, or `disconnected` or `closed`. */
   readonly code: string;
 }
 
@@ -83,6 +83,14 @@ export interface Client {
   /** Deletes a group, with its backlog. */
   deleteGroup(filter: string, group: string): Promise<void>;
 
+  /**
+   * Fetches the readings that the broker has kept, in order of topic and then of time. It asks the
+   * broker at `url` over HTTP, as the same account, and does not wait for a connection.
+   */
+  readings(filter: string, query: Query & { step: number | string }): Promise<Step[]>;
+  readings(filter: string, query?: Query & { step?: undefined }): Promise<Reading[]>;
+  readings(filter: string, query?: Query): Promise<Reading[] | Step[]>;
+
   /** Waits up to 10 s for what is unconfirmed, and says goodbye. That drops the will. */
   close(): Promise<void>;
 }
@@ -102,6 +110,35 @@ export interface Publish {
   takenAt?: Date | number;
   contentType?: string;
   headers?: Record<string, string>;
+}
+
+export interface Query {
+  /** One field only, by its path, such as `motor.amps`. */
+  field?: string;
+  /** The earliest time. Text is RFC 3339, or like `-7d`. The default is 24 hours before `to`. */
+  from?: Date | number | string;
+  /** The latest time. By default there is none. */
+  to?: Date | number | string;
+  /** Sums up the readings for each stretch of this length: milliseconds, or text like `5m`. */
+  step?: number | string;
+}
+
+export interface Reading {
+  /** When it was taken, in milliseconds since 1970. */
+  time: number;
+  topic: string;
+  /** Its path in the payload, which is empty for a plain payload. */
+  field: string;
+  /** Null is a gap. */
+  value: number | boolean | null;
+}
+
+/** A series' readings in the stretch that begins at `time`. A boolean counts as 0 or 1. */
+export interface Step extends Omit<Reading, "value"> {
+  /** All three are null if the stretch has only gaps. */
+  min: number | null;
+  mean: number | null;
+  max: number | null;
 }
 
 export interface Confirm {

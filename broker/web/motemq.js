@@ -61,14 +61,14 @@ class Client {
 
   /** @param {string} topic @param {unknown} payload @param {Api.Publish} options */
   async publish(topic, payload = "", { qos = 1, retain, delay, at, ttl, ...rest } = {}) {
-    // Checked here, since at QoS 0 the broker can only refuse by closing the connection.
+    // At QoS 0 the broker can only refuse by closing the connection.
     if (!/^[^+#\0]+$/.test(topic)) {
       throw new MoteError("invalid-name", "a topic must not be empty, or hold +, # or NUL");
     }
     const bytes = toBytes(payload);
-    let { headers, takenAt } = rest;
-    // As a header, since an older broker would close the socket over a field that it doesn't know.
-    if (takenAt !== undefined) headers = { ...headers, taken_at: `${wholeMs(takenAt)}` };
+    let { headers } = rest;
+    // As a header, since an older broker would refuse the field.
+    if (rest.takenAt !== undefined) headers = { ...headers, taken_at: `${wholeMs(rest.takenAt)}` };
     const frame = {
       ...{ type: "publish", topic, qos, retain, payload_base64: toBase64(bytes) },
       ...{ delay_ms: wholeMs(delay), at_ms: wholeMs(at), ttl_ms: wholeMs(ttl) },
@@ -108,6 +108,21 @@ class Client {
     return this.#request({ type: "delete_group", filter, group });
   }
 
+  /** @param {string} topic @param {Api.Query} options */
+  async readings(topic, options = {}) {
+    const url = new URL(this.#urls[this.#urlIndex % this.#urls.length].replace(/^ws/, "http"));
+    url.pathname = url.pathname.replace(/\/?(api\/v1\/socket)?$/, "/api/v1/readings");
+    for (const [name, value] of Object.entries({ ...options, topic })) {
+      const text = typeof value === "string" ? value : (wholeMs(value) ?? "");
+      url.search += `&${name}=${encodeURIComponent(text)}`;
+    }
+    const answer = await fetch(url)
+      .then((response) => response.json())
+      .catch(() => ({ code: "disconnected", reason: `cannot reach ${url.href.split("?")[0]}` }));
+    if (answer.code) throw new MoteError(answer.code, answer.reason);
+    return answer;
+  }
+
   close() {
     return (this.#closing ??= new Promise((resolve) => {
       const finish = () => {
@@ -142,8 +157,8 @@ class Client {
     this.#after(TIMEOUT_MS, lost);
   }
 
-  // This counts timer runs and never compares times, since a hidden tab's timers run late. The
-  // broker's own pings, which the browser answers, keep such a tab connected.
+  // This counts timer runs, since a hidden tab's timers run late. The broker's own pings keep such
+  // a tab connected.
   #startKeepAlive(pinged = false) {
     this.#received = false;
     this.#after(this.#keepAlive, () => {
@@ -198,7 +213,7 @@ class Client {
       if (FINAL.includes(frame.code) || (badFrame && this.state !== "connected")) {
         return this.#stop(error);
       }
-      // One of the unanswered requests caused this, and resending it would end every connection.
+      // An unanswered request caused this, and would again.
       if (badFrame) this.#unanswered.forEach((request) => this.#settle(request, error));
       return this.#retry(error);
     }
@@ -294,7 +309,7 @@ class Client {
       pendingAcks = -1;
       if (tag && socket === this.#socket) this.#send({ type, tag });
     };
-    // A group's message needs no answer here: the broker requeues it when its member leaves.
+    // The broker requeues a group's message when its member leaves.
     if (!pendingAcks && !subscription) {
       if (!this.#options.session) return answer("ack");
       // A session's backlog can come before the program has subscribed again.

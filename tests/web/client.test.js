@@ -61,6 +61,68 @@ test("a reading keeps the time at which it was taken", async (t) => {
   await logged([1_700_000_000_123, null, 1_700_000_001_000]);
 });
 
+test("kept readings are fetched by filter, field, time and step", async (t) => {
+  const { broker, page } = await open(t);
+  const hour = (Math.floor(Date.now() / 3_600_000) - 30) * 3_600_000;
+  const topic = "a/x&y=温度 %";
+  await broker.publish(topic, '{"t": 1.5, "door": true}', { taken_at_ms: hour });
+  await broker.publish(topic, '{"t": 2.5}', { taken_at_ms: hour + 60_000 });
+  await broker.publish(topic, '{"t": null}', { taken_at_ms: hour + 120_000 });
+  await broker.publish("a/plain", "7", { taken_at_ms: hour + 29 * 3_600_000 });
+  const [lastDay, all, some, steps] = await page.evaluate(
+    ([topic, hour]) => {
+      const client = connect();
+      return Promise.all([
+        client.readings("a/+"),
+        client.readings(topic, { from: "-2d", to: undefined }),
+        client.readings("#", { field: "t", from: new Date(hour + 1), to: hour + 60_000 }),
+        client.readings("#", { field: "t", from: 0, step: "1h" }),
+      ]);
+    },
+    [topic, hour],
+  );
+  assert.deepEqual(lastDay, [
+    { time: hour + 29 * 3_600_000, topic: "a/plain", field: "", value: 7 },
+  ]);
+  assert.deepEqual(
+    all.map(({ field, value }) => `${field} ${value}`),
+    ["t 1.5", "door true", "t 2.5", "t null"],
+  );
+  assert.deepEqual(some, [{ time: hour + 60_000, topic, field: "t", value: 2.5 }]);
+  assert.deepEqual(steps, [{ time: hour, topic, field: "t", min: 1.5, mean: 2, max: 2.5 }]);
+});
+
+test("an account fetches only what it may read, and a failure says why", async (t) => {
+  const { broker, page } = await open(t);
+  const secret = "a secret of twenty letters";
+  await broker.restartWith(`[account.panel]
+    secret = "${secret}"
+    subscribe = ["a/#"]
+    deny_subscribe = ["a/private"]`);
+  for (const topic of ["a/open", "a/private", "b"]) await broker.publish(topic, "1");
+  const ask = (login, ...args) =>
+    page.evaluate(
+      ([url, args]) => {
+        const client = connect(url);
+        return client
+          .readings(...args)
+          .then((rows) => rows.map(({ topic }) => topic).join())
+          .catch((error) => `${error.name} ${error.code}: ${error.message}`)
+          .finally(() => void client.close());
+      },
+      [`${broker.url("ws")}${login}`, args],
+    );
+  const panel = `?ak=panel&sk=${encodeURIComponent(secret)}`;
+  assert.equal(await ask(panel, "a/#"), "a/open");
+  assert.match(await ask(panel, "b"), /^MoteError not-allowed: /);
+  assert.match(await ask("", "a/#"), /^MoteError unauthorized: /);
+  assert.match(await ask(panel, "a/#", { from: "soon" }), /^MoteError bad-request: .*is no time/);
+  assert.match(await ask(panel, "a/#", { step: -1 }), /^TypeError/);
+  await broker.stop();
+  const url = `${broker.url("http")}/api/v1/readings`;
+  assert.equal(await ask(panel, "a/#"), `MoteError disconnected: cannot reach ${url}`);
+});
+
 test("a watch gets retained values, by the rules of filters, until it unsubscribes", async (t) => {
   const { page, logged } = await open(t);
   await page.evaluate(async () => {

@@ -43,6 +43,9 @@ test("the package installs, imports, and has types", (t) => {
     export async function use(): Promise<string> {
       const client = connect(["ws://a", "ws://b"], { name: "panel" });
       await client.subscribe("a/#", (message) => message.topic.length, { group: "g" });
+      (await client.readings("a/#", { from: new Date(), step: "1h" }))[0].mean?.toFixed();
+      // @ts-expect-error
+      (await client.readings("a/#"))[0].mean;
       // @ts-expect-error
       await client.publish("a", "b", { qos: 2 });
       return (await client.publish("a", { t: 1 }, { delay: 5 })).id;

@@ -53,9 +53,10 @@ for (const [name, scheme, path, location] of [
       const message = new Promise((resolve) => (heard = resolve));
       await client.subscribe("t", heard);
       const { status } = await fetch("api/v1/publish?topic=t", { method: "POST", body: "through" });
-      return [status, (await message).topic];
+      await client.publish("n", "5");
+      return [status, (await message).topic, (await client.readings("n"))[0].value];
     }, base);
-    assert.deepEqual(echo, [200, "t"]);
+    assert.deepEqual(echo, [200, "t", 5]);
     const clients = JSON.stringify(await broker.api("clients"));
     assert(clients.includes("127.0.0.1") && !clients.includes(PROXY), clients);
 

@@ -61,6 +61,7 @@ for (const [look, options] of Object.entries({ WIDE_AND_LIGHT, NARROW_AND_DARK }
     const binary = Buffer.from([0xff, 0, 0x3c]);
     const payloads = [MARKUP, CONTROLS, binary, LONG];
     const { id } = await failedGroup(broker, MARKUP, MARKUP, payloads);
+    await broker.putAlert("high", { filter: "#", field: MARKUP, above: 0 });
     await broker.publish(MARKUP, JSON.stringify({ [MARKUP]: 1, huge: 1e308, tiny: 5e-324 }));
     await broker.publish(CONTROLS, binary, { retain: true });
     await broker.publish(LONG, LONG);
@@ -69,7 +70,7 @@ for (const [look, options] of Object.entries({ WIDE_AND_LIGHT, NARROW_AND_DARK }
     await mqttClient(broker, CONTROLS);
     await tour([
       ["live", "Live", MARKUP, CONTROLS_SHOWN, "ff 00 3c"],
-      ["overview", "Overview", "dead-letter"],
+      ["overview", "Overview", "dead-letter", "1 alert firing", MARKUP],
       ["topics", "Topics", MARKUP, CONTROLS_SHOWN, "ff 00 3c"],
       ["queues", "Queues", MARKUP],
       ["queues/scheduled", "Scheduled", MARKUP, CONTROLS_SHOWN],

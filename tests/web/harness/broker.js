@@ -2,7 +2,7 @@
 
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { promisify } from "node:util";
@@ -70,6 +70,14 @@ export class Broker {
     for (const stream of [child.stdout, child.stderr]) stream.removeAllListeners("data").resume();
   }
 
+  /** Starts it again, with this text as its config file. */
+  async restartWith(config) {
+    await this.stop();
+    this.#settings.CONFIG = join(this.#folder, "test.toml");
+    await writeFile(this.#settings.CONFIG, config, { mode: 0o600 });
+    await this.resume();
+  }
+
   async stop(signal = "SIGTERM") {
     if (this.#child.kill(signal)) await once(this.#child, "exit");
   }
@@ -97,6 +105,11 @@ export class Broker {
   publish(topic, body, options = {}) {
     const query = new URLSearchParams({ topic, ...options });
     return this.api(`publish?${query}`, { method: "POST", body: new Blob([body]) });
+  }
+
+  putAlert(name, rule) {
+    const body = new Blob([JSON.stringify(rule)], { type: "application/json" });
+    return this.api(`alerts/${encodeURIComponent(name)}`, { method: "PUT", body });
   }
 
   makeGroup(filter, group) {

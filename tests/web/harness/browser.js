@@ -35,7 +35,12 @@ export async function newPage(t, browser, options) {
   // For trying a change to the pages without building the broker again.
   if (process.env.PAGES_FROM_DISK) {
     await context.route(/\.(js|css|svg)$/, (route) => {
-      const path = join(ROOT, "broker/web", new URL(route.request().url()).pathname);
+      // A proxy may have put a path in front.
+      const [file] = route
+        .request()
+        .url()
+        .match(/\/(console\/.*|[^/]*)$/);
+      const path = join(ROOT, "broker/web", file);
       return route.fulfill({ path, headers: { "access-control-allow-origin": "*" } });
     });
   }

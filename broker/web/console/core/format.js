@@ -8,6 +8,7 @@ const compact = new Intl.NumberFormat(undefined, {
   maximumSignificantDigits: 4,
 });
 const seconds = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const days = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 /** @param {number} n */
@@ -55,6 +56,9 @@ export function relative(ms) {
 
 /** @param {number} ms */
 export const timeOfDay = (ms) => seconds.format(ms);
+
+/** @param {number} ms */
+export const day = (ms) => days.format(ms);
 
 /** A publisher may schedule for a time beyond any `Date`. @param {number} ms */
 export const dateAndTime = (ms) => (Math.abs(ms) <= 8.64e15 ? dated.format(ms) : "never");

@@ -40,6 +40,28 @@ export interface Status {
   };
   uplinks: Uplink[];
   cluster?: Cluster;
+  history?: HistoryStatus;
+}
+
+export interface HistoryStatus extends Record<
+  "series" | "max_series" | "used_bytes" | "quota_bytes" | "damaged",
+  number
+> {
+  topics: string[];
+  skipped: Cause[];
+  trouble?: string;
+}
+
+export interface Series {
+  topic: string;
+  fields: string[];
+  last_at_ms: number;
+}
+
+export interface Alert {
+  name: string;
+  firing: number;
+  firing_topics: { topic: string; value?: number; last_seen_at_ms: number }[];
 }
 
 export interface Uplink extends Record<

@@ -111,7 +111,7 @@ export class Feed {
 
   /** @param {Message} message */
   #receive(message) {
-    const { topic, text, id, receivedAt, retained } = message;
+    const { topic, text, id, receivedAt, takenAt, retained } = message;
     // Overlapping filters each hand over the same message, one after the other.
     if (id === this.#lastId || !this.#wants(topic)) return;
     this.#lastId = id;
@@ -132,7 +132,10 @@ export class Feed {
       payload_base64: btoa(String.fromCharCode(...start)),
       truncated: text === undefined ? start.length < bytes.length : text.length > MAX_TEXT,
     };
-    readings.add({ topic, at: receivedAt ? local(receivedAt) : now, content }, !retained);
+    const at = receivedAt ? local(receivedAt) : now;
+    // As in the history, a time before 2001 or over a day ahead is from a clock that is wrong.
+    const isTimed = takenAt && takenAt >= 1e12 && local(takenAt) <= now + 86_400_000;
+    readings.add({ topic, at, content }, !retained, isTimed ? local(takenAt) : undefined);
   }
 
   /** @param {string} topic */

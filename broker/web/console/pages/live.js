@@ -5,6 +5,8 @@ import { count, reading, relative, timeOfDay, visible } from "../core/format.js"
 import { choice, hrefWith, param, params, setParams } from "../core/route.js";
 import { Feed, readings } from "../live/feed.js";
 import { isFilter, picker } from "../live/picker.js";
+import { WORD } from "../live/readings.js";
+import { Stored, csvUrl, isRecorded } from "../live/stored.js";
 import { badge, button, heading, iconButton, name, notice, segments } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { empty, motemq } from "../parts/empty.js";
@@ -19,8 +21,16 @@ import { explain } from "../parts/toast.js";
 /** @import { Point } from "../parts/chart.js" */
 /** @typedef {{key: string, last: Reading, field: string, points?: Point[]}} Card */
 
-const SPANS_MS = { "1m": 60_000, "5m": 300_000, "1h": 3_600_000, "24h": 86_400_000 };
+const SPANS_MS = {
+  "1m": 60e3,
+  "5m": 300e3,
+  "1h": 3600e3,
+  "24h": 86_400e3,
+  "7d": 7 * 86_400e3,
+  "90d": 90 * 86_400e3,
+};
 const SPAN_LABELS = { "1m": "1 min", "5m": "5 min", "1h": "1 h", "24h": "24 h" };
+const STORED_LABELS = { ...SPAN_LABELS, "7d": "7 d", "90d": "90 d" };
 /** A new chart covers less than its span, so that the first readings fill it. */
 const MIN_SPAN_MS = 20_000;
 const MAX_CARDS = 60;
@@ -32,13 +42,15 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 /** @returns {Page} */
 export function livePage() {
   const feed = new Feed();
+  const stored = new Stored(readings);
   const timer = setInterval(redraw, REDRAW_MS);
   /** The charts as they were when paused. Readings are still collected. @type {View} */
   let paused;
 
   /** @param {Status} status */
   function view(status) {
-    const span = choice("span", SPANS_MS, "5m");
+    const keeps = Boolean(status.history?.topics.length);
+    const [filter, another] = filters();
     const pause = () => (paused = paused ? undefined : content(status, feed));
     const wall = param("wall") !== undefined;
     const subtitle = "Numbers, and the numbers in JSON, plot themselves as they arrive.";
@@ -54,7 +66,15 @@ export function livePage() {
           heading(
             "Live",
             subtitle,
-            segments("Time span", "span", SPAN_LABELS, span),
+            segments("Time span", "span", keeps ? STORED_LABELS : SPAN_LABELS, span()),
+            keeps &&
+              !another &&
+              h(
+                "a.button",
+                { href: csvUrl(span(), filter), download: "" },
+                icon("download"),
+                "CSV",
+              ),
             button(paused ? [icon("play"), "Resume"] : [icon("pause"), "Pause"], pause),
             h("a.button.wide-only", { href: hrefWith({ wall: "1" }) }, icon("wall"), "Wall screen"),
           ),
@@ -71,15 +91,21 @@ export function livePage() {
   addEventListener("hashchange", resume);
   return {
     title: "Live",
-    load: () => feed.update(filters()),
+    load(status) {
+      stored.update(status, filters(), params("hide"), SPANS_MS[span()]);
+      return feed.update(filters());
+    },
     view,
     leave() {
       removeEventListener("hashchange", resume);
       clearInterval(timer);
       feed.close();
+      stored.close();
     },
   };
 }
+
+const span = () => choice("span", SPANS_MS, "5m");
 
 function filters() {
   const picked = params("topic").filter(isFilter);
@@ -99,7 +125,7 @@ function content(status, feed) {
 
   const to = Date.now();
   const first = Math.min(...shown.map(({ points }) => points?.[0][0] ?? to), to - MIN_SPAN_MS);
-  const from = Math.max(first, to - SPANS_MS[choice("span", SPANS_MS, "5m")]);
+  const from = Math.max(first, to - SPANS_MS[span()]);
   const unhide = () => setParams({ hide: undefined });
   return [
     partial &&
@@ -107,11 +133,11 @@ function content(status, feed) {
     h(
       "div.readings",
       {},
-      shown.map((card) => cardView(card, from, to, feed.sampled.has(card.last.topic))),
+      shown.map((card) => cardView(card, status, from, to, feed.sampled.has(card.last.topic))),
     ),
     param("wall") === undefined && [
       hidden.length > 0 && h("div", {}, button(`Show ${hidden.length} hidden`, unhide)),
-      recent(),
+      readings.recent.length > 0 && recent(),
     ],
   ];
 }
@@ -129,14 +155,23 @@ function allCards() {
   return plotted.concat(plain.map(({ last }) => ({ key: `${last.topic}#`, last, field: "" })));
 }
 
-/** @param {Card} card @param {number} from @param {number} to @param {boolean} sampled */
-function cardView({ key, last, field, points }, from, to, sampled) {
+/**
+ * @param {Card} card @param {Status} status
+ * @param {number} from @param {number} to @param {boolean} sampled
+ */
+function cardView({ key, last, field, points }, status, from, to, sampled) {
   const label = visible(`${last.topic} ${field}`.trim());
   const [at, value] = points?.at(-1) ?? [last.at];
   const hide = () => setParams({ hide: [...params("hide"), key] });
   const title = field || last.topic.slice(last.topic.lastIndexOf("/") + 1) || last.topic;
   const lines = [{ label: "", color: colorOf(title), points: points ?? [] }];
   const why = "Too much is published to send every message here, so this shows samples.";
+  const isText = value === undefined || (!field && WORD.test(last.content.payload ?? ""));
+  const csv = {
+    href: csvUrl(span(), last.topic, field),
+    download: "",
+    title: `Download ${label} as CSV`,
+  };
   return h(
     "article.card.reading",
     { key, class: !points && "plain", "aria-label": label },
@@ -144,12 +179,17 @@ function cardView({ key, last, field, points }, from, to, sampled) {
       "header",
       {},
       h("div", {}, h("h2", {}, name(title)), h("div.muted", { title: label }, name(last.topic))),
+      points && isRecorded(status, last.topic) && h("a.icon-button", csv, icon("download")),
       iconButton("close", `Hide ${label}`, hide),
     ),
     h(
       "div.latest",
       {},
-      h("strong", {}, value === undefined ? preview(last.content) : reading(value)),
+      h(
+        "strong",
+        {},
+        isText ? preview(last.content) : Number.isNaN(value) ? "no value" : reading(value),
+      ),
       sampled && badge("sampled", "plain", why),
       h("span.muted.nowrap", {}, relative(at)),
     ),

@@ -9,12 +9,13 @@ import { badge, button, heading, meter, segments, when } from "../parts/basics.j
 import { chart, legend } from "../parts/chart.js";
 import { motemq } from "../parts/empty.js";
 import { clusterCard, uplinksCard } from "../parts/federation.js";
+import { alertsCard, historyCard } from "../parts/history.js";
 import { icon } from "../parts/icons.js";
 import { table } from "../parts/table.js";
 import { attempt } from "../parts/toast.js";
 
 /** @import { View } from "../core/dom.js" */
-/** @import { Cause, History, Measure, Page, Status } from "../core/types.js" */
+/** @import { Alert, Cause, History, Measure, Page, Status } from "../core/types.js" */
 /** @import { Tone } from "../parts/basics.js" */
 /** @import { Chart, Point } from "../parts/chart.js" */
 /** @typedef {Cause & {outcome: string, tone: Tone, to?: string}} Loss */
@@ -32,13 +33,19 @@ const DURABILITY = {
 export function overviewPage() {
   /** @type {History} */
   let history;
+  /** @type {Alert[]} */
+  let alerts;
   const span = () => choice("span", SPANS, "5m");
   return {
     title: "Overview",
-    load: async () => (history = await get("history", { span: span() })),
+    async load(status) {
+      history = await get("history", { span: span() });
+      alerts = status.history ? (await get("alerts")).items : [];
+    },
     view: (status) => [
       heading("Overview", "How the broker is doing.", segments("Time span", "span", SPANS, span())),
       !status.totals.published && firstStep(status),
+      alertsCard(alerts),
       h(
         "div.tiles",
         {},
@@ -49,6 +56,7 @@ export function overviewPage() {
         disk(status, history),
         writes(status, history),
       ),
+      status.history && historyCard(status.history),
       status.cluster && clusterCard(status.cluster),
       status.uplinks.length > 0 && uplinksCard(status.uplinks),
       losses(status, history),
@@ -138,7 +146,11 @@ function writes({ disk, durability }, history) {
   const format = (/** @type {number} */ n) => `${bytes(n)}/s`;
   return tile(
     [
-      h("span", { title: `${DURABILITY[durability]}. Counted in whole pages, as the card sees it.` }, "Written to disk"),
+      h(
+        "span",
+        { title: `${DURABILITY[durability]}. Counted in whole pages, as the card sees it.` },
+        "Written to disk",
+      ),
       button("Save now", save, "small"),
     ],
     figure(bytes(disk.wear_bytes_per_day), "a day"),

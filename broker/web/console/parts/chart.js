@@ -1,9 +1,9 @@
 // Line charts. The lines are SVG that stretches with its box, and the labels are HTML that doesn't.
 
 import { h } from "../core/dom.js";
-import { brief, reading, timeOfDay } from "../core/format.js";
+import { brief, day, reading, timeOfDay } from "../core/format.js";
 
-/** @typedef {[time: number, value: number]} Point */
+/** @typedef {[time: number, value: number]} Point NaN is a gap, which breaks the line. */
 /** @typedef {{label: string, color: number, points: Point[]}} Line Points rise in time. */
 
 /**
@@ -19,6 +19,7 @@ import { brief, reading, timeOfDay } from "../core/format.js";
 
 const WIDTH = 600;
 const HEIGHT = 100;
+const DAY_MS = 86_400_000;
 
 /** Where the pointer is, as a share of the width. @type {{label: string, at: number} | undefined} */
 let pointer;
@@ -30,7 +31,7 @@ export function chart(spec) {
     ...line,
     points: downsample(since(line.points, from), (time) => time + (to - from) / (WIDTH / 2)),
   }));
-  const values = lines.flatMap(({ points }) => points.map(([, value]) => value));
+  const values = lines.flatMap(({ points }) => points.filter(isValue).map(([, value]) => value));
   const [low, high] = bounds(values, scale);
   const x = (/** @type {number} */ time) => Math.min((time - from) / (to - from), 1) * WIDTH;
   const y = (/** @type {number} */ value) => ((high - value) / (high - low)) * HEIGHT;
@@ -40,21 +41,30 @@ export function chart(spec) {
   const shapes = lines.map(({ color, points }) => {
     const last = points.at(-1);
     if (!last) return;
-    const path = `M${points.map(coordinates).join("L")}`;
+    /** @type {Point[][]} */
+    const runs = [];
+    points.forEach((point, i) => {
+      if (isValue(point) && i && isValue(points[i - 1])) runs[runs.length - 1].push(point);
+      else if (isValue(point)) runs.push([point]);
+    });
+    // `h0` makes a dot of a lone point.
+    const paths = runs.map((run) => `M${run.map(coordinates).join("L")}h0`);
+    const areas = runs.map((run, i) => `${paths[i]}V${HEIGHT}H${x(run[0][0]).toFixed(1)}z`);
     return h(
       `g.color-${color}`,
       {},
-      h("path.area", { d: `${path}V${HEIGHT}H${x(points[0][0]).toFixed(1)}z` }),
-      h("path.line", { d: path }),
-      hold && h("path.held", { d: `M${coordinates(last)}H${WIDTH}` }),
+      h("path.area", { d: areas.join("") }),
+      h("path.line", { d: paths.join("") }),
+      hold && isValue(last) && h("path.held", { d: `M${coordinates(last)}H${WIDTH}` }),
     );
   });
 
+  const isLong = to - from > DAY_MS;
   const pointed = pointer?.label === label ? from + pointer.at * (to - from) : undefined;
   const marks = lines.flatMap((line) => {
     const point =
       pointed === undefined ? hold && line.points.at(-1) : nearest(line.points, pointed);
-    return point && point[0] >= from ? [{ ...line, point }] : [];
+    return point && isValue(point) && point[0] >= from ? [{ ...line, point }] : [];
   });
   const dots = marks.map(({ color, point: [time, value] }) => {
     const style = { left: `${(x(time) / WIDTH) * 100}%`, top: `${y(value)}%` };
@@ -66,7 +76,7 @@ export function chart(spec) {
       h(
         "div.tip",
         { class: x(pointed) > WIDTH / 2 ? "left" : "right" },
-        h("div.muted", {}, timeOfDay(marks[0].point[0])),
+        h("div.muted", {}, isLong && `${day(marks[0].point[0])}, `, timeOfDay(marks[0].point[0])),
         marks.map((mark) => h("div", {}, legend(mark, (format ?? reading)(mark.point[1])))),
       ),
     ];
@@ -97,10 +107,13 @@ export function chart(spec) {
     h(
       "div.x-axis",
       {},
-      [from, (from + to) / 2, to].map((time) => h("span", {}, timeOfDay(time))),
+      [from, (from + to) / 2, to].map((time) => h("span", {}, (isLong ? day : timeOfDay)(time))),
     ),
   );
 }
+
+/** @param {Point} point */
+const isValue = ([, value]) => !Number.isNaN(value);
 
 /** @param {{label: string, color: number}} line @param {string} value */
 export function legend({ label, color }, value) {
@@ -108,8 +121,8 @@ export function legend({ label, color }, value) {
 }
 
 /**
- * Keeps the lowest and highest point of each stretch of time, so that no spike is lost, and the
- * last point.
+ * Keeps the lowest and highest point of each stretch of time, so that no spike is lost, one of
+ * its gaps, and the last point.
  *
  * @param {Point[]} points
  * @param {(start: number) => number} endOf Where a stretch that starts at this time ends.
@@ -119,13 +132,15 @@ export function downsample(points, endOf) {
   const kept = [];
   for (let i = 0; i < points.length;) {
     const end = endOf(points[i][0]);
-    let [low, high] = [i, i];
+    let [low, high, gap] = [i, i, i];
     for (i++; i < points.length - 1 && points[i][0] < end; i++) {
+      if (!isValue(points[i])) gap = i;
+      else if (!isValue(points[low])) low = high = i;
       if (points[i][1] < points[low][1]) low = i;
       if (points[i][1] > points[high][1]) high = i;
     }
-    kept.push(points[Math.min(low, high)]);
-    if (low !== high) kept.push(points[Math.max(low, high)]);
+    const chosen = new Set([low, high, isValue(points[gap]) ? low : gap]);
+    for (const index of [...chosen].sort((a, b) => a - b)) kept.push(points[index]);
   }
   return kept;
 }

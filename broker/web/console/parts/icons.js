@@ -14,6 +14,7 @@ const PATHS = {
   previous: "m15 6-6 6 6 6",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   send: "M20 4 4 11l6 3 3 6zM10 14 20 4",
+  download: "M12 4v11M7.5 10.5 12 15l4.5-4.5M5 20h14",
   pause: "M9 5v14M15 5v14",
   play: "M7 5v14l12-7z",
   wall: "M4 9V4h5M15 4h5v5M20 15v5h-5M9 20H4v-5",
