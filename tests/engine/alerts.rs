@@ -109,11 +109,11 @@ fn a_summary_comes_at_the_end_of_each_period_that_had_readings() {
     let summaries = vec![SummaryRule { filter: "#".into(), period: MINUTE, ..Default::default() }];
     let settings = Settings { summaries, ..Settings::default() };
     let mut node = Node::start(Folder::default(), &settings, START_TIME).unwrap();
+    node.publish_taken("late", "7", START_TIME - 1);
     for payload in [r#"{"t":1,"on":true}"#, r#"{"t":2,"on":false}"#, r#"{"t":6,"on":null}"#] {
         node.publish("s", payload);
     }
     node.publish("summary/s", "1");
-    node.publish_taken("late", "7", START_TIME - 1);
     node.wait(MINUTE - 1);
     assert_eq!(node.published(), []);
     node.wait(10 * MINUTE);

@@ -22,7 +22,7 @@ impl Aggregate {
         self.count
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: Value) {
         let Some(size) = value.to_f64() else { return self.has_gap = true };
         let [least, most] = self.range.get_or_insert([(size, value); 2]);
@@ -45,7 +45,8 @@ impl Aggregate {
         let [min, max] = self.range.map_or([Value::Gap; 2], |range| range.map(|it| number(it.1)));
         // Further digits would only show the error of the sum.
         let mean = || Number::parse(format!("{:.11e}", self.sum / self.count as f64).as_bytes());
-        let mean = if min == max { min } else { mean().map_or(Value::Gap, Value::Number) };
+        let is_steady = self.range.is_none_or(|[least, most]| least.0 == most.0);
+        let mean = if is_steady { min } else { mean().map_or(Value::Gap, Value::Number) };
         [("min", min), ("mean", mean), ("max", max)]
     }
 }

@@ -2,16 +2,14 @@
 //!
 //! Each state is published as a retained message, and that message is also where it is stored.
 
-use std::collections::BTreeMap;
-
 use motemq_wire::topic::matches;
 
-use super::Parsed;
 use super::clock::Clock;
 use super::export::{json_string, rfc3339};
 use super::outbox::{Outbox, Outgoing};
 use super::settings::AlertRule;
 use super::value::Value;
+use super::{Map, Parsed};
 use crate::engine::{Charge, Meter, NEVER, Topic};
 
 /// The topic of a state is this, the alert's name, and the topic that it watches.
@@ -26,7 +24,7 @@ const STATE_COST: usize = 2 * size_of::<(Topic, AlertState)>();
 
 #[derive(Debug)]
 pub struct Alerts {
-    all: Vec<(AlertRule, BTreeMap<Topic, AlertState>)>,
+    all: Vec<(AlertRule, Map<Topic, AlertState>)>,
     /// No timer is due before this.
     check_at: u64,
     /// Whether a topic has been seen since [`take_seen`](Self::take_seen).
@@ -60,7 +58,7 @@ impl Alerts {
         self.all.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&AlertRule, &BTreeMap<Topic, AlertState>)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&AlertRule, &Map<Topic, AlertState>)> {
         self.all.iter().map(|(rule, states)| (rule, states))
     }
 
@@ -86,7 +84,7 @@ impl Alerts {
             self.all.iter().position(|it| it.0.name == rule.name).map(|it| self.all.remove(it).1);
         let (name, filter) = (rule.name.clone(), rule.filter.clone());
         let is_awaited = rule.silent_for.is_some() && !filter.contains(['+', '#']);
-        self.all.push((rule, BTreeMap::new()));
+        self.all.push((rule, Map::default()));
         if is_awaited {
             // A single topic can be missed even if it was never seen.
             self.restore(&name, &filter, now, |_| {});
@@ -148,7 +146,7 @@ impl Alerts {
             // Whoever clears a state says that its device is gone for good.
             let states =
                 self.all.iter_mut().find(|it| it.0.name == name && message.payload.is_empty());
-            if states.and_then(|it| it.1.remove(topic)).is_some() {
+            if states.and_then(|it| it.1.swap_remove(topic)).is_some() {
                 self.charge.remove(STATE_COST + topic.len());
             }
             return true;

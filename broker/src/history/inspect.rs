@@ -1,8 +1,8 @@
 //! Checks and copies a history's folder, while a broker may be using it.
 
-use std::collections::BTreeSet;
 use std::io;
 
+use super::Map;
 use super::alerts::ALERTS_FILE;
 use super::chunk::Decoder;
 use super::scan::{Piece, Scan};
@@ -25,7 +25,7 @@ pub struct Contents {
 /// Reads every reading.
 pub fn check(disk: &impl Disk) -> io::Result<Contents> {
     let (names, mut contents) = (list(disk)?.0, Contents::default());
-    let (mut series, mut damage) = (BTreeSet::new(), Vec::new());
+    let (mut series, mut damage) = (Map::default(), Vec::new());
     let (mut piece, mut decoder) = (Piece::default(), Decoder::default());
     for name in names {
         contents.bytes += disk.open(&name.to_string()).and_then(|file| file.size()).unwrap_or(0);
@@ -35,7 +35,7 @@ pub fn check(disk: &impl Disk) -> io::Result<Contents> {
             piece.add(entry, None, 0..=u64::MAX, 0, &mut decoder)?;
             contents.readings += piece.readings.len() as u64;
             let topic = str::from_utf8(entry.topic).ok()?;
-            entry.fields().for_each(|field| _ = series.insert(format!("{topic}\0{field}")));
+            entry.fields().for_each(|field| _ = series.insert(format!("{topic}\0{field}"), ()));
             Some(())
         })?;
     }

@@ -101,10 +101,13 @@ pub fn take(bytes: &mut &[u8], count: usize, out: &mut Vec<i64>) -> Option<()> {
     let (median, divisor) = (unzigzag(take_varint(bytes)?), take_varint(bytes)? as i64);
     let order = if divisor == 0 { 0 } else { u32::from(*bytes.split_off_first()?) };
     let mut reader = BitReader::new(bytes);
-    for _ in 1..count {
-        let code = if divisor == 0 { 0 } else { reader.take_code(order)? };
-        last = last.wrapping_add(median).wrapping_add(unzigzag(code).wrapping_mul(divisor));
-        out.push(last);
+    out.resize(count, 0);
+    if divisor != 0 {
+        reader.take_codes(order, &mut out[1..])?;
+    }
+    for slot in &mut out[1..] {
+        last = last.wrapping_add(median).wrapping_add(unzigzag(*slot as u64).wrapping_mul(divisor));
+        *slot = last;
     }
     reader.finish().map(|rest| *bytes = rest)
 }
@@ -167,15 +170,26 @@ impl<'a> BitReader<'a> {
         self.bytes.get(self.position.div_ceil(8)..)
     }
 
-    #[inline(always)]
-    fn take_code(&mut self, order: u32) -> Option<u64> {
-        let bits = self.peek();
-        let (zeros, top) = (bits.trailing_zeros(), bits.trailing_zeros() + order);
-        if zeros + 1 + top > Self::VISIBLE {
-            return self.take_long_code(order);
+    /// Fills `out` with codes. One look serves for as many as it shows whole.
+    #[inline(never)]
+    fn take_codes(&mut self, order: u32, out: &mut [i64]) -> Option<()> {
+        let mut count = 0;
+        while count < out.len() {
+            let (mut bits, mut left) = (self.peek(), Self::VISIBLE);
+            while let zeros = (bits | 1 << 63).trailing_zeros()
+                && let Some(rest) = left.checked_sub(2 * zeros + 1 + order)
+                && let Some(slot) = out.get_mut(count)
+            {
+                let top = 1 << (zeros + order);
+                *slot = ((bits >> (zeros + 1) & (top - 1) | top) - (1 << order)) as i64;
+                (bits, left, count) = (bits >> (left - rest), rest, count + 1);
+            }
+            self.position += (Self::VISIBLE - left) as usize;
+            if left == Self::VISIBLE {
+                (out[count], count) = (self.take_long_code(order)? as i64, count + 1);
+            }
         }
-        self.position += (zeros + 1 + top) as usize;
-        Some((bits >> (zeros + 1) & ((1 << top) - 1) | 1 << top) - (1 << order))
+        Some(())
     }
 
     #[cold]

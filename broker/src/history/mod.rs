@@ -43,12 +43,17 @@ pub const FOLDER: &str = "history";
 /// A longer topic is neither recorded nor watched.
 const MAX_TOPIC: usize = 1024;
 
+/// Every kind of `BTreeMap` would add about 15 kB to the binary, and these share their code.
+pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+
 #[derive(Debug)]
 pub struct History {
     pub recorder: Recorder,
     pub alerts: Alerts,
     summaries: Summaries,
     pub outbox: Outbox,
+    /// Whether any topic is recorded or summed up.
+    reads_values: bool,
     clock: Clock,
     time_field: Option<String>,
     /// The values of the latest message that was parsed.
@@ -78,6 +83,7 @@ impl History {
             alerts: Alerts::new(memory_budget, lasting),
             summaries: Summaries::new(&settings.summaries, memory_budget, passing),
             outbox: Outbox::new(memory_budget, passing),
+            reads_values: !settings.topics.is_empty() || !settings.summaries.is_empty(),
             clock: Clock::new(newest, now),
             time_field: settings.time_field.clone(),
             fields: Fields::default(),
@@ -87,7 +93,8 @@ impl History {
     /// Whether a message can be passed over. That is the case for most of a flood.
     #[inline(always)]
     pub fn ignores(&self, message: &Observed<'_>) -> bool {
-        !Fields::may_be_in(message.options, message.payload) && self.alerts.is_empty()
+        let is_wanted = self.reads_values && Fields::may_be_in(message.options, message.payload);
+        !is_wanted && self.alerts.is_empty()
     }
 
     /// Returns whether a deadline or the outbox may have changed.

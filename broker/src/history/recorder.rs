@@ -1,6 +1,5 @@
 //! Knows the series, and keeps their newest readings in memory until the next batch.
 
-use indexmap::IndexMap;
 use motemq_wire::topic::matches;
 
 use super::batch::{Batch, Pending, Series};
@@ -8,7 +7,7 @@ use super::clock::{Clock, LATEST};
 use super::fields::{Fields, MAX_FIELDS, MAX_PAYLOAD, is_within};
 use super::settings::Settings;
 use super::value::Value;
-use super::{MAX_TOPIC, Parsed};
+use super::{MAX_TOPIC, Map, Parsed};
 use crate::engine::{Charge, Meter, NEVER, Observed, Throttle, Topic};
 
 /// A topic's entry with its hash and its name's header, and a field's.
@@ -18,7 +17,7 @@ const FIELD_COST: usize = 48;
 #[derive(Debug)]
 pub struct Recorder {
     settings: Settings,
-    topics: IndexMap<Topic, Recorded, foldhash::fast::RandomState>,
+    topics: Map<Topic, Recorded>,
     /// The index of the latest topic. Publishers repeat topics, and a repeat needs no search.
     latest: usize,
     series: usize,
@@ -106,7 +105,7 @@ impl Recorder {
     ) -> Self {
         Self {
             settings: settings.clone(),
-            topics: IndexMap::default(),
+            topics: Map::default(),
             latest: 0,
             series: 0,
             memory_budget,
@@ -389,7 +388,7 @@ impl Recorder {
 /// Finds a topic, and makes it the `latest`.
 #[inline(always)]
 fn find<'a>(
-    topics: &'a IndexMap<Topic, Recorded, foldhash::fast::RandomState>,
+    topics: &'a Map<Topic, Recorded>,
     latest: &mut usize,
     topic: &Topic,
 ) -> Option<&'a Recorded> {

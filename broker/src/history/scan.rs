@@ -194,6 +194,7 @@ impl Piece {
             // A single row may have any number of fields.
             (rows == 1 || rows * count <= MAX_CELLS).then_some(())?;
             let Some(field) = self.id_of(name, wanted) else { continue };
+            self.readings.reserve(rows);
             decoder.read_column(column, |offset, value| {
                 let time = entry.first.wrapping_add(offset);
                 if from <= time && time <= until {

@@ -3,9 +3,9 @@
 //! Each batch is written as a new file, together with the small files before it if that pays. The
 //! new file's name says which batches it holds, so a start can finish a merge that a crash cut short.
 
-use std::collections::BTreeMap;
 use std::io;
 
+use super::Map;
 use super::batch::{Batch, Series};
 use super::export::Export;
 use super::file::{Damage, FORMAT, FileName, SALT, Writer};
@@ -243,7 +243,7 @@ impl<D: Disk> Store<D> {
 
     /// Adds the series in the files that are newer than their list.
     fn complete(&mut self, series: Vec<Series>) -> Vec<Series> {
-        let mut all = BTreeMap::new();
+        let mut all = Map::default();
         series.into_iter().for_each(|series| drop(all.insert(series.topic.clone(), series)));
         for &(name, _) in self.files.iter().filter(|file| file.0.last > self.listed) {
             let mut scan = Scan::new(&self.disk, [name].into_iter(), &mut self.damage);

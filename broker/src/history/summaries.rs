@@ -1,10 +1,7 @@
 //! Sums up each topic's readings by period, to be published when the period ends.
 
-use std::collections::BTreeMap;
-
 use motemq_wire::topic::matches;
 
-use super::Parsed;
 use super::aggregate::Aggregate;
 use super::clock::Clock;
 use super::export::{json_string, rfc3339};
@@ -12,6 +9,7 @@ use super::fields::MAX_FIELDS;
 use super::outbox::{Outbox, Outgoing};
 use super::settings::SummaryRule;
 use super::value::Value;
+use super::{Map, Parsed};
 use crate::engine::{Charge, Meter, NEVER, Topic};
 
 const ENTRY_COST: usize = 160;
@@ -27,14 +25,14 @@ pub struct Summaries {
 #[derive(Debug)]
 struct Open {
     /// By topic and by the start of their period. A late reading has a period of its own.
-    all: BTreeMap<(Topic, u64), Vec<(Box<str>, Aggregate)>>,
+    all: Map<(Topic, u64), Vec<(Box<str>, Aggregate)>>,
     /// When the period ends in which they were begun, by the steady clock.
     due: u64,
 }
 
 impl Summaries {
     pub fn new(rules: &[SummaryRule], memory_budget: usize, meter: &Meter) -> Self {
-        let rules = rules.iter().map(|it| (it.clone(), Open { all: BTreeMap::new(), due: NEVER }));
+        let rules = rules.iter().map(|it| (it.clone(), Open { all: Map::default(), due: NEVER }));
         Self { rules: rules.collect(), limit: memory_budget / 16, charge: meter.charge(0) }
     }
 
@@ -80,13 +78,14 @@ impl Summaries {
     /// `time` is that of the history's clock.
     pub fn handle_due(&mut self, now: u64, time: u64, outbox: &mut Outbox) {
         for (rule, open) in self.rules.iter_mut().filter(|(_, open)| open.due <= now) {
-            let mut later = BTreeMap::new();
-            while !outbox.is_full()
-                && let Some(((topic, start), fields)) = open.all.pop_first()
-            {
+            open.due = NEVER;
+            for ((topic, start), fields) in std::mem::take(&mut open.all) {
                 // A reading can come between the end of a period and this call.
-                if time.wrapping_sub(start) < rule.period {
-                    later.insert((topic, start), fields);
+                let is_early = time.wrapping_sub(start) < rule.period;
+                if is_early || outbox.is_full() {
+                    let wait = if is_early { rule.period - time % rule.period } else { 100 };
+                    open.due = open.due.min(now.saturating_add(wait));
+                    open.all.insert((topic, start), fields);
                     continue;
                 }
                 self.charge
@@ -95,12 +94,6 @@ impl Summaries {
                     (format!("{}{}", rule.prefix, &*topic), describe(start, fields));
                 outbox.push(Outgoing { topic, payload, retain: false, taken_at: Some(start) });
             }
-            open.due = match (open.all.is_empty(), later.is_empty()) {
-                (false, _) => now.saturating_add(100),
-                (true, false) => now.saturating_add(rule.period - time % rule.period),
-                (true, true) => NEVER,
-            };
-            later.into_iter().for_each(|(key, fields)| drop(open.all.insert(key, fields)));
         }
     }
 }

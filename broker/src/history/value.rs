@@ -17,7 +17,7 @@ pub enum Value {
 /// and would compress badly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Number {
-    /// Without trailing zeros.
+    /// It may end in zeros, which are not shown.
     digits: u64,
     exponent: i16,
     is_negative: bool,
@@ -45,7 +45,7 @@ impl Value {
     }
 
     /// A boolean is 0 or 1, and a gap is `None`.
-    #[inline]
+    #[inline(always)]
     pub fn to_f64(self) -> Option<f64> {
         match self {
             Self::Number(number) => Some(number.to_f64()),
@@ -74,16 +74,10 @@ impl Number {
     ];
 
     /// `digits` times ten to the power of `exponent`, unless an `f64` could not come near that.
-    #[inline]
-    pub fn new(is_negative: bool, mut digits: u64, mut exponent: i64) -> Option<Self> {
-        if digits == 0 {
-            return Some(Self { digits, exponent: 0, is_negative: false });
-        }
-        while digits.is_multiple_of(10) {
-            (digits, exponent) = (digits / 10, exponent.saturating_add(1));
-        }
+    #[inline(always)]
+    pub fn new(is_negative: bool, digits: u64, exponent: i64) -> Option<Self> {
         let number = Self { digits, exponent: exponent.try_into().ok()?, is_negative };
-        let fits = exponent >= -400 && (exponent < 280 || number.to_f64().is_finite());
+        let fits = exponent >= -400 && (exponent < 280 || number.round().is_finite());
         fits.then_some(number)
     }
 
@@ -115,32 +109,48 @@ impl Number {
         Self::new(is_negative, digits, exponent).filter(|_| has_digit)
     }
 
-    /// What [`new`](Self::new) takes.
+    /// What [`new`](Self::new) takes, without trailing zeros.
     pub fn parts(self) -> (bool, u64, i64) {
-        (self.is_negative, self.digits, self.exponent.into())
+        let (mut digits, mut exponent) = (self.digits, i64::from(self.exponent));
+        if digits == 0 {
+            return (false, 0, 0);
+        }
+        while digits.is_multiple_of(10) {
+            (digits, exponent) = (digits / 10, exponent + 1);
+        }
+        (self.is_negative, digits, exponent)
     }
 
     /// The nearest `f64`.
+    #[inline(always)]
     pub fn to_f64(self) -> f64 {
         let power = Self::POWERS.get(usize::from(self.exponent.unsigned_abs()));
         // With two exact operands, one operation rounds correctly.
         let size = match power.filter(|_| self.digits < 1 << 53) {
-            Some(power) if self.exponent < 0 => self.digits as f64 / power,
-            Some(power) => self.digits as f64 * power,
-            None => format!("{}e{}", self.digits, self.exponent).parse().unwrap_or(f64::NAN),
+            Some(power) if self.exponent < 0 => self.digits as i64 as f64 / power,
+            Some(power) => self.digits as i64 as f64 * power,
+            None => self.round(),
         };
         if self.is_negative { -size } else { size }
+    }
+
+    /// The nearest `f64` without the sign, by way of text.
+    #[cold]
+    #[inline(never)]
+    fn round(self) -> f64 {
+        format!("{}e{}", self.digits, self.exponent).parse().unwrap_or(f64::NAN)
     }
 }
 
 /// As in JSON, with an exponent only where the zeros would be many.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (digits, places) = (self.digits, usize::from(self.exponent.unsigned_abs()));
-        if self.is_negative {
+        let (is_negative, digits, exponent) = self.parts();
+        let places = exponent.unsigned_abs() as usize;
+        if is_negative {
             f.write_str("-")?;
         }
-        match self.exponent {
+        match exponent {
             0..=19 => write!(f, "{digits}{}", &"0000000000000000000"[..places]),
             -19..0 => {
                 let unit = 10u64.pow(places as u32);

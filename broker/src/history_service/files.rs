@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::HistoryService;
 use crate::engine::{Charge, NEVER};
@@ -143,9 +143,9 @@ impl HistoryService {
         job: impl FnOnce(&mut Store<Folder>) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         // The result goes by a channel, so that the binary has the blocking task only once.
-        let (sender, receiver) = std::sync::mpsc::channel();
+        let (sender, receiver) = oneshot::channel();
         self.run_boxed(guard, Box::new(move |store| drop(sender.send(job(store))))).await?;
-        receiver.recv().map_err(io::Error::other)?
+        receiver.await.map_err(io::Error::other)?
     }
 
     async fn run_boxed(
