@@ -155,7 +155,8 @@ impl Fields {
             return Some(rest);
         }
         let (parent, mut index) = (self.path.len(), 0);
-        while depth < MAX_DEPTH {
+        (depth < MAX_DEPTH).then_some(())?;
+        loop {
             self.path.extend((depth > 0).then_some('.'));
             if close == b']' {
                 write!(self.path, "{index}").ok()?;
@@ -177,7 +178,6 @@ impl Fields {
                 rest => return rest.strip_prefix(&[close]),
             }
         }
-        None
     }
 
     fn push(&mut self, value: Option<Value>) {

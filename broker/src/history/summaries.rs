@@ -14,6 +14,9 @@ use crate::engine::{Charge, Meter, NEVER, Topic};
 
 const ENTRY_COST: usize = 160;
 
+/// What each field of a topic had in one period.
+type Summary = Vec<(Box<str>, Aggregate)>;
+
 #[derive(Debug)]
 pub struct Summaries {
     rules: Vec<(SummaryRule, Open)>,
@@ -25,7 +28,7 @@ pub struct Summaries {
 #[derive(Debug)]
 struct Open {
     /// By topic and by the start of their period. A late reading has a period of its own.
-    all: Map<(Topic, u64), Vec<(Box<str>, Aggregate)>>,
+    all: Map<(Topic, u64), Summary>,
     /// When the period ends in which they were begun, by the steady clock.
     due: u64,
 }
@@ -98,7 +101,7 @@ impl Summaries {
     }
 }
 
-fn describe(start: u64, fields: Vec<(Box<str>, Aggregate)>) -> String {
+fn describe(start: u64, fields: Summary) -> String {
     let fields = fields.into_iter().map(|(path, aggregate)| {
         let name = json_string(if path.is_empty() { "value" } else { &path });
         let (count, [(_, min), (_, mean), (_, max)]) = (aggregate.count(), aggregate.values());

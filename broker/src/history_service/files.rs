@@ -17,6 +17,7 @@ use crate::store::disk::Folder;
 const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 type Guard = OwnedMutexGuard<Store<Folder>>;
+type Job = Box<dyn FnOnce(&mut Store<Folder>) + Send>;
 
 pub struct Files {
     store: Arc<Mutex<Store<Folder>>>,
@@ -148,11 +149,7 @@ impl HistoryService {
         receiver.await.map_err(io::Error::other)?
     }
 
-    async fn run_boxed(
-        &self,
-        mut guard: Guard,
-        job: Box<dyn FnOnce(&mut Store<Folder>) + Send>,
-    ) -> io::Result<()> {
+    async fn run_boxed(&self, mut guard: Guard, job: Job) -> io::Result<()> {
         let work = move || {
             let before = guard.wear();
             job(&mut guard);
