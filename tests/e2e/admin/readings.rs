@@ -56,7 +56,7 @@ async fn readings_need_no_set_up_and_outlast_a_restart() {
 async fn with_no_topics_nothing_is_recorded() {
     let broker = start("history.topics = []");
     publish_all(&broker.client().await, "t", &["1"]).await;
-    assert_eq!(rows(&broker, "topic=%23"), [json!(0); 0]);
+    assert!(rows(&broker, "topic=%23").is_empty());
     assert_eq!(fs::read_dir(broker.stop().path("data/history")).unwrap().count(), 0);
 }
 
