@@ -3,11 +3,14 @@
 //! The budget counts what is in use, and an allocator holds more in two ways. glibc gives memory
 //! back only from the top of its heap, so when small messages make way for large ones, a few
 //! survivors pin the rest. That is trimmed. And every allocator rounds sizes up and keeps pages that
-//! are partly free. Beyond a margin, that is charged to the budget.
+//! are partly free. Beyond a margin, that is charged to the budget. Trimmed pages keep their
+//! addresses, so what a limited address space lacks for the rest of the budget is charged too.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::{Resource, getrlimit};
 
 use crate::engine::{Charge, Engine};
 
@@ -45,6 +48,7 @@ pub struct Heap {
     /// This is `None` if the process is not ours, or there is no `/proc` to read.
     statm: Option<File>,
     budget: usize,
+    address_space: usize,
     /// The resident bytes that the budget does not cover.
     idle: usize,
     /// What the last trim left. A process that is still too large must grow before the next.
@@ -57,12 +61,20 @@ pub struct Heap {
     checked_at: u64,
 }
 
+struct Size {
+    mapped: usize,
+    /// The resident bytes that belong to no file.
+    resident: usize,
+}
+
 impl Heap {
     pub fn new(engine: &Engine) -> Self {
         let open = || File::open("/proc/self/statm").ok();
+        let address_space = getrlimit(Resource::As).current;
         let mut heap = Self {
             statm: OWNS_PROCESS.load(Ordering::Relaxed).then(open).flatten(),
             budget: engine.limits().memory_budget,
+            address_space: address_space.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX),
             idle: 0,
             #[cfg(target_env = "gnu")]
             trimmed_to: 0,
@@ -71,7 +83,7 @@ impl Heap {
             overhead: engine.new_charge(),
             checked_at: 0,
         };
-        heap.idle = heap.resident().unwrap_or(0).saturating_sub(engine.memory_used());
+        heap.idle = heap.size().map_or(0, |it| it.resident).saturating_sub(engine.memory_used());
         heap
     }
 
@@ -86,13 +98,17 @@ impl Heap {
         if used <= self.budget / 8 {
             self.overhead.set(0);
         } else if std::mem::replace(&mut self.checked_at, now) != now
-            && let Some(resident) = self.resident()
+            && let Some(Size { mapped, resident }) = self.size()
         {
             #[cfg(target_env = "gnu")]
             let resident = self.trim(resident);
             let excess = resident.saturating_sub(self.idle + used + self.margin());
-            // Only traffic can give way, and it always keeps three quarters of its room.
-            self.overhead.set(excess.min(used.saturating_sub(engine.lasting_memory()) / 3));
+            let needed = mapped.saturating_add(self.margin() + self.budget.saturating_sub(used));
+            let lack = needed.saturating_sub(self.address_space);
+            // Only traffic can give way. It keeps three quarters of its room, or an eighth where the
+            // alternative is an allocation that fails.
+            let traffic = used.saturating_sub(engine.lasting_memory());
+            self.overhead.set(excess.min(traffic / 3).max(lack.min(traffic.saturating_mul(7))));
         }
     }
 
@@ -108,17 +124,16 @@ impl Heap {
             return resident;
         }
         malloc_trim(0);
-        self.trimmed_to = self.resident().unwrap_or(resident);
+        self.trimmed_to = self.size().map_or(resident, |it| it.resident);
         self.trimmed_to
     }
 
-    /// The resident bytes that belong to no file.
-    fn resident(&self) -> Option<usize> {
+    fn size(&self) -> Option<Size> {
         let mut text = [0; 128];
         let len = self.statm.as_ref()?.read_at(&mut text, 0).ok()?;
-        let mut pages = str::from_utf8(&text[..len]).ok()?.split(' ').skip(1);
-        let mut next = || pages.next()?.parse::<usize>().ok();
-        Some(next()?.saturating_sub(next()?) * rustix::param::page_size())
+        let mut pages = str::from_utf8(&text[..len]).ok()?.split(' ');
+        let mut next = || Some(pages.next()?.parse::<usize>().ok()? * rustix::param::page_size());
+        Some(Size { mapped: next()?, resident: next()?.saturating_sub(next()?) })
     }
 }
 
