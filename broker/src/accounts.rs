@@ -13,6 +13,10 @@ use crate::error::{Error, ErrorKind};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
+/// The settings of an account that are lists of rules.
+pub(crate) const RULES: [&str; 5] =
+    ["publish", "subscribe", "deny_publish", "deny_subscribe", "groups"];
+
 /// An account as [`list`] shows it, which is without its secret.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -74,6 +78,32 @@ pub fn rotate(config: &Config, key: &str, secret: Option<&str>) -> Result<String
     Ok(url(config, key, &secret))
 }
 
+/// Replaces a stored account's rules. A running broker closes the connections that lose a right.
+#[cfg(feature = "api")]
+pub(crate) fn set_rules(
+    config: &Config,
+    key: &str,
+    rules: &[(&str, &[String])],
+) -> Result<(), Error> {
+    rules.iter().try_for_each(|(name, items)| Config::check_rule(key, name, items))?;
+    if config.access.accounts.get(key).is_some_and(|account| !account.grant.is_unrestricted()) {
+        let key = Quoted(key);
+        return Err(invalid(format_args!(
+            "account {key} has rules in the config file; change them there"
+        )));
+    }
+    edit(config, key, "change", |file, expected| {
+        file.set_rules(key, &RULES, rules);
+        let [publish, subscribe, deny_publish, deny_subscribe, groups] =
+            RULES.map(|name| rules.iter().find(|it| it.0 == name).map(|it| it.1.to_vec()));
+        expected.entry(key.into()).and_modify(|Account { grant, .. }| {
+            (grant.publish, grant.subscribe, grant.groups) = (publish, subscribe, groups);
+            grant.deny_publish = deny_publish.unwrap_or_default();
+            grant.deny_subscribe = deny_subscribe.unwrap_or_default();
+        });
+    })
+}
+
 /// Every account, from the settings too, in the order of their keys.
 pub fn list(config: &Config) -> Result<Vec<Summary>, Error> {
     let stored = config.read_stored()?;
@@ -81,13 +111,14 @@ pub fn list(config: &Config) -> Result<Vec<Summary>, Error> {
     let summaries = accounts.map(|(key, account)| {
         let (grant, given) = (account.grant, |list: Vec<_>| (!list.is_empty()).then_some(list));
         let lists = [
-            ("publish", grant.publish),
-            ("subscribe", grant.subscribe),
-            ("deny_publish", given(grant.deny_publish)),
-            ("deny_subscribe", given(grant.deny_subscribe)),
-            ("groups", grant.groups),
+            grant.publish,
+            grant.subscribe,
+            given(grant.deny_publish),
+            given(grant.deny_subscribe),
+            grant.groups,
         ];
-        let rules = lists.into_iter().filter_map(|(name, list)| Some((name, list?))).collect();
+        let rules =
+            RULES.into_iter().zip(lists).filter_map(|(name, list)| Some((name, list?))).collect();
         let configured = config.access.accounts.contains_key(&key);
         let stored = stored.iter().any(|stored| stored.contains_key(&key));
         Summary { key, stored, configured, rules }

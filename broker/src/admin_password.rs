@@ -13,6 +13,8 @@ use subtle::ConstantTimeEq;
 use crate::access::Secret;
 
 const FILE: &str = "admin-password";
+/// This empty file is there if the broker was last started with `admin.password`.
+const IS_SET: &str = "admin-password-is-set";
 /// The file's prefix, which leaves room for other hashes. A generated password is strong enough to
 /// need no slow hash.
 const SCHEME: &str = "sha256:";
@@ -54,6 +56,20 @@ pub fn ensure(folder: &Path) -> io::Result<Option<Secret>> {
         Ok(_) => Err(io::Error::other(format!("the file {FILE} is damaged"))),
         Err(error) => Err(error),
     }
+}
+
+/// Records whether the settings give the password. Another process cannot see the broker's
+/// environment, and must still know that a reset would have no effect.
+pub fn note_source(folder: &Path, is_in_settings: bool) -> io::Result<()> {
+    match (is_in_settings, is_set(folder)) {
+        (true, false) => replace(folder, IS_SET, ""),
+        (false, true) => fs::remove_file(folder.join(IS_SET)),
+        _ => Ok(()),
+    }
+}
+
+pub fn is_set(folder: &Path) -> bool {
+    folder.join(IS_SET).exists()
 }
 
 /// Generates a password in place of the one before.

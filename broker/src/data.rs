@@ -169,7 +169,7 @@ pub fn backup(folder: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> R
         done += crate::history::copy(&from, &Folder::claim(&to.join(crate::history::FOLDER))?)?;
         Ok(())
     });
-    match copied.and_then(|()| copy_credentials(folder, to)) {
+    match copied.and_then(|()| copy_other_files(folder, to)) {
         Ok(()) => Ok(done),
         Err(error) if ReadError::is_cause_of(&error) => Err(unusable(folder, &error.into())),
         Err(error) => Err(cannot_write(error)),
@@ -182,11 +182,17 @@ fn history_folder(folder: &Path) -> io::Result<Option<Folder>> {
     path.exists().then(|| Folder::inspect(&path)).transpose()
 }
 
-/// Copies the accounts, the admin password and the certificates. Without them a restored broker
-/// would let anyone in, and its clients would not trust it.
-fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
-    const FILES: [&str; 5] =
-        ["accounts.toml", "admin-password", "tls/ca.key", "tls/ca.pem", "tls/server.pem"];
+/// Copies the dashboards, the accounts, the admin password and the certificates. Without the last
+/// three a restored broker would let anyone in, and its clients would not trust it.
+fn copy_other_files(folder: &Path, to: &Path) -> io::Result<()> {
+    const FILES: [&str; 6] = [
+        "dashboards.json",
+        "accounts.toml",
+        "admin-password",
+        "tls/ca.key",
+        "tls/ca.pem",
+        "tls/server.pem",
+    ];
     for name in FILES.into_iter().filter(|name| folder.join(name).exists()) {
         let copy = to.join(name);
         let parent = copy.parent().unwrap_or(to);
@@ -200,6 +206,12 @@ fn copy_credentials(folder: &Path, to: &Path) -> io::Result<()> {
 /// Replaces the generated admin password, which ends every login, and returns the new one.
 pub fn reset_admin_password(folder: &Path) -> Result<String, Error> {
     open_files(folder)?;
+    if admin_password::is_set(folder) {
+        let why = "a new password would have no effect, because the broker was last started with \
+                   admin.password in its settings or MOTEMQ_ADMIN_PASSWORD in its environment; \
+                   change it there, or remove it and restart the broker";
+        return Err(Error::new(ErrorKind::Config, why));
+    }
     let password =
         admin_password::reset(folder).map_err(|error| unusable(folder, &error.into()))?;
     Ok(password.expose().into())

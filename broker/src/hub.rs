@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use crate::access::Access;
 use crate::engine::{
-    Browse, ClientId, ConnectionInfo, Engine, MessagePage, NEVER, Now, Refusal, Throttle,
+    Browse, Claim, ClientId, ConnectionInfo, Engine, MessagePage, NEVER, Now, Refusal, Throttle,
 };
 #[cfg(feature = "cluster")]
 use crate::engine::{ClusterView, RetryAction, Wakeup, record::QueueId};
@@ -244,7 +244,7 @@ impl Core {
     }
 
     /// Whether the broker is a node of a cluster.
-    #[cfg(feature = "history")]
+    #[cfg(feature = "api")]
     pub fn is_node(&self) -> bool {
         #[cfg(feature = "cluster")]
         if self.cluster.is_some() {
@@ -282,7 +282,12 @@ impl Core {
 
     /// Counts and logs a connection that was rejected before it became a client.
     pub fn reject(&mut self, peer: ConnectionInfo, refusal: &Refusal) {
-        self.engine.note_rejected(peer, refusal);
+        self.reject_claim(peer, Claim::default(), refusal);
+    }
+
+    /// The same, for a connection that has said who it is.
+    pub fn reject_claim(&mut self, peer: ConnectionInfo, claim: Claim, refusal: &Refusal) {
+        self.engine.note_rejected(peer, claim, refusal);
         self.log_refusal(peer.address, refusal);
     }
 

@@ -16,6 +16,7 @@
 #![cfg_attr(feature = "internals", allow(missing_docs, reason = "the insides are no API"))]
 
 mod access;
+mod access_reloader;
 pub mod accounts;
 #[cfg(feature = "api")]
 mod admin;
@@ -23,6 +24,8 @@ mod admin_password;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod config;
+#[cfg(feature = "api")]
+mod dashboards;
 pub mod data;
 mod engine;
 mod error;

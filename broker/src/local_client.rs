@@ -24,7 +24,9 @@ impl LocalClient {
             keep_alive: 0,
         };
         let hello = Connect { account, name: None, session: None, will: None, settings };
-        Ok(Self { id: hub.turn(|core| core.engine.connect(hello))?.id, hub: hub.clone() })
+        let id = hub.turn(|core| core.engine.connect(hello))?.id;
+        hub.turn(|core| core.engine.note_internal(id));
+        Ok(Self { id, hub: hub.clone() })
     }
 
     pub async fn output(&self) -> Output {

@@ -48,7 +48,8 @@ export interface Options {
 
 export interface Will {
   topic: string;
-  payload?: string;
+  /** As for `publish`, but not a `Blob`. */
+  payload?: unknown;
   /** The default is 1. */
   qos?: 0 | 1;
   retain?: boolean;
@@ -65,7 +66,7 @@ export interface Client {
   readonly url: string;
 
   /**
-   * Sends a string as UTF-8, bytes as they are, and any other value as JSON. QoS 1 resolves when
+   * Sends a string as UTF-8, bytes and a `Blob` as they are, and any other value as JSON. QoS 1 resolves when
    * the broker confirms, and QoS 0 when the message is sent.
    */
   publish(topic: string, payload?: unknown, options?: Publish & { qos?: 1 }): Promise<Confirm>;
@@ -73,7 +74,8 @@ export interface Client {
 
   /**
    * Resolves once the broker has the subscription. A message is acked when `handler` returns, or
-   * its promise resolves, and nacked if that fails.
+   * its promise resolves, and nacked if that fails. A handler gets each message once, however many
+   * of its filters match.
    */
   subscribe(filter: string, handler: Handler, options?: Subscribe): Promise<Subscription>;
 

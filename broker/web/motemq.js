@@ -2,7 +2,7 @@
 
 /** @import * as Api from "./motemq.js" */
 /** @typedef {Record<string, any>} Frame */
-/** @typedef {{frame: Frame, size: number, resolve: Function, reject: Function}} Request */
+/** @typedef {{frame: Frame, size: number, blob?: Blob, resolve: Function, reject: Function}} Request */
 /** @typedef {Api.Subscribe & {frame: Frame, handler: Api.Handler}} Subscriber */
 
 const FINAL = ["unsupported", "not-allowed", "taken-over", "invalid-name"];
@@ -10,6 +10,7 @@ const TIMEOUT_MS = 10_000;
 const MAX_OUTBOX = 16 << 20;
 const MAX_UNCONFIRMED = 4096;
 const MAX_UNCLAIMED = 4096;
+const MAX_TOPICS_SEEN = 1 << 16;
 const WAKE_EVENTS = ["online", "visibilitychange"];
 
 /** @type {typeof Api.connect} */
@@ -48,10 +49,12 @@ class Client {
   /** @type {Map<number, Request>} */ #unanswered = new Map();
   /** @type {Set<Subscriber>} */ #subscribers = new Set();
   /** @type {Set<Frame>} */ #unclaimed = new Set();
+  /** @type {Map<Api.Handler, Set<string>>} */ #topicsSeen = new Map();
 
   /** @param {string[]} urls @param {Api.Options} options */
   constructor(urls, options) {
     if (!urls.length) throw new TypeError("give at least one URL");
+    if (options.will?.payload instanceof Blob) throw new TypeError("a will cannot be a Blob");
     this.#urls = urls;
     this.#options = options;
     this.#keepAlive = wholeMs(options.keepAlive) || 15_000;
@@ -65,7 +68,8 @@ class Client {
     if (!/^[^+#\0]+$/.test(topic)) {
       throw new MoteError("invalid-name", "a topic must not be empty, or hold +, # or NUL");
     }
-    const bytes = toBytes(payload);
+    const blob = payload instanceof Blob ? payload : undefined;
+    const bytes = toBytes(blob ? "" : payload);
     let { headers } = rest;
     // As a header, since an older broker would refuse the field.
     if (rest.takenAt !== undefined) headers = { ...headers, taken_at: `${wholeMs(rest.takenAt)}` };
@@ -74,7 +78,7 @@ class Client {
       ...{ delay_ms: wholeMs(delay), at_ms: wholeMs(at), ttl_ms: wholeMs(ttl) },
       ...{ content_type: rest.contentType, headers },
     };
-    return this.#request(frame, bytes.length);
+    return this.#request(frame, blob?.size ?? bytes.length, blob);
   }
 
   /** @param {string} filter @param {Api.Handler} handler @param {Api.Subscribe} options */
@@ -93,6 +97,7 @@ class Client {
     }
     const unsubscribe = async () => {
       if (!this.#subscribers.delete(subscriber) || this.#end) return;
+      this.#topicsSeen.delete(handler);
       await this.#request({ type: "unsubscribe", filter, group });
     };
     return { unsubscribe };
@@ -142,12 +147,12 @@ class Client {
     const url = this.#urls[this.#urlIndex % this.#urls.length];
     const socket = (this.#socket = new WebSocket(url, "motemq.json"));
     const { name, session, sessionExpiry, will, window = 16 } = this.#options;
-    const { delay, ...willMessage } = will ?? {};
+    const { delay, payload = "", ...willMessage } = will ?? {};
     const hello = {
       ...{ type: "hello", epoch: this.#epoch, name, session, window },
       keep_alive_s: Math.min(Math.ceil((4 * this.#keepAlive) / 1000), 65535),
       session_expiry_ms: wholeMs(sessionExpiry),
-      will: will && { ...willMessage, delay_ms: wholeMs(delay) },
+      will: will && { ...willMessage, ...toPayload(payload), delay_ms: wholeMs(delay) },
     };
     this.url = url.split("?")[0];
     const lost = () => this.#retry(new MoteError("disconnected", `cannot reach ${this.url}`));
@@ -199,6 +204,7 @@ class Client {
     socket?.close();
     this.#socket = undefined;
     this.#unclaimed.clear();
+    this.#topicsSeen.clear();
     clearTimeout(this.#timer);
   }
 
@@ -245,15 +251,21 @@ class Client {
     if (!this.#end) this.#report("connected");
   }
 
-  /** @param {Frame} frame @returns {Promise<any>} */
-  #request(frame, size = 0) {
+  /** @param {Frame} frame @param {Blob} [blob] @returns {Promise<any>} */
+  #request(frame, size = 0, blob) {
     return new Promise((resolve, reject) => {
       if (this.#end) throw this.#end;
       if (this.#outboxSize + (this.#socket?.bufferedAmount ?? 0) > MAX_OUTBOX) {
         throw new MoteError("overloaded", "16 MiB wait to be sent; await earlier publishes");
       }
       this.#outboxSize += size + 256;
-      this.#unsent.add({ frame, size, resolve, reject });
+      const request = { frame, size, blob, resolve, reject };
+      this.#unsent.add(request);
+      blob
+        ?.arrayBuffer()
+        .then((data) => Object.assign(frame, toPayload(data)))
+        .catch((error) => this.#unsent.has(request) && this.#settle(request, error))
+        .then(() => (delete request.blob, this.#flush()));
       this.#flush();
     });
   }
@@ -264,6 +276,8 @@ class Client {
       const isPublish = frame.type === "publish";
       if (size > this.#maxMessage) {
         this.#settle(request, new MoteError("too-large", `the limit is ${this.#maxMessage} bytes`));
+      } else if (request.blob) {
+        break;
       } else if (isPublish && !frame.qos) {
         this.#send(frame);
         this.#settle(request);
@@ -303,7 +317,14 @@ class Client {
     const matching = [...this.#subscribers].filter((s) =>
       subscription ? s.frame.number === subscription : !s.group && matches(s.frame.filter, topic),
     );
-    let pendingAcks = matching.length;
+    // Each new filter brings its retained values, which the other handlers have had.
+    const takers = matching.filter(({ handler }, index) => {
+      const seen = this.#topicsSeen.get(handler) ?? new Set();
+      const isRepeat = frame.retained && seen.has(topic);
+      this.#topicsSeen.set(handler, seen.size < MAX_TOPICS_SEEN ? seen.add(topic) : seen);
+      return !isRepeat && matching.findIndex((s) => s.handler === handler) === index;
+    });
+    let pendingAcks = takers.length;
     /** @param {string} type */
     const answer = (type) => {
       pendingAcks = -1;
@@ -311,13 +332,13 @@ class Client {
     };
     // The broker requeues a group's message when its member leaves.
     if (!pendingAcks && !subscription) {
-      if (!this.#options.session) return answer("ack");
+      if (matching.length || !this.#options.session) return answer("ack");
       // A session's backlog can come before the program has subscribed again.
       const unclaimed = this.#unclaimed.add(frame);
       if (unclaimed.size > MAX_UNCLAIMED) unclaimed.delete(unclaimed.keys().next().value ?? frame);
       if (tag) setTimeout(() => this.#unclaimed.delete(frame) && answer("nack"), TIMEOUT_MS);
     }
-    matching.forEach(async ({ handler, manualAck, onError = console.error }) => {
+    takers.forEach(async ({ handler, manualAck, onError = console.error }) => {
       let open = true;
       /** @param {string} type */
       const once = (type) => () => {
@@ -393,6 +414,10 @@ function toBytes(value) {
   }
   return new TextEncoder().encode(typeof value === "string" ? value : JSON.stringify(value));
 }
+
+/** @param {unknown} value */
+const toPayload = (value) =>
+  typeof value === "string" ? { payload: value } : { payload_base64: toBase64(toBytes(value)) };
 
 /** @param {Uint8Array} bytes */
 const toBase64 = (bytes) => btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));

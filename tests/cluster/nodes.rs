@@ -127,9 +127,10 @@ async fn an_operator_sees_and_changes_the_whole_cluster_from_any_node() {
     let page = there.api(&format!("GET {route}/messages?limit=2"));
     assert_eq!([0, 1].map(|index| page["items"][index]["payload"].clone()), ["0", "1"]);
     assert_eq!(there.api("GET /schedules")["items"][0]["id"], later.id.to_string());
+    assert_eq!(there.api("GET /schedules?order=due&search=LATER")["total"], 1);
     there.api(&format!("DELETE /schedules/{}", later.id));
     assert_eq!(soon(here.cancel(later.id)).await.unwrap_err().code(), Some(Code::NOT_FOUND));
-    assert_eq!(there.api(&format!("DELETE {route}/messages"))["count"], 50);
+    assert_eq!(there.api(&format!("DELETE {route}/messages?most=50"))["count"], 50);
     assert_eq!(drain(&here, "jobs", "g").await, [""; 0]);
 
     there.api("DELETE /retained?topic=state");

@@ -97,7 +97,7 @@ fn many_dead_letters_are_processed_in_batches() {
     let (queue, mut left, mut counts) = (broker.queue("g").id, Some(0..=u64::MAX), Vec::new());
     while let Some(positions) = left {
         let (count, rest) =
-            broker.node.engine.change_retries(queue, RetryAction::Replay, positions);
+            broker.node.engine.change_retries(queue, RetryAction::Replay, positions, usize::MAX);
         counts.push(count);
         left = rest;
     }

@@ -344,6 +344,7 @@ fn a_flooder_is_paused_and_then_dropped_while_others_are_served() {
     let woken: Vec<_> = std::iter::from_fn(|| broker.node.engine.poll_woken()).collect();
     assert!(woken.contains(&flooder) && !broker.node.engine.pause_reading(flooder));
     broker.set_reading(bystander, true);
-    assert_eq!(broker.answers(bystander).into_iter().map(|it| confirmed(Some(it))).count(), 10);
+    let confirms = Vec::from_iter(broker.answers(bystander).into_iter().map(Some).map(confirmed));
+    assert_eq!(confirms.len(), 10);
     assert_eq!(broker.queue("archive").backlog + lost, 2_010);
 }

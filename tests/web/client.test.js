@@ -139,6 +139,33 @@ test("a watch gets retained values, by the rules of filters, until it unsubscrib
   await logged(["# a true", "$x/+ $x/y", "# b false", "b/# b", "b/# b/c/d"]);
 });
 
+test("a Blob goes as its bytes, in order, and an object as a will goes as JSON", async (t) => {
+  const { broker, page, logged } = await open(t);
+  const link = await relay(t, broker);
+  await page.evaluate(async (url) => {
+    await connect().subscribe("a", (m) => note(m.text ?? [...m.bytes]));
+    const client = connect(url, { will: { topic: "a", payload: { online: false } } });
+    client.publish("a", new Blob([new Uint8Array([255, 0])]));
+    await client.publish("a", "after it");
+  }, link.url);
+  link.cut();
+  await logged([[255, 0], "after it", '{"online":false}']);
+});
+
+test("each handler gets each message and each retained value once", async (t) => {
+  const { page, logged } = await open(t);
+  await page.evaluate(async () => {
+    const client = connect();
+    await client.publish("a/b", "kept", { retain: true });
+    const [one, two] = ["one", "two"].map((name) => (m) => note(`${name} ${m.text}`));
+    await Promise.all([client.subscribe("a/#", one), client.subscribe("a/+", one)]);
+    while (!log.length) await new Promise((resolve) => setTimeout(resolve, 10));
+    await client.subscribe("a/b", two);
+    await client.publish("a/b", "fresh");
+  });
+  await logged(["one kept", "two kept", "one fresh", "two fresh"]);
+});
+
 test("a schedule is delivered when due, unless it is cancelled", async (t) => {
   const { page, logged } = await open(t);
   const again = await page.evaluate(async () => {
@@ -338,8 +365,28 @@ test("a client that is taken over gives up", async (t) => {
 test("the example dashboard shows readings, as text", async (t) => {
   const { broker, page, publish } = await open(t);
   const html = await readFile(`${ROOT}/examples/dashboard.html`, "utf8");
-  await page.goto(await site(t, html.replace("http://localhost:8602", broker.url("http"))));
+  await page.goto(await site(t, html.replaceAll("http://localhost:8602", broker.url("http"))));
   await publish("sensors/attic", "<b>21.5</b>", "--retain");
   const text = () => page.locator("p, dt, dd").allTextContents();
   await eventually(text, ["connected", "sensors/attic", "<b>21.5</b>"]);
+});
+
+test("with accounts on, the example dashboard logs in and sends a command", async (t) => {
+  const { broker, page } = await open(t);
+  const secret = await broker.addAccount("the panel", {
+    subscribe: ["sensors/#"],
+    publish: ["lamps/#"],
+  });
+  await broker.publish("sensors/attic", "21.5", { retain: true });
+  const html = await readFile(`${ROOT}/examples/dashboard.html`, "utf8");
+  await page.goto(await site(t, html.replaceAll("http://localhost:8602", broker.url("http"))));
+  await page.getByLabel("Account").fill("the panel");
+  await page.getByLabel("Secret").fill(secret);
+  await page.getByRole("button", { name: "Log in" }).click();
+  await page.getByText("21.5").waitFor();
+  await page.getByRole("button", { name: "Lamp on" }).click();
+  await eventually(
+    async () => (await broker.api("topics?filter=lamps/hall")).items[0]?.payload,
+    "on",
+  );
 });

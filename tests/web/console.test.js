@@ -7,15 +7,11 @@ import { after, test } from "node:test";
 
 import { PASSWORD } from "./harness/broker.js";
 import { eventually, launch } from "./harness/browser.js";
-import { failedGroup, openConsole } from "./harness/console.js";
+import { chart, failedGroup, openConsole, row, watched } from "./harness/console.js";
 import { mqttClient } from "./harness/mqtt.js";
 
 const browser = await launch();
 after(() => browser.close());
-
-const chart = (page, name) => page.getByRole("img", { name: `Chart of ${name}`, exact: true });
-const row = (page, hasText) => page.getByRole("row").filter({ hasText });
-const watched = (broker) => eventually(async () => (await broker.api("status")).queues.watches, 1);
 
 test("a login opens the bookmarked page, by keyboard, and a logout closes it", async (t) => {
   const { page, visit, press } = await openConsole(t, browser);
@@ -27,7 +23,7 @@ test("a login opens the bookmarked page, by keyboard, and a logout closes it", a
   await page.getByRole("heading", { name: "Clients" }).waitFor();
   assert.equal(await page.evaluate(() => document.cookie), "");
   await press("Log out");
-  await page.getByLabel("Admin password").waitFor();
+  await page.getByLabel("Password").waitFor();
 });
 
 test("the empty page's command, copied and run, plots a reading", async (t) => {

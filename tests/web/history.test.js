@@ -5,7 +5,7 @@ import { readFile } from "node:fs/promises";
 import { after, test } from "node:test";
 
 import { eventually, launch } from "./harness/browser.js";
-import { openConsole } from "./harness/console.js";
+import { card, chart, openConsole, watched } from "./harness/console.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -13,10 +13,7 @@ after(() => browser.close());
 const MINUTE = 60_000;
 const DAY = 24 * 60 * MINUTE;
 
-const card = (page, name) => page.getByRole("article", { name, exact: true });
-const chart = (page, name) => page.getByRole("img", { name: `Chart of ${name}`, exact: true });
 const ago = (ms) => ({ taken_at_ms: Date.now() - ms });
-const watched = (broker) => eventually(async () => (await broker.api("status")).queues.watches, 1);
 
 /** How many points each unbroken part of a chart's line has. */
 async function runs(page, name) {
@@ -135,9 +132,11 @@ for (const state of ["off", "absent"]) {
       await page.route(/api\/v1\/(series|readings|alerts)/, (route) =>
         route.fulfill({ status: 404 }),
       );
-      await page.route(/api\/v1\/status/, async (route) => {
-        await route.fulfill({ json: { ...(await broker.api("status")), history: undefined } });
-      });
+      for (const path of ["status", "me"]) {
+        await page.route(`**/api/v1/${path}`, async (route) => {
+          await route.fulfill({ json: { ...(await broker.api(path)), history: undefined } });
+        });
+      }
     }
     await broker.publish("attic", "20");
     await visit("live", "Live");
@@ -163,4 +162,123 @@ test("the overview shows the history's use, what it skipped, and firing alerts",
   await alert.waitFor();
   await broker.publish("freezer", "-20");
   await alert.waitFor({ state: "detached" });
+});
+
+test("a chart is zoomed by a drag and by keys, read by its cursor, and downloaded", async (t) => {
+  const { broker, page, visit, press, dialog } = await openConsole(t, browser, {
+    timezoneId: "UTC",
+  });
+  const start = Math.floor(Date.now() / DAY) * DAY - 3 * DAY;
+  for (let hour = 0; hour < 48; hour++) {
+    await broker.publish("tank", String(hour), { taken_at_ms: start + hour * 60 * MINUTE });
+  }
+  await visit("live?span=7d", "Live");
+  await chart(page, "tank, from 0 to 47").waitFor();
+  assert.match(await page.locator(".x-axis").innerText(), /^([A-Z][a-z]{2} \d+, \d\d:\d\d\s*){3}$/);
+
+  await press("Choose the dates");
+  const minute = (hour) => new Date(start + hour * 60 * MINUTE).toISOString().slice(0, 16);
+  await dialog.getByLabel("From").fill(minute(0));
+  await dialog.getByLabel("To").fill(minute(40));
+  await press("Show");
+  await chart(page, "tank, from 0 to 40").waitFor();
+  const box = await page.locator(".plot").boundingBox();
+  const at = (hour) => [box.x + (box.width * hour) / 40, box.y + 20];
+  await page.mouse.move(...at(10.5));
+  await page.mouse.down();
+  await page.mouse.move(...at(20.5));
+  await page.mouse.up();
+  await chart(page, "tank, from 11 to 20").waitFor();
+  const rows = await download(page, page.getByRole("link", { name: "Download tank as CSV" }));
+  assert.deepEqual([rows.length, rows[1]], [1 + 10, "tank,,11"]);
+
+  await page.mouse.move(0, 0);
+  await chart(page, "tank, from 11 to 20").focus();
+  for (const key of ["Home", "ArrowRight"]) await page.keyboard.press(key);
+  await page.locator(".tip").getByText("12", { exact: true }).waitFor();
+  await page.keyboard.press("+");
+  await chart(page, "tank, from 10 to 14").waitFor();
+  await page.goBack();
+  await chart(page, "tank, from 11 to 20").waitFor();
+  await page.getByRole("link", { name: "Back to now" }).click();
+  await chart(page, "tank, from 0 to 47").waitFor();
+});
+
+test("a pause in a regular series is a gap", async (t) => {
+  const { broker, page, visit } = await openConsole(t, browser);
+  for (const age of [50, 49, 48, 47, 46, 45, 6, 5, 4, 3]) {
+    await broker.publish("boiler", String(age), ago(age * MINUTE));
+  }
+  await visit("live?span=1h", "Live");
+  await chart(page, "boiler, from 3 to 50").waitFor();
+  await eventually(() => runs(page, "boiler"), [6, 4]);
+});
+
+test("a long number is shown in full, and its axis has distinct labels", async (t) => {
+  const { broker, page, visit } = await openConsole(t, browser);
+  await broker.publish("meter", "1234567.81", ago(MINUTE));
+  await broker.publish("meter", "1234567.89");
+  await visit("live", "Live");
+  await chart(page, "meter, from 1,234,567.81 to 1,234,567.89").waitFor();
+  assert.equal(await card(page, "meter").locator("strong").innerText(), "1,234,567.89");
+  const labels = await page.locator(".y-axis span").allInnerTexts();
+  assert.equal(new Set(labels).size, 3, String(labels));
+  await watched(broker);
+  await broker.publish("meter", "null");
+  await card(page, "meter")
+    .getByText(/no value|null/)
+    .waitFor();
+});
+
+test("the time field places a reading as it arrives", async (t) => {
+  const { broker, page, visit } = await openConsole(t, browser, {
+    settings: { HISTORY_TIME_FIELD: "ts" },
+  });
+  await visit("live?span=1h", "Live");
+  await watched(broker);
+  await broker.publish(
+    "buoy",
+    JSON.stringify({ level: 3, ts: Math.floor(Date.now() / 1000) - 630 }),
+  );
+  await card(page, "buoy level").getByText("10 min ago").waitFor();
+  assert.equal(await page.getByRole("article").count(), 1);
+});
+
+test("22 topics under several filters all go on, and picking keeps their charts", async (t) => {
+  const { broker, page, visit, press } = await openConsole(t, browser);
+  await broker.restartWith("history.topics = []");
+  const topics = [...Array.from({ length: 20 }, (_, n) => `a/${n}`), "b/1", "c"];
+  for (const topic of [...topics, "d"]) await broker.publish(topic, "1");
+  await visit("live?topic=a/%23&topic=b/%2B&topic=c", "Live");
+  await watched(broker);
+  await eventually(() => page.getByRole("article").count(), 22);
+  for (const topic of topics) await broker.publish(topic, "2");
+  const whole = () => page.getByRole("img", { name: "from 1 to 2" }).count();
+  await eventually(whole, 22);
+  await press("Remove a/#");
+  await eventually(whole, 2);
+  for (const filter of ["d ", "a/#"]) {
+    await page.getByLabel("Topic or filter").fill(filter);
+    await press("Watch");
+  }
+  await card(page, "d").waitFor();
+  await eventually(whole, 22);
+
+  for (let n = 20; n < 60; n++) await broker.publish(`a/${n}`, "1");
+  await page.getByText("at most 48 topics").waitFor();
+  await card(page, "c").waitFor();
+});
+
+test("a long JSON payload is charted after a reload, and shown whole", async (t) => {
+  const { broker, page, visit } = await openConsole(t, browser);
+  await broker.restartWith("history.topics = []");
+  await broker.publish(
+    "plug",
+    JSON.stringify({ note: "x".repeat(3000), watts: 61.5, end: "here" }),
+  );
+  await visit("live", "Live");
+  await chart(page, "plug watts, from 61.5 to 61.5").waitFor();
+  await visit("topics", "Topics");
+  await page.getByTitle("Show the whole value").click();
+  await page.getByRole("dialog").getByText('"end":"here"}').waitFor();
 });

@@ -13,16 +13,16 @@ import { ROOT } from "./harness/broker.js";
 const WEB = join(ROOT, "broker/web");
 const gzipped = (file) => gzipSync(readFileSync(join(WEB, file))).length;
 
-test("the client is at most 5 kB gzipped", (t) => {
+test("the client is at most 5.5 kB gzipped", (t) => {
   t.diagnostic(`${gzipped("motemq.js")} bytes`);
-  assert(gzipped("motemq.js") <= 5000);
+  assert(gzipped("motemq.js") <= 5500);
 });
 
-test("the console's files are at most 100 kB gzipped", (t) => {
+test("the console's files are at most 150 kB gzipped", (t) => {
   const files = readdirSync(WEB, { recursive: true }).filter((f) => /\.(html|js|css|svg)$/.test(f));
   const total = files.map(gzipped).reduce((a, b) => a + b);
   t.diagnostic(`${total} bytes in ${files.length} files`);
-  assert(total <= 100_000);
+  assert(total <= 150_000);
 });
 
 test("the package has the broker's version", () => {

@@ -42,7 +42,7 @@ for (const [name, scheme, path, location] of [
     const base = `${scheme}://${HOST}:${port}${path}`;
     const page = await newPage(t, browser, { ignoreHTTPSErrors: true });
     await page.goto(base);
-    await page.getByLabel("Admin password").fill(PASSWORD);
+    await page.getByLabel("Password").fill(PASSWORD);
     await page.getByRole("button", { name: "Log in" }).click();
     await page.getByRole("heading", { level: 1, name: "Live" }).waitFor();
 

@@ -56,6 +56,9 @@ for (const [look, options] of Object.entries({ WIDE_AND_LIGHT, NARROW_AND_DARK }
       ["topics", "Topics", "motemq pub"],
       ["overview", "Overview", "motemq pub"],
       ["live", "Live", "motemq pub"],
+      ["dashboards", "Dashboards", "No dashboards yet"],
+      ["alerts", "Alerts", "No alerts yet"],
+      ["accounts", "Accounts", "No accounts yet"],
     ]);
 
     const binary = Buffer.from([0xff, 0, 0x3c]);
@@ -82,8 +85,35 @@ for (const [look, options] of Object.entries({ WIDE_AND_LIGHT, NARROW_AND_DARK }
       await check(page);
       await page.keyboard.press("Escape");
     }
+
+    const series = [{ topic: MARKUP, field: MARKUP, color: 2 }];
+    const command = { topic: MARKUP, on: MARKUP, off: CONTROLS };
+    const tiles = ["chart", "number", "lamp", "switch", "button"].map((kind, index) => ({
+      ...{ kind, title: `${index} ${MARKUP}`, unit: CONTROLS, series },
+      command: index > 2 ? command : undefined,
+    }));
+    await broker.send("PUT", "dashboards/odd", { name: MARKUP, tiles });
+    const [{ device }] = (await broker.api("clients?state=online&search=img")).items;
+    await tour([
+      ["dashboards", "Dashboards", MARKUP],
+      ["dashboards/odd", MARKUP, CONTROLS_SHOWN],
+      ["dashboards/odd?wall=1", MARKUP, CONTROLS_SHOWN],
+      ["alerts", "Alerts", MARKUP],
+      [`clients/${device}`, MARKUP, "MQTT"],
+    ]);
+    await broker.addAccount(MARKUP, { subscribe: [MARKUP, LONG] });
+    for (const [route, heading, opener] of [
+      ["dashboards/odd?edit=1", MARKUP, `Change 3 ${MARKUP}`],
+      ["alerts", "Alerts", "Change"],
+      ["accounts", "Accounts", "Rights"],
+    ]) {
+      await tour([[route, heading, MARKUP]]);
+      await press(opener);
+      await check(page);
+      await page.keyboard.press("Escape");
+    }
     await press("Log out");
-    await check(page, "Admin password");
+    await check(page, "Password");
   });
 }
 

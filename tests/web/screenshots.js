@@ -1,4 +1,4 @@
-// Takes every page, empty and busy, wide and narrow, light and dark, into target/screenshots/.
+// Takes every page, empty and busy, at three sizes, light and dark, into target/screenshots/.
 // Usage: node tests/web/screenshots.js
 
 import { test } from "node:test";
@@ -9,9 +9,14 @@ import { launch } from "./harness/browser.js";
 import { failedGroup, openConsole } from "./harness/console.js";
 import { mqttClient, publishPacket } from "./harness/mqtt.js";
 
-const SIZES = { wide: { width: 1360, height: 860 }, narrow: { width: 390, height: 844 } };
+const SIZES = {
+  wide: { width: 1360, height: 860 },
+  narrow: { width: 390, height: 844 },
+  wall: { width: 1920, height: 1080 },
+};
+const PAGES = "Accounts Alerts Clients Dashboards Queues Scheduled Topics Overview Live".split(" ");
 /** Long enough for the charts to have something to show. */
-const WARM_UP_MS = 45_000;
+const WARM_UP_MS = 20_000;
 
 test("screenshots", async (t) => {
   const browser = await launch();
@@ -32,7 +37,7 @@ test("screenshots", async (t) => {
     await page.setViewportSize(SIZES.wide);
   }
   async function tour(state) {
-    for (const heading of ["Clients", "Queues", "Scheduled", "Topics", "Overview", "Live"]) {
+    for (const heading of PAGES) {
       const name = heading.toLowerCase();
       await visit(name === "scheduled" ? "queues/scheduled" : name, heading);
       await shoot(`${name}-${state}`);
@@ -40,13 +45,26 @@ test("screenshots", async (t) => {
   }
 
   await tour("empty");
+  await broker.putAlert("humid", { filter: "greenhouse/+", field: "humidity", above: 50 });
   await startSensors(t, broker);
+  await makeDashboard(broker);
   const { id } = await causeFailures(t, broker);
   await sleep(WARM_UP_MS);
   await shoot("live-full");
   await tour("busy");
   await visit("live?topic=greenhouse/%23&wall=1", "greenhouse/#");
   await shoot("wall");
+  for (const [name, query] of Object.entries({ view: "", wall: "?wall=1", edit: "?edit=1" })) {
+    await visit(`dashboards/greenhouse${query}`, "Greenhouse");
+    await page.getByRole("img", { name: /Chart of Climate, from/ }).waitFor();
+    await shoot(`dashboard-${name}`);
+  }
+  await press("Change Fan");
+  await shoot("tile-editor");
+  await page.keyboard.press("Escape");
+  const [{ device }] = (await broker.api("clients?search=greenhouse-climate")).items;
+  await visit(`clients/${device}`, "greenhouse-climate");
+  await shoot("device");
   await visit(`queues/${id}?state=dead`, "irrigation");
   await shoot("queue");
   for (const opener of ["Set policy", "Purge"]) {
@@ -58,8 +76,14 @@ test("screenshots", async (t) => {
   await press("Publish");
   await shoot("publish");
   await page.keyboard.press("Escape");
+  await broker.addAccount("grower", { subscribe: ["greenhouse/#"], publish: ["greenhouse/+/set"] });
+  await visit("accounts", "Accounts");
+  await shoot("accounts-one");
+  await press("Rights");
+  await shoot("rights");
+  await page.keyboard.press("Escape");
   await press("Log out");
-  await page.getByLabel("Admin password").waitFor();
+  await page.getByLabel("Password").waitFor();
   await shoot("login");
 });
 
@@ -82,6 +106,37 @@ async function startSensors(t, broker) {
     const timer = setInterval(send, 500);
     t.after(() => clearInterval(timer));
   }
+}
+
+async function makeDashboard(broker) {
+  for (let minutes = 1440; minutes > 0; minutes -= 5) {
+    const sun = Math.sin((minutes / 1440) * 2 * Math.PI + 1) + Math.random() / 8;
+    const [temperature, humidity] = [20 + 5 * sun, 74 - 9 * sun].map((n) => Number(n.toFixed(1)));
+    const taken = { taken_at_ms: Date.now() - minutes * 60_000 };
+    await broker.publish("greenhouse/climate", JSON.stringify({ temperature, humidity }), taken);
+    if (minutes > 600 && minutes < 750) continue;
+    await broker.publish("greenhouse/soil/moisture", (40 + (minutes % 480) / 40).toFixed(1), taken);
+  }
+  await broker.publish("greenhouse/fan", "ON", { retain: true });
+  await broker.publish("greenhouse/door", "closed", { retain: true });
+  const line = (topic, field, color) => ({ topic: `greenhouse/${topic}`, field, color });
+  const [air, humidity] = [line("climate", "temperature", 2), line("climate", "humidity", 1)];
+  const command = (topic, on, off) => ({ topic: `greenhouse/${topic}/set`, on, off });
+  const tiles = [
+    { kind: "number", title: "Air", unit: "°C", series: [air] },
+    { kind: "number", title: "Humidity", unit: "%", series: [humidity] },
+    { kind: "lamp", title: "Door", series: [line("door", "", 0)] },
+    {
+      kind: "switch",
+      title: "Fan",
+      series: [line("fan", "", 0)],
+      command: command("fan", "ON", "OFF"),
+    },
+    { kind: "button", title: "Water for 5 min", command: command("valve", "5") },
+    { kind: "chart", title: "Climate", series: [air, humidity] },
+    { kind: "chart", title: "Soil moisture", unit: "%", series: [line("soil/moisture", "", 0)] },
+  ];
+  await broker.send("PUT", "dashboards/greenhouse", { name: "Greenhouse", tiles });
 }
 
 async function causeFailures(t, broker) {

@@ -10,7 +10,7 @@ use motemq_wire::Code;
 use super::connection_counts::{CountedAs, ExceededLimit};
 use super::local::{is_foreign_origin, is_local, site_of, source};
 use super::{Access, Anonymous, Network, Secret};
-use crate::engine::{Name, Quoted, Refusal};
+use crate::engine::{Claim, Name, Quoted, Refusal};
 
 /// Decides whether one connection is admitted. The transport records what it learns of the peer,
 /// and the protocol calls [`admit`](Self::admit) at the hello. Clones share one state, and the
@@ -36,6 +36,7 @@ struct PeerInfo {
     proxied: bool,
     /// The page that opened the connection, if that is neither local nor listed.
     foreign_origin: Option<String>,
+    claim: Claim,
 }
 
 #[derive(Debug)]
@@ -124,9 +125,28 @@ impl Gate {
         Ok(())
     }
 
-    /// Notes that the peer has proved to be the admin, who has every right.
-    pub fn authenticate_as_admin(&self) {
+    /// Notes that the peer has a login to the console, as an account or as the admin.
+    pub fn authenticate_login(&self, account: &Name) -> Result<(), Refusal> {
+        if *account != Name::operator() {
+            return self.authenticate_as(account);
+        }
         self.update_peer_info(|peer_info| peer_info.identity = Some(Identity::Operator));
+        Ok(())
+    }
+
+    /// Keeps the client name and the key of a hello that has failed, for the list of clients.
+    pub fn note_claim(&self, name: &str, key: Option<&str>) {
+        self.update_peer_info(|peer_info| {
+            let known = match &peer_info.identity {
+                Some(Identity::Claimed(key, _) | Identity::Proved(key, _)) => key,
+                _ => "",
+            };
+            peer_info.claim = Claim::new(name, key.filter(|key| !key.is_empty()).unwrap_or(known));
+        });
+    }
+
+    pub fn claim(&self) -> Claim {
+        self.0.peer_info.borrow().as_ref().map(|it| it.claim.clone()).unwrap_or_default()
     }
 
     /// Takes `ak` and `sk` from a URL's query, for a hello that has none of its own.

@@ -26,6 +26,11 @@ struct Parts {
 }
 
 impl PasswordHash {
+    #[cfg(feature = "api")]
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0.hash
+    }
+
     /// Reads `$6$SALT$HASH` or `$7$ROUNDS$SALT$HASH`. No error repeats the text.
     pub fn parse(text: &str) -> Result<Self, String> {
         let damaged = || "it is cut short, or is not from mosquitto_passwd".to_owned();

@@ -183,6 +183,16 @@ impl Account {
         self.secret.is_some() || self.has_hash()
     }
 
+    /// Its secret or its hash, to which a login is tied.
+    #[cfg(feature = "api")]
+    pub fn password_bytes(&self) -> Option<&[u8]> {
+        #[cfg(feature = "hashes")]
+        if let Some(hash) = self.hash() {
+            return Some(hash.bytes());
+        }
+        self.secret.as_ref().map(|secret| secret.expose().as_bytes())
+    }
+
     /// Whether its password is known only by a hash.
     pub fn has_hash(&self) -> bool {
         #[cfg(feature = "hashes")]

@@ -1,6 +1,5 @@
 //! Alerts: their rules and their states.
 
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::call::Call;
@@ -21,7 +20,7 @@ pub async fn list(call: Call) -> Answer {
         Value::from_iter(history.alerts.iter().map(|(rule, states)| {
             let firing = || states.iter().filter(|it| it.1.is_firing == Some(true));
             let listed = firing().take(MAX_LISTED).map(|(topic, state)| {
-                object! { "topic": &**topic, "value": state.value.and_then(|it| it.to_f64()), "last_seen_at_ms": state.seen_at }
+                object! { "topic": &**topic, "value": state.value.and_then(|it| it.to_f64()), "last_seen_at_ms": state.seen_at, "since_ms": state.since }
             });
             reply::merge(describe(rule), object! {
                 "configured": service.settings.alerts.iter().any(|it| it.name == rule.name),
@@ -35,13 +34,14 @@ pub async fn list(call: Call) -> Answer {
 }
 
 pub async fn put(mut call: Call) -> Answer {
-    let name = name(&call)?;
+    let name = call.required("name")?.to_owned();
     call.read_json(KEYS).await?;
-    let keys = call
-        .params
-        .iter()
-        .map(|(key, text)| (key.to_string(), if *key == "name" { &name } else { text }.clone()));
-    let keys = Vec::from_iter(keys);
+    let given = call.params.iter().filter(|(key, _)| *key != "keep_webhook");
+    let mut keys = Vec::from_iter(given.map(|(key, text)| (key.to_string(), text.clone())));
+    // The API never shows a webhook's URL, which may hold a secret, so an editor cannot repeat it.
+    if call.flag("keep_webhook")? && call.text("webhook").is_none() {
+        keys.extend(service(&call)?.stored_key(&name, "webhook"));
+    }
     let rule = alert_from_keys(&keys).map_err(|(key, why)| ApiError::bad(key, why))?;
     service(&call)?.put_alert(rule, keys).await?;
     call.commit(format_args!("set the alert {}", Quoted(&name))).await?;
@@ -49,14 +49,10 @@ pub async fn put(mut call: Call) -> Answer {
 }
 
 pub async fn delete(call: Call) -> Answer {
-    let name = name(&call)?;
-    service(&call)?.remove_alert(&name).await?;
-    call.commit(format_args!("deleted the alert {}", Quoted(&name))).await?;
+    let name = call.required("name")?;
+    service(&call)?.remove_alert(name).await?;
+    call.commit(format_args!("deleted the alert {}", Quoted(name))).await?;
     reply::done()
-}
-
-fn name(call: &Call) -> Result<String, ApiError> {
-    Ok(percent_decode_str(call.required("name")?).decode_utf8_lossy().into())
 }
 
 fn describe(rule: &AlertRule) -> Value {

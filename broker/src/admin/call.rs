@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use super::reply::ApiError;
-use crate::engine::{Charge, Name, Quoted, Refusal, Topic};
+use crate::engine::{Charge, Name, Quoted, Refusal, Rights, Topic};
 use crate::hub::Core;
 #[cfg(feature = "cluster")]
 use crate::hub::{Change, ClusterJob};
@@ -87,9 +87,26 @@ impl Call {
             .map_err(|refusal| ApiError::from(refusal).in_field("topic"))
     }
 
-    /// Whether any of `names` holds the `search` parameter.
+    /// What the requester's account may do. `None` is everything.
+    pub fn rights(&self) -> Option<Rc<Rights>> {
+        self.turn(|core| core.engine.rights_of(self.account.as_deref()))
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, ApiError> {
+        Ok(self.choice(name, &[("true", true), ("false", false)])? == Some(true))
+    }
+
+    pub fn search(&self) -> Option<&str> {
+        self.text("search").map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    /// Whether any of `names` holds the `search` parameter, in any case.
     pub fn matches_search<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
-        let Some(wanted) = self.text("search").filter(|text| !text.is_empty()) else { return true };
+        let Some(wanted) = self.search() else { return true };
+        if !wanted.is_ascii() {
+            let wanted = wanted.to_lowercase();
+            return names.into_iter().any(|name| name.to_lowercase().contains(&wanted));
+        }
         let is_wanted = |part: &[u8]| part.eq_ignore_ascii_case(wanted.as_bytes());
         names.into_iter().any(|name| name.as_bytes().windows(wanted.len()).any(is_wanted))
     }
@@ -97,7 +114,7 @@ impl Call {
     /// The body, counted against the memory budget. `check` refuses a size before it is read.
     pub async fn read_body(
         &mut self,
-        check: fn(&Core, usize) -> Result<(), Refusal>,
+        check: &dyn Fn(&Core, usize) -> Result<(), Refusal>,
     ) -> Result<(Vec<u8>, Charge), ApiError> {
         let hub = &self.admin.hub;
         let announced = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
@@ -125,14 +142,18 @@ impl Call {
         read.map_err(|refusal| ApiError::from(refusal).in_field("body"))
     }
 
+    /// A body of JSON, in at most `most` bytes. It is null if it is not JSON.
+    pub async fn read_value(&mut self, most: usize) -> Result<Value, ApiError> {
+        let small = |_: &Core, len| match len <= most {
+            true => Ok(()),
+            false => Err(Refusal::new(Code::TOO_LARGE, format_args!("send at most {most} bytes"))),
+        };
+        Ok(serde_json::from_slice(&self.read_body(&small).await?.0).unwrap_or_default())
+    }
+
     /// Adds the fields of a body of JSON to the parameters. A null counts as left out.
     pub async fn read_json(&mut self, known: &[&'static str]) -> Result<(), ApiError> {
-        let small = |_: &Core, len| match len {
-            ..=MAX_JSON => Ok(()),
-            _ => Err(Refusal::new(Code::TOO_LARGE, format_args!("send at most {MAX_JSON} bytes"))),
-        };
-        let (body, _) = self.read_body(small).await?;
-        let Ok(Value::Object(fields)) = serde_json::from_slice(&body) else {
+        let Value::Object(fields) = self.read_value(MAX_JSON).await? else {
             let why = format_args!("send a JSON object, with {}", known.join(", "));
             return Err(ApiError::bad("body", why));
         };
@@ -143,9 +164,13 @@ impl Call {
         })
     }
 
+    pub fn log(&self, action: std::fmt::Arguments<'_>) {
+        tracing::info!("the admin at {} {action}", self.requester.peer.address.ip().to_canonical());
+    }
+
     /// Logs what the operator did, and waits until it is as safe as a confirmed message.
     pub async fn commit(&self, action: std::fmt::Arguments<'_>) -> Result<(), ApiError> {
-        tracing::info!("the admin at {} {action}", self.requester.peer.address.ip().to_canonical());
+        self.log(action);
         let mut mark = None;
         let mut is_safe = |core: &mut Core| {
             mark = mark.or_else(|| core.engine.make_safe());

@@ -1,74 +1,37 @@
 //! Authentication: credentials, login cookies, and the origin of a request.
 
-use std::cell::RefCell;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::future::LocalBoxFuture;
 use hyper::StatusCode;
 use hyper::header::{self, AsHeaderName, HeaderMap};
 use hyper::http::uri::Authority;
 use motemq_wire::Code;
-use tokio::sync::Mutex;
 
 use super::Admin;
 use super::call::Call;
-use super::reply::{self, Answer, ApiError};
+use super::logins::LIFETIME_S;
+use super::reply::{self, Answer, ApiError, json, object};
 use super::routes::Permission;
 use crate::access::{Login, Secret};
 use crate::admin_password;
-use crate::engine::{Name, Quoted, Refusal, Transport};
-use crate::hub::wall_clock;
+use crate::engine::{Claim, Name, Quoted, Refusal, Transport};
 use crate::transport::http::{Requester, is_proxied};
 
-const FILE: &str = "admin-logins";
 /// The user name that goes with the password, and the key under which its failures count.
 const USER: &[u8] = b"admin";
 const FAILURES_KEY: &str = "$admin";
-/// Past this many logins, the oldest ends.
-const MAX_LOGINS: usize = 64;
-/// The longest that browsers keep a cookie. A wall screen has no keyboard to log in again with.
-const LIFETIME_S: u64 = 400 * 24 * 3600;
-/// How often an open socket's login is checked.
+/// How often an open socket is checked for a new admin password, which another process sets.
 const SOCKET_CHECK: Duration = Duration::from_secs(2);
 
-/// The logins in force, oldest first. They are stored, so that a restart logs nobody out.
-pub struct Logins {
-    /// For each login, the digest of its token and the password, and when it was made. So reading
-    /// the file gives no access, and a new password ends every login.
-    all: RefCell<Vec<(String, u64)>>,
-    folder: Mutex<PathBuf>,
-}
-
-impl Logins {
-    /// Skips what cannot be read, which only means that someone must log in again.
-    pub fn load(folder: &Path) -> Self {
-        let text = std::fs::read_to_string(folder.join(FILE)).unwrap_or_default();
-        let all = text.lines().filter_map(|line| {
-            let (digest, made_at) = line.split_once(' ')?;
-            Some((digest.into(), made_at.parse().ok()?))
-        });
-        Self { all: RefCell::new(all.collect()), folder: Mutex::new(folder.into()) }
-    }
-
-    fn has(&self, digest: &str) -> bool {
-        let oldest = wall_clock().saturating_sub(LIFETIME_S * 1000);
-        self.all.borrow().iter().any(|login| login.0 == digest && login.1 >= oldest)
-    }
-
-    async fn save(&self) {
-        let folder = self.folder.lock().await;
-        let line = |(digest, made_at): &(String, u64)| format!("{digest} {made_at}\n");
-        let (text, path) = (String::from_iter(self.all.borrow().iter().map(line)), folder.clone());
-        let write =
-            tokio::task::spawn_blocking(move || admin_password::replace(&path, FILE, &text));
-        if let Ok(Err(error)) = write.await {
-            tracing::warn!("cannot store a login or logout: {error}; a restart will undo it");
-        }
-    }
+/// A login whose cookie came with a request.
+struct Proved {
+    digest: String,
+    /// The account's key, or nothing for the admin.
+    key: String,
 }
 
 /// As [`identify`], but it waits if an account's password hash must be computed.
@@ -79,13 +42,19 @@ pub async fn identify_slowly(
     query: &str,
     permission: Permission,
 ) -> Result<Option<Name>, ApiError> {
-    let identified = identify(admin, requester, headers, query, permission);
+    slowly(requester, || identify(admin, requester, headers, query, permission)).await
+}
+
+/// Makes a check, and makes it again if it had to wait for a password hash.
+#[cfg_attr(not(feature = "hashes"), expect(unused_variables))]
+async fn slowly<T>(requester: &Requester, check: impl Fn() -> T) -> T {
+    let result = check();
     #[cfg(feature = "hashes")]
     if requester.gate.is_checking() {
         std::future::poll_fn(|cx| requester.gate.poll_checked(cx)).await;
-        return identify(admin, requester, headers, query, permission);
+        return check();
     }
-    identified
+    result
 }
 
 /// Checks a request's credentials, and returns their account. The admin gets the operator's.
@@ -112,7 +81,14 @@ fn identify(
         }
         Some((USER, password)) => check_password(admin, requester, password)?,
         // A proxy in front may ask for credentials of its own.
-        _ if login_of(admin, headers).is_some() => {}
+        _ if let Some(Proved { key, .. }) = login_of(admin, headers) => match permission {
+            _ if key.is_empty() => {}
+            Permission::Account | Permission::Reader => return Ok(Some(Name::stored(&key))),
+            _ => {
+                let why = "only the admin may do this; log in with the admin password";
+                return Err(Refusal::new(Code::NOT_ALLOWED, why).into());
+            }
+        },
         _ if permission == Permission::Account => {
             let why = "this needs an account's key and secret, or `admin` and the admin password";
             return admit(admin, requester, basic)
@@ -171,30 +147,48 @@ fn origin_suffix(origin: &str) -> String {
 }
 
 pub async fn log_in(mut call: Call) -> Answer {
-    call.read_json(&["password"]).await?;
-    check_password(&call.admin, &call.requester, call.required("password")?.trim().as_bytes())?;
-    let token = Secret::generate().map_err(|error| Refusal::new(Code::OVERLOADED, error))?;
-    let token = [token.expose(), &origin_suffix(header(&call.headers, header::ORIGIN))].concat();
-    let earlier = login_of(&call.admin, &call.headers);
-    let password = call.admin.password.digest().unwrap_or_default();
-    let logins = &call.admin.logins;
-    {
-        let mut all = logins.all.borrow_mut();
-        all.retain(|login| Some(&login.0) != earlier.as_ref());
-        all.push((login_digest(&token, &password), wall_clock()));
-        let excess = all.len().saturating_sub(MAX_LOGINS);
-        all.drain(..excess);
+    call.read_json(&["account", "password"]).await?;
+    let (admin, password) = (&*call.admin, call.required("password")?.trim().as_bytes());
+    let key =
+        call.text("account").map(str::trim).filter(|key| key.as_bytes() != USER).unwrap_or("");
+    match key {
+        "" => check_password(admin, &call.requester, password)?,
+        key => {
+            slowly(&call.requester, || check_secret(admin, &call.requester, key, password)).await?
+        }
     }
-    logins.save().await;
+    let random = Secret::generate().map_err(|error| Refusal::new(Code::OVERLOADED, error))?;
+    let prefix =
+        if key.is_empty() { String::new() } else { BASE64_URL_SAFE_NO_PAD.encode(key) + "~" };
+    let token =
+        [&prefix, random.expose(), &origin_suffix(header(&call.headers, header::ORIGIN))].concat();
+    login_of(admin, &call.headers).iter().for_each(|earlier| admin.logins.remove(&earlier.digest));
+    admin.logins.add(login_digest(admin, &token, key).unwrap_or_default(), key);
+    admin.logins.save().await;
     set_cookie(&call, &token, LIFETIME_S)
 }
 
 pub async fn log_out(call: Call) -> Answer {
-    if let Some(digest) = login_of(&call.admin, &call.headers) {
-        call.admin.logins.all.borrow_mut().retain(|login| login.0 != digest);
+    if let Some(login) = login_of(&call.admin, &call.headers) {
+        call.admin.logins.remove(&login.digest);
         call.admin.logins.save().await;
     }
     set_cookie(&call, "", 0)
+}
+
+/// Tells the console who is logged in, and what it needs to know to draw charts.
+pub async fn describe(call: Call) -> Answer {
+    #[cfg(feature = "history")]
+    let history = call.admin.history.as_deref().map(super::readings::settings);
+    #[cfg(not(feature = "history"))]
+    let history = serde_json::Value::Null;
+    let (now, started_at) = call.turn(|core| (core.engine.now(), core.samples.started_at));
+    json(object! {
+        "account": call.account.as_deref().filter(|key| *key != &*Name::operator()),
+        "time_ms": now.wall,
+        "uptime_ms": now.steady - started_at,
+        "history": history,
+    })
 }
 
 pub async fn check(_: Call) -> Answer {
@@ -205,27 +199,48 @@ pub async fn ask_for_upgrade(_: Call) -> Answer {
     Err(ApiError::bad("Upgrade", "open this as a WebSocket"))
 }
 
-/// Checks that a WebSocket is the admin's. Returns a future that closes it once the login has
-/// ended.
+/// Checks that a WebSocket has a login. Returns its account, and a future that closes the socket
+/// once the login has ended. The engine itself closes the sockets of an account that is changed.
 pub fn admit_socket(
     admin: Rc<Admin>,
     requester: &Requester,
     headers: &HeaderMap,
-) -> Result<LocalBoxFuture<'static, ()>, ApiError> {
+) -> Result<(Name, LocalBoxFuture<'static, ()>), ApiError> {
     check_origin(&admin, headers)?;
-    identify(&admin, requester, headers, "", Permission::Admin)?;
+    let account = identify(&admin, requester, headers, "", Permission::Account)?;
+    let account = account.ok_or_else(|| unauthorized("log in first"))?;
+    let is_admin = account == Name::operator();
     let (login, password, peer) =
         (login_of(&admin, headers), admin.password.digest(), requester.peer.address);
-    Ok(Box::pin(async move {
+    let guard = async move {
         loop {
-            tokio::time::sleep(SOCKET_CHECK).await;
-            let logged_out = login.as_ref().is_some_and(|login| !admin.logins.has(login));
-            if logged_out || admin.password.digest() != password {
+            let _ = tokio::time::timeout(SOCKET_CHECK, admin.logins.changed.notified()).await;
+            let logged_out =
+                login.as_ref().is_some_and(|it| !admin.logins.has(&it.digest, &it.key));
+            if logged_out || (is_admin && admin.password.digest() != password) {
                 let why = "this login has ended; log in again";
                 admin.hub.turn(|core| core.engine.close_clients(|_, it| it.address == peer, why));
             }
         }
-    }))
+    };
+    Ok((account, Box::pin(guard)))
+}
+
+fn check_secret(
+    admin: &Admin,
+    requester: &Requester,
+    key: &str,
+    secret: &[u8],
+) -> Result<(), ApiError> {
+    // A broker without accounts admits any key as anonymous, and a certificate outranks a key.
+    match admit(admin, requester, Some((key.as_bytes(), secret)))? {
+        Some(account)
+            if *account == *key && admin.hub.access.rules().accounts[key].has_password() =>
+        {
+            Ok(())
+        }
+        _ => Err(unauthorized("the access key or the secret is wrong; check both")),
+    }
 }
 
 fn check_password(admin: &Admin, requester: &Requester, tried: &[u8]) -> Result<(), ApiError> {
@@ -284,7 +299,7 @@ fn admit(
         Ok(account) => Ok(account),
         Err(refusal) if refusal.code != Code::NOT_ALLOWED => Err(too_many(refusal)),
         Err(refusal) if login.is_some() => {
-            core.reject(requester.peer, &refusal);
+            core.reject_claim(requester.peer, Claim::new("", &key), &refusal);
             Err(unauthorized(&refusal.reason))
         }
         Err(refusal) => Err(unauthorized(&format!(
@@ -305,10 +320,13 @@ fn is_local(requester: &Requester, headers: &HeaderMap) -> bool {
         && !is_proxied(headers)
 }
 
-/// The digest of the login that a request's cookies prove.
-fn login_of(admin: &Admin, headers: &HeaderMap) -> Option<String> {
-    let digest = login_digest(token_of(headers)?, &admin.password.digest()?);
-    admin.logins.has(&digest).then_some(digest)
+/// The login that a request's cookies prove. An account's token starts with its key.
+fn login_of(admin: &Admin, headers: &HeaderMap) -> Option<Proved> {
+    let token = token_of(headers)?;
+    let key = BASE64_URL_SAFE_NO_PAD.decode(token.split_once('~').unwrap_or_default().0).ok()?;
+    let key = String::from_utf8(key).ok()?;
+    let digest = login_digest(admin, token, &key)?;
+    admin.logins.has(&digest, &key).then_some(Proved { digest, key })
 }
 
 fn token_of(headers: &HeaderMap) -> Option<&str> {
@@ -321,8 +339,19 @@ fn token_of(headers: &HeaderMap) -> Option<&str> {
     tokens.next()
 }
 
-fn login_digest(token: &str, password: &str) -> String {
-    admin_password::digest([password.as_bytes(), token.as_bytes()])
+/// Ties a token to the password of the account with this key, or with none to the admin's.
+fn login_digest(admin: &Admin, token: &str, key: &str) -> Option<String> {
+    let password = match key {
+        "" => admin.password.digest()?,
+        key => admin_password::digest([admin
+            .hub
+            .access
+            .rules()
+            .accounts
+            .get(key)?
+            .password_bytes()?]),
+    };
+    Some(admin_password::digest([password.as_bytes(), token.as_bytes()]))
 }
 
 /// Browsers share cookies among ports, and two brokers on one host must not log each other out.

@@ -1,4 +1,6 @@
-//! Browsing the messages in queues, and scheduled messages.
+//! Browsing the messages in queues, and describing messages.
+
+use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header;
@@ -9,9 +11,7 @@ use tokio::sync::oneshot;
 use super::call::Call;
 use super::reply::{self, Answer, ApiError, json, merge, object};
 use super::{page, queues, status};
-use crate::engine::{Browse, MessagePage, MessageState, Preview, Refusal, Source};
-#[cfg(feature = "cluster")]
-use crate::hub::Change;
+use crate::engine::{Browse, MessagePage, MessageState, NEVER, Preview, Refusal, Source};
 use crate::typed;
 
 const STATES: [(&str, MessageState); 4] = [
@@ -21,7 +21,7 @@ const STATES: [(&str, MessageState); 4] = [
     ("dead", MessageState::Dead),
 ];
 /// How much of a payload a list shows.
-const SHOWN: usize = 1024;
+pub const SHOWN: usize = 1024;
 /// How many reads may find nothing before an empty page is returned.
 const MAX_READS: usize = 64;
 
@@ -46,28 +46,6 @@ pub async fn payload(call: Call) -> Answer {
     Err(ApiError::not_found(why).in_field("position"))
 }
 
-pub async fn schedules(call: Call) -> Answer {
-    let page = page(&call, Source::Schedules).await?;
-    json(merge(page, object! { "total": call.turn(|core| status::scheduled(core)) }))
-}
-
-pub async fn cancel(call: Call) -> Answer {
-    let id = call.id("id")?;
-    let cancelled = match call.turn(|core| core.engine.unschedule(id)) {
-        #[cfg(feature = "cluster")]
-        false if call.turn(|core| core.cluster.is_some()) => {
-            call.change_cluster(Change::Cancel(id)).await? > 0
-        }
-        cancelled => cancelled,
-    };
-    if !cancelled {
-        let why = format_args!("message {id} is not waiting: it was routed or cancelled");
-        return Err(ApiError::not_found(why).in_field("id"));
-    }
-    call.commit(format_args!("cancelled the scheduled message {id}")).await?;
-    reply::done()
-}
-
 /// Reads until it has a page with a message on it, reaches the end, or has made `MAX_READS` reads.
 pub async fn browse(call: &Call, mut request: Browse) -> Result<MessagePage, Refusal> {
     for _ in 0..MAX_READS {
@@ -84,11 +62,29 @@ pub async fn browse(call: &Call, mut request: Browse) -> Result<MessagePage, Ref
     Ok(MessagePage { messages: Vec::new(), next: Some(request.from) })
 }
 
-/// The fields for a payload of `size` bytes, of which `start` is at hand.
-pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
+/// Shows `visit` every message at these positions, a page at a time.
+pub async fn for_each(
+    call: &Call,
+    source: Source,
+    positions: RangeInclusive<u64>,
+    visit: &mut dyn FnMut(&Preview),
+) -> Result<(), Refusal> {
+    let limit = (positions.end() - positions.start()).min(499) as usize + 1;
+    let mut next = Some(*positions.start());
+    while let Some(from) = next.filter(|next| positions.contains(next)) {
+        let page = browse(call, Browse { source, from, limit }).await?;
+        page.messages.iter().filter(|it| positions.contains(&it.message.seq)).for_each(&mut *visit);
+        next = page.next;
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}
+
+/// The fields for a payload of `size` bytes, of which `start` is at hand and `most` are shown.
+pub fn describe_payload(options: &[u8], start: &[u8], size: usize, most: usize) -> Value {
     let json = (start.len() == size).then(|| typed::to_json(options, start)).flatten();
     let (start, whole) = json.as_ref().map_or((start, size), |json| (json.as_bytes(), json.len()));
-    let shown = &start[..start.len().min(SHOWN)];
+    let shown = &start[..start.len().min(most)];
     let truncated = shown.len() < whole;
     let text = match str::from_utf8(shown) {
         // The cut went through a character.
@@ -105,19 +101,21 @@ pub fn describe_payload(options: &[u8], start: &[u8], size: usize) -> Value {
     }
 }
 
-async fn page(call: &Call, source: Source) -> Result<Value, ApiError> {
+pub async fn page(call: &Call, source: Source) -> Result<Value, ApiError> {
     let from = page::after::<u64>(call)?.map_or(0, |after| after.saturating_add(1));
     let page = browse(call, Browse { source, from, limit: page::limit(call)? }).await?;
     let mut items = Vec::new();
     for preview in &page.messages {
         tokio::task::coop::consume_budget().await;
-        items.push(describe(preview));
+        items.push(describe(preview, call));
     }
     let next = page.next.map(|next| next.saturating_sub(1).to_string());
     Ok(object! { "items": items, "next": next })
 }
 
-fn describe(Preview { message, failures, due_at }: &Preview) -> Value {
+pub fn describe(Preview { message, failures, due_at }: &Preview, call: &Call) -> Value {
+    // While a message is scheduled, it has only a lifetime, and no time at which it expires.
+    let expires = message.expires_at != NEVER && (due_at.is_none() || *failures > 0);
     let content_type = Options(message.options()).get(options::CONTENT_TYPE);
     let content_type = content_type.and_then(|entry| entry.text().ok());
     let fields = object! {
@@ -129,7 +127,11 @@ fn describe(Preview { message, failures, due_at }: &Preview) -> Value {
         "received_at_ms": message.received_at,
         "failures": *failures,
         "due_at_ms": *due_at,
+        "expires_at_ms": expires.then(|| call.turn(|core| core.engine.now().wall_at(message.expires_at))),
         "content_type": content_type.map(|text| &text[..text.floor_char_boundary(SHOWN)]),
     };
-    merge(fields, describe_payload(message.options(), message.payload(), message.payload().len()))
+    merge(
+        fields,
+        describe_payload(message.options(), message.payload(), message.payload().len(), SHOWN),
+    )
 }

@@ -30,7 +30,7 @@ pub async fn metrics(call: Call) -> Answer {
         #[cfg(feature = "cluster")]
         core.cluster.iter().for_each(|state| cluster(&state.view, core, &mut out));
         let groups: Vec<_> = core.engine.inspect().group_views().take(MAX_GROUPS).collect();
-        self::groups(&groups, &mut out);
+        self::groups(&groups, core.engine.now().steady, &mut out);
         let own = |group: &QueueView<'_>| labels(group).map(|(name, text)| (name, text.to_owned()));
         groups.iter().map(|group| (group.id, own(group))).collect()
     });
@@ -121,7 +121,7 @@ fn resources(call: &Call, core: &Core, out: &mut Metrics) {
     out.sample(&[], status::snapshot_at(call, core).unwrap_or(0) / 1000);
 }
 
-fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
+fn groups(groups: &[QueueView<'_>], now: u64, out: &mut Metrics) {
     out.begin("group_messages", "Messages in a group, by state.");
     for group in groups {
         let [name, filter] = labels(group);
@@ -137,6 +137,13 @@ fn groups(groups: &[QueueView<'_>], out: &mut Metrics) {
     each("group_bytes", "What counts against a group's quota.", |group| group.depth.bytes);
     each("group_quota_bytes", "A group's quota.", |group| group.queue.limits().quota);
     each("group_dropped_total", "Messages that a group dropped.", |group| group.queue.dropped());
+    out.begin(
+        "group_unanswered_seconds",
+        "For how long a group's members have held messages and answered none.",
+    );
+    for group in groups {
+        out.sample(&labels(group), group.queue.unanswered_for(now).unwrap_or(0) as f64 / 1e3);
+    }
 }
 
 #[cfg(feature = "cluster")]

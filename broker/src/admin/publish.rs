@@ -18,7 +18,7 @@ const MAX_TIME: u64 = 8_640_000_000_000_000;
 pub async fn publish(mut call: Call) -> Answer {
     let topic = call.topic()?;
     let confirmed = call.number("qos", 0..=1)? != Some(0);
-    let retain = call.choice("retain", &[("true", true), ("false", false)])? == Some(true);
+    let retain = call.flag("retain")?;
     let time = |name| call.number(name, 0..=MAX_TIME);
     let (delay, at, ttl) = (time("delay_ms")?, time("at_ms")?, time("ttl_ms")?);
     if delay.is_some() && at.is_some() {
@@ -31,7 +31,7 @@ pub async fn publish(mut call: Call) -> Answer {
         media_type => options.put_option(options::CONTENT_TYPE, media_type.as_bytes()),
     }
     let (payload, _charge) =
-        call.read_body(|core, len| core.engine.limits().check_size(len)).await?;
+        call.read_body(&|core, len| core.engine.limits().check_size(len)).await?;
 
     let client = LocalClient::connect(&call.admin.hub, call.account.clone(), 0)?;
     let id = client.id;

@@ -1,17 +1,13 @@
-//! Groups, sessions and watches, and what an operator does to them.
-
-use std::ops::RangeInclusive;
+//! Lists and describes groups, sessions and watches.
 
 use serde_json::Value;
 
 use super::call::Call;
 use super::messages;
 use super::page::{self, Page, Rank, SLICE};
-use super::reply::{self, Answer, ApiError, json, merge, object, word};
+use super::reply::{Answer, ApiError, json, merge, object, word};
 use crate::engine::record::QueueId;
-use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted, RetryAction, WhenFull};
-#[cfg(feature = "cluster")]
-use crate::hub::Change;
+use crate::engine::{Depth, QueueKind, QueuePolicy, QueueView, Quoted};
 
 const KINDS: [(&str, QueueKind); 3] =
     [("group", QueueKind::Group), ("session", QueueKind::Session), ("watch", QueueKind::Watch)];
@@ -46,93 +42,28 @@ pub async fn show(call: Call) -> Answer {
     json(describe(&call, id, key).await.ok_or_else(|| no_queue(id))?)
 }
 
-pub async fn delete(call: Call) -> Answer {
-    let Found {
-        id,
-        title,
-        #[cfg(feature = "cluster")]
-        in_cluster,
-        is_uplink,
-        ..
-    } = find_durable(&call)?;
-    if is_uplink {
-        return Err(ApiError::bad("queue", "the settings ask for it; purge it, or change them"));
-    }
-    #[cfg(feature = "cluster")]
-    if in_cluster {
-        call.change_cluster(Change::Delete(id)).await?;
-    }
-    // Delete the messages in batches first, since deleting the queue frees all that is left in one
-    // turn.
-    apply(&call, id, RetryAction::DeleteAll, 0..=u64::MAX).await;
-    call.turn(|core| core.engine.delete_durable(id));
-    call.commit(format_args!("deleted {title}")).await?;
-    reply::done()
-}
-
-pub async fn set_policy(mut call: Call) -> Answer {
-    let Found { id, title, in_cluster, .. } = find_durable(&call)?;
-    if in_cluster {
-        let why = "a cluster's group has no policy of its own; give every node a [[queue.rule]]";
-        return Err(ApiError::bad("queue", why));
-    }
-    call.read_json(&["quota_bytes", "when_full", "max_attempts"]).await?;
-    let when_full = [("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
-    let policy = QueuePolicy {
-        quota: call.number("quota_bytes", 1..=1 << 53)?,
-        when_full: call.choice("when_full", &when_full)?,
-        max_attempts: call.number("max_attempts", 0..=u32::MAX.into())?.map(|most| most as u32),
-    };
-    call.turn(|core| core.engine.set_policy(id, policy));
-    call.commit(format_args!("set the policy of {title} to {}", describe_policy(policy))).await?;
-    show(call).await
-}
-
-pub async fn purge(call: Call) -> Answer {
-    let Found { id, title, in_cluster, .. } = find_durable(&call)?;
-    let waiting = match in_cluster {
-        #[cfg(feature = "cluster")]
-        true => call.change_cluster(Change::Purge(id)).await?,
-        _ => call.turn(|core| core.engine.purge_backlog(id)),
-    };
-    let count = waiting + apply(&call, id, RetryAction::DeleteAll, 0..=u64::MAX).await;
-    call.commit(format_args!("purged {count} messages from {title}")).await?;
-    json(object! { "count": count })
-}
-
-pub async fn retry(call: Call) -> Answer {
-    apply_to_selection(call, RetryAction::RetryNow, "brought forward", "retries").await
-}
-
-pub async fn replay(call: Call) -> Answer {
-    apply_to_selection(call, RetryAction::Replay, "replayed", "dead letters").await
-}
-
-pub async fn delete_dead_letters(call: Call) -> Answer {
-    apply_to_selection(call, RetryAction::DeleteDead, "deleted", "dead letters").await
-}
-
 /// The queue that a request's path names.
 pub struct Found {
     pub id: QueueId,
     key: usize,
-    kind: QueueKind,
-    is_uplink: bool,
+    pub kind: QueueKind,
+    pub depth: Depth,
+    pub is_uplink: bool,
     /// Whether it is a cluster group.
-    in_cluster: bool,
+    pub in_cluster: bool,
     /// What the log calls it.
-    title: String,
+    pub title: String,
 }
 
 pub fn find(call: &Call) -> Result<Found, ApiError> {
     let id = call.id("queue")?;
     let found = call.turn(|core| {
-        let QueueView { queue, kind, name, .. } =
+        let QueueView { queue, kind, name, depth, .. } =
             core.engine.inspect().queue_view(core.engine.inspect().queue_key(id)?)?;
         let title = format!("{} {} ({id})", KINDS[kind as usize].0, Quoted(name));
         let (key, is_uplink, in_cluster) =
             (queue.key(), queue.kind().is_uplink(), queue.in_cluster());
-        Some(Found { id, key, kind, is_uplink, in_cluster, title })
+        Some(Found { id, key, kind, depth, is_uplink, in_cluster, title })
     });
     found.ok_or_else(|| no_queue(id))
 }
@@ -147,7 +78,7 @@ pub fn depth(depth: Depth) -> Value {
     }
 }
 
-/// The age of a group's or session's oldest live message, in milliseconds.
+/// The age of a group's or session's oldest live message, in milliseconds since it was routed.
 pub async fn oldest_age(call: &Call, id: QueueId) -> Option<u64> {
     age_at(call, id, call.turn(|core| core.engine.inspect().queue_key(id))?).await
 }
@@ -159,15 +90,18 @@ async fn age_at(call: &Call, id: QueueId, key: usize) -> Option<u64> {
         inspector.oldest(inspector.queue_view(key).filter(|view| view.id == id)?.queue)
     })?;
     let remembered = call.admin.oldest.borrow().get(&id).copied();
-    let received_at = match remembered {
-        Some((position, received_at)) if position == request.from => received_at,
-        _ => messages::browse(call, request).await.ok()?.messages.first()?.message.received_at,
+    let queued_at = match remembered {
+        Some((position, queued_at)) if position == request.from => queued_at,
+        _ => {
+            let first = messages::browse(call, request).await.ok()?.messages.pop()?;
+            first.message.queued_at(call.turn(|core| core.engine.now()))
+        }
     };
     let mut oldest = call.admin.oldest.borrow_mut();
-    if oldest.insert(id, (request.from, received_at)).is_none() && oldest.len() > MAX_REMEMBERED {
+    if oldest.insert(id, (request.from, queued_at)).is_none() && oldest.len() > MAX_REMEMBERED {
         oldest.clear();
     }
-    Some(crate::hub::wall_clock().saturating_sub(received_at))
+    Some(crate::hub::wall_clock().saturating_sub(queued_at))
 }
 
 async fn describe(call: &Call, id: QueueId, key: usize) -> Option<Value> {
@@ -184,16 +118,23 @@ async fn describe(call: &Call, id: QueueId, key: usize) -> Option<Value> {
             "members": view.members,
             "dropped": view.queue.dropped(),
             "oldest_age_ms": age,
+            "unanswered_ms": view.queue.unanswered_for(core.engine.now().steady),
             "quota_bytes": limits.quota,
             "when_full": word(limits.when_full),
             "max_attempts": limits.max_attempts,
             "policy": describe_policy(view.queue.policy()),
+            "policy_tag": policy_tag(view.queue.policy()),
         };
         Some(merge(fields, depth(view.depth)))
     })
 }
 
-fn describe_policy(policy: QueuePolicy) -> Value {
+/// Differs whenever the policy does.
+pub fn policy_tag(policy: QueuePolicy) -> String {
+    crate::admin_password::digest([describe_policy(policy).to_string().as_bytes()])
+}
+
+pub fn describe_policy(policy: QueuePolicy) -> Value {
     object! {
         "quota_bytes": policy.quota,
         "when_full": word(policy.when_full),
@@ -201,46 +142,6 @@ fn describe_policy(policy: QueuePolicy) -> Value {
     }
 }
 
-/// Applies `action` to the message at the request's position, or to all if it gives none.
-async fn apply_to_selection(call: Call, action: RetryAction, verb: &str, what: &str) -> Answer {
-    let Found { id, title, in_cluster, .. } = find(&call)?;
-    let position = call.number("position", 0..=u64::MAX)?;
-    let positions = position.unwrap_or(0)..=position.unwrap_or(u64::MAX);
-    let count = match in_cluster {
-        #[cfg(feature = "cluster")]
-        true => call.change_cluster(Change::Apply { queue: id, action, position }).await?,
-        _ => apply(&call, id, action, positions).await,
-    };
-    if let (Some(position), 0) = (position, count) {
-        let why = format_args!("none of the {what} is at position {position}; list them again");
-        return Err(ApiError::not_found(why).in_field("position"));
-    }
-    call.commit(format_args!("{verb} {count} {what} of {title}")).await?;
-    json(object! { "count": count })
-}
-
-/// Applies `action` to a range of positions, in batches. It leaves out messages that arrive
-/// meanwhile, so that it ends.
-async fn apply(call: &Call, id: QueueId, action: RetryAction, at: RangeInclusive<u64>) -> u64 {
-    let last = call.turn(|core| core.engine.last_seq()).min(*at.end());
-    let mut total = 0;
-    if *at.start() <= last {
-        page::walk(call, *at.start()..=last, |core, positions| {
-            let (count, left) = core.engine.change_retries(id, action, positions);
-            total += count as u64;
-            left
-        })
-        .await;
-    }
-    total
-}
-
-fn find_durable(call: &Call) -> Result<Found, ApiError> {
-    let found = find(call)?;
-    let why = "it is a watch, which ends with its connection; disconnect its client instead";
-    if found.kind == QueueKind::Watch { Err(ApiError::bad("queue", why)) } else { Ok(found) }
-}
-
-fn no_queue(id: QueueId) -> ApiError {
+pub fn no_queue(id: QueueId) -> ApiError {
     ApiError::not_found(format_args!("there is no queue {id}; list them again")).in_field("queue")
 }

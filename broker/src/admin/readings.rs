@@ -122,6 +122,16 @@ pub async fn delete(call: Call) -> Answer {
     json(object! { "count": count })
 }
 
+/// What a chart needs to know of the history's settings.
+pub fn settings(service: &HistoryService) -> Value {
+    let settings = &service.settings;
+    object! {
+        "topics": &settings.topics[..],
+        "retention_ms": settings.retention,
+        "time_field": settings.time_field.as_deref(),
+    }
+}
+
 /// The history's part of the broker's status.
 pub fn status(service: &HistoryService) -> Value {
     let (files, settings) = (service.files_status(), &service.settings);

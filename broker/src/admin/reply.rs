@@ -57,9 +57,9 @@ pub fn rounded(rate: f64) -> Value {
     }
 }
 
-/// An enum's variant, as serde names it.
-pub fn word(variant: impl serde::Serialize) -> Value {
-    serde_json::to_value(variant).unwrap_or_default()
+/// A value as serde writes it, such as the name of an enum's variant.
+pub fn word(value: impl serde::Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
 }
 
 pub fn json(value: Value) -> Answer {
@@ -114,6 +114,11 @@ impl ApiError {
 
     pub fn not_found(why: impl Display) -> Self {
         Refusal::new(Code::NOT_FOUND, why).into()
+    }
+
+    /// The request was made for a state of things that has changed since.
+    pub fn conflict(why: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, "conflict", why)
     }
 
     pub fn in_field(self, field: &str) -> Self {

@@ -8,7 +8,10 @@ use hyper::{Method, Request, StatusCode, header};
 
 use super::call::Call;
 use super::reply::{Answer, ApiError};
-use super::{Admin, clients, files, login, messages, metrics, publish, queues, status, topics};
+use super::{
+    Admin, accounts, clients, dashboards, files, login, messages, metrics, publish, queue_actions,
+    queues, schedules, status, topics,
+};
 use crate::engine::Quoted;
 use crate::transport::http::Requester;
 
@@ -54,28 +57,38 @@ static ROUTES: &[Route] = routes! {
     Anyone POST "/api/v1/login" => login::log_in;
     Admin GET "/api/v1/login" => login::check;
     Anyone DELETE "/api/v1/login" => login::log_out;
-    Admin GET "/api/v1/socket" => login::ask_for_upgrade;
+    Account GET "/api/v1/me" => login::describe;
+    Account GET "/api/v1/socket" => login::ask_for_upgrade;
     Admin GET "/api/v1/status" => status::status;
     Admin GET "/api/v1/history" span => status::history;
     Admin POST "/api/v1/snapshot" => status::save;
     Account POST "/api/v1/publish" topic qos retain delay_ms at_ms ttl_ms taken_at_ms => publish::publish;
-    Admin GET "/api/v1/topics" filter search after limit => topics::list;
+    Account GET "/api/v1/topics" filter topics device search after limit => topics::list;
+    Account GET "/api/v1/topic" topic => topics::show;
     Admin GET "/api/v1/tree" under after limit => topics::tree;
     Admin DELETE "/api/v1/retained" topic => topics::clear_retained;
     Admin GET "/api/v1/queues" kind search order after limit => queues::list;
     Admin GET "/api/v1/queues/{queue}" => queues::show;
-    Admin DELETE "/api/v1/queues/{queue}" => queues::delete;
-    Admin PUT "/api/v1/queues/{queue}/policy" => queues::set_policy;
+    Admin DELETE "/api/v1/queues/{queue}" => queue_actions::delete;
+    Admin PUT "/api/v1/queues/{queue}/policy" expected dry_run => queue_actions::set_policy;
     Admin GET "/api/v1/queues/{queue}/messages" state after limit => messages::list;
-    Admin DELETE "/api/v1/queues/{queue}/messages" => queues::purge;
+    Admin DELETE "/api/v1/queues/{queue}/messages" most => queue_actions::purge;
     Admin GET "/api/v1/queues/{queue}/messages/{position}" => messages::payload;
-    Admin POST "/api/v1/queues/{queue}/retry" position => queues::retry;
-    Admin POST "/api/v1/queues/{queue}/replay" position => queues::replay;
-    Admin DELETE "/api/v1/queues/{queue}/dead-letters" position => queues::delete_dead_letters;
-    Admin GET "/api/v1/schedules" after limit => messages::schedules;
-    Admin DELETE "/api/v1/schedules/{id}" => messages::cancel;
-    Admin GET "/api/v1/clients" state search after limit => clients::list;
+    Admin POST "/api/v1/queues/{queue}/retry" position => queue_actions::retry;
+    Admin POST "/api/v1/queues/{queue}/replay" position => queue_actions::replay;
+    Admin DELETE "/api/v1/queues/{queue}/dead-letters" position most => queue_actions::delete_dead_letters;
+    Admin GET "/api/v1/schedules" order search after limit => schedules::list;
+    Admin DELETE "/api/v1/schedules/{id}" => schedules::cancel;
+    Admin GET "/api/v1/clients" state device search after limit => clients::list;
     Admin DELETE "/api/v1/clients/{id}" => clients::disconnect;
+    Admin GET "/api/v1/accounts" search after limit => accounts::list;
+    Admin POST "/api/v1/accounts" => accounts::add;
+    Admin DELETE "/api/v1/accounts/{key}" => accounts::remove;
+    Admin PUT "/api/v1/accounts/{key}/rules" => accounts::set_rules;
+    Admin POST "/api/v1/accounts/{key}/rotate" => accounts::rotate;
+    Account GET "/api/v1/dashboards" => dashboards::list;
+    Admin PUT "/api/v1/dashboards/{id}" => dashboards::put;
+    Admin DELETE "/api/v1/dashboards/{id}" => dashboards::delete;
     #[cfg(feature = "history")]
     Reader GET "/api/v1/readings" topic field from to step format ak sk => super::readings::export;
     #[cfg(feature = "history")]
@@ -85,7 +98,7 @@ static ROUTES: &[Route] = routes! {
     #[cfg(feature = "history")]
     Admin GET "/api/v1/alerts" => super::alerts::list;
     #[cfg(feature = "history")]
-    Admin PUT "/api/v1/alerts/{name}" => super::alerts::put;
+    Admin PUT "/api/v1/alerts/{name}" keep_webhook => super::alerts::put;
     #[cfg(feature = "history")]
     Admin DELETE "/api/v1/alerts/{name}" => super::alerts::delete;
 };
@@ -116,7 +129,8 @@ pub async fn dispatch(
         return Err(unrouted(path, &allowed.join(", ")));
     };
     let in_path = route.path.split('/').zip(path.split('/')).filter_map(|(level, value)| {
-        Some((level.strip_prefix('{')?.strip_suffix('}')?, value.to_owned()))
+        let name = level.strip_prefix('{')?.strip_suffix('}')?;
+        Some((name, percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned()))
     });
     let mut params = in_path.collect();
     // A monitor may add what it likes to a health check.

@@ -1,7 +1,7 @@
 //! The broker as a whole: its counts, samples of them, and snapshots.
 
 use motemq_wire::Code;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::call::Call;
@@ -14,6 +14,24 @@ use crate::samples::{Sample, Span, Steps};
 const RATE_STEPS: usize = 5;
 const MINUTE: u64 = 60_000;
 const DAY: u64 = 24 * 60 * MINUTE;
+
+type Measure = (&'static str, fn(&Sample) -> u64);
+
+const COUNTS: [Measure; 7] = [
+    ("published", |sample| sample.published),
+    ("delivered", |sample| sample.delivered),
+    ("unmatched", |sample| sample.unmatched),
+    ("dropped", |sample| sample.dropped),
+    ("refused", |sample| sample.refused),
+    ("written_bytes", |sample| sample.written_bytes),
+    ("wear_bytes", |sample| sample.wear_bytes),
+];
+const LEVELS: [Measure; 4] = [
+    ("clients", |sample| sample.clients),
+    ("backlog", |sample| sample.backlog),
+    ("memory_bytes", |sample| sample.memory_bytes),
+    ("disk_bytes", |sample| sample.disk_bytes),
+];
 
 pub async fn health(call: Call) -> Answer {
     Ok(crate::health::check(&call.admin.hub))
@@ -99,30 +117,25 @@ pub async fn status(call: Call) -> Answer {
 pub async fn history(call: Call) -> Answer {
     let spans = [("5m", Span::Minutes), ("1h", Span::Hour), ("24h", Span::Day)];
     let span = call.choice("span", &spans)?.unwrap_or(Span::Minutes);
-    let (Steps { step, end, samples }, now) =
-        call.turn(|core| (core.samples.steps(span), core.engine.now()));
-    let steps = |value: &dyn Fn(&Sample, &Sample) -> Value| {
-        Value::from_iter(samples.windows(2).map(|pair| value(&pair[0], &pair[1])))
-    };
-    let rates = |count: fn(&Sample) -> u64| {
-        steps(&|before, after| rounded((count(after) - count(before)) as f64 * 1e3 / step as f64))
-    };
-    let levels = |level: fn(&Sample) -> u64| steps(&|_, after| level(after).into());
-    json(object! {
-        "end_ms": now.wall_at(end),
-        "step_ms": step,
-        "published": rates(|sample| sample.published),
-        "delivered": rates(|sample| sample.delivered),
-        "unmatched": rates(|sample| sample.unmatched),
-        "dropped": rates(|sample| sample.dropped),
-        "refused": rates(|sample| sample.refused),
-        "written_bytes": rates(|sample| sample.written_bytes),
-        "wear_bytes": rates(|sample| sample.wear_bytes),
-        "clients": levels(|sample| sample.clients),
-        "backlog": levels(|sample| sample.backlog),
-        "memory_bytes": levels(|sample| sample.memory_bytes),
-        "disk_bytes": levels(|sample| sample.disk_bytes),
-    })
+    let (Steps { step, end, samples }, latest, now) = call.turn(|core| {
+        (core.samples.steps(span), Sample::of(&core.engine, &core.scheduler), core.engine.now())
+    });
+    let (last, elapsed) = (samples[samples.len() - 1], now.steady - end);
+    let per_second = |count: u64, time: u64| rounded(count as f64 * 1e3 / time.max(1_000) as f64);
+    let (mut answer, mut current, mut totals) = (Map::new(), Map::new(), Map::new());
+    for (name, count) in COUNTS {
+        let rates =
+            samples.windows(2).map(|pair| per_second(count(&pair[1]) - count(&pair[0]), step));
+        answer.insert(name.into(), rates.collect());
+        current.insert(name.into(), per_second(count(&latest) - count(&last), elapsed));
+        totals.insert(name.into(), (count(&latest) - count(&samples[0])).into());
+    }
+    for (name, level) in LEVELS {
+        answer.insert(name.into(), samples[1..].iter().map(level).collect());
+        current.insert(name.into(), level(&latest).into());
+    }
+    let rest = object! { "end_ms": now.wall_at(end), "step_ms": step, "current": current, "totals": totals };
+    json(reply::merge(answer.into(), rest))
 }
 
 pub async fn save(call: Call) -> Answer {
@@ -221,7 +234,13 @@ fn uplink(uplink: &UplinkStatus, wall: u64) -> Value {
 }
 
 fn causes(causes: Vec<Cause<'_>>) -> Value {
-    let describe =
-        |it: Cause<'_>| object! { "cause": it.name, "count": it.count, "reason": it.reason };
+    let describe = |Cause { name, count, reason, queues }| {
+        let queues = (!queues.is_empty()).then(|| {
+            Value::from_iter(queues.iter().map(|it| {
+                object! { "id": it.id.to_string(), "description": &*it.description, "count": it.count }
+            }))
+        });
+        object! { "cause": name, "count": count, "reason": reason, "queues": queues }
+    };
     causes.into_iter().map(describe).collect()
 }

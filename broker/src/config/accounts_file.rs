@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -42,11 +43,7 @@ impl AccountsFile {
 
     pub fn add(&mut self, key: &str, secret: &Secret, rules: &[(&str, &[String])]) {
         let (key, secret) = (quoted(key), quoted(secret.expose()));
-        self.text += &format!("\n[{SECTION}.{key}]\nsecret = {secret}\n");
-        for (name, items) in rules {
-            let items: Vec<_> = items.iter().map(|item| quoted(item)).collect();
-            self.text += &format!("{name} = [{}]\n", items.join(", "));
-        }
+        self.text += &format!("\n[{SECTION}.{key}]\nsecret = {secret}\n{}", lines_of(rules));
     }
 
     /// Puts a secret in place of an account's secret or password hash, and keeps the rest.
@@ -67,15 +64,34 @@ impl AccountsFile {
         }
     }
 
+    /// Replaces those of an account's settings that have one of these `names` with `rules`.
+    #[cfg(feature = "api")]
+    pub fn set_rules(&mut self, key: &str, names: &[&str], rules: &[(&str, &[String])]) {
+        let Ok(file) = DeTable::parse(&self.text) else { return };
+        let Some((heading, table)) = find(file.get_ref(), key) else { return };
+        let entries = || table.get_ref().as_table().into_iter().flatten();
+        let last =
+            entries().map(|(_, value)| value.span().end).fold(heading.span().end, usize::max);
+        let mut old =
+            Vec::from_iter(entries().filter(|(name, _)| names.contains(&&**name.get_ref())));
+        old.sort_by_key(|(name, _)| std::cmp::Reverse(name.span().start));
+        let old = Vec::from_iter(
+            old.iter().map(|(name, value)| self.lines(name.span().start..value.span().end)),
+        );
+        let end = self.lines(last..last).end;
+        let line_break = if self.text[..end].ends_with('\n') { "" } else { "\n" };
+        self.text.insert_str(end, &[line_break, &lines_of(rules)].concat());
+        old.into_iter().for_each(|lines| self.text.replace_range(lines, ""));
+    }
+
     /// Removes the lines of an account's table, and keeps the formatting of the rest.
     pub fn remove(&mut self, key: &str) {
         let Ok(file) = DeTable::parse(&self.text) else { return };
         let Some((name, table)) = find(file.get_ref(), key) else { return };
         let values = table.get_ref().as_table().into_iter().flat_map(DeTable::values);
         let end = values.map(|value| value.span().end).fold(name.span().end, usize::max);
-        let start = self.text[..name.span().start].rfind('\n').map_or(0, |newline| newline + 1);
+        let Range { start, end } = self.lines(name.span().start..end);
         let start = start - usize::from(self.text[..start].ends_with("\n\n"));
-        let end = self.text[end..].find('\n').map_or(self.text.len(), |newline| end + newline + 1);
         self.text.replace_range(start..end, "");
     }
 
@@ -87,6 +103,20 @@ impl AccountsFile {
         fs::rename(self.folder.join(TEMPORARY), self.folder.join(NAME))?;
         File::open(&self.folder)?.sync_all()
     }
+
+    /// Widens a part of the text to whole lines.
+    fn lines(&self, Range { start, end }: Range<usize>) -> Range<usize> {
+        let start = self.text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        start..self.text[end..].find('\n').map_or(self.text.len(), |newline| end + newline + 1)
+    }
+}
+
+fn lines_of(rules: &[(&str, &[String])]) -> String {
+    let line = |(name, items): &(&str, &[String])| {
+        let items: Vec<_> = items.iter().map(|item| quoted(item)).collect();
+        format!("{name} = [{}]\n", items.join(", "))
+    };
+    rules.iter().map(line).collect()
 }
 
 /// An account's key and table, as they stand in the file.

@@ -6,7 +6,8 @@ use super::auth::Permissions;
 use super::clients::{Client, Clients, Disconnect};
 use super::queues::Queue;
 use super::{
-    ClientId, Connect, ConnectionInfo, DropCause, Engine, NEVER, Name, Output, Quoted, Refusal,
+    Claim, ClientId, Connect, ConnectionInfo, DropCause, Engine, NEVER, Name, Output, Quoted,
+    Refusal,
 };
 
 /// How long a publisher that said goodbye is remembered, in case its last confirms were lost.
@@ -93,16 +94,22 @@ impl Engine {
         self.monitor.client_log().note_connected(id, info, self.cx.now.steady);
     }
 
+    /// Leaves a client that is a part of the broker out of the counts.
+    #[cfg(feature = "api")]
+    pub fn note_internal(&mut self, id: ClientId) {
+        self.clients.make_internal(id);
+    }
+
     /// Counts a connection that never became a client.
     #[cold]
     #[cfg_attr(not(feature = "api"), expect(unused_variables))]
-    pub fn note_rejected(&mut self, info: ConnectionInfo, refusal: &Refusal) {
+    pub fn note_rejected(&mut self, info: ConnectionInfo, claim: Claim, refusal: &Refusal) {
         if refusal.code != Code::SHUTTING_DOWN {
             self.cx.stats.note_rejected(refusal);
             #[cfg(feature = "mqtt")]
             self.monitor.load().note_rejection();
             #[cfg(feature = "api")]
-            self.monitor.client_log().note_rejected(info, refusal, self.cx.now.steady);
+            self.monitor.client_log().note_rejected(info, claim, refusal, self.cx.now.steady);
         }
     }
 
@@ -137,10 +144,28 @@ impl Engine {
     pub fn refuse(&mut self, id: ClientId, number: u64, refusal: Refusal) {
         self.cx.stats.note_refusal(self.cx.now.steady, &refusal);
         self.federation.handle_refusal(id, &refusal);
+        self.note_refused(id, &refusal);
+        self.answer(id, Output::Refuse { number, refusal: Box::new(refusal) });
+    }
+
+    /// Refuses a request in the only way that is left, and counts that. The connection logs it.
+    #[cold]
+    pub fn refuse_and_close(&mut self, id: ClientId, refusal: Refusal) {
+        if self.is_open(id) {
+            self.cx.stats.count_refusal(&refusal);
+            self.note_refused(id, &refusal);
+            self.close(id, refusal);
+        }
+    }
+
+    /// Notes a refusal for the client's own row in the list.
+    #[cold]
+    pub(super) fn note_refused(&mut self, id: ClientId, refusal: &Refusal) {
+        #[cfg(feature = "api")]
+        self.monitor.refusals().note(self.clients[id].device(), refusal, self.cx.now.steady);
         if refusal.code == Code::NOT_ALLOWED {
             self.clients.count_forbidden(id);
         }
-        self.answer(id, Output::Refuse { number, refusal: Box::new(refusal) });
     }
 
     /// Deals with the refusal of a publish that no answer can carry. It drops a forbidden one if the
@@ -159,7 +184,7 @@ impl Engine {
         let name = Quoted(self.clients[id].name().map_or("", Name::bare));
         let from = format_args!("client {name} ({})", refusal.reason);
         self.cx.count_drop(DropCause::Forbidden, &from);
-        self.clients.count_forbidden(id);
+        self.note_refused(id, refusal);
     }
 
     /// Closes the client if it is owed too many answers. Call it after each request.

@@ -40,6 +40,7 @@ impl Engine {
     /// Fails a delivery, which is then retried by the retry ladder.
     pub fn nack(&mut self, id: ClientId, tag: u64) {
         if let Some(in_flight) = self.clients.take_in_flight(id, tag) {
+            self.queues.note_answer(in_flight.queue, self.cx.now.steady);
             self.fail(id, in_flight);
         }
     }
@@ -212,7 +213,7 @@ impl Engine {
     #[inline(always)]
     fn deliver(&mut self, key: QueueKey, offer: Offer, index: usize, member: Member) {
         let (Member { client: id, subscription, qos }, now) = (member, self.cx.now.steady);
-        let (message, settled) = self.queues.deliver(key, offer, index, qos, &mut self.cx.journal);
+        let (message, settled) = self.queues.deliver(key, offer, index, qos, &mut self.cx);
         self.settle(settled);
         self.cx.stats.delivered += 1;
         let mut delivery = Delivery::new(message, qos, subscription, offer.failures);

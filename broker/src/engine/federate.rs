@@ -301,6 +301,7 @@ mod cluster {
             message.routed_at = self.cx.now.steady;
             #[cfg(feature = "api")]
             self.monitor.note_message(
+                0,
                 &message.topic,
                 content.options,
                 content.payload,

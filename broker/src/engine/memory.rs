@@ -146,7 +146,7 @@ impl Engine {
             self.queues.count_evicted(key, why, &mut self.cx);
             self.delete_queue(key);
         }
-        self.queues.unused_groups().into_iter().for_each(|key| self.delete_queue(key));
+        self.queues.unused_groups().into_iter().for_each(|key| self.end_queue(key));
     }
 
     /// Frees what can be freed, the cheapest loss first, and returns whether `bytes` fit now.

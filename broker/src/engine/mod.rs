@@ -44,7 +44,7 @@ mod stats;
 mod wills;
 mod withdrawals;
 
-#[cfg(feature = "history")]
+#[cfg(feature = "api")]
 pub use auth::Rights;
 pub use auth::{AccountLimits, Forbidden, Grant, Grants};
 #[cfg(feature = "import")]
@@ -61,7 +61,7 @@ pub use federation::{OUTBOX, UplinkStatus};
 #[cfg(any(feature = "api", feature = "cluster"))]
 pub use inspect::Preview;
 pub use inspect::{
-    Browse, ConnectionInfo, DeadLetter, MessagePage, MessageState, Protocol, QueueKind,
+    Browse, Claim, ConnectionInfo, DeadLetter, MessagePage, MessageState, Protocol, QueueKind,
     QueueStatus, Source, Status, Transport,
 };
 pub use journal::record;
@@ -231,7 +231,7 @@ impl Engine {
                     if self.queues[key].is_session() {
                         self.monitor.load().note_expired_session();
                     }
-                    self.delete_queue(key);
+                    self.end_queue(key);
                 }
                 Some((key, false)) => self.serve_and_arm(key),
                 None => {}

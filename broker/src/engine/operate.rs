@@ -26,16 +26,18 @@ impl Engine {
         self.queues.review_permissions(self.cx.journal.last_seq(), of_watch);
     }
 
-    /// Applies `action` to a slice of the retries and dead letters at `positions`. Returns how many
-    /// it changed, and the positions that are left.
+    /// Applies `action` to a slice of the retries and dead letters at `positions`, and to no more
+    /// than `most`. Returns how many it changed, and the positions that are left.
     pub fn change_retries(
         &mut self,
         queue: QueueId,
         action: RetryAction,
         positions: RangeInclusive<u64>,
+        most: usize,
     ) -> (usize, Option<RangeInclusive<u64>>) {
         let Some(key) = self.queues.find(queue) else { return (0, None) };
-        let (changed, left) = self.queues.change_retries(key, action, positions, &mut self.cx);
+        let (changed, left) =
+            self.queues.change_retries(key, action, positions, most, &mut self.cx);
         changed.iter().for_each(|&settled| self.settle(settled));
         // If the changes piled up, they would be saved in one long turn.
         if left.is_some() {
@@ -55,7 +57,7 @@ impl Engine {
         let (mut total, mut left) = (0, Some(position.unwrap_or(0)..=position.unwrap_or(u64::MAX)));
         while let Some(positions) = left {
             let count;
-            (count, left) = self.change_retries(queue, action, positions);
+            (count, left) = self.change_retries(queue, action, positions, usize::MAX);
             total += count;
         }
         total
@@ -80,7 +82,12 @@ impl Engine {
         self.monitor.enable(topic_bytes, &self.cx);
     }
 
-    /// The rights by which an account reads stored readings, if it may subscribe to `filter`.
+    /// The rights that a nameless client of an account has. `None` is every right.
+    pub fn rights_of(&mut self, key: Option<&str>) -> Option<std::rc::Rc<super::Rights>> {
+        self.cx.accounts.by_key(key).rights(super::auth::Subject::Client(None))
+    }
+
+    /// The same, unless that client could not subscribe to `filter`.
     #[cfg(feature = "history")]
     pub fn rights_to_read(
         &mut self,
@@ -119,6 +126,17 @@ impl Engine {
         let Some(key) = self.queues.find(queue) else { return 0 };
         let count = self.queues[key].backlog().messages();
         self.queues.purge(key, &mut self.cx).into_iter().for_each(|settled| self.settle(settled));
+        self.serve(key);
+        count
+    }
+
+    /// Discards up to `most` of those, oldest first, and returns how many. It may stop after the
+    /// messages on the `first` page of the backlog.
+    pub fn purge_oldest(&mut self, queue: QueueId, most: u64, first: super::MessagePage) -> u64 {
+        let Some(key) = self.queues.find(queue) else { return 0 };
+        let first = first.messages.into_iter().map(|preview| preview.message);
+        let (count, settled) = self.queues.purge_oldest(key, most, first, &mut self.cx);
+        settled.into_iter().for_each(|settled| self.settle(settled));
         self.serve(key);
         count
     }

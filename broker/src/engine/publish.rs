@@ -49,7 +49,7 @@ impl Engine {
             (Ok(()), _) => {}
             (Err(refusal), Some(receipt)) => self.refuse(id, receipt.number, refusal),
             (Err(refusal), None) => {
-                self.drop_forbidden(id, refusal).unwrap_or_else(|refusal| self.close(id, refusal));
+                self.drop_forbidden(id, refusal).unwrap_or_else(|it| self.refuse_and_close(id, it));
             }
         }
     }
@@ -69,14 +69,15 @@ impl Engine {
         } else {
             self.publish(&Incoming::new(client, publish, packet_id, self.cx.now))
         };
-        let cause = match result.as_ref().map_err(|refusal| refusal.code) {
-            Ok(()) | Err(Code::NOT_ALLOWED) => return result,
-            Err(_) if publish.receipt.is_some() => return result,
-            Err(Code::STORAGE) => DropCause::Storage,
-            Err(Code::TOO_LARGE) => DropCause::TooLarge,
-            Err(_) => DropCause::Memory,
+        let Err(refusal) = &result else { return Ok(()) };
+        let cause = match refusal.code {
+            code if code == Code::NOT_ALLOWED || publish.receipt.is_some() => return result,
+            Code::STORAGE => DropCause::Storage,
+            Code::TOO_LARGE => DropCause::TooLarge,
+            _ => DropCause::Memory,
         };
         self.cx.count_drop(cause, &"a QoS 0 publisher");
+        self.note_refused(id, refusal);
         Ok(())
     }
 
@@ -217,6 +218,7 @@ impl Engine {
         #[cfg(feature = "api")]
         if due.is_none() && content.options.first() != Some(&motemq_wire::options::AT) {
             self.monitor.note_message(
+                self.clients[incoming.client].device(),
                 topic,
                 content.options,
                 content.payload,
@@ -328,6 +330,7 @@ impl Engine {
     pub(super) fn publish_own(&mut self, message: Message, origin: Origin, own: Option<QueueKey>) {
         #[cfg(feature = "api")]
         self.monitor.note_message(
+            0,
             &message.topic,
             message.options(),
             message.payload(),

@@ -200,6 +200,15 @@ impl Engine {
         self.serve(key);
     }
 
+    /// Deletes a queue that nobody uses any more. An ephemeral group with a policy is only
+    /// suspended, so that the policy holds when its members return.
+    pub(super) fn end_queue(&mut self, key: QueueKey) {
+        if !self.queues[key].outlives_its_sessions() {
+            return self.delete_queue(key);
+        }
+        self.queues.suspend(key, &mut self.cx).into_iter().for_each(|settled| self.settle(settled));
+    }
+
     pub(super) fn delete_queue(&mut self, key: QueueKey) {
         while let Some(&Member { client, subscription, .. }) = self.queues[key].members().first() {
             self.remove_member(client, key);

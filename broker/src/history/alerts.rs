@@ -38,6 +38,8 @@ pub struct Alerts {
 pub struct AlertState {
     /// `None` until a state has been published.
     pub is_firing: Option<bool>,
+    /// When that last changed, in milliseconds since 1970.
+    pub since: Option<u64>,
     /// When the topic last had a reading, in milliseconds since 1970.
     pub seen_at: Option<u64>,
     pub value: Option<Value>,
@@ -119,7 +121,9 @@ impl Alerts {
     ) {
         let Some((name, topic)) = split(state_topic) else { return };
         let state = serde_json::from_slice::<serde_json::Value>(payload).unwrap_or_default();
-        if !self.restore(name, topic, now, |it| it.is_firing = Some(state["state"] == "firing")) {
+        let since = state["time"].as_str().and_then(crate::engine::rfc3339);
+        let is_firing = Some(state["state"] == "firing");
+        if !self.restore(name, topic, now, |it| (it.is_firing, it.since) = (is_firing, since)) {
             outbox.push(clearing(name, topic));
         }
     }
@@ -258,6 +262,7 @@ impl AlertState {
         if previous == Some(is_firing) {
             return;
         }
+        self.since = Some(time);
         let word = |is_firing| if is_firing { "\"firing\"".to_owned() } else { "\"ok\"".into() };
         let quoted_time = |time| format!("\"{}\"", rfc3339(time));
         let members = [

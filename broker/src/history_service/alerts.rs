@@ -40,6 +40,12 @@ impl HistoryService {
         self.save_alerts().await.map_err(unsaved)
     }
 
+    /// One key of an alert that was added in that way, with its value.
+    pub fn stored_key(&self, name: &str, key: &str) -> Option<(String, String)> {
+        let managed = self.alerts.borrow();
+        managed.stored.iter().find(|it| it.0 == name)?.1.iter().find(|it| it.0 == key).cloned()
+    }
+
     pub async fn remove_alert(&self, name: &str) -> Result<(), Refusal> {
         self.check_unconfigured(name)?;
         if !self.with(|history, _| history.alerts.remove(name, &mut history.outbox)) {

@@ -12,7 +12,7 @@ use super::held_input::HeldInput;
 use super::json::Json;
 use super::{Endpoint, Native, handler_for};
 use crate::access::Gate;
-use crate::engine::{Charge, ClientId, ConnectionInfo, Engine, Message, Output, Refusal};
+use crate::engine::{Charge, Claim, ClientId, ConnectionInfo, Engine, Message, Output, Refusal};
 
 /// What a frame may take beyond its message and its topic, and all that a hello may take.
 const FRAME_OVERHEAD: usize = 64 * 1024;
@@ -94,6 +94,10 @@ impl Connection {
     /// `peer`, with the protocol that it has turned out to speak.
     pub fn contact(&self, peer: ConnectionInfo) -> ConnectionInfo {
         ConnectionInfo { protocol: self.endpoint.as_ref().map(|it| it.handler.protocol()), ..peer }
+    }
+
+    pub fn claim(&self) -> Claim {
+        self.gate.claim()
     }
 
     /// Whether input is still acted on. If not, only output is left.

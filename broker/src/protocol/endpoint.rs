@@ -82,7 +82,7 @@ impl Endpoint {
     #[cold]
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
         match (&self.phase, self.client()) {
-            (Phase::Open, Some(id)) => engine.close(id, refusal),
+            (Phase::Open, Some(id)) => engine.refuse_and_close(id, refusal),
             (Phase::Open, None) => self.phase = Phase::Refused(Box::new(refusal)),
             _ => {}
         }

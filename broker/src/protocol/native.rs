@@ -88,7 +88,10 @@ impl Native {
     ) -> Result<(), Refusal> {
         let Some(id) = self.client else {
             return match frame {
-                ClientFrame::Hello(hello) => self.hello(engine, hello),
+                ClientFrame::Hello(hello) => self.hello(engine, hello).inspect_err(|_| {
+                    let key = hello.options.get(options::ACCESS_KEY).and_then(|it| it.text().ok());
+                    self.gate.note_claim(hello.name, key);
+                }),
                 ClientFrame::Padding => Ok(()),
                 _ => Err(violation("the first frame must be a hello")),
             };

@@ -8,6 +8,7 @@ use tokio::task::spawn_local;
 use super::bind::Listener;
 use super::system;
 use crate::access::Secret;
+use crate::access_reloader::AccessReloader;
 use crate::admin_password;
 use crate::config::{Config, Scheme};
 use crate::engine::Transport;
@@ -48,11 +49,17 @@ impl ListenerContext {
         &self,
         hub: &Rc<Hub>,
         config: &Config,
+        reloader: &Rc<AccessReloader>,
         listeners: Vec<Listener>,
     ) -> Result<Option<Secret>, Error> {
         let has_http = listeners.iter().any(|listener| listener.scheme.is_http());
-        let site = has_http.then(|| self.site(hub, config, &listeners));
+        let site = has_http.then(|| self.site(hub, config, reloader, &listeners));
         listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
+        if let Err(error) =
+            admin_password::note_source(&config.data_dir, config.admin.password.is_some())
+        {
+            tracing::warn!("cannot note in the data folder whether admin.password is set: {error}");
+        }
         if cfg!(not(feature = "api")) || !has_http || config.admin.password.is_some() {
             return Ok(None);
         }
@@ -105,10 +112,17 @@ impl ListenerContext {
     }
 
     #[cfg(feature = "api")]
-    fn site(&self, hub: &Rc<Hub>, config: &Config, listeners: &[Listener]) -> Rc<dyn Site> {
+    fn site(
+        &self,
+        hub: &Rc<Hub>,
+        config: &Config,
+        reloader: &Rc<AccessReloader>,
+        listeners: &[Listener],
+    ) -> Rc<dyn Site> {
         let (folder, urls) = (&config.data_dir, super::bind::urls(listeners));
         crate::admin::Admin::new(
             hub,
+            reloader.clone(),
             config.admin.clone(),
             folder,
             urls,
@@ -119,7 +133,13 @@ impl ListenerContext {
     }
 
     #[cfg(not(feature = "api"))]
-    fn site(&self, hub: &Rc<Hub>, _: &Config, _: &[Listener]) -> Rc<dyn Site> {
+    fn site(
+        &self,
+        hub: &Rc<Hub>,
+        _: &Config,
+        _: &Rc<AccessReloader>,
+        _: &[Listener],
+    ) -> Rc<dyn Site> {
         Rc::new(crate::health::HealthOnly(hub.clone()))
     }
 }

@@ -5,9 +5,7 @@ mod bind;
 #[cfg(feature = "hashes")]
 mod check_hashes;
 mod listen;
-mod reload_access;
 mod run;
-mod watch;
 
 use std::net::SocketAddr;
 use std::sync::mpsc::{Sender, channel};
@@ -15,6 +13,7 @@ use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use crate::access_reloader::AccessReloader;
 use crate::config::{Config, Scheme};
 use crate::engine::{
     Browse, DeadLetter, MessagePage, MessageState, Refusal, RetryAction, Source, Status,
@@ -24,7 +23,6 @@ use crate::hub::{Callback, Core};
 #[cfg(feature = "cluster")]
 use crate::hub::{Change, ClusterJob};
 use banner::Banner;
-use reload_access::AccessReloader;
 
 /// A broker, running on threads of its own. Dropping it stops it cleanly.
 ///

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::bind::Listener;
 use super::listen::ListenerContext;
-use super::reload_access::AccessReloader;
 use super::{Request, data, ended, system};
 use crate::access::{Access, Secret};
+use crate::access_reloader::AccessReloader;
 #[cfg(feature = "cluster")]
 use crate::cluster;
 use crate::config::Config;
@@ -82,7 +82,7 @@ pub fn run(
     let disk_thread =
         std::thread::Builder::new().name("motemq-disk".into()).spawn(work).map_err(system)?;
 
-    let rules = reloader.rules();
+    let (rules, reloader) = (reloader.rules(), Rc::new(reloader));
     engine.set_grants(&rules.grants(), |_| false);
     engine.begin_run(run);
     let hub = Hub::new(engine, scheduler, jobs, Access::new(rules));
@@ -100,7 +100,7 @@ pub fn run(
                 HistoryService::start(&main_loop.hub, &config.history, &config.data_dir);
             listener_context.history.clone()
         };
-        let password = listener_context.open(&main_loop.hub, &config, listeners)?;
+        let password = listener_context.open(&main_loop.hub, &config, &reloader, listeners)?;
         spawn_local(reloader.run(main_loop.hub.clone()));
         #[cfg(feature = "hashes")]
         spawn_local(super::check_hashes::run(main_loop.hub.access.clone()));

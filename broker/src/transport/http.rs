@@ -26,7 +26,7 @@ use super::stream;
 use super::timeout::HttpTimers;
 use super::websocket::WebSocket;
 use crate::access::Gate;
-use crate::engine::{ConnectionInfo, Refusal, Transport};
+use crate::engine::{ConnectionInfo, Name, Refusal, Transport};
 use crate::hub::Hub;
 
 /// How long a connection that is no WebSocket may last, which ends one that never reads. It gets as
@@ -54,13 +54,13 @@ pub trait Site {
         request: Request<Incoming>,
     ) -> LocalBoxFuture<'static, Reply>;
 
-    /// Authorizes a request for the admin's own WebSocket, and returns `None` for any other. The
-    /// guard that it returns runs for as long as the socket is open.
+    /// Authorizes a request for the console's own WebSocket, and returns `None` for any other. It
+    /// returns the login's account, and a guard that runs for as long as the socket is open.
     fn authorize_socket(
         self: Rc<Self>,
         _visitor: &Requester,
         _request: &Request<Incoming>,
-    ) -> Option<Result<Guard, Reply>> {
+    ) -> Option<Result<(Name, Guard), Reply>> {
         None
     }
 }
@@ -173,12 +173,12 @@ fn answer_upgrade(
     request: &Request<Incoming>,
     upgraded: &Cell<Option<Upgrade>>,
 ) -> Reply {
-    let guard =
+    let (login, guard) =
         match site.and_then(|site| site.clone().authorize_socket(requester, request)).transpose() {
-            Ok(guard) => guard,
+            Ok(authorized) => authorized.unzip(),
             Err(reply) => return reply,
         };
-    match upgrade(requester, request, guard.is_some()) {
+    match upgrade(requester, request, login) {
         Ok((reply, json)) => {
             upgraded.set(Some(Upgrade { peer: requester.peer, json, guard }));
             reply
@@ -221,7 +221,7 @@ pub fn text(status: StatusCode, line: &str) -> Reply {
 fn upgrade(
     Requester { gate, is_forwarded, .. }: &Requester,
     request: &Request<Incoming>,
-    is_admin: bool,
+    login: Option<Name>,
 ) -> Result<(Reply, Option<bool>), Refusal> {
     let headers = request.headers();
     let valid = request.method() == Method::GET
@@ -235,7 +235,7 @@ fn upgrade(
     };
     let origin =
         headers.get(header::ORIGIN).map(|origin| String::from_utf8_lossy(origin.as_bytes()));
-    if !is_admin {
+    if login.is_none() {
         gate.note_url(request.uri().path_and_query().map_or("", |target| target.as_str()));
         gate.note_request(is_proxied(headers) && !is_forwarded, origin.as_deref())?;
     }
@@ -259,7 +259,7 @@ fn upgrade(
     }
     let response = response.body(Body::default()).map_err(|e| Refusal::new(Code::MALFORMED, e))?;
     // Do this last, since a connection whose upgrade fails can go on to other requests.
-    is_admin.then(|| gate.authenticate_as_admin());
+    login.iter().try_for_each(|account| gate.authenticate_login(account))?;
     Ok((response, chosen.filter(|&it| it != ARDUINO).map(|it| it == SUBPROTOCOL_JSON)))
 }
 

@@ -287,7 +287,7 @@ impl<P: StreamTransport> Task<P> {
         self.timer = None;
         match (self.connection.release(&mut core.engine), client) {
             (Some(refusal), Some(_)) => core.log_refusal(peer.address, &refusal),
-            (Some(refusal), None) => core.reject(peer, &refusal),
+            (Some(refusal), None) => core.reject_claim(peer, self.connection.claim(), &refusal),
             (None, _) => {}
         }
     }

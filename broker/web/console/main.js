@@ -1,14 +1,20 @@
 // The console. Start reading here: this picks the page, keeps it fresh, and draws it in the shell.
 //
-// `core/` knows nothing of the broker's pages, `parts/` are shared pieces of view, and each file in
-// `pages/` fetches and draws one screen. Imports point from `pages/` to `parts/` to `core/`.
+// `core/` knows nothing of the broker's pages, `parts/` are shared pieces of view, `live/` follows
+// readings, `dashboards/` draws and edits tiles, and each file in `pages/` fetches and draws one
+// screen. Each imports only from those before it.
 
 import { ApiError, call, get } from "./core/api.js";
-import { setBrokerTime } from "./core/clock.js";
 import { h, mount, redraw, redrawNow } from "./core/dom.js";
+import { isAdmin, loadLogin } from "./core/login.js";
 import { refresh, startPolling } from "./core/poll.js";
 import * as route from "./core/route.js";
+import { accountsPage } from "./pages/accounts.js";
+import { alertsPage } from "./pages/alerts.js";
 import { clientsPage } from "./pages/clients.js";
+import { dashboardPage } from "./pages/dashboard.js";
+import { dashboardsPage } from "./pages/dashboards.js";
+import { devicePage } from "./pages/device.js";
 import { livePage } from "./pages/live.js";
 import { loginView } from "./pages/login.js";
 import { overviewPage } from "./pages/overview.js";
@@ -18,36 +24,46 @@ import { scheduledPage } from "./pages/scheduled.js";
 import { topicsPage } from "./pages/topics.js";
 import { notice } from "./parts/basics.js";
 import { closeDialogs } from "./parts/dialog.js";
+import { releaseRows } from "./parts/table.js";
 import { attempt, explain } from "./parts/toast.js";
 import { shell } from "./shell.js";
 
 /** @import { Page, Status } from "./core/types.js" */
 
-/** @type {Status | undefined} */
+/** Only the admin may see it, and only the admin's pages use it. @type {Status | undefined} */
 let status;
-/** @type {{path: string, page: Page, loaded: boolean} | undefined} */
+/** @type {{path: string, hash: string, page: Page<any>, loaded: boolean} | undefined} */
 let current;
 /** Why what is on show may be stale. @type {unknown} */
 let problem;
-let needsLogin = false;
+/** @type {"unknown" | "in" | "out"} */
+let loginState = "unknown";
 
 mount(document.body, view);
 startPolling(load);
 addEventListener("hashchange", async () => {
   const moved = route.path() !== current?.path;
   if (moved) leave();
+  else if (current) current.hash = location.hash;
   redraw();
   await refresh();
+  releaseRows();
+  if (!moved) return;
   // A screen reader then starts at the new page, and so does the Tab key.
-  if (moved) document.querySelector("main")?.focus();
+  document.querySelector("main")?.focus({ preventScroll: true });
+  route.restorePlace();
 });
 
-/** @param {string} path @returns {Page} */
+/** @param {string} path @returns {Page<any>} */
 function open(path) {
   const [section, detail] = path.split("/");
+  if (section === "dashboards" && detail) return dashboardPage(detail);
+  if (section === "dashboards" || !isAdmin()) return dashboardsPage();
   if (section === "overview") return overviewPage();
   if (section === "topics") return topicsPage();
-  if (section === "clients") return clientsPage();
+  if (section === "clients") return /^[1-9]\d*$/.test(detail) ? devicePage(detail) : clientsPage();
+  if (section === "alerts") return alertsPage();
+  if (section === "accounts") return accountsPage();
   if (section !== "queues") return livePage();
   if (detail === "scheduled") return scheduledPage();
   return /^\d+$/.test(detail) ? queuePage(detail) : queuesPage();
@@ -55,6 +71,7 @@ function open(path) {
 
 function leave() {
   closeDialogs();
+  if (current) route.rememberPlace(current.path, current.hash);
   current?.page.leave?.();
   current = undefined;
   scrollTo(0, 0);
@@ -62,29 +79,34 @@ function leave() {
 
 async function load() {
   try {
-    status = /** @type {Status} */ (await get("status"));
-    needsLogin = false;
-    setBrokerTime(status.time_ms);
-    const here = (current ??= { path: route.path(), page: open(route.path()), loaded: false });
-    document.title = `${here.page.title} · MoteMQ`;
+    const wasAdmin = isAdmin();
+    await loadLogin();
+    // Another tab may have logged in as someone else.
+    if (wasAdmin !== isAdmin()) leave();
+    status = isAdmin() ? await get("status") : undefined;
+    loginState = "in";
+    const path = route.path();
+    const here = (current ??= { path, hash: location.hash, page: open(path), loaded: false });
     await here.page.load(status);
+    document.title = `${here.page.title} · MoteMQ`;
     here.loaded = true;
     problem = undefined;
   } catch (error) {
-    needsLogin = error instanceof ApiError && error.status === 401;
-    problem = needsLogin ? undefined : error;
-    if (needsLogin && current) leave();
+    const isOut = error instanceof ApiError && error.status === 401;
+    problem = isOut ? undefined : error;
+    if (isOut) loginState = "out";
+    if (isOut && current) leave();
   }
   redrawNow();
 }
 
 function view() {
-  if (needsLogin) return loginView();
+  if (loginState === "out") return loginView();
   const offline = problem instanceof ApiError && problem.status === 0;
   const warning = Boolean(problem) && notice("bad", explain(problem), " Trying again…");
-  if (!status) return h("main.login", {}, warning);
+  if (loginState === "unknown") return h("main.login", {}, warning);
   const storageError =
-    status.trouble && notice("bad", "Storage is in trouble. ", explain(status.trouble));
+    status?.trouble && notice("bad", "Storage is in trouble. ", explain(status.trouble));
   const content =
     current?.loaded && h("div.page", { key: current.path }, current.page.view(status));
   return shell({ status, offline, logOut }, warning, storageError, content);

@@ -2,8 +2,9 @@
 
 import { h } from "./core/dom.js";
 import { duration } from "./core/format.js";
+import { isAdmin, login } from "./core/login.js";
 import * as route from "./core/route.js";
-import { iconButton } from "./parts/basics.js";
+import { iconButton, name as nameOf } from "./parts/basics.js";
 import { icon } from "./parts/icons.js";
 import { toastView } from "./parts/toast.js";
 
@@ -14,10 +15,13 @@ import { toastView } from "./parts/toast.js";
 /** @type {[IconName, string][]} */
 const SECTIONS = [
   ["live", "Live"],
+  ["dashboards", "Dashboards"],
   ["overview", "Overview"],
   ["topics", "Topics"],
   ["queues", "Queues"],
   ["clients", "Clients"],
+  ["alerts", "Alerts"],
+  ["accounts", "Accounts"],
 ];
 
 const root = document.documentElement;
@@ -27,34 +31,38 @@ root.dataset.theme = localStorage.getItem("theme") ?? "";
 let liveHref = route.href("live");
 
 /**
- * @param {{status: Status, offline: boolean, logOut: () => unknown}} state
+ * @param {{status?: Status, offline: boolean, logOut: () => unknown}} state
  * @param {...View} content
  */
 export function shell({ status, offline, logOut }, ...content) {
-  const [section] = SECTIONS.find(([name]) => route.path().startsWith(name)) ?? SECTIONS[0];
-  const wall = section === "live" && route.param("wall") !== undefined;
+  /** @param {IconName} name */
+  const isOffered = (name) =>
+    isAdmin() ? name !== "alerts" || login.history : name === "dashboards";
+  const offered = SECTIONS.filter(([name]) => isOffered(name));
+  const [section] = offered.find(([name]) => route.path().startsWith(name)) ?? offered[0];
+  const wall = ["live", "dashboards"].includes(section) && route.param("wall") !== undefined;
   if (section === "live") liveHref = route.hrefWith({ wall: undefined });
 
-  const links = SECTIONS.map(([name, label]) => {
+  const links = offered.map(([name, label]) => {
     const href = name === "live" ? liveHref : route.href(name);
-    const dead = name === "queues" && status.queues.dead > 0;
+    const dead = name === "queues" && Boolean(status?.queues.dead);
     return h(
       "a",
       { href, "aria-current": name === section && "page" },
       icon(name),
-      label,
+      h("span.label", {}, label),
       dead && h("span.dot.bad", { role: "img", "aria-label": "with dead letters" }),
     );
   });
   const health = h(
     "div.health",
     {},
-    h("span.dot", { class: offline || status.trouble ? "bad" : "good" }),
+    h("span.dot", { class: offline || status?.trouble ? "bad" : "good" }),
     h(
       "div",
       {},
-      h("div", {}, offline ? "Offline" : `Up ${duration(status.uptime_ms)}`),
-      h("small.muted", {}, `Version ${status.version}`),
+      h("div", {}, offline ? "Offline" : `Up ${duration(login.uptime_ms)}`),
+      h("small.muted", {}, status ? `Version ${status.version}` : nameOf(login.account ?? "")),
     ),
   );
   const skip = () => document.querySelector("main")?.focus();

@@ -73,7 +73,7 @@ async fn refusals_are_listed_with_their_reason_and_no_secret() {
     }
     let _client = soon(Client::connect(&url("a-secret-that-is-long-enough"))).await.unwrap();
     let fields = ["state", "account", "code", "times"];
-    let expected = ["online sensor null null", "refused null not-allowed 2"];
+    let expected = ["online sensor null null", "refused sensor not-allowed 2"];
     eventually("both refusals", || rows(&broker, "", &fields) == expected).await;
     let all = broker.get("clients").to_string() + &broker.get("status")["turned_away"].to_string();
     assert_has(&all, &["the secret is wrong", r#""count":2"#]);

@@ -78,8 +78,16 @@ fn every_route_that_is_not_open_needs_the_admin() {
             }
             let by_account =
                 broker.request(&line, &basic("sensor", "a secret that is long enough"), b"");
-            let for_accounts =
-                ["POST /api/v1/publish", "GET /api/v1/readings", "GET /api/v1/series"];
+            let for_accounts = [
+                "POST /api/v1/publish",
+                "GET /api/v1/readings",
+                "GET /api/v1/series",
+                "GET /api/v1/me",
+                "GET /api/v1/socket",
+                "GET /api/v1/topics",
+                "GET /api/v1/topic",
+                "GET /api/v1/dashboards",
+            ];
             assert_eq!(by_account.status != 401, for_accounts.contains(&&*line), "{line}");
             assert!(![401, 405].contains(&broker.request(&line, &admin(), b"").status), "{line}");
         }
@@ -200,4 +208,14 @@ async fn the_consoles_socket_needs_no_account_and_ends_with_its_login() {
     assert_eq!(receive(&mut socket).await["payload"], "21.5");
     broker.request("DELETE /api/v1/login", &login, b"").ok();
     assert_eq!(receive(&mut socket).await["code"], "dismissed");
+}
+
+#[test]
+fn a_reset_says_that_it_has_no_effect_if_the_broker_was_given_its_password() {
+    let setup = start("").stop();
+    // The command cannot see the broker's environment, and so has other settings than the broker had.
+    std::fs::write(setup.path("motemq.toml"), "").unwrap();
+    reset(&setup).failure(&["no effect", "MOTEMQ_ADMIN_PASSWORD"]);
+    let setup = setup.start().stop();
+    reset(&setup).success();
 }

@@ -1,9 +1,11 @@
 //! The HTTP API, and all else on the HTTP port.
 
+mod accounts;
 #[cfg(feature = "history")]
 mod alerts;
 mod clients;
 mod commands;
+mod dashboards;
 #[cfg(feature = "console")]
 mod files;
 mod logins;

@@ -177,3 +177,23 @@ async fn schedules_are_listed_and_cancelled() {
     assert_eq!(column(&broker.list("schedules?limit=1"), "payload"), ["1", "3"]);
     broker.call(&cancel, "").fails(404, "id");
 }
+
+#[tokio::test]
+async fn a_purge_of_the_oldest_takes_exactly_so_many_from_a_backlog_on_disk() {
+    let broker = start("");
+    let client = broker.client().await;
+    create_group(&client, "jobs", "g").await;
+    let payloads = Vec::from_iter((0..3000).map(|n| format!("{n:0900}")));
+    publish_all(&client, "jobs", &payloads).await;
+    let broker = broker.stop().start();
+    let queue = broker.queue_route("g");
+    for most in [0, 1, 1234, 1500] {
+        assert_eq!(
+            broker.call(&format!("DELETE {queue}/messages?most={most}"), "").ok()["count"],
+            most
+        );
+    }
+    let broker = broker.end(Signal::KILL).start();
+    assert_eq!(drain(&broker.client().await, "jobs", "g").await, payloads[2735..]);
+    assert_eq!(broker.get("status")["dropped"], json!([]));
+}

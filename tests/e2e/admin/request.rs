@@ -150,7 +150,10 @@ fn resolve(item: &Value) -> &Value {
 /// Stricter than JSON Schema: a field that is not described is an error.
 #[track_caller]
 fn check(value: &Value, schema: &Value, place: &str) {
-    let schema = resolve(schema);
+    let has_required =
+        |schema: &&Value| value.get(schema["required"][0].as_str().unwrap()).is_some();
+    let choices = schema["oneOf"].as_array().into_iter().flatten();
+    let schema = choices.map(resolve).find(has_required).unwrap_or(resolve(schema));
     let kind = match value {
         Value::Null => "null",
         Value::Bool(_) => "boolean",

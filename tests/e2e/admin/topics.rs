@@ -12,14 +12,17 @@ async fn a_topic_shows_its_last_value_and_whether_anyone_takes_it() {
     create_group(&client, "a/+", "g").await;
     publish_all(&client, "a/1", &["20", "21"]).await;
     publish_all(&client, ODD, &[ODD]).await;
-    publish_all(&client, "b", &[[0xff; 300]]).await;
+    publish_all(&client, "b", &[[0xff; 3000]]).await;
 
     let topics = broker.list("topics?limit=1");
     assert_eq!(column(&topics, "topic"), [ODD, "a/1", "b"]);
     assert_eq!(column(&topics, "payload"), [ODD, "21", "null"]);
     assert_eq!(column(&topics, "messages"), ["1", "2", "1"]);
     assert_eq!(column(&topics, "queues"), ["0", "1", "0"]);
-    assert_eq!((&topics[2]["size"], &topics[2]["truncated"]), (&json!(300), &json!(true)));
+    assert_eq!((&topics[2]["size"], &topics[2]["truncated"]), (&json!(3000), &json!(true)));
+    assert_eq!(broker.get("topic?topic=b")["payload_base64"], "/".repeat(4000));
+    let named = encode(r#"["b", "unknown", "a/1"]"#);
+    assert_eq!(column(&broker.list(&format!("topics?topics={named}")), "topic"), ["a/1", "b"]);
     assert_eq!(column(&broker.list("topics?filter=%2B/1"), "topic"), ["a/1"]);
     assert_eq!(column(&broker.list("topics?search=IMG+SRC"), "topic"), [ODD]);
 }

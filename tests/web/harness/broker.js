@@ -20,10 +20,13 @@ export class Broker {
   #folder;
   #settings;
   #ports = { http: nextPort++, tcp: nextPort++, udp: nextPort++ };
+  #environment;
 
   /** It ends with the test `t`. Settings are named as in the environment, less `MOTEMQ_`. */
-  static async start(t, settings = {}) {
+  static async start(t, settings = {}, { environment, secure } = {}) {
     const broker = new Broker();
+    broker.#environment = environment;
+    if (secure) Object.assign(broker.#ports, { tls: nextPort++, https: nextPort++ });
     broker.#folder = await mkdtemp(join(tmpdir(), "motemq-web-"));
     broker.#settings = { ADMIN_PASSWORD: PASSWORD, ...settings };
     t.after(async () => {
@@ -38,6 +41,14 @@ export class Broker {
     return this.#child.pid;
   }
 
+  get binary() {
+    return BINARY;
+  }
+
+  get folder() {
+    return this.#folder;
+  }
+
   url(scheme) {
     return `${scheme}://127.0.0.1:${this.port(scheme)}`;
   }
@@ -49,10 +60,13 @@ export class Broker {
   /** Starts it, on the ports that it had before. */
   async resume() {
     const settings = Object.entries(this.#settings).map(([key, value]) => [`MOTEMQ_${key}`, value]);
-    const listeners = ["tcp", "udp"].flatMap((scheme) => ["--listen", this.url(scheme)]);
-    const http = ["--http", `127.0.0.1:${this.#ports.http}`];
-    const child = spawn(BINARY, ["serve", "--data-dir", this.#folder, ...http, ...listeners], {
-      env: Object.fromEntries(settings),
+    const listeners = Object.keys(this.#ports).flatMap((scheme) =>
+      scheme.startsWith("http")
+        ? [`--${scheme}`, `127.0.0.1:${this.port(scheme)}`]
+        : ["--listen", this.url(scheme)],
+    );
+    const child = spawn(BINARY, ["serve", "--data-dir", this.#folder, ...listeners], {
+      env: { ...Object.fromEntries(settings), ...this.#environment },
     });
     this.#child = child;
     let output = "";
@@ -107,9 +121,22 @@ export class Broker {
     return this.api(`publish?${query}`, { method: "POST", body: new Blob([body]) });
   }
 
+  send(method, path, value) {
+    const body = new Blob([JSON.stringify(value)], { type: "application/json" });
+    return this.api(path, { method, body });
+  }
+
   putAlert(name, rule) {
-    const body = new Blob([JSON.stringify(rule)], { type: "application/json" });
-    return this.api(`alerts/${encodeURIComponent(name)}`, { method: "PUT", body });
+    return this.send("PUT", `alerts/${encodeURIComponent(name)}`, rule);
+  }
+
+  /** Returns its secret. */
+  async addAccount(key, rules) {
+    return (await this.send("POST", "accounts", { key, ...rules })).secret;
+  }
+
+  async metrics() {
+    return (await fetch(`${this.url("http")}/metrics`)).text();
   }
 
   makeGroup(filter, group) {

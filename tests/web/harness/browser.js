@@ -1,4 +1,4 @@
-// The Chromium on PATH, and pages in it that fail their test on any uncaught error.
+// The browsers on PATH, and pages in them that fail their test on any uncaught error.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -6,7 +6,7 @@ import { existsSync } from "node:fs";
 import { createServer } from "node:http";
 import { delimiter, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 import { ROOT } from "./broker.js";
 
@@ -14,9 +14,6 @@ import { ROOT } from "./broker.js";
 export const TIMEOUT_MS = 60_000;
 
 export function launch(moreArgs = []) {
-  const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
-  const executablePath = candidates.find(existsSync);
-  assert(executablePath, "there is no chromium on PATH; tests/run installs it");
   const args = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -26,7 +23,18 @@ export function launch(moreArgs = []) {
     "--no-first-run",
     ...moreArgs,
   ];
-  return chromium.launch({ executablePath, args });
+  return chromium.launch({ executablePath: find("chromium"), args });
+}
+
+/** Debian's own build, which Playwright drives by WebDriver BiDi. */
+export const launchFirefox = () =>
+  firefox.launch({ channel: "moz-firefox", executablePath: find("firefox-esr") });
+
+function find(program) {
+  const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, program));
+  const path = candidates.find(existsSync);
+  assert(path, `there is no ${program} on PATH; tests/run installs it`);
+  return path;
 }
 
 export async function newPage(t, browser, options) {

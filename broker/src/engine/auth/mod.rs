@@ -250,6 +250,12 @@ impl Drop for Bill {
     }
 }
 
+/// Stands for a client's name within its account, in statistics that should not keep the name.
+#[cfg(feature = "api")]
+pub fn device_id(name: &str) -> u64 {
+    digest(&[name.as_bytes()])
+}
+
 /// The result is never 0, which stands for anonymous.
 fn digest(parts: &[&[u8]]) -> u64 {
     let hash = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();

@@ -10,7 +10,7 @@ use crate::engine::auth::{Account, Permissions};
 use crate::engine::budget::Budget;
 use crate::engine::context::Context;
 use crate::engine::model::{
-    Charge, ClientId, ClientSettings, Delivery, Grace, Message, NEVER, Name, Qos, QueueKey,
+    Charge, ClientId, ClientSettings, Delivery, Grace, Message, NEVER, Name, Qos, QueueKey, UPLINK,
 };
 use crate::engine::queues::{InFlight, Member};
 
@@ -26,6 +26,10 @@ pub struct Client {
     pub(super) is_mqtt: bool,
     /// Whether the client is itself a broker, at either end of an uplink.
     pub(super) is_peer: bool,
+    /// Whether it is a part of this broker, such as an uplink, and so is left out of the counts.
+    pub(super) is_internal: bool,
+    #[cfg(feature = "api")]
+    pub(super) device: u64,
 
     /// Its session or its watch.
     pub(super) own_queue: Option<QueueKey>,
@@ -83,6 +87,9 @@ impl Client {
     ) -> Self {
         Self {
             id,
+            is_internal: name.as_ref().is_some_and(|name| name.bare().starts_with(UPLINK)),
+            #[cfg(feature = "api")]
+            device: name.as_deref().map_or(id.serial(), crate::engine::auth::device_id),
             name,
             permissions,
             settings,
@@ -138,6 +145,12 @@ impl Client {
 
     pub fn is_peer(&self) -> bool {
         self.is_peer
+    }
+
+    /// The same for every connection with its name and account. A nameless client has its own.
+    #[cfg(feature = "api")]
+    pub fn device(&self) -> u64 {
+        self.device
     }
 
     pub fn own_queue(&self) -> Option<QueueKey> {

@@ -99,6 +99,16 @@ impl Clients {
         id
     }
 
+    /// The clients that users count, which leaves out the broker's own.
+    pub fn external(&self) -> impl Iterator<Item = &Client> {
+        self.iter().filter(|client| !client.is_internal)
+    }
+
+    #[cfg(feature = "api")]
+    pub fn make_internal(&mut self, id: ClientId) {
+        self.all[id.slot()].is_internal = true;
+    }
+
     /// Marks a client as a peer broker, whose frames need `headroom` for a stamp.
     pub fn make_peer(&mut self, id: ClientId, headroom: usize) {
         let client = &mut self.all[id.slot()];

@@ -29,6 +29,6 @@ impl Context {
 
     /// Counts and logs one dropped message.
     pub fn count_drop(&mut self, cause: DropCause, from: &dyn Display) {
-        self.stats.note_drop(self.now.steady, cause, from, 1);
+        self.stats.note_drop(self.now.steady, cause, None, from, 1);
     }
 }

@@ -1,8 +1,11 @@
 //! The list of connected and recent clients that the API shows. It is in memory only.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
-use super::ConnectionInfo;
+use super::reconnects::Reconnects;
+use super::{Claim, ConnectionInfo};
+use crate::engine::auth::Account;
 use crate::engine::clients::Client;
 use crate::engine::model::{Charge, ClientId, Meter, Name, Refusal};
 
@@ -12,9 +15,10 @@ const DISCONNECTS_PER_REJECTION: usize = 4;
 /// The most bytes of a reason that are kept.
 const MAX_REASON: usize = 200;
 /// The most that an entry takes, with its name, its reason and its nodes in the maps.
-const ENTRY_COST: usize = 768;
+const ENTRY_COST: usize = 1024;
 /// Connected clients have ids below this, and offline sessions have the top bit set.
 const FIRST_ID: u64 = 1 << 32;
+pub const GOODBYE: &str = "goodbye";
 
 #[derive(Debug)]
 pub struct ClientLog {
@@ -42,12 +46,17 @@ struct Connection {
 #[derive(Debug)]
 pub struct Entry {
     pub name: Option<Name>,
-    pub account: Option<Name>,
+    /// The key that it had, or that a rejected connection claimed.
+    pub key: Option<Name>,
+    /// A rejected connection has no account, and its device is 0.
+    pub account: Option<Rc<Account>>,
+    pub device: u64,
     pub info: ConnectionInfo,
     pub connected_at: Option<u64>,
     pub ending: Ending,
-    /// How often in a row the address was rejected for this reason.
+    /// How often in a row the address was rejected with this claim, and for this reason.
     pub times: u64,
+    pub reconnects: Reconnects,
 }
 
 /// When and why a connection ended.
@@ -103,7 +112,7 @@ impl ClientLog {
     ) {
         let (code, reason) = match refusal {
             Some(refusal) => (refusal.code.name(), &*refusal.reason),
-            None if goodbye => ("goodbye", "it said goodbye"),
+            None if goodbye => (GOODBYE, "it said goodbye"),
             None => ("vanished", "its connection ended without a goodbye"),
         };
         if let Some(connection) = self.slot(client.id()) {
@@ -117,15 +126,25 @@ impl ClientLog {
         self.slot(client.id()).map(std::mem::take);
     }
 
-    pub fn note_rejected(&mut self, info: ConnectionInfo, refusal: &Refusal, now: u64) {
+    pub fn note_rejected(
+        &mut self,
+        info: ConnectionInfo,
+        claim: Claim,
+        refusal: &Refusal,
+        now: u64,
+    ) {
+        let Claim { name, account: key } = claim;
         let ending = Ending::new(now, refusal.code.name(), &refusal.reason);
         let repeat = self.rejections.iter().rposition(|(_, entry)| {
-            entry.info.address.ip() == info.address.ip() && entry.ending.reason == ending.reason
+            entry.info.address.ip() == info.address.ip()
+                && (&entry.name, &entry.key, &entry.ending.reason) == (&name, &key, &ending.reason)
         });
         let times =
             repeat.and_then(|index| self.rejections.remove(index)).map_or(0, |it| it.1.times) + 1;
         self.last_id += 1;
-        let entry = Entry { name: None, account: None, info, connected_at: None, ending, times };
+        let (account, device, connected_at, reconnects) = Default::default();
+        let entry =
+            Entry { name, key, account, device, info, connected_at, ending, times, reconnects };
         self.rejections.push_back((self.last_id, entry));
         if self.rejections.len() > self.capacity / DISCONNECTS_PER_REJECTION {
             self.rejections.pop_front();
@@ -140,9 +159,13 @@ impl ClientLog {
         let (ending, name) = (*connection.ending.take()?, client.name().cloned());
         self.last_id += 1;
         let earlier = name.clone().and_then(|name| self.by_name.insert(name, self.last_id));
-        earlier.and_then(|id| self.disconnects.remove(&id));
+        let earlier = earlier.and_then(|id| self.disconnects.remove(&id));
+        let mut reconnects = earlier.map(|entry| entry.reconnects).unwrap_or_default();
+        reconnects.push(ending.at, ending.code);
+        let (account, device) = (Some(client.account().clone()), client.device());
+        let key = client.account().key().or_else(|| name.as_ref()?.account().map(Name::stored));
         let entry =
-            Entry { name, account: client.account().key(), info, connected_at, ending, times: 1 };
+            Entry { name, key, account, device, info, connected_at, ending, times: 1, reconnects };
         self.disconnects.insert(self.last_id, entry);
         if self.disconnects.len() > self.capacity {
             let oldest = self.disconnects.pop_first().and_then(|(_, entry)| entry.name);
@@ -166,7 +189,7 @@ impl ClientLog {
 }
 
 impl Ending {
-    fn new(at: u64, code: &'static str, reason: &str) -> Self {
+    pub(super) fn new(at: u64, code: &'static str, reason: &str) -> Self {
         Self { at, code, reason: reason[..reason.floor_char_boundary(MAX_REASON)].into() }
     }
 }

@@ -1,7 +1,10 @@
 //! Shows connected clients, offline sessions and the client log as one list.
 
 use super::client_log::{Ending, Entry};
+use super::reconnects::Reconnects;
+use super::refusals::Refused;
 use super::{ConnectionInfo, Inspector};
+use crate::engine::auth::device_id;
 use crate::engine::clients::Client;
 use crate::engine::journal::record::QueueId;
 use crate::engine::model::{Name, QueueKey};
@@ -13,6 +16,8 @@ pub enum Presence {
     Online,
     /// The client is offline with its session kept, or in a sleep that it announced.
     Asleep,
+    /// The client is offline, and its account was removed.
+    Revoked,
     Gone,
     Refused,
 }
@@ -22,6 +27,8 @@ pub enum Presence {
 pub struct ClientView<'a> {
     /// No other row has this id at the same time.
     pub id: u64,
+    /// The same for every connection with one name and account. It is 0 for a rejected one.
+    pub device: u64,
     pub presence: Presence,
     pub name: Option<&'a str>,
     pub account: Option<Name>,
@@ -32,6 +39,9 @@ pub struct ClientView<'a> {
     pub since: u64,
     /// For a client that is online, this is how the previous connection with its name ended.
     pub ending: Option<&'a Ending>,
+    /// The address of that previous connection.
+    pub previous: Option<ConnectionInfo>,
+    pub reconnects: Option<&'a Reconnects>,
     /// How often in a row it was rejected for this reason.
     pub times: Option<u64>,
     /// Its session or watch, and how many messages wait there.
@@ -78,8 +88,9 @@ impl<'a> Inspector<'a> {
                 let has_row = |name| {
                     self.clients.by_name(name).is_some() || self.queues.session(name).is_some()
                 };
-                (!entry.name.as_deref().is_some_and(has_row))
-                    .then(|| entry.view(id, Presence::Gone))
+                let is_revoked = entry.account.as_ref().is_some_and(|account| !account.exists());
+                let presence = if is_revoked { Presence::Revoked } else { Presence::Gone };
+                (!entry.name.as_deref().is_some_and(has_row)).then(|| entry.view(id, presence))
             }
             RowKey::Rejection(index) => {
                 let (id, entry) = self.monitor.log.rejections().get(index)?;
@@ -88,11 +99,18 @@ impl<'a> Inspector<'a> {
         }
     }
 
+    /// What a device has been refused, by cause.
+    pub fn refusals(self, device: u64) -> impl Iterator<Item = &'a Refused> {
+        self.monitor.refusals.of(device)
+    }
+
     fn connected_view(self, client: &'a Client) -> Option<ClientView<'a>> {
         let (info, at) = self.monitor.log.connection(client.id())?;
+        let last = client.name().and_then(|name| self.monitor.log.last_entry(name));
         let own = client.own_queue().map(|key| &self.queues[key]);
         Some(ClientView {
             id: client.id().serial(),
+            device: client.device(),
             presence: if client.is_asleep() { Presence::Asleep } else { Presence::Online },
             name: client.name().map(Name::bare),
             account: client.account().key(),
@@ -100,10 +118,9 @@ impl<'a> Inspector<'a> {
             connected_at: Some(at),
             heard_at: Some(client.heard_at()),
             since: at,
-            ending: client
-                .name()
-                .and_then(|name| self.monitor.log.last_entry(name))
-                .map(|it| &it.ending),
+            ending: last.map(|it| &it.ending),
+            previous: last.map(|it| it.info),
+            reconnects: last.map(|it| &it.reconnects),
             times: None,
             queue: own.map(|queue| (queue.id(), queue.backlog().messages())),
             in_flight: Some(client.in_flight().len()),
@@ -115,9 +132,11 @@ impl<'a> Inspector<'a> {
         let &Kind::Session { ref name, offline_since: Some(since), .. } = queue.kind() else {
             return None;
         };
-        let (id, presence) = (queue.id() | 1 << 63, Presence::Asleep);
+        let presence = if queue.is_revoked() { Presence::Revoked } else { Presence::Asleep };
+        let id = queue.id() | 1 << 63;
         let logged = self.monitor.log.last_entry(name).map(|entry| entry.view(id, presence));
-        self.clients.by_name(name).is_none().then(|| ClientView {
+        (self.clients.by_name(name).is_none() && !queue.kind().is_uplink()).then(|| ClientView {
+            device: logged.as_ref().map_or_else(|| device_id(name), |it| it.device),
             name: Some(name.bare()),
             account: name.account().map(Name::stored),
             queue: Some((queue.id(), queue.backlog().messages())),
@@ -132,7 +151,9 @@ impl Entry {
             id,
             presence,
             name: self.name.as_ref().map(Name::bare),
-            account: self.account.clone(),
+            account: self.key.clone(),
+            device: self.device,
+            reconnects: Some(&self.reconnects),
             connection: Some(self.info),
             connected_at: self.connected_at,
             since: self.ending.at,

@@ -15,6 +15,10 @@ mod connection;
 mod load;
 #[cfg(feature = "cluster")]
 mod node;
+#[cfg(feature = "api")]
+mod reconnects;
+#[cfg(feature = "api")]
+mod refusals;
 mod reports;
 mod status;
 #[cfg(feature = "api")]
@@ -33,7 +37,7 @@ use crate::engine::schedules::Schedules;
 pub use browse::{Browse, MessagePage, MessageState, Preview, Source};
 #[cfg(feature = "api")]
 pub use client_views::{ClientView, Presence};
-pub use connection::{ConnectionInfo, Protocol, Transport};
+pub use connection::{Claim, ConnectionInfo, Protocol, Transport};
 pub use status::{DeadLetter, QueueKind, QueueStatus, Status};
 #[cfg(feature = "api")]
 pub use views::{QueueView, TopicCursor};
@@ -47,6 +51,8 @@ pub struct Monitor {
     topics: topic_stats::TopicStats,
     #[cfg(feature = "api")]
     log: client_log::ClientLog,
+    #[cfg(feature = "api")]
+    refusals: refusals::Refusals,
     #[cfg(feature = "history")]
     observer: Option<std::rc::Rc<dyn crate::engine::model::Observer>>,
 }
@@ -74,6 +80,8 @@ impl Monitor {
             topics: topic_stats::TopicStats::new(cx.budget.traffic()),
             #[cfg(feature = "api")]
             log: client_log::ClientLog::new(cx.budget.state()),
+            #[cfg(feature = "api")]
+            refusals: refusals::Refusals::new(cx.budget.state()),
             #[cfg(feature = "history")]
             observer: None,
         }
@@ -86,17 +94,23 @@ impl Monitor {
     pub fn enable(&mut self, topic_bytes: usize, cx: &Context) {
         self.topics.set_limit(topic_bytes);
         self.log.enable(cx.limits.memory_budget / 64);
+        self.refusals.enable(cx.limits.memory_budget / 256);
     }
 
     pub fn client_log(&mut self) -> &mut client_log::ClientLog {
         &mut self.log
     }
 
-    /// Counts a message that is being routed. Statistics never take the budget's last quarter.
+    pub fn refusals(&mut self) -> &mut refusals::Refusals {
+        &mut self.refusals
+    }
+
+    /// Counts a message that is being routed, from `device` or with 0 from none. Statistics never take the budget's last quarter.
     #[inline]
     #[cfg_attr(not(feature = "history"), expect(unused_variables))]
     pub fn note_message(
         &mut self,
+        device: u64,
         topic: &crate::engine::model::Topic,
         options: &[u8],
         payload: &[u8],
@@ -104,7 +118,7 @@ impl Monitor {
         cx: &Context,
     ) {
         let spare = (cx.limits.memory_budget / 4 * 3).saturating_sub(cx.budget.used());
-        self.topics.note(cx.now.steady, topic, options, payload, spare);
+        self.topics.note(cx.now.steady, device, topic, options, payload, spare);
         #[cfg(feature = "history")]
         if let Some(observer) = &self.observer {
             let (now, spare_memory) = (cx.now, spare);

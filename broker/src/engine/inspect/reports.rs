@@ -89,9 +89,9 @@ impl Inspector<'_> {
     pub fn reports(self) -> Vec<Report> {
         let (queues, stats, reports) =
             (|| self.queues.iter(), &self.cx.stats, &self.monitor.reports);
-        let connected = self.clients.iter().count() as u64;
-        let offline =
-            self.queues.sessions().filter(|queue| queue.members().is_empty()).count() as u64;
+        let connected = self.clients.external().count() as u64;
+        let is_offline = |queue: &&Queue| queue.members().is_empty() && !queue.kind().is_uplink();
+        let offline = self.queues.sessions().filter(is_offline).count() as u64;
         let numbers = [
             ("clients/connected", connected),
             ("clients/disconnected", offline),

@@ -91,7 +91,7 @@ impl Inspector<'_> {
         let mut queues: Vec<_> = self.queues.iter().map(|queue| self.queue_status(queue)).collect();
         queues.sort_unstable_by_key(|queue| queue.id);
         Status {
-            clients: self.clients.iter().count(),
+            clients: self.clients.external().count(),
             retained: self.retained.len(),
             scheduled: self.schedules.index().len(),
             scheduled_bytes: self.schedules.index().bytes(),

@@ -8,6 +8,10 @@ use crate::engine::model::{Charge, Meter, Topic};
 /// How much of a payload is kept, and the most options that are kept with a whole one.
 const KEPT_PAYLOAD: usize = 256;
 const KEPT_OPTIONS: usize = 512;
+/// While half of the limit is free, this much is kept for a topic that is slower than `SLOW`
+/// messages in a window. Copying as much from a faster one would cost too much time.
+const KEPT_IF_SLOW: usize = 16 * 1024;
+const SLOW: u32 = 20;
 /// A rate is measured over at least this long.
 const WINDOW: u32 = 2_000;
 /// A topic that has been silent for this long is evicted for a new one, if room is short.
@@ -35,6 +39,8 @@ pub struct Activity {
     pub messages: u64,
     /// By the steady clock.
     pub heard_at: u64,
+    /// The last publisher.
+    pub device: u64,
     /// Of the last payload.
     pub size: u32,
     options_len: u16,
@@ -78,7 +84,15 @@ impl TopicStats {
 
     /// Counts a message. It takes at most `spare` more bytes of memory.
     #[inline]
-    pub fn note(&mut self, now: u64, topic: &Topic, options: &[u8], payload: &[u8], spare: usize) {
+    pub fn note(
+        &mut self,
+        now: u64,
+        device: u64,
+        topic: &Topic,
+        options: &[u8],
+        payload: &[u8],
+        spare: usize,
+    ) {
         let is_latest = |(latest, _): (&Topic, _)| latest.is(topic) || latest == topic;
         if !self.all.get_index(self.latest).is_some_and(is_latest) && !self.find(now, topic, spare)
         {
@@ -86,9 +100,14 @@ impl TopicStats {
         }
         let activity = &mut self.all[self.latest];
         activity.count(now);
-        let whole = payload.len() <= KEPT_PAYLOAD && options.len() <= KEPT_OPTIONS;
-        let mut options = if whole { options } else { &[] };
-        let mut start = &payload[..payload.len().min(KEPT_PAYLOAD)];
+        activity.device = device;
+        let fits = payload.len() <= KEPT_PAYLOAD
+            || (payload.len() <= KEPT_IF_SLOW
+                && activity.window.1 < SLOW
+                && (payload.len() <= activity.kept.capacity()
+                    || self.charge.bytes() < self.limit / 2));
+        let mut options = if fits && options.len() <= KEPT_OPTIONS { options } else { &[] };
+        let mut start = if fits { payload } else { &payload[..KEPT_PAYLOAD] };
         activity.kept.clear();
         let (needed, capacity) = (options.len() + start.len(), activity.kept.capacity());
         if needed > capacity {

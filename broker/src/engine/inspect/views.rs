@@ -2,7 +2,7 @@
 
 use super::{Inspector, QueueKind};
 use crate::engine::journal::record::QueueId;
-use crate::engine::model::{Depth, QueueKey, Topic};
+use crate::engine::model::{Depth, Message, QueueKey, Topic};
 use crate::engine::queues::{Kind, Queue};
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,9 @@ pub struct TopicView<'a> {
     pub messages: u64,
     /// Messages a second.
     pub rate: f32,
-    pub retained: bool,
+    pub retained: Option<&'a Message>,
+    /// Whether the last message is that retained value.
+    pub last_is_retained: bool,
     /// How many queues a message would reach.
     pub queues: usize,
     /// The remaining fields describe its last message. `payload` may be only the start of `size` bytes.
@@ -65,7 +67,7 @@ impl<'a> Inspector<'a> {
             scheduled_bytes: self.schedules.index().bytes(),
             ..Totals::default()
         };
-        for client in self.clients.iter() {
+        for client in self.clients.external() {
             *if client.is_asleep() { &mut totals.asleep } else { &mut totals.online } += 1;
         }
         for queue in self.queues.iter() {
@@ -74,7 +76,8 @@ impl<'a> Inspector<'a> {
                 Kind::Group { .. } => totals.groups += 1,
                 Kind::Session { offline_since, .. } => {
                     totals.sessions += 1;
-                    totals.asleep += usize::from(offline_since.is_some());
+                    let may_return = !queue.kind().is_uplink() && !queue.is_revoked();
+                    totals.asleep += usize::from(offline_since.is_some() && may_return);
                 }
                 Kind::Watch => totals.watches += 1,
             }
@@ -116,31 +119,52 @@ impl<'a> Inspector<'a> {
             .take_while(move |it| it.topic.starts_with(prefix))
     }
 
+    /// The device that last published to a topic, or 0 if that is not known. An unknown topic has none.
+    pub fn last_publisher(self, topic: &Topic) -> Option<u64> {
+        let tracked = self.monitor.topics.get(topic).map(|activity| activity.device);
+        tracked.or(self.retained.get(topic).map(|_| 0))
+    }
+
+    /// Shows `visit` the ids and wall-clock due times of up to `most` schedules from id `from` on,
+    /// and returns where to continue.
+    pub fn walk_schedules(
+        self,
+        from: u64,
+        most: usize,
+        visit: &mut dyn FnMut(u64, u64),
+    ) -> Option<u64> {
+        let mut all = self.schedules.index().range(from..);
+        all.by_ref().take(most).for_each(|(id, due, _)| visit(id, self.cx.now.wall_of(due)));
+        all.next().map(|(id, ..)| id)
+    }
+
     /// The groups, in the order of their filters and names.
     pub fn group_views(self) -> impl Iterator<Item = QueueView<'a>> {
         self.queues.groups().filter_map(move |queue| self.queue_view(queue.key()))
     }
 
-    /// Shows `visit` about `most` topics with their rates, in no order, and returns where to continue.
+    /// Shows `visit` about `most` topics with their rates and last publishers, in no order, and returns where to continue.
     pub fn walk_topics(
         self,
         cursor: TopicCursor,
         most: usize,
-        visit: &mut dyn FnMut(&Topic, f32),
+        visit: &mut dyn FnMut(&Topic, f32, u64),
     ) -> Option<TopicCursor> {
         let topics = &self.monitor.topics;
         match cursor {
             TopicCursor::Tracked(from) if from >= topics.len() => Some(TopicCursor::Retained(None)),
             TopicCursor::Tracked(from) => {
                 let slice = topics.iter_from(from).take(most);
-                slice.for_each(|(topic, activity)| visit(topic, activity.rate(self.cx.now.steady)));
+                slice.for_each(|(topic, activity)| {
+                    visit(topic, activity.rate(self.cx.now.steady), activity.device)
+                });
                 Some(TopicCursor::Tracked(from + most))
             }
             TopicCursor::Retained(after) => {
                 let mut last = None;
                 for value in self.retained.iter(after.as_deref()).take(most) {
                     if topics.get(&value.topic).is_none() {
-                        visit(&value.topic, 0.0);
+                        visit(&value.topic, 0.0, 0);
                     }
                     last = Some(&value.topic);
                 }
@@ -156,13 +180,13 @@ impl<'a> Inspector<'a> {
             .queues(topic, |key| reached.extend(self.queues[key].takes(topic).then_some(key)));
         // On a node of a cluster, every message also reaches the outbox.
         let queues = reached.len() + usize::from(self.queues.in_cluster());
-        let (now, value) = (self.cx.now, self.retained.get(topic));
-        let retained = value.is_some();
+        let (now, retained) = (self.cx.now, self.retained.get(topic).map(|value| &**value));
         let Some(activity) = self.monitor.topics.get(topic) else {
-            return value.map(|value| TopicView {
+            return retained.map(|value| TopicView {
                 messages: 0,
                 rate: 0.0,
                 retained,
+                last_is_retained: true,
                 queues,
                 received_at: value.received_at,
                 size: value.payload().len(),
@@ -170,15 +194,21 @@ impl<'a> Inspector<'a> {
                 payload: value.payload(),
             });
         };
+        // The statistics may have only the start of a payload, and a retained value is whole.
+        let last = retained.filter(|value| {
+            value.payload().len() == activity.size as usize
+                && value.payload().starts_with(activity.payload())
+        });
         Some(TopicView {
             messages: activity.messages,
             rate: activity.rate(now.steady),
             retained,
+            last_is_retained: last.is_some(),
             queues,
             received_at: now.wall_at(activity.heard_at),
             size: activity.size as usize,
-            options: activity.options(),
-            payload: activity.payload(),
+            options: last.map_or(activity.options(), Message::options),
+            payload: last.map_or(activity.payload(), Message::payload),
         })
     }
 }

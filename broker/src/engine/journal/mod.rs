@@ -161,7 +161,7 @@ impl Journal {
     /// How much of the disk's quota is left, after what is written and what is pending.
     #[inline]
     pub fn disk_room(&self) -> u64 {
-        self.disk_room.saturating_sub(self.pending.live_bytes() as u64)
+        self.disk_room.saturating_sub(self.pending.disk_bytes() as u64)
     }
 
     /// Whether that is under a sixteenth.

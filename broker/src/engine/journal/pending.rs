@@ -13,6 +13,7 @@ pub struct Pending {
     /// The memory that the entries keep alive, and roughly how much of that is finished messages.
     bytes: usize,
     finished_bytes: usize,
+    finished_entries: usize,
     /// Messages up to here are written even if they are finished, because a record counts on them.
     kept_through: u64,
     /// No entry is due before this.
@@ -39,12 +40,27 @@ impl Pending {
     pub fn new(meter: &Meter) -> Self {
         let charge = meter.charge(0);
         let entries = VecDeque::new();
-        Self { entries, bytes: 0, finished_bytes: 0, kept_through: 0, due: NEVER, charge }
+        Self {
+            entries,
+            bytes: 0,
+            finished_bytes: 0,
+            finished_entries: 0,
+            kept_through: 0,
+            due: NEVER,
+            charge,
+        }
     }
 
     /// The memory that writing everything would free.
     pub fn live_bytes(&self) -> usize {
         self.bytes.saturating_sub(self.finished_bytes)
+    }
+
+    /// Roughly what that would take on disk, where an entry has none of its overhead in memory.
+    #[inline]
+    pub fn disk_bytes(&self) -> usize {
+        let live = self.entries.len().saturating_sub(self.finished_entries);
+        self.live_bytes().saturating_sub(live * (size_of::<Entry>() + Message::MEMORY_OVERHEAD))
     }
 
     pub fn first_seq(&self) -> Option<u64> {
@@ -70,9 +86,10 @@ impl Pending {
         self.bytes -= entry.weight();
         self.charge.remove(entry.own_cost());
         if self.entries.is_empty() {
-            (self.finished_bytes, self.due) = (0, NEVER);
+            (self.finished_bytes, self.finished_entries, self.due) = (0, 0, NEVER);
         } else if entry.is_finished(self.kept_through) {
             self.finished_bytes = self.finished_bytes.saturating_sub(entry.weight());
+            self.finished_entries = self.finished_entries.saturating_sub(1);
         }
         Some(entry)
     }
@@ -84,6 +101,7 @@ impl Pending {
             return;
         }
         self.finished_bytes += message.cost() + size_of::<Entry>();
+        self.finished_entries += 1;
         while self.entries.front().is_some_and(|entry| entry.is_finished(self.kept_through)) {
             self.pop();
         }
@@ -109,7 +127,7 @@ impl Pending {
 
     pub fn drop_finished(&mut self) {
         self.entries.retain(|entry| !entry.is_finished(self.kept_through));
-        self.finished_bytes = 0;
+        (self.finished_bytes, self.finished_entries) = (0, 0);
         self.bytes = self.entries.iter().map(Entry::weight).sum();
         self.charge.set(self.entries.iter().map(Entry::own_cost).sum());
     }
@@ -158,7 +176,16 @@ impl Entry {
                 Origin::Fired { id } if !is_needed => out.push(&Record::Unscheduled { id }),
                 _ if !is_needed => {}
                 _ => {
-                    let content = message.content();
+                    let (content, routed_at) = (message.content(), message.routed_at);
+                    let origin = match origin {
+                        Origin::Fired { id } => {
+                            Origin::Copied { id, is_retained: false, routed_at }
+                        }
+                        Origin::Retained { id } => {
+                            Origin::Copied { id, is_retained: true, routed_at }
+                        }
+                        other => other,
+                    };
                     let stored = Stored { seq: self.seq, origin, targets, receipt, content };
                     out.push(&Record::Message(stored));
                 }

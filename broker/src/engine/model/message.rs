@@ -34,7 +34,7 @@ pub struct Message {
     pub received_at: u64,
     /// By the steady clock. While the message is scheduled, this is its lifetime instead.
     pub expires_at: u64,
-    /// When it was routed, by the steady clock; 0 if it came from disk.
+    /// When it was routed, by the steady clock. The disk keeps this only for a copy, and else it is 0.
     pub routed_at: u64,
     /// How many groups and sessions have yet to finish it. At 0 it needs no write.
     pub holders: Cell<u32>,
@@ -175,6 +175,16 @@ impl Message {
         match self.options() {
             options @ [ORIGIN, ..] => Origin::of(Options(options)).map_or(self.id, |it| it.id),
             _ => self.id,
+        }
+    }
+
+    /// When it entered its queues, by the wall clock. For a schedule, that is when it came due.
+    #[cfg(feature = "api")]
+    pub fn queued_at(&self, now: super::Now) -> u64 {
+        if self.routed_at == 0 {
+            self.received_at
+        } else {
+            now.wall_at(self.routed_at.min(now.steady))
         }
     }
 

@@ -119,7 +119,7 @@ impl Queue {
     #[cold]
     pub(super) fn count_drops(&mut self, cause: DropCause, count: u64, cx: &mut Context) {
         self.dropped += count;
-        cx.stats.note_drop(cx.now.steady, cause, &self.kind, count);
+        cx.stats.note_drop(cx.now.steady, cause, Some(self.id), &self.kind, count);
     }
 
     #[inline]
@@ -144,13 +144,15 @@ impl Queues {
         offer: Offer,
         index: usize,
         qos: Qos,
-        journal: &mut Journal,
+        cx: &mut Context,
     ) -> (Rc<Message>, Settled) {
+        let journal = &mut cx.journal;
         let message = self.take(key, offer, journal);
         let queue = &mut self.all[key];
         queue.turn = if index + 1 < queue.members.len() { index + 1 } else { 0 };
         let mut settled = Settled::No;
         if qos != Qos::AtMostOnce {
+            queue.unanswered_since = queue.unanswered_since.min(cx.now.steady);
             queue.in_flight += 1;
             queue.in_flight_bytes += u64::from(message.size());
         } else if !queue.is_watch() {
@@ -186,13 +188,21 @@ impl Queues {
         self.add_retry(key, Unacked::of(&message, offer.failures), None, Some(message), cx)
     }
 
+    /// Notes that a member is alive. Call it before a delivery is acked or taken back.
+    #[inline(always)]
+    pub fn note_answer(&mut self, key: QueueKey, now: u64) {
+        let queue = &mut self.all[key];
+        queue.unanswered_since = if queue.in_flight > 1 { now } else { NEVER };
+    }
+
     #[inline(always)]
     pub fn ack(&mut self, in_flight: InFlight, cx: &mut Context) -> Settled {
         let InFlight { queue: key, unacked, body, .. } = in_flight;
+        self.note_answer(key, cx.now.steady);
         let queue = &mut self.all[key];
         queue.end_delivery(unacked);
         let routed_at = body.as_ref().map_or(0, |message| message.routed_at);
-        queue.acks_late = cx.now.steady - routed_at > cx.limits.ack_wait;
+        queue.acks_late = cx.now.steady.saturating_sub(routed_at) > cx.limits.ack_wait;
         cx.stats.acked += 1;
         self.finish(key, unacked, body.as_ref(), &mut cx.journal)
     }

@@ -78,14 +78,18 @@ impl Queues {
         let (queue, now) = (&self.all[key], cx.now.steady);
         cx.stats.note_evicted(now, &queue.kind, why);
         if queue.messages() > 0 {
-            cx.stats.note_drop(now, DropCause::SessionEvicted, &queue.kind, queue.messages());
+            let cause = DropCause::SessionEvicted;
+            cx.stats.note_drop(now, cause, Some(queue.id), &queue.kind, queue.messages());
         }
     }
 
     /// The ephemeral groups that have lost their last session.
     pub fn unused_groups(&self) -> Vec<QueueKey> {
         let unused = self.stored_from(0).filter(|queue| queue.subscribed_sessions == Some(0));
-        unused.filter(|queue| queue.members.is_empty()).map(Queue::key).collect()
+        unused
+            .filter(|queue| queue.members.is_empty() && !queue.is_suspended)
+            .map(Queue::key)
+            .collect()
     }
 
     fn evictable(&self) -> impl Iterator<Item = &Queue> {

@@ -187,7 +187,7 @@ impl Queues {
         (queue.timer, queue.stalled) = (NEVER, false);
         let (ended, left) = (queue.ends_at(&cx.limits) <= now, queue.messages() - queue.in_flight);
         if ended && left > 0 {
-            cx.stats.note_drop(now, DropCause::SessionExpired, &queue.kind, left);
+            cx.stats.note_drop(now, DropCause::SessionExpired, Some(queue.id), &queue.kind, left);
         }
         Some((queue.key, ended))
     }

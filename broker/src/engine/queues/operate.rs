@@ -7,7 +7,12 @@ use crate::engine::context::Context;
 use crate::engine::journal::record::Unacked;
 use crate::engine::model::QueueKey;
 #[cfg(feature = "api")]
-use crate::engine::{journal::record::Record, model::QueuePolicy};
+use {
+    crate::engine::journal::record::Record,
+    crate::engine::model::{Message, Qos, QueuePolicy},
+    crate::engine::stats::DropCause,
+    std::rc::Rc,
+};
 
 /// How many retries and dead letters one call of [`Queues::change_retries`] looks at.
 const SLICE: usize = 1024;
@@ -26,13 +31,14 @@ pub enum RetryAction {
 }
 
 impl Queues {
-    /// Applies `action` to a slice of the messages at `positions`. Returns an entry for each
-    /// message that it changed, and the positions that are left.
+    /// Applies `action` to a slice of the messages at `positions`, and to no more than `most`. Returns
+    /// an entry for each message that it changed, and the positions that are left.
     pub fn change_retries(
         &mut self,
         key: QueueKey,
         action: RetryAction,
         positions: RangeInclusive<u64>,
+        most: usize,
         cx: &mut Context,
     ) -> (Vec<Settled>, Option<RangeInclusive<u64>>) {
         let (takes_retries, takes_dead, deletes) = match action {
@@ -47,8 +53,8 @@ impl Queues {
         let slice = all.by_ref().take(SLICE);
         let chosen =
             slice.filter(|(_, it)| if it.due.is_some() { takes_retries } else { takes_dead });
-        let seqs: Vec<_> = chosen.map(|(seq, _)| seq).collect();
-        let left = all.next().map(|(seq, _)| seq..=*positions.end());
+        let seqs: Vec<_> = chosen.take(most).map(|(seq, _)| seq).collect();
+        let left = all.next().filter(|_| seqs.len() < most).map(|(seq, _)| seq..=*positions.end());
         drop(all);
         self.all[key].stalled = false;
         let change = |seq| match deletes {
@@ -60,7 +66,6 @@ impl Queues {
 
     /// Discards the messages that a queue has never delivered. Returns an entry for each one
     /// that was in memory.
-    #[cfg(feature = "api")]
     pub fn purge(&mut self, key: QueueKey, cx: &mut Context) -> Vec<Settled> {
         let settled = std::iter::from_fn(|| self.drop_front(key, &mut cx.journal)).collect();
         cx.journal.add_garbage(self.all[key].backlog.bytes());
@@ -70,10 +75,44 @@ impl Queues {
         settled
     }
 
+    /// Discards up to `most` of those, oldest first. The backlog's tail has counts only for whole
+    /// chunks, so it needs the `first` messages of the backlog to take a part of one.
+    #[cfg(feature = "api")]
+    pub fn purge_oldest(
+        &mut self,
+        key: QueueKey,
+        most: u64,
+        first: impl Iterator<Item = Rc<Message>>,
+        cx: &mut Context,
+    ) -> (u64, Vec<Settled>) {
+        let (mut first, mut count, mut settled) = (first, 0, Vec::new());
+        while count < most {
+            if let Some(one) = self.drop_front(key, &mut cx.journal) {
+                settled.push(one);
+                count += 1;
+            } else if let Some(chunk) = self.all[key].backlog.front_chunk()
+                && chunk.messages <= most - count
+            {
+                self.all[key].backlog.pop_chunk();
+                cx.journal.add_garbage(chunk.bytes);
+                count += chunk.messages;
+            } else if let Some(message) = first.next() {
+                let missing = self.all[key].backlog.load(message, Qos::AtLeastOnce);
+                self.count_unread(key, DropCause::Missing, missing, cx);
+            } else {
+                break;
+            }
+        }
+        self.all[key].update_bill();
+        self.mark_unsaved(key, &mut cx.journal);
+        (count, settled)
+    }
+
     #[cfg(feature = "api")]
     pub fn set_policy(&mut self, key: QueueKey, policy: QueuePolicy, cx: &mut Context) {
         self.all[key].set_policy(policy, &cx.limits);
         self.redefine(key, &Record::Policy { queue: self.all[key].id, policy }, &mut cx.journal);
+        self.arm(key, cx);
     }
 
     /// Removes all filters of an offline session, and lets it expire as any session does.

@@ -27,6 +27,8 @@ pub struct Queue {
     pub(super) policy: Option<Box<QueuePolicy>>,
     /// For an ephemeral group, how many MQTT sessions are subscribed. It ends with the last one.
     pub(super) subscribed_sessions: Option<u32>,
+    /// Whether this is an ephemeral group that has ended, and is kept only for its policy.
+    pub(super) is_suspended: bool,
     /// Whether this is a group whose messages a cluster stores.
     pub(super) in_cluster: bool,
     /// Whether a client has resumed this session since the broker started.
@@ -47,6 +49,8 @@ pub struct Queue {
     pub(super) retries: Retries,
     pub(super) in_flight: u64,
     pub(super) in_flight_bytes: u64,
+    /// Since when its members have had deliveries, and have answered none. Otherwise `NEVER`.
+    pub(super) unanswered_since: u64,
     pub(super) dropped: u64,
     pub(super) trim: Trim,
 
@@ -85,6 +89,7 @@ impl Queue {
             limits: kind.limits(false, QueuePolicy::default(), &cx.limits),
             policy: None,
             subscribed_sessions: None,
+            is_suspended: false,
             in_cluster: false,
             was_resumed: false,
             filters: BTreeMap::new(),
@@ -97,6 +102,7 @@ impl Queue {
             retries: Retries::new(kind.name().is_some(), meter),
             in_flight: 0,
             in_flight_bytes: 0,
+            unanswered_since: NEVER,
             dropped: 0,
             trim: Trim::NONE,
             members: Vec::new(),
@@ -163,6 +169,36 @@ impl Queue {
         self.dropped
     }
 
+    /// For how long its members have held messages without acking or failing any.
+    #[cfg(feature = "api")]
+    pub fn unanswered_for(&self, now: u64) -> Option<u64> {
+        now.checked_sub(self.unanswered_since).filter(|_| self.in_flight > 0)
+    }
+
+    /// Whether the account that made it has been removed.
+    #[cfg(feature = "api")]
+    pub fn is_revoked(&self) -> bool {
+        self.account().is_some_and(|account| !account.exists())
+    }
+
+    /// Whether it is an ephemeral group that an operator has given a policy.
+    pub fn outlives_its_sessions(&self) -> bool {
+        self.is_ephemeral() && self.policy() != QueuePolicy::default()
+    }
+
+    /// About how many messages it would drop at once under another policy.
+    #[cfg(feature = "api")]
+    pub fn excess_under(&self, policy: QueuePolicy, limits: &Limits) -> u64 {
+        let limits = self.kind.limits(self.is_ephemeral(), policy, limits);
+        let (messages, bytes) =
+            (self.messages() - self.in_flight, self.bytes() - self.in_flight_bytes);
+        let excess = u128::from(self.bytes().saturating_sub(limits.quota).min(bytes));
+        match limits.when_full {
+            crate::engine::model::WhenFull::Reject => 0,
+            _ => (excess * u128::from(messages)).div_ceil(bytes.max(1).into()) as u64,
+        }
+    }
+
     /// The journal must be safe up to here for the queue and its filters to survive a crash.
     pub fn defined_at(&self) -> u64 {
         if self.is_durable() { self.defined_at } else { 0 }
@@ -212,6 +248,7 @@ impl Queue {
             Kind::Session { expiry, offline_since: Some(since), .. } => {
                 since.saturating_add(expiry.unwrap_or(limits.session_expiry))
             }
+            _ if self.is_suspended && self.outlives_its_sessions() => NEVER,
             _ if self.subscribed_sessions == Some(0) => 0,
             _ => NEVER,
         }

@@ -1,11 +1,13 @@
 //! A queue's members and filters.
 
-use super::{Kind, Queue, Queues};
+use super::{Kind, Queue, Queues, Settled};
 use crate::engine::budget::Share;
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
 use crate::engine::journal::record::{QueueId, Record};
-use crate::engine::model::{ClientId, Filter, Name, Qos, QueueKey, Refusal, Subscription, Topic};
+use crate::engine::model::{
+    ClientId, Filter, NEVER, Name, Qos, QueueKey, Refusal, Subscription, Topic,
+};
 use crate::engine::routing::Router;
 
 /// A member in its queue's list, and the queue in its client's, both with room to grow.
@@ -45,7 +47,11 @@ impl Queues {
         cx: &mut Context,
     ) -> Result<(QueueKey, bool), Refusal> {
         if let Some(key) = self.group(&filter, &name) {
-            return cx.budget.check_state(MEMBER_COST, Share::Clients).map(|()| (key, false));
+            cx.budget.check_state(MEMBER_COST, Share::Clients)?;
+            if std::mem::take(&mut self.all[key].is_suspended) {
+                self.insert_filter(key, filter, Subscription::plain(Qos::AtLeastOnce));
+            }
+            return Ok((key, false));
         }
         cx.journal.check()?;
         Ok((self.create(Kind::Group { name, filter }, ephemeral, cx), true))
@@ -67,6 +73,19 @@ impl Queues {
         cx.journal.write_all(self.all[key].definition().into_iter().collect());
         self.mark_unsaved(key, &mut cx.journal);
         (key, true)
+    }
+
+    /// Empties a group, and routes nothing to it until it is opened again.
+    pub fn suspend(&mut self, key: QueueKey, cx: &mut Context) -> Vec<Settled> {
+        let mut settled = self.purge(key, cx);
+        while let Some(seq) = self.all[key].retries.first_seq() {
+            settled.push(self.drop_retry(key, seq, &mut cx.journal));
+        }
+        let queue = &mut self.all[key];
+        queue.is_suspended = true;
+        queue.filters.keys().for_each(|filter| self.router.remove(filter, queue.id));
+        self.arm(key, cx);
+        settled
     }
 
     /// Makes an ephemeral group permanent.
@@ -112,7 +131,7 @@ impl Queues {
     pub fn remove_member(&mut self, key: QueueKey, client: ClientId) {
         let queue = &mut self.all[key];
         queue.members.retain(|member| member.client != client);
-        queue.stalled = false;
+        (queue.stalled, queue.unanswered_since) = (false, NEVER);
         queue.charge.remove(MEMBER_COST);
     }
 

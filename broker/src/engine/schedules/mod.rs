@@ -179,7 +179,10 @@ impl Schedules {
                 insert(seq, due, content.size(), content.owner);
             }
             Record::Unscheduled { id }
-            | Record::Message(Stored { origin: Origin::Fired { id }, .. }) => {
+            | Record::Message(Stored {
+                origin: Origin::Fired { id } | Origin::Copied { id, is_retained: false, .. },
+                ..
+            }) => {
                 self.index.remove(id);
             }
             _ => {}

@@ -5,6 +5,10 @@ use std::fmt;
 
 use crate::engine::model::{Refusal, Throttle, Topic};
 
+/// How many queues each cause of drops names. One gives way to another after `QUIET` without a drop.
+const NAMED_QUEUES: usize = 16;
+const QUIET: u64 = 60_000;
+
 /// Counts since the broker started.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -75,6 +79,18 @@ pub struct Cause<'a> {
     pub count: u64,
     /// The latest reason that was given.
     pub reason: &'a str,
+    /// Some of the queues that have dropped messages for this cause.
+    pub queues: &'a [QueueDrops],
+}
+
+/// What one queue has dropped for one cause.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "api"), expect(dead_code))]
+pub struct QueueDrops {
+    pub id: u64,
+    pub description: String,
+    pub count: u64,
+    last_at: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -82,6 +98,7 @@ struct Counter {
     count: u64,
     reason: String,
     log: Throttle,
+    queues: Vec<QueueDrops>,
 }
 
 impl Stats {
@@ -113,22 +130,29 @@ impl Stats {
         &mut self,
         now: u64,
         cause: DropCause,
+        queue: Option<u64>,
         from: &dyn fmt::Display,
         n: u64,
     ) {
         let counter = self.dropped.entry(cause).or_default();
         counter.count += n;
-        if counter.log.pass(now).is_some() {
+        let is_new = queue.is_some_and(|id| counter.count_for(id, from, n, now));
+        if is_new || counter.log.pass(now).is_some() {
             // The reason is formatted only for a log line, so that a flood of drops stays cheap.
             counter.reason = format!("from {from}: {cause}");
             tracing::warn!("dropped {} ({} so far)", counter.reason, counter.count);
         }
     }
 
+    /// Counts a refusal that is logged elsewhere.
+    pub(crate) fn count_refusal(&mut self, refusal: &Refusal) {
+        self.refused.entry(refusal.code.name()).or_default().note(refusal);
+    }
+
     #[cold]
     pub(crate) fn note_refusal(&mut self, now: u64, refusal: &Refusal) {
+        self.count_refusal(refusal);
         let counter = self.refused.entry(refusal.code.name()).or_default();
-        counter.note(refusal);
         if counter.log.pass(now).is_some() {
             tracing::warn!("refused a request: {refusal} ({} so far)", counter.count);
         }
@@ -162,7 +186,27 @@ impl Stats {
 impl Counter {
     #[cfg(feature = "api")]
     fn cause(&self, name: &'static str) -> Cause<'_> {
-        Cause { name, count: self.count, reason: &self.reason }
+        Cause { name, count: self.count, reason: &self.reason, queues: &self.queues }
+    }
+
+    /// Counts drops against a queue, if there is room to name it. Returns whether it is newly named.
+    fn count_for(&mut self, id: u64, description: &dyn fmt::Display, count: u64, now: u64) -> bool {
+        if let Some(named) = self.queues.iter_mut().find(|named| named.id == id) {
+            (named.count, named.last_at) = (named.count + count, now);
+            return false;
+        }
+        if self.queues.len() == NAMED_QUEUES {
+            let quiet = self.queues.iter().position(|named| named.last_at + QUIET <= now);
+            let Some(index) = quiet else { return false };
+            self.queues.remove(index);
+        }
+        self.queues.push(QueueDrops {
+            id,
+            description: description.to_string(),
+            count,
+            last_at: now,
+        });
+        true
     }
 
     fn note(&mut self, refusal: &Refusal) {

@@ -190,7 +190,10 @@ impl ProtocolHandler for Folkmq {
         }
         self.framing = self.framing.or_else(|| Framing::detect(bytes));
         let frame = self.framing().decode(bytes)?;
-        let Some(id) = self.client else { return self.connect(engine, &frame) };
+        let Some(id) = self.client else {
+            let connected = self.connect(engine, &frame);
+            return connected.inspect_err(|_| self.gate.note_claim("", frame.meta.get("ak")));
+        };
         match frame.flag {
             frame::MESSAGE | frame::REQUEST | frame::STREAM => {
                 match frame.meta.get("Data-Fragment-Idx") {

@@ -64,6 +64,7 @@ pub struct Incoming {
     tag: Option<u64>,
     id: Option<String>,
 
+    /// The payload of a publish, or of a hello's will.
     #[serde(skip)]
     decoded: Vec<u8>,
 }
@@ -74,6 +75,7 @@ struct JsonWill {
     topic: String,
     #[serde(default)]
     payload: String,
+    payload_base64: Option<String>,
     qos: Option<u8>,
     #[serde(default)]
     retain: bool,
@@ -162,9 +164,13 @@ impl Incoming {
         for (tag, text) in texts {
             text.iter().for_each(|text| self.options.put_option(tag, text.as_bytes()));
         }
-        self.decoded = match &self.payload_base64 {
-            None => std::mem::take(&mut self.payload).into_bytes(),
-            Some(_) if !self.payload.is_empty() => {
+        let (payload, base64) = match self.will.as_mut().filter(|_| self.kind == "hello") {
+            Some(will) => (&mut will.payload, &will.payload_base64),
+            None => (&mut self.payload, &self.payload_base64),
+        };
+        self.decoded = match base64 {
+            None => std::mem::take(payload).into_bytes(),
+            Some(_) if !payload.is_empty() => {
                 return Err(malformed("give payload or payload_base64, not both"));
             }
             Some(text) => BASE64_STANDARD
@@ -175,15 +181,14 @@ impl Incoming {
     }
 
     fn hello(&self) -> Result<Hello<'_>, Refusal> {
-        let will =
-            self.will.as_ref().map(|JsonWill { topic, payload, qos: level, retain, .. }| {
-                Ok::<_, Refusal>(Will {
-                    qos: qos(level.unwrap_or(1))?,
-                    retain: *retain,
-                    topic,
-                    payload: payload.as_bytes(),
-                })
-            });
+        let will = self.will.as_ref().map(|JsonWill { topic, qos: level, retain, .. }| {
+            Ok::<_, Refusal>(Will {
+                qos: qos(level.unwrap_or(1))?,
+                retain: *retain,
+                topic,
+                payload: &self.decoded,
+            })
+        });
         Ok(Hello {
             epoch: self.epoch.as_deref().map_or(Ok(0), |epoch| decimal(epoch, "epoch"))?,
             window: self.window.unwrap_or(DEFAULT_HELLO.window),

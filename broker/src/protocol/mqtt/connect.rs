@@ -35,6 +35,17 @@ impl Mqtt {
         // A CONNECT whose password has to be checked elsewhere fails once, and is then handled again.
         self.closing = None;
         let packet = self.decode_connect(body)?;
+        let accepted = self.accept(engine, first, &packet);
+        accepted
+            .inspect_err(|_| self.gate.note_claim(&packet.client_id, packet.username.as_deref()))
+    }
+
+    fn accept(
+        &mut self,
+        engine: &mut Engine,
+        first: u8,
+        packet: &ConnectPacket,
+    ) -> Result<(), PacketError> {
         if first != first::CONNECT && self.peer.version != Version::V31 {
             return Err(PacketError::malformed("CONNECT has the wrong flags [MQTT-2.1.3-1]"));
         }
@@ -52,7 +63,7 @@ impl Mqtt {
         }
 
         let v5 = self.peer.version == Version::V5;
-        let name = self.client_name(&packet).map_err(|refusal| PacketError {
+        let name = self.client_name(packet).map_err(|refusal| PacketError {
             code: ReasonCode::ClientIdentifierNotValid,
             refusal,
         })?;
@@ -70,7 +81,7 @@ impl Mqtt {
             let assigned = name.as_deref().filter(|_| packet.client_id.is_empty());
             welcome = self.welcome_v5(engine, assigned, imposed)?;
         }
-        let carried = will_properties(&packet)?;
+        let carried = will_properties(packet)?;
         let will = packet.will.as_ref().map(|will| {
             publish::check_format(&carried, &will.payload)?;
             Ok(Will {

@@ -20,6 +20,7 @@ const CHALLENGE_INTERVAL: u64 = 500;
 pub struct UdpConnection {
     link: Link,
     endpoint: Endpoint,
+    pub gate: Gate,
     send_buffer: SendBuffer,
     encryption: Option<Encryption>,
     path: Path,
@@ -56,7 +57,8 @@ impl UdpConnection {
     ) -> Self {
         Self {
             link: Link::new(token),
-            endpoint: Endpoint::new(Box::new(Native::on_datagrams(gate))),
+            endpoint: Endpoint::new(Box::new(Native::on_datagrams(gate.clone()))),
+            gate,
             send_buffer: SendBuffer::default(),
             encryption,
             path,

@@ -13,7 +13,7 @@ use crate::engine::Refusal;
 pub struct Offer<'a> {
     pub link: Token,
     message: &'a Message,
-    key: &'a str,
+    pub key: &'a str,
 }
 
 /// The costly part of a handshake, which any thread can do.

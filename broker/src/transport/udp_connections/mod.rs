@@ -13,7 +13,7 @@ use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, Token};
 
 use crate::access::{Access, Gate};
 use crate::engine::{
-    Charge, ClientId, ConnectionInfo, Engine, NEVER, Protocol, Refusal, Transport,
+    Charge, Claim, ClientId, ConnectionInfo, Engine, NEVER, Protocol, Refusal, Transport,
 };
 use crate::protocol::HELLO_TIMEOUT;
 use connection::UdpConnection;
@@ -124,7 +124,7 @@ impl UdpConnections {
         };
         if encryption.is_none() {
             let refusal = Refusal::new(Code::PROTOCOL, "the handshake failed; start another");
-            return self.deny(engine, invited_path, link, refusal);
+            return self.deny(engine, invited_path, link, Claim::default(), refusal);
         }
         self.add_connection(engine, link, invited_path, gate, encryption);
         self.send_answer(path, link);
@@ -233,13 +233,22 @@ impl UdpConnections {
                 self.exchanging.insert(link, Exchanging { invited_path, path, gate, _charge });
                 self.events.push_back(UdpEvent::Exchange(link, exchange));
             }
-            Err(refusal) => self.deny(engine, invited_path, link, refusal),
+            Err(refusal) => {
+                self.deny(engine, invited_path, link, Claim::new("", offer.key), refusal)
+            }
         }
     }
 
-    fn deny(&mut self, engine: &mut Engine, path: Path, link: Token, refusal: Refusal) {
+    fn deny(
+        &mut self,
+        engine: &mut Engine,
+        path: Path,
+        link: Token,
+        claim: Claim,
+        refusal: Refusal,
+    ) {
         self.reply(path, Datagram::Deny { link, code: refusal.code }, refusal.reason.as_bytes());
-        engine.note_rejected(contact(path.remote), &refusal);
+        engine.note_rejected(contact(path.remote), claim, &refusal);
         self.events.push_back(UdpEvent::Refused(path.remote, refusal));
     }
 
@@ -349,10 +358,10 @@ impl UdpConnections {
             self.timers.remove(&(connection.timer, token));
             let was_client =
                 connection.client().and_then(|id| self.by_client.remove(&id)).is_some();
-            let remote = connection.remote();
+            let (remote, claim) = (connection.remote(), connection.gate.claim());
             let Some(refusal) = connection.release(engine) else { return };
             if !was_client {
-                engine.note_rejected(contact(remote), &refusal);
+                engine.note_rejected(contact(remote), claim, &refusal);
             }
             self.events.push_back(UdpEvent::Refused(remote, refusal));
         }

@@ -2,7 +2,7 @@
 
 const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
 const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 });
-const exact = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 6 });
+const exact = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 15 });
 const compact = new Intl.NumberFormat(undefined, {
   notation: "compact",
   maximumSignificantDigits: 4,
@@ -10,6 +10,13 @@ const compact = new Intl.NumberFormat(undefined, {
 const seconds = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const days = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const minutes = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  hourCycle: "h23",
+});
 
 /** @param {number} n */
 export const count = (n) => whole.format(n);
@@ -23,13 +30,16 @@ export const rate = (n) => (n >= 100 ? count(n) : rough.format(Math.round(n * 10
 /** A measured value, of any magnitude. @param {number} n */
 export function reading(n) {
   const size = Math.abs(n);
-  if (size >= 1e15 || (size && size < 1e-4)) return n.toExponential(2);
-  return size >= 1e6 ? count(n) : exact.format(n);
+  const isExtreme = size >= 1e15 || (size && size < 1e-6);
+  return isExtreme ? Number(n.toPrecision(15)).toExponential() : exact.format(n);
 }
 
-/** Short enough for a chart's axis. @param {number} n */
-export const brief = (n) =>
-  Math.abs(n) >= 1e5 && Math.abs(n) < 1e15 ? compact.format(n) : reading(n);
+/** Labels for a chart's axis, which are short if that leaves them exact. @param {number[]} values */
+export function axisLabels(values) {
+  const tidy = values.map((n) => Number(n.toPrecision(13)));
+  const isRound = tidy.every((n) => Number(n.toPrecision(4)) === n && Math.abs(n) < 1e15);
+  return tidy.map(isRound && tidy.some((n) => Math.abs(n) >= 1e5) ? compact.format : reading);
+}
 
 /** @param {number} n */
 export function bytes(n) {
@@ -44,7 +54,8 @@ export function duration(ms) {
   if (s < 60) return `${s} s`;
   if (s < 3600) return `${Math.floor(s / 60)} min`;
   if (s < 172_800) return `${Math.floor(s / 3600)} h ${Math.floor(s / 60) % 60} min`;
-  return `${count(Math.floor(s / 86_400))} days`;
+  const hours = s < 7 * 86_400 && Math.floor(s / 3600) % 24;
+  return `${count(Math.floor(s / 86_400))} days${hours ? ` ${hours} h` : ""}`;
 }
 
 /** How far a time is from now. @param {number} ms */
@@ -59,6 +70,9 @@ export const timeOfDay = (ms) => seconds.format(ms);
 
 /** @param {number} ms */
 export const day = (ms) => days.format(ms);
+
+/** @param {number} ms */
+export const dayAndMinute = (ms) => minutes.format(ms);
 
 /** A publisher may schedule for a time beyond any `Date`. @param {number} ms */
 export const dateAndTime = (ms) => (Math.abs(ms) <= 8.64e15 ? dated.format(ms) : "never");

@@ -23,6 +23,21 @@ export function href(to, changes = {}, query = new URLSearchParams()) {
 /** This page, with some parameters changed. @param {Params} changes */
 export const hrefWith = (changes) => href(path(), changes, search());
 
+/** How each page was left. @type {Map<string, {hash: string, scroll: number}>} */
+const left = new Map();
+
+/** @param {string} page @param {string} hash */
+export const rememberPlace = (page, hash) => left.set(page, { hash, scroll: scrollY });
+
+/** A page with the parameters that it was left with. @param {string} page */
+export const hrefBack = (page) => left.get(page)?.hash ?? href(page);
+
+/** Scrolls to where this page was left, if it shows the same. */
+export function restorePlace() {
+  const place = left.get(path());
+  if (place?.hash === location.hash) scrollTo(0, place.scroll);
+}
+
 /** Changes parameters, and adds no step to the browser's history. @param {Params} changes */
 export const setParams = (changes) => location.replace(hrefWith(changes));
 

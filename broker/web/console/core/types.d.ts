@@ -3,12 +3,20 @@
 import type { View } from "./dom.js";
 
 /** One screen of the console. It is made on arrival, and dropped on leaving. */
-export interface Page {
+export interface Page<Given = Status> {
   title: string;
   /** Fetches what the view shows. Called on arrival, when the URL changes, and every few seconds. */
-  load(status: Status): Promise<unknown>;
-  view(status: Status): View;
+  load(status: Given): Promise<unknown>;
+  view(status: Given): View;
   leave?(): void;
+}
+
+export interface Login {
+  /** The admin has none. */
+  account?: string;
+  time_ms: number;
+  uptime_ms: number;
+  history?: { topics: string[]; retention_ms: number; time_field?: string };
 }
 
 export interface Paged<T> {
@@ -60,8 +68,55 @@ export interface Series {
 
 export interface Alert {
   name: string;
+  filter: string;
+  field?: string;
+  above?: number;
+  below?: number;
+  silent_for_ms?: number;
+  hold_ms: number;
+  hysteresis: number;
+  webhook?: string;
+  configured: boolean;
+  topics: number;
   firing: number;
-  firing_topics: { topic: string; value?: number; last_seen_at_ms: number }[];
+  firing_topics: { topic: string; value?: number; last_seen_at_ms?: number; since_ms?: number }[];
+}
+
+export type RuleName = "publish" | "subscribe" | "deny_publish" | "deny_subscribe" | "groups";
+export type Rules = Partial<Record<RuleName, string[]>>;
+
+export interface Account extends Rules {
+  key: string;
+  stored: boolean;
+  configured: boolean;
+}
+
+export interface Dashboard {
+  id: string;
+  version: number;
+  name: string;
+  tiles: Tile[];
+}
+
+export interface Tile {
+  kind: "chart" | "number" | "lamp" | "switch" | "button";
+  title: string;
+  unit: string;
+  series: TileSeries[];
+  command?: Command;
+}
+
+export interface TileSeries {
+  topic: string;
+  field: string;
+  color: number;
+}
+
+export interface Command {
+  topic: string;
+  on: string;
+  off: string;
+  retain: boolean;
 }
 
 export interface Uplink extends Record<
@@ -85,6 +140,7 @@ export interface Cause {
   cause: string;
   count: number;
   reason: string;
+  queues?: { id: string; description: string; count: number }[];
 }
 
 export type Measure =
@@ -102,6 +158,8 @@ export type Measure =
 export interface History extends Record<Measure, number[]> {
   end_ms: number;
   step_ms: number;
+  current: Record<Measure, number>;
+  totals: Partial<Record<Measure, number>>;
 }
 
 export interface Payload {
@@ -116,6 +174,7 @@ export interface Topic extends Payload {
   messages: number;
   rate: number;
   retained: boolean;
+  earlier_retained?: Payload & { received_at_ms: number };
   queues: number;
   received_at_ms: number;
 }
@@ -147,10 +206,12 @@ export interface Queue extends Record<MessageState, number> {
   bytes: number;
   dropped: number;
   oldest_age_ms?: number;
+  unanswered_ms?: number;
   quota_bytes: number;
   when_full: "reject" | "drop-oldest";
   max_attempts?: number;
   policy: Policy;
+  policy_tag: string;
 }
 
 export interface Message extends Payload {
@@ -162,12 +223,14 @@ export interface Message extends Payload {
   received_at_ms: number;
   failures: number;
   due_at_ms?: number;
+  expires_at_ms?: number;
   content_type?: string;
 }
 
 export interface Client {
   id: string;
-  state: "online" | "asleep" | "gone" | "refused";
+  state: "online" | "asleep" | "revoked" | "gone" | "refused";
+  device?: string;
   name?: string;
   account?: string;
   address?: string;
@@ -182,5 +245,10 @@ export interface Client {
   queue?: string;
   waiting?: number;
   in_flight?: number;
-  forbidden?: number;
+  previous_address?: string;
+  refusals: (Cause & { at_ms: number })[];
+  disconnects?: number;
+  latest_disconnects: { at_ms: number; code: string }[];
+  fault?: "shared-id" | "reconnect-loop";
+  reconnects_per_minute?: number;
 }

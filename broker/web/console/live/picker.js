@@ -9,8 +9,8 @@ import { icon } from "../parts/icons.js";
 
 /** @import { Paged, Topic } from "../core/types.js" */
 
-/** Limited, since each filter costs one API request in every poll. */
-const MAX_FILTERS = 16;
+/** Limited, since each filter with a wildcard costs one API request in every poll. */
+const MAX_FILTERS = 24;
 
 /** @type {string[]} */
 let suggestions = [];
@@ -64,8 +64,10 @@ export function picker() {
 function add(event) {
   event.preventDefault();
   const input = /** @type {HTMLInputElement} */ (event.target.querySelector("input"));
-  const topic = [...new Set([...params("topic"), input.value])];
-  if (!isFilter(input.value)) {
+  // A phone adds a space after a word, and few topics have one there.
+  const filter = suggestions.includes(input.value) ? input.value : input.value.trim();
+  const topic = [...new Set([...params("topic"), filter])];
+  if (!isFilter(filter)) {
     input.setCustomValidity("+ stands for one whole level, and # only for the last: sensors/+/#");
   } else if (topic.length > MAX_FILTERS) {
     input.setCustomValidity(`A view takes ${MAX_FILTERS}. Cover more topics with + or #.`);

@@ -1,92 +1,118 @@
-// Fills the Live page's charts from the broker's history.
+// Fetches series from the broker's history, as the charts on show ask for them.
 
 import { matches } from "../../motemq.js";
 import { apiUrl, get } from "../core/api.js";
-import { local } from "../core/clock.js";
-import { MAX_FIELDS, MAX_TOPICS } from "./readings.js";
+import { local, remote } from "../core/clock.js";
+import { redraw } from "../core/dom.js";
+import { login } from "../core/login.js";
+import { MAX_VALUE, seriesKey } from "./readings.js";
 
-/** @import { Paged, Series, Status } from "../core/types.js" */
-/** @import { Point } from "../parts/chart.js" */
-/** @import { Readings } from "./readings.js" */
+/** @import { Paged, Series } from "../core/types.js" */
+/** @import { Point } from "../parts/points.js" */
+/** @import { Range } from "../parts/range.js" */
 
-const MAX_SERIES = 60;
-/** The broker sums a span up in this many steps, however many readings it has. */
+/**
+ * @typedef {object} Fetched
+ * @property {string} version What it was fetched for.
+ * @property {number} dueAt When it should be fetched again.
+ * @property {Point[]} points
+ * @property {Point} [last] The series' last reading, whatever the range.
+ * @property {number} at What arrived until then is in these.
+ */
+
+/** The broker sums a range up in this many steps, however many readings it has. */
 const STEPS = 300;
 const RETRY_MS = 15_000;
+/** A range that ends now is fetched again after this long, or a thirtieth of itself. */
+const MIN_REFRESH_MS = 60_000;
 
 export class Stored {
-  #wanted = "";
-  #dueAt = Infinity;
-  #round = 0;
-
-  /** @param {Readings} readings */
-  constructor(readings) {
-    this.readings = readings;
-  }
+  /** @type {Error | undefined} */
+  problem;
+  /** @type {Map<string, Fetched>} */
+  #series = new Map();
+  /** One series is fetched at a time, which leaves the browser's connections free for the poll. */
+  #queue = Promise.resolve();
+  #closed = false;
 
   /**
-   * Starts to fetch if the view has changed. The poll does not wait for that.
+   * What is at hand of a series. It is fetched if it is missing or old.
    *
-   * @param {Status} status @param {string[]} filters @param {string[]} hidden @param {number} span
+   * @param {string} topic @param {string} field @param {Range} range
+   * @param {number} connections The live readings may have a hole whenever this changes.
    */
-  update(status, filters, hidden, span) {
-    const wanted = JSON.stringify([filters, hidden, span]);
-    if (!status.history || (wanted === this.#wanted && Date.now() < this.#dueAt)) return;
-    [this.#wanted, this.#dueAt] = [wanted, Infinity];
-    const round = ++this.#round;
-    this.#fill(round, status, filters, hidden, span).catch(() => {
-      if (round === this.#round) this.#dueAt = Date.now() + RETRY_MS;
-    });
+  get(topic, field, range, connections) {
+    const { from, to, isLive } = range;
+    const version = String(isLive ? [to - from, connections] : [from, to, "fixed"]);
+    const key = seriesKey(topic, field);
+    const entry = this.#series.get(key) ?? { version: "", dueAt: 0, points: [], at: 0 };
+    this.#series.set(key, entry);
+    if (isRecorded(topic) && (entry.version !== version || entry.dueAt <= Date.now())) {
+      Object.assign(entry, { version, dueAt: Infinity });
+      this.#queue = this.#queue.then(() => this.#refresh(entry, version, topic, field, range));
+    }
+    return entry;
   }
 
   close() {
-    this.#round++;
+    this.#closed = true;
   }
 
   /**
-   * @param {number} round @param {Status} status
-   * @param {string[]} filters @param {string[]} hidden @param {number} span
+   * @param {Fetched} entry @param {string} version
+   * @param {string} topic @param {string} field @param {Range} range
    */
-  async #fill(round, status, filters, hidden, span) {
-    const { readings } = this;
-    const now = status.time_ms;
-    const limit = Math.floor(MAX_TOPICS / filters.length);
-    /** @type {Paged<Series>[]} */
-    const pages = await Promise.all(filters.map((topic) => get("series", { topic, limit })));
-    const all = pages
-      .flatMap((page) => page.items)
-      .filter(({ topic }) => isRecorded(status, topic))
-      .flatMap((it) => it.fields.slice(0, MAX_FIELDS).map((field) => ({ ...it, field })))
-      .filter(({ topic, field }) => !hidden.includes(`${topic}#${field}`));
-    if (round !== this.#round) return;
-    readings.overflowed ||= all.length > MAX_SERIES || pages.some((page) => page.next);
-
-    for (const { topic, field, last_at_ms } of all.slice(0, MAX_SERIES)) {
-      // The last reading comes as it is, however old, since the card shows its value and age.
-      const [from, last] = [now - span, Math.min(last_at_ms, now)];
-      const answers = await Promise.all([
-        from < last
-          ? get("readings", { topic, field, from, to: last - 1, step: span / STEPS })
-          : [],
-        get("readings", { topic, field, from: last, to: now }),
-      ]);
-      if (round !== this.#round) return;
-      /** @type {Point[]} */
-      const points = [];
-      for (const row of answers.flat().filter((row) => row.field === field)) {
-        const { value = null, min = value, max = value } = row;
-        // The end that is nearer to the line comes first, so that a slope has no teeth.
-        const ends = (points.at(-1)?.[1] ?? min) > row.mean ? [max, min] : [min, max];
-        for (const end of new Set(ends)) points.push([local(row.time), Number(end ?? NaN)]);
-      }
-      readings.restore(topic, field, points, local(now - status.uptime_ms), local(now));
+  async #refresh(entry, version, topic, field, range) {
+    if (this.#closed || entry.version !== version) return;
+    const pause = range.isLive ? Math.max((range.to - range.from) / 30, MIN_REFRESH_MS) : Infinity;
+    try {
+      const fetched = await fetchSeries(topic, field, range);
+      if (entry.version === version) Object.assign(entry, fetched, { dueAt: Date.now() + pause });
+      this.problem = undefined;
+    } catch (error) {
+      entry.dueAt = Date.now() + RETRY_MS;
+      this.problem = /** @type {Error} */ (error);
     }
+    redraw();
   }
 }
 
-/** @param {Status} status @param {string} topic */
-export const isRecorded = ({ history }, topic) => history?.topics.some((f) => matches(f, topic));
+/** @param {string} topic */
+export const isRecorded = (topic) => login.history?.topics.some((filter) => matches(filter, topic));
 
-/** @param {string} span @param {string} topic @param {string} [field] */
-export const csvUrl = (span, topic, field) =>
-  apiUrl("readings", { topic, field, from: `-${span}`, format: "csv" });
+/** @param {Range} range @param {string} topic @param {string} [field] */
+export function csvUrl({ from, to, isLive }, topic, field) {
+  const times = isLive ? { from: `-${to - from}ms` } : { from: remote(from), to: remote(to) };
+  return apiUrl("readings", { topic, field, ...times, format: "csv" });
+}
+
+/** @param {string} topic @param {string} field @param {Range} range */
+async function fetchSeries(topic, field, range) {
+  const at = Date.now();
+  /** @type {Paged<Series>} */
+  const { items } = await get("series", { topic });
+  if (!items[0]?.fields.includes(field)) return { points: [], last: undefined, at };
+  // The last reading comes as it is, however old, since a tile shows its value and age.
+  const lastAt = Math.min(items[0].last_at_ms, remote(at));
+  const from = Math.max(remote(range.from), 0);
+  const to = Math.min(range.isLive ? Infinity : remote(range.to), lastAt - 1);
+  const step = Math.ceil((range.to - range.from) / STEPS);
+  const answers = await Promise.all([
+    from <= to ? get("readings", { topic, field, from, to, step }) : [],
+    get("readings", { topic, field, from: lastAt, to: remote(at) }),
+  ]);
+  const [steps, newest] = answers.map((rows) =>
+    /** @type {any[]} */ (rows).filter((row) => row.field === field),
+  );
+  /** @type {Point[]} */
+  const summed = steps.map(({ time, min, mean, max }) => {
+    const middle = local(Math.min(Math.max(time + step / 2, from), to));
+    return mean === null ? [middle, NaN] : [middle, mean, min, max];
+  });
+  /** @type {Point[]} */
+  const exact = newest.map(({ time, value }) => [local(time), Number(value ?? NaN)]);
+  /** @param {Point} point */
+  const fits = ([, value, min = value, max = value]) => !(Math.max(-min, max) > MAX_VALUE);
+  const last = exact.filter(fits).at(-1) ?? summed.filter(fits).at(-1);
+  return { points: [...summed, ...exact].filter(fits), last, at };
+}

@@ -1,9 +1,9 @@
-// Asks for the admin password. The URL stays as it is, so a bookmark opens after it.
+// Asks for the admin password, or for an account's key and secret. The URL stays as it is, so a bookmark opens after it.
 
 import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { refresh } from "../core/poll.js";
-import { notice } from "../parts/basics.js";
+import { VERBATIM, notice } from "../parts/basics.js";
 import { field } from "../parts/dialog.js";
 import { command } from "../parts/empty.js";
 import { explain, toastView } from "../parts/toast.js";
@@ -26,7 +26,16 @@ export function loginView() {
       { onsubmit: logIn },
       h("img", { src: "console/logo.svg", alt: "" }),
       h("h1", {}, "Log in to MoteMQ"),
-      field("Admin password", input),
+      field(
+        "Account",
+        h("input", {
+          ...VERBATIM,
+          name: "account",
+          autocomplete: "username",
+          placeholder: "admin",
+        }),
+      ),
+      field("Password", input),
       problem && notice("bad", problem),
       h("button.button.primary", {}, "Log in"),
     ),
@@ -36,7 +45,7 @@ export function loginView() {
       h(
         "p.muted",
         {},
-        "The broker printed it when it first started. For a new one, run this there:",
+        "The broker printed the admin's password when it first started. For a new one, run this there:",
       ),
       command("motemq reset-password"),
     ),
@@ -53,6 +62,6 @@ async function logIn(event) {
     await refresh();
   } catch (error) {
     problem = explain(error);
-    event.target.querySelector("input")?.select();
+    event.target.password.select();
   }
 }

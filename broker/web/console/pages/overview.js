@@ -17,11 +17,13 @@ import { attempt } from "../parts/toast.js";
 /** @import { View } from "../core/dom.js" */
 /** @import { Alert, Cause, History, Measure, Page, Status } from "../core/types.js" */
 /** @import { Tone } from "../parts/basics.js" */
-/** @import { Chart, Point } from "../parts/chart.js" */
+/** @import { Chart } from "../parts/chart.js" */
+/** @import { Point } from "../parts/points.js" */
 /** @typedef {Cause & {outcome: string, tone: Tone, to?: string}} Loss */
 
 const SPANS = { "5m": "5 min", "1h": "1 h", "24h": "24 h" };
 const RED = 5;
+const MAX_ALERTS = 20;
 
 const DURABILITY = {
   sync: "Confirms once on disk",
@@ -45,7 +47,7 @@ export function overviewPage() {
     view: (status) => [
       heading("Overview", "How the broker is doing.", segments("Time span", "span", SPANS, span())),
       !status.totals.published && firstStep(status),
-      alertsCard(alerts),
+      alertsCard(alerts, MAX_ALERTS),
       h(
         "div.tiles",
         {},
@@ -171,8 +173,8 @@ function losses(status, history) {
   const unmatched = "no subscription or group matched its topic when it was published";
   /** @type {Loss[]} */
   const rows = [
-    ...as(status.dropped, "Dropped", "bad", href("queues")),
-    ...as(status.refused, "Refused", "warn", href("queues")),
+    ...status.dropped.flatMap(byQueue),
+    ...as(status.refused, "Refused", "warn", href("clients")),
     ...as(status.turned_away, "Turned away", "warn", href("clients", { state: "refused" })),
     ...as(
       [{ cause: "dead-letter", count: Math.max(totals.dead_lettered, queues.dead), reason: dead }],
@@ -200,10 +202,9 @@ function losses(status, history) {
     ["refused", "refused", 2],
     ["unmatched", "not routed", 1],
   ];
-  const recently = lines.map(([measure, label, color]) => {
-    const sum = history[measure].reduce((a, b) => a + b, 0);
-    return legend({ label, color }, count((sum * history.step_ms) / 1000));
-  });
+  const recently = lines.map(([measure, label, color]) =>
+    legend({ label, color }, count(history.totals[measure] ?? 0)),
+  );
   const details = [
     h(
       "div.inset",
@@ -211,7 +212,7 @@ function losses(status, history) {
       h("div.figures.small", {}, recently),
       trend("losses a second", history, lines, { scale: "rate", format: (n) => `${rate(n)}/s` }),
     ),
-    table("Causes", rows, (row) => row.outcome + row.cause, [
+    table("Causes", rows, (row) => row.outcome + row.cause + row.to, [
       { title: "Cause", kind: "lead", cell: (row) => h("a.nowrap", { href: row.to }, row.cause) },
       { title: "Outcome", cell: (row) => badge(row.outcome, row.tone) },
       { title: "Why", kind: "wide", cell: (row) => sentence(visible(row.reason)) },
@@ -230,6 +231,23 @@ function losses(status, history) {
     h("h2", {}, "Where messages went missing"),
     rows.length ? details : fine,
   );
+}
+
+/** A row for each queue that the broker names, and one for the rest. @param {Cause} dropped @returns {Loss[]} */
+function byQueue({ cause, count, reason, queues = [] }) {
+  const why = reason.slice(reason.lastIndexOf(": ") + 2);
+  const rest = queues.reduce((left, queue) => left - queue.count, count);
+  const rows = queues.map(({ id, description, count }) => ({
+    count,
+    reason: `from ${description}: ${why}`,
+    to: href(`queues/${id}`),
+  }));
+  rows.push({
+    count: rest,
+    reason: rows.length ? `from elsewhere: ${why}` : reason,
+    to: href("queues"),
+  });
+  return rows.map((row) => ({ ...row, cause, outcome: "Dropped", tone: "bad" }));
 }
 
 /** @param {View} title @param {View} figures @param {View} detail @param {View} picture */
@@ -253,14 +271,18 @@ const figure = (value, unit) => h("span", {}, h("b", {}, value), ` ${unit}`);
  * @param {Pick<Chart, "scale" | "format">} options
  */
 function trend(label, history, measures, options) {
-  const to = local(history.end_ms);
+  const end = local(history.end_ms);
+  // A step of a second is hardly begun, and a longer one holds the latest events.
+  const isLong = history.step_ms > 1000;
+  const to = isLong ? Math.max(Date.now(), end) : end;
   const lines = measures.map(([measure, label, color]) => {
     const values = history[measure];
     /** @type {Point[]} */
     const points = values.map((value, i) => [
-      to - (values.length - 1 - i) * history.step_ms,
+      end - (values.length - 1 - i) * history.step_ms,
       value,
     ]);
+    if (isLong) points.push([to, history.current[measure]]);
     return { label, color, points };
   });
   const steps = Math.max(history.published.length - 1, 10);

@@ -1,18 +1,28 @@
 // One queue: its messages by state, and what an operator can do with them.
 
 import { ApiError, apiUrl, call, get } from "../core/api.js";
+import { local } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { bytes, count, counted } from "../core/format.js";
+import { bytes, count, counted, visible } from "../core/format.js";
 import { choice, href, hrefWith } from "../core/route.js";
-import { button, counter, facts, heading, meter, notice, when } from "../parts/basics.js";
+import {
+  backTo,
+  badge,
+  button,
+  counter,
+  facts,
+  heading,
+  meter,
+  notice,
+  when,
+} from "../parts/basics.js";
 import { confirm } from "../parts/dialog.js";
 import { empty, motemq } from "../parts/empty.js";
-import { icon } from "../parts/icons.js";
 import { messageColumns } from "../parts/message.js";
 import { WHEN_FULL, openPolicy } from "../parts/policy.js";
 import { Listing, table } from "../parts/table.js";
 import { attempt } from "../parts/toast.js";
-import { oldest, queueFilters, queueName } from "./queues.js";
+import { hungFor, oldest, queueFilters, queueName } from "./queues.js";
 
 /** @import { Message, MessageState, Page, Queue, Status } from "../core/types.js" */
 /** @import { Tone } from "../parts/basics.js" */
@@ -57,7 +67,7 @@ export function queuePage(id) {
 
   /** @param {Status} status */
   function view(status) {
-    const back = h("a.back", { href: href("queues") }, icon("previous"), "Queues");
+    const back = backTo("queues", "Queues");
     if (!queue) {
       const gone = empty(
         "queues",
@@ -66,11 +76,14 @@ export function queuePage(id) {
       );
       return [back, heading(`Queue ${id}`, ""), h("div.card", {}, gone)];
     }
+    const shown = queue;
+    /** A dialog calls this, since it stays open while the queue changes. */
+    const latest = () => queue ?? shown;
     const kind = queue.kind.replace(/^./, (c) => c.toUpperCase());
     const source = queue.filter_count ? [" on ", queueFilters(queue, 16)] : " with no filter";
     return [
       back,
-      heading(queueName(queue), [kind, source], queue.kind !== "watch" && queueButtons(queue)),
+      heading(queueName(queue), [kind, source], queue.kind !== "watch" && queueButtons(latest)),
       advice(queue),
       summary(queue),
       h(
@@ -81,11 +94,16 @@ export function queuePage(id) {
           "div.toolbar",
           {},
           h("p.muted", {}, STATES[state].meaning),
-          queue[state] > 0 && actions(queue, state),
+          queue[state] > 0 && actions(latest, state),
         ),
         messages.isEmpty
           ? nothing(status, queue, state)
-          : table("Messages", messages.items, (message) => message.position, columns(queue, state)),
+          : table(
+              "Messages",
+              messages.items,
+              (message) => message.position,
+              columns(latest, state),
+            ),
         messages.pager(queue[state]),
       ),
     ];
@@ -95,10 +113,17 @@ export function queuePage(id) {
 }
 
 /** Says why messages are not moving, or are being lost. @param {Queue} queue */
-function advice({ kind, members, waiting, dropped, bytes, quota_bytes, when_full }) {
+function advice(queue) {
+  const { kind, members, waiting, in_flight, dropped, bytes, quota_bytes, when_full } = queue;
+  const held = `${counted(in_flight, "message is", "messages are")} in flight`;
   const outcome = when_full === "reject" ? "new messages are refused" : "its oldest are dropped";
   const absent = kind === "group" ? "No member is connected" : "Its client is away";
   return [
+    hungFor(queue) &&
+      notice(
+        "bad",
+        `${held}, and none has been acked for ${hungFor(queue)}. A member may have hung.`,
+      ),
     !members && waiting > 0 && notice("info", `${absent}, so its messages wait.`),
     bytes >= quota_bytes * 0.95 && notice("warn", `It is about full, and then ${outcome}.`),
     dropped > 0 &&
@@ -142,8 +167,9 @@ function tabs(queue, current) {
   return h("nav.tabs", { "aria-label": "Messages by state" }, links);
 }
 
-/** @param {Queue} queue @param {MessageState} state @returns {Column<Message>[]} */
-function columns(queue, state) {
+/** @param {() => Queue} latest @param {MessageState} state @returns {Column<Message>[]} */
+function columns(latest, state) {
+  const queue = latest();
   /** @type {Column<Message>[]} */
   const all = messageColumns(({ position }) => apiUrl(`queues/${queue.id}/messages/${position}`));
   if (state !== "waiting") {
@@ -153,59 +179,75 @@ function columns(queue, state) {
     all.push({ title: "Next try", kind: "number", cell: (m) => m.due_at_ms && when(m.due_at_ms) });
   }
   if (state === "retrying" || state === "dead") {
-    all.push({ title: "Actions", kind: "buttons", cell: (m) => actions(queue, state, m.position) });
+    all.push({ title: "Actions", kind: "buttons", cell: (m) => actions(latest, state, m) });
   }
   return all;
 }
 
-/** For the message at `position`, or for all. @param {Queue} queue @param {MessageState} state @param {string} [position] */
-function actions(queue, state, position) {
+/** For one message, or for all. @param {() => Queue} latest @param {MessageState} state @param {Message} [message] */
+function actions(latest, state, message) {
+  const { position, expires_at_ms = Infinity } = message ?? {};
+  let most = 0;
   /** @param {string} method @param {string} path @param {string} done */
   const apply = (method, path, done) => async () => {
-    const answer = await call(method, `queues/${queue.id}/${path}`, { position });
-    return `${done} ${counted(answer.count, "message")}.`;
+    const query = { position, most: method === "DELETE" ? most : undefined };
+    const { count, expired } = await call(method, `queues/${latest().id}/${path}`, query);
+    const left = `${counted(expired, "message has", "messages have")} expired, and cannot be replayed.`;
+    if (expired && !count) throw new Error(left);
+    return `${done} ${counted(count, "message")}.${expired ? ` ${left}` : ""}`;
   };
   const [all, size] = position ? ["", "small"] : [" all", ""];
+  const consequence = () => {
+    most = position ? 1 : latest().dead;
+    return [
+      queueName(latest()),
+      ` loses ${counted(most, "dead letter")}. What is deleted cannot be replayed.`,
+    ];
+  };
+  const title = position ? "Delete this dead letter?" : "Delete the dead letters?";
   const remove = () =>
-    confirm(
-      position ? "Delete this dead letter?" : `Delete ${counted(queue.dead, "dead letter")}?`,
-      "What is deleted cannot be replayed.",
-      "Delete",
-      apply("DELETE", "dead-letters", "Deleted"),
-    );
+    confirm(title, consequence, "Delete", apply("DELETE", "dead-letters", "Deleted"));
   return h(
     "div.actions",
     {},
     state === "retrying" &&
       button(`Retry${all} now`, () => attempt(apply("POST", "retry", "Retrying")), size),
     state === "dead" && [
-      button(`Replay${all}`, () => attempt(apply("POST", "replay", "Replayed")), size),
+      local(expires_at_ms) <= Date.now()
+        ? badge("expired", "warn", "It has expired, and cannot be replayed.")
+        : button(`Replay${all}`, () => attempt(apply("POST", "replay", "Replayed")), size),
       button(`Delete${all}`, remove, `danger ${size}`),
     ],
   );
 }
 
-/** @param {Queue} queue */
-function queueButtons(queue) {
+/** @param {() => Queue} latest */
+function queueButtons(latest) {
+  const queue = latest();
   const path = `queues/${queue.id}`;
-  const idle = queue.waiting + queue.retrying + queue.dead;
+  const idle = () => latest().waiting + latest().retrying + latest().dead;
+  /** The count that the dialog last showed. */
+  let most = 0;
   const purge = () =>
     confirm(
-      "Purge this queue?",
-      [
+      `Purge ${visible(queue.name)}?`,
+      () => [
         queueName(queue),
-        ` loses all that is waiting, retrying or dead: ${counted(idle, "message")} at present. What is in flight stays.`,
+        ` loses ${counted((most = idle()), "message")}: those that are waiting, retrying or dead. What is in flight stays, and so does what arrives later.`,
       ],
       "Purge",
-      async () => `Purged ${counted((await call("DELETE", `${path}/messages`)).count, "message")}.`,
+      async () => {
+        const { count } = await call("DELETE", `${path}/messages`, { most });
+        return `Purged ${counted(count, "message")}.`;
+      },
     );
   const whoever = queue.kind === "group" ? "Its members are told." : "Its client is disconnected.";
   const remove = () =>
     confirm(
       `Delete this ${queue.kind}?`,
-      [
+      () => [
         queueName(queue),
-        ` stops collecting, and loses its ${counted(idle + queue.in_flight, "message")}. ${whoever}`,
+        ` stops collecting, and loses all its messages: ${count(idle() + latest().in_flight)} at present. ${whoever}`,
       ],
       "Delete",
       async () => {

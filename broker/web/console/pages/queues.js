@@ -2,8 +2,17 @@
 
 import { h } from "../core/dom.js";
 import { bytes, count, counted, duration } from "../core/format.js";
-import { choice, href, param } from "../core/route.js";
-import { badge, counter, heading, meter, name, searchBox, segments } from "../parts/basics.js";
+import { choice, href } from "../core/route.js";
+import {
+  badge,
+  counter,
+  heading,
+  meter,
+  name,
+  searchBox,
+  searchText,
+  segments,
+} from "../parts/basics.js";
 import { empty, motemq } from "../parts/empty.js";
 import { icon } from "../parts/icons.js";
 import { Listing, table } from "../parts/table.js";
@@ -13,17 +22,21 @@ import { Listing, table } from "../parts/table.js";
 const KINDS = { "": "All", group: "Groups", session: "Sessions", watch: "Watches" };
 const ORDERS = { "": "By kind", depth: "Deepest first" };
 
+/** Members that hold messages for this long, and answer none, may have hung. */
+const HUNG_MS = 10_000;
+
+/** It outlives the page, so that going back finds it as it was. @type {Listing<Queue>} */
+const queues = new Listing();
+
 /** @returns {Page} */
 export function queuesPage() {
-  /** @type {Listing<Queue>} */
-  const queues = new Listing();
   const kind = () => choice("kind", KINDS, "");
   const order = () => choice("order", ORDERS, "");
   const load = () =>
     queues.load("queues", {
       kind: kind() || undefined,
       order: order() || undefined,
-      search: param("q"),
+      search: searchText(),
     });
 
   /** @param {Status} status */
@@ -77,6 +90,10 @@ export function queuesPage() {
 /** @param {Queue} queue */
 export const queueName = (queue) => (queue.name ? name(queue.name) : `Watch ${queue.id}`);
 
+/** For how long its members seem to have hung, if they do. @param {Queue} queue */
+export const hungFor = ({ unanswered_ms = 0 }) =>
+  unanswered_ms >= HUNG_MS && duration(unanswered_ms);
+
 /** @param {Queue} queue @param {number} most */
 export function queueFilters({ filters, filter_count }, most) {
   const shown = filters.slice(0, most).map((filter, i) => [i > 0 && ", ", name(filter)]);
@@ -96,6 +113,7 @@ function queuesTable(queues) {
     " ",
     badge(queue.kind, queue.kind === "group" ? "info" : "plain"),
     queue.dropped > 0 && [" ", badge(`${count(queue.dropped)} dropped`, "bad")],
+    hungFor(queue) && [" ", badge(`no ack for ${hungFor(queue)}`, "bad")],
     h("small.muted.below", {}, queueFilters(queue, 2)),
   ];
   /** @param {Queue} queue */
@@ -119,7 +137,8 @@ function queuesTable(queues) {
 }
 
 /** The tab that a queue opens on: the state that most needs attention. @param {Queue} queue */
-function firstState({ dead, retrying, waiting }) {
+function firstState({ dead, retrying, waiting, unanswered_ms = 0 }) {
+  if (unanswered_ms >= HUNG_MS) return "in_flight";
   if (dead) return "dead";
   return retrying && !waiting ? "retrying" : undefined;
 }

@@ -1,18 +1,28 @@
 // Topics: a tree that is fetched one open branch at a time, or a flat list of what a search finds.
 
-import { call } from "../core/api.js";
-import { h } from "../core/dom.js";
+import { call, get } from "../core/api.js";
+import { h, redraw } from "../core/dom.js";
 import { count, counted, rate, visible } from "../core/format.js";
 import { refresh } from "../core/poll.js";
-import { href, param } from "../core/route.js";
+import { href } from "../core/route.js";
 import { isFilter } from "../live/picker.js";
-import { badge, button, facts, heading, name, notice, searchBox, when } from "../parts/basics.js";
+import {
+  badge,
+  button,
+  facts,
+  heading,
+  name,
+  notice,
+  searchBox,
+  searchText,
+  when,
+} from "../parts/basics.js";
 import { confirm, openDialog } from "../parts/dialog.js";
 import { empty, motemq } from "../parts/empty.js";
 import { icon } from "../parts/icons.js";
 import { payloadBlock, preview } from "../parts/payload.js";
 import { openPublish } from "../parts/publish.js";
-import { Listing, table } from "../parts/table.js";
+import { Listing, releaseRows, table } from "../parts/table.js";
 
 /** @import { View } from "../core/dom.js" */
 /** @import { Branch, Page, Status, Topic } from "../core/types.js" */
@@ -35,7 +45,7 @@ export function topicsPage() {
 
   /** @param {Status} status */
   async function load({ topics }) {
-    const text = param("q");
+    const text = searchText();
     if (text) {
       await found.load(
         "topics",
@@ -73,7 +83,7 @@ export function topicsPage() {
       const label = branch.name ? name(branch.name) : h("i.muted", {}, "(empty)");
       const onclick = () => {
         toggled.set(path, !open);
-        refresh();
+        refresh().then(releaseRows);
       };
       const lead = has_children
         ? indent(
@@ -142,7 +152,7 @@ export function topicsPage() {
 }
 
 /** @param {Row[]} rows */
-function topicsTable(rows) {
+export function topicsTable(rows) {
   /** @param {Topic} topic */
   const value = (topic) => {
     const props = { title: "Show the whole value", onclick: () => openTopic(topic) };
@@ -177,10 +187,10 @@ function topicsTable(rows) {
 const perSecond = (n) => (n < 0.005 ? h("span.muted", {}, "idle") : `${rate(n)}/s`);
 
 /** @param {Topic} topic */
-function marks({ retained, queues }) {
+function marks({ retained, earlier_retained, queues }) {
   const nobody = "No subscription or group matches this topic, so nobody gets its messages.";
   return [
-    retained && badge("retained", "info"),
+    retained && !earlier_retained && badge("retained", "info"),
     !queues && badge("no subscriber", "plain", nobody),
   ];
 }
@@ -188,6 +198,10 @@ function marks({ retained, queues }) {
 /** @param {Topic} last */
 function openTopic(last) {
   const { topic } = last;
+  const showWhole = (/** @type {Topic} */ whole) => ((last = whole), redraw());
+  // If this fails, the dialog goes on saying that it has only the start.
+  if (last.truncated || last.earlier_retained?.truncated)
+    get("topic", { topic }).then(showWhole, () => {});
   const clear = () =>
     confirm(
       "Clear the retained value?",
@@ -207,6 +221,17 @@ function openTopic(last) {
       Messages: count(last.messages),
       Reaches: counted(last.queues, "queue"),
     }),
+    last.earlier_retained && [
+      h(
+        "p",
+        {},
+        badge("retained", "info"),
+        " New subscribers get this earlier value, from ",
+        when(last.earlier_retained.received_at_ms),
+        ".",
+      ),
+      payloadBlock(last.earlier_retained),
+    ],
     h(
       "div.actions",
       {},

@@ -2,13 +2,27 @@
 
 import { local } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { bytes, count, dateAndTime, relative, visible } from "../core/format.js";
-import { hrefWith, param, setParams } from "../core/route.js";
+import { bytes, count, dateAndTime, relative, timeOfDay, visible } from "../core/format.js";
+import { hrefBack, hrefWith, param, setParams } from "../core/route.js";
 import { icon } from "./icons.js";
 
 /** @import { View } from "../core/dom.js" */
 /** @import { IconName } from "./icons.js" */
 /** @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone */
+
+/** The heading of a page that fills a wall screen. @param {View} title */
+export function wallHeading(title) {
+  return h(
+    "header.wall-title",
+    {},
+    h("h1", {}, title),
+    h("span.muted", {}, timeOfDay(Date.now())),
+    iconButton("close", "Leave the wall screen", () => setParams({ wall: undefined })),
+  );
+}
+
+export const wallLink = () =>
+  h("a.button.wide-only", { href: hrefWith({ wall: "1" }) }, icon("wall"), "Wall screen");
 
 /** @param {View} title @param {View} subtitle @param {...View} actions */
 export function heading(title, subtitle, ...actions) {
@@ -32,9 +46,19 @@ export function notice(tone, ...content) {
   return h(`div.notice.${tone}`, { role }, tone !== "info" && icon("warning"), h("p", {}, content));
 }
 
-/** @param {View} label @param {() => unknown} onclick @param {string} [style] */
-export const button = (label, onclick, style) =>
-  h("button.button", { type: "button", class: style, onclick }, label);
+/**
+ * A double click counts once.
+ *
+ * @param {View} label @param {() => unknown} action @param {string} [style]
+ */
+export function button(label, action, style) {
+  const onclick = (/** @type {MouseEvent} */ event) => event.detail < 2 && action();
+  return h("button.button", { type: "button", class: style, onclick }, label);
+}
+
+/** A link to a list, as that was left. @param {string} page @param {string} label */
+export const backTo = (page, label) =>
+  h("a.back", { href: hrefBack(page) }, icon("previous"), label);
 
 /** @param {IconName} picture @param {string} label @param {() => unknown} onclick */
 export function iconButton(picture, label, onclick) {
@@ -49,6 +73,12 @@ export const counter = (n, tone) =>
 /** How long ago, or how soon. @param {number} brokerMs */
 export function when(brokerMs) {
   return h("span.nowrap", { title: dateAndTime(local(brokerMs)) }, relative(local(brokerMs)));
+}
+
+/** The local date and time, and below it how soon that is. @param {number} brokerMs */
+export function exactlyWhen(brokerMs) {
+  const ms = local(brokerMs);
+  return [h("span.nowrap", {}, dateAndTime(ms)), h("small.muted.below", {}, relative(ms))];
 }
 
 /** @param {string} label @param {number} used @param {number} limit In bytes. */
@@ -90,6 +120,9 @@ export function segments(label, parameter, choices, current) {
 
 /** @type {number | undefined} */
 let typing;
+
+/** What the search box holds, without the spaces at its ends. */
+export const searchText = () => param("q")?.trim() || undefined;
 
 /** Keeps its text in the parameter `q`, once the typing pauses. @param {string} label */
 export function searchBox(label) {

@@ -28,6 +28,17 @@ export function closeDialogs() {
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
 }
 
+/** A form's action throws this to ask once more. `verb` then names the button that goes ahead. */
+export class Caution extends Error {
+  /** @param {string} consequence @param {string} verb */
+  constructor(consequence, verb) {
+    super(consequence);
+    this.verb = verb;
+  }
+}
+
+/** @typedef {Record<string, string>} Values */
+
 /**
  * A dialog that stays open, with the reason, if its action fails.
  *
@@ -36,35 +47,46 @@ export function closeDialogs() {
  * @param {() => View} form.body
  * @param {string} form.verb
  * @param {boolean} [form.destructive]
- * @param {(values: Record<string, string>) => Promise<string>} form.submit Returns what to report.
+ * @param {(values: Values, isSure: boolean) => Promise<string>} form.submit Returns what to report.
+ *   `isSure` says that it has thrown a `Caution` for these values.
  */
 export function openForm({ title, body, verb, destructive = false, submit }) {
-  let problem = "";
+  /** @type {unknown} */
+  let problem;
   let busy = false;
   openDialog(title, (close) => {
+    const caution = problem instanceof Caution ? problem : undefined;
     const onsubmit = async (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
       event.preventDefault();
       if (busy) return;
-      [busy, problem] = [true, ""];
+      const isSure = problem instanceof Caution;
+      [busy, problem] = [true, undefined];
       try {
-        const values = Object.fromEntries(new FormData(event.target));
-        toast(await submit(/** @type {Record<string, string>} */ (values)));
+        const values = /** @type {Values} */ (Object.fromEntries(new FormData(event.target)));
+        toast(await submit(values, isSure));
         close();
       } catch (error) {
-        problem = explain(error);
+        problem = error;
       }
       busy = false;
       refresh();
     };
+    const oninput = () => problem instanceof Caution && (problem = undefined);
+    // Once the action is under way, it is too late to keep anything.
     const cancel = button(destructive ? "Keep" : "Cancel", close);
-    cancel.props.autofocus = destructive;
-    const style = destructive ? "danger filled" : "primary";
+    Object.assign(cancel.props, { autofocus: destructive, disabled: busy });
+    const go = {
+      class: destructive || caution ? "danger filled" : "primary",
+      "aria-busy": busy,
+      // A double click, whether here or on what opened this, must not answer the question.
+      onclick: (/** @type {MouseEvent} */ event) => event.detail > 1 && event.preventDefault(),
+    };
     return h(
       "form",
-      { onsubmit },
+      { onsubmit, oninput },
       body(),
-      problem && notice("bad", problem),
-      h("div.actions", {}, cancel, h("button.button", { class: style, "aria-busy": busy }, verb)),
+      Boolean(problem) && notice(caution ? "warn" : "bad", explain(problem)),
+      h("div.actions", {}, cancel, h("button.button", go, caution?.verb ?? verb)),
     );
   });
 }
@@ -72,12 +94,17 @@ export function openForm({ title, body, verb, destructive = false, submit }) {
 /**
  * Asks before something that cannot be undone.
  *
- * @param {string} title @param {View} consequence @param {string} verb
- * @param {() => Promise<string>} submit
+ * @param {string} title @param {View | (() => View)} consequence A function is kept up to date.
+ * @param {string} verb @param {() => Promise<string>} submit
  */
 export function confirm(title, consequence, verb, submit) {
-  openForm({ title, body: () => h("p", {}, consequence), verb, destructive: true, submit });
+  const body = () => h("p", {}, typeof consequence === "function" ? consequence() : consequence);
+  openForm({ title, body, verb, destructive: true, submit });
 }
+
+/** @param {string} name @param {string} label @param {boolean} [checked] */
+export const checkbox = (name, label, checked) =>
+  h("label.check", {}, h("input", { name, type: "checkbox", checked }), label);
 
 /** @param {string} label @param {View} control @param {View} [hint] */
 export function field(label, control, hint) {

@@ -3,12 +3,10 @@
 import { h } from "../core/dom.js";
 import { bytes, count, counted, reading, sentence, visible } from "../core/format.js";
 import { href } from "../core/route.js";
-import { name, notice, when } from "./basics.js";
+import { exactlyWhen, name, notice, when } from "./basics.js";
 import { table } from "./table.js";
 
 /** @import { Alert, HistoryStatus } from "../core/types.js" */
-
-const MAX_ROWS = 20;
 
 /** @param {HistoryStatus} history */
 export function historyCard({ series, max_series, used_bytes, quota_bytes, ...rest }) {
@@ -25,8 +23,8 @@ export function historyCard({ series, max_series, used_bytes, quota_bytes, ...re
   );
 }
 
-/** @param {Alert[]} alerts */
-export function alertsCard(alerts) {
+/** @param {Alert[]} alerts @param {number} most */
+export function alertsCard(alerts, most) {
   const firing = alerts.reduce((sum, alert) => sum + alert.firing, 0);
   if (!firing) return;
   const rows = alerts.flatMap((it) => it.firing_topics.map((row) => ({ ...row, name: it.name })));
@@ -34,7 +32,7 @@ export function alertsCard(alerts) {
     "section.card.flush",
     {},
     h("h2", {}, `${counted(firing, "alert")} firing`),
-    table("Firing alerts", rows.slice(0, MAX_ROWS), (row) => `${row.topic}#${row.name}`, [
+    table("Firing alerts", rows.slice(0, most), (row) => `${row.topic}#${row.name}`, [
       { title: "Alert", kind: "lead", cell: (row) => h("span.tone.bad", {}, name(row.name)) },
       {
         title: "Topic",
@@ -45,7 +43,18 @@ export function alertsCard(alerts) {
         kind: "number",
         cell: ({ value }) => value !== undefined && reading(value),
       },
-      { title: "Last seen", kind: "number", cell: (row) => when(row.last_seen_at_ms) },
+      {
+        title: "Firing since",
+        kind: "number",
+        cell: (row) => row.since_ms && exactlyWhen(row.since_ms),
+      },
+      {
+        title: "Last seen",
+        kind: "number",
+        cell: (row) => (row.last_seen_at_ms ? when(row.last_seen_at_ms) : "never"),
+      },
     ]),
+    firing > Math.min(rows.length, most) &&
+      h("p.pager.muted", {}, `These are the first ${Math.min(rows.length, most)}.`),
   );
 }

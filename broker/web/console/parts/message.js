@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { count, visible } from "../core/format.js";
-import { facts, name, when } from "./basics.js";
+import { exactlyWhen, facts, name, when } from "./basics.js";
 import { openDialog } from "./dialog.js";
 import { payloadBlock, preview } from "./payload.js";
 
@@ -32,14 +32,15 @@ export function messageColumns(download) {
 
 /** @param {Message} message @param {string} [href] */
 function openMessage(message, href) {
-  const { id, due_at_ms, content_type } = message;
+  const { id, due_at_ms, expires_at_ms, content_type } = message;
   const download = `message-${id}`;
   openDialog(`Message ${id}`, () => [
     h("p", {}, name(message.topic)),
     payloadBlock(message),
     facts({
       Received: when(message.received_at_ms),
-      Due: due_at_ms && when(due_at_ms),
+      Due: due_at_ms && exactlyWhen(due_at_ms),
+      Expires: expires_at_ms && exactlyWhen(expires_at_ms),
       QoS: message.qos,
       "Failed attempts": count(message.failures),
       Retain: message.retain && "yes",

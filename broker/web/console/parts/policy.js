@@ -2,8 +2,8 @@
 
 import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { bytes } from "../core/format.js";
-import { field, openForm, select } from "./dialog.js";
+import { bytes, counted } from "../core/format.js";
+import { Caution, field, openForm, select } from "./dialog.js";
 
 /** @import { Queue } from "../core/types.js" */
 
@@ -12,10 +12,21 @@ export const WHEN_FULL = { reject: "Refuse new messages", "drop-oldest": "Drop t
 const UNITS = { 1: "bytes", [2 ** 10]: "KiB", [2 ** 20]: "MiB", [2 ** 30]: "GiB" };
 const INHERITED = "As in the settings";
 
+/** The unit in which each queue's quota was last given. @type {Map<string, string>} */
+const chosenUnits = new Map();
+
 /** @param {Queue} queue */
-export function openPolicy({ id, policy, quota_bytes }) {
-  const unit = Object.keys(UNITS).findLast((size) => quota_bytes % Number(size) === 0);
-  const quota = policy.quota_bytes && policy.quota_bytes / Number(unit);
+export function openPolicy({ id, policy, policy_tag, quota_bytes }) {
+  /** @param {string} size */
+  const inUnit = (size) => Number((quota_bytes / Number(size)).toFixed(3));
+  /** @param {string} size */
+  const isExact = (size) => Math.round(inUnit(size) * Number(size)) === quota_bytes;
+  const exact = Object.keys(UNITS).filter(isExact);
+  const unit =
+    exact.find((size) => size === chosenUnits.get(id)) ??
+    exact.findLast((size) => inUnit(size) >= 0.1) ??
+    "1";
+  const quota = policy.quota_bytes && inUnit(unit);
   const number = { type: "number", placeholder: INHERITED };
   const body = () => [
     h("p.muted", {}, "This is stored with the queue, and outranks the settings."),
@@ -39,14 +50,26 @@ export function openPolicy({ id, policy, quota_bytes }) {
       "After this many failures, a message becomes a dead letter. 0 means no limit.",
     ),
   ];
-  /** @param {Record<string, string>} values */
-  const submit = async ({ quota, unit, full, attempts }) => {
+  /** @param {Record<string, string>} values @param {boolean} isSure */
+  const submit = async ({ quota, unit, full, attempts }, isSure) => {
     const wanted = {
       quota_bytes: quota ? Math.round(Number(quota) * Number(unit)) : undefined,
       when_full: full || undefined,
       max_attempts: attempts ? Number(attempts) : undefined,
     };
-    await call("PUT", `queues/${id}/policy`, {}, wanted);
+    /** @param {boolean} dry_run */
+    const put = (dry_run) =>
+      call("PUT", `queues/${id}/policy`, { expected: policy_tag, dry_run }, wanted);
+    const { would_drop } = isSure ? { would_drop: 0 } : await put(true);
+    if (would_drop) {
+      const lost = `about ${counted(would_drop, "message")}`;
+      throw new Caution(
+        `The queue holds more than that. It would drop its oldest: ${lost}`,
+        "Drop and save",
+      );
+    }
+    await put(false);
+    chosenUnits.set(id, unit);
     return "Set the policy.";
   };
   openForm({ title: "Policy and quota", body, verb: "Save", submit });

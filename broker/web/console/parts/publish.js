@@ -4,7 +4,7 @@ import { call } from "../core/api.js";
 import { remote } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { VERBATIM } from "./basics.js";
-import { field, openForm, select } from "./dialog.js";
+import { Caution, checkbox, field, openForm, select } from "./dialog.js";
 
 const TIMINGS = { now: "Now", delay: "After a delay", at: "At a time" };
 const UNITS_MS = { 1000: "seconds", 60000: "minutes", 3600000: "hours", 86400000: "days" };
@@ -45,18 +45,17 @@ export function openPublish(topic, timing = "now") {
       ),
     timing === "at" &&
       field("Time", h("input", { name: "at", type: "datetime-local", step: 1, required })),
-    h(
-      "label.check",
-      {},
-      h("input", { name: "retain", type: "checkbox" }),
-      "Retain as the topic's last value",
-    ),
+    checkbox("retain", "Retain as the topic's last value"),
   ];
   openForm({ title: "Publish a message", body, verb: "Publish", submit });
 }
 
-/** @param {Record<string, string>} values */
-async function submit({ topic, payload, qos, timing, delay, unit, at, retain }) {
+/** @param {Record<string, string>} values @param {boolean} isSure */
+async function submit({ topic, payload, qos, timing, delay, unit, at, retain }, isSure) {
+  const isPast = new Date(at).getTime() <= Date.now();
+  if (isPast && !isSure) {
+    throw new Caution("That time has passed, so the message would go out at once", "Publish now");
+  }
   const query = {
     topic,
     qos,
@@ -66,7 +65,7 @@ async function submit({ topic, payload, qos, timing, delay, unit, at, retain }) 
   };
   const { id, matched } = await call("POST", "publish", query, new Blob([payload]));
   const which = id ? ` message ${id}` : "";
-  if (timing !== "now") return `Scheduled${which}.`;
+  if (timing !== "now" && !isPast) return `Scheduled${which}.`;
   return matched === false
     ? `Published${which}, but nobody subscribes to it.`
     : `Published${which}.`;

@@ -1,7 +1,7 @@
 // Tables, and the pages of a list from the API.
 
 import { get } from "../core/api.js";
-import { h } from "../core/dom.js";
+import { h, redraw } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { refresh } from "../core/poll.js";
 import { icon } from "./icons.js";
@@ -20,13 +20,40 @@ import { icon } from "./icons.js";
  */
 
 const PAGE_SIZE = 50;
+/** A mouse that has been still for this long is not about to click. */
+const HOLD_MS = 30_000;
+
+/** The rows that each table last drew, by their keys. @type {Map<string, Map<string, any>>} */
+const drawn = new Map();
+let mouseMovedAt = -Infinity;
+
+addEventListener("pointermove", ({ pointerType }) => {
+  mouseMovedAt = pointerType === "mouse" ? performance.now() : -Infinity;
+});
+
+/** Lets the rows under the mouse move once, since the user has asked for others. */
+export function releaseRows() {
+  drawn.clear();
+  redraw();
+}
 
 /**
+ * While the mouse is on a table, its rows keep their places. A row that has gone stays, faded, and
+ * new ones go at the end.
+ *
  * @template Row
  * @param {string} label @param {Row[]} rows @param {(row: Row) => string} key
  * @param {Column<NoInfer<Row>>[]} columns
  */
 export function table(label, rows, key, columns) {
+  const fresh = new Map(rows.map((row) => [key(row), row]));
+  const isHeld =
+    performance.now() - mouseMovedAt < HOLD_MS &&
+    document.querySelector("tbody:hover")?.parentElement?.getAttribute("aria-label") === label;
+  const held = (isHeld && drawn.get(label)) || [];
+  // A busy queue would otherwise add a page of rows in every poll.
+  const all = new Map([...new Map([...held, ...fresh])].slice(0, rows.length + 2 * PAGE_SIZE));
+  drawn.set(label, all);
   const titles = columns.map(({ title, kind }) =>
     h("th", { class: kind }, kind === "buttons" ? h("span.visually-hidden", {}, title) : title),
   );
@@ -42,7 +69,7 @@ export function table(label, rows, key, columns) {
     h(
       "tbody",
       {},
-      rows.map((row) => h("tr", { key: key(row) }, cells(row))),
+      [...all].map(([key, row]) => h("tr", { key, inert: !fresh.has(key) }, cells(row))),
     ),
   );
 }
@@ -59,15 +86,15 @@ export class Listing {
   total;
   /** @type {string | undefined} */
   #next;
-  /** Where each page up to this one starts. @type {{after?: string, skipped: number}[]} */
-  #cursors = [{ skipped: 0 }];
+  /** Where each page up to this one starts. @type {(string | undefined)[]} */
+  #cursors = [undefined];
   #source = "";
 
   /** Another path or query starts again at the first page. @param {string} path @param {Query} query */
   async load(path, query = {}) {
     const source = JSON.stringify([path, query]);
     if (source !== this.#source) this.#cursors.length = 1;
-    const { after } = this.#here;
+    const after = this.#cursors.at(-1);
     /** @type {Paged<Item>} */
     const page = await get(path, { ...query, after, limit: PAGE_SIZE });
     ({ items: this.items, next: this.#next, total: this.total } = page);
@@ -87,8 +114,8 @@ export class Listing {
   /** @param {number} [total] */
   pager(total = this.total) {
     if (!this.hasPages) return;
-    const { skipped } = this.#here;
-    const range = `${count(skipped + 1)} to ${count(skipped + this.items.length)}`;
+    // The earlier pages may have shrunk since, so this cannot say which of the whole list these are.
+    const range = `Page ${count(this.#cursors.length)}: ${count(this.items.length)}`;
     /** @param {"previous" | "next"} way @param {string} label @param {boolean} possible */
     const step = (way, label, possible) => {
       // Not `disabled`, which would drop the keyboard's focus at the last page.
@@ -105,17 +132,11 @@ export class Listing {
     );
   }
 
-  get #here() {
-    return this.#cursors[this.#cursors.length - 1];
-  }
-
   /** @param {boolean} forward */
-  #changePage(forward) {
-    const { after, skipped } = this.#here;
+  async #changePage(forward) {
     if (!forward) this.#cursors.length = Math.max(this.#cursors.length - 1, 1);
-    else if (this.#next !== after) {
-      this.#cursors.push({ after: this.#next, skipped: skipped + this.items.length });
-    }
-    refresh();
+    else if (this.#next !== this.#cursors.at(-1)) this.#cursors.push(this.#next);
+    await refresh();
+    releaseRows();
   }
 }

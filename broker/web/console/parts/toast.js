@@ -12,7 +12,7 @@ let timer;
 
 /** @param {string} text */
 export function toast(text, failed = false) {
-  shown = { text, failed };
+  shown = text ? { text, failed } : undefined;
   clearTimeout(timer);
   timer = setTimeout(
     () => {

@@ -214,6 +214,13 @@ pub enum Origin {
     Fed {
         id: u64,
     },
+    /// How `Fired` and `Retained` are stored since format 2, with the steady time of the routing.
+    /// The message's age in its queues counts from that.
+    Copied {
+        id: u64,
+        is_retained: bool,
+        routed_at: u64,
+    },
 }
 
 /// A publisher's number for a message, as in `motemq_wire::Receipt`.

@@ -40,12 +40,12 @@ impl ReadResult {
             last.take_if(|topic| **topic != *stored.content.topic);
             let topic = last.get_or_insert_with(|| Topic::stored(stored.content.topic)).clone();
             let mut message = Message::new(stored.seq, topic, &stored.content, meter);
-            if let Origin::Fired { id } | Origin::Retained { id } | Origin::Fed { id } =
-                stored.origin
-            {
-                message.id = id;
-            }
-            message.from_retained = matches!(stored.origin, Origin::Retained { .. });
+            (message.id, message.from_retained, message.routed_at) = match stored.origin {
+                Origin::Published | Origin::Scheduled(_) => (stored.seq, false, 0),
+                Origin::Fired { id } | Origin::Fed { id } => (id, false, 0),
+                Origin::Retained { id } => (id, true, 0),
+                Origin::Copied { id, is_retained, routed_at } => (id, is_retained, routed_at),
+            };
             (Rc::new(message), stored.targets)
         })
     }

@@ -1,15 +1,18 @@
 //! Reloads the accounts and access rules when their files change, so that no restart is needed.
 
+mod watch;
+
+use std::cell::RefCell;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::watch::Watch;
 use crate::access::Rules;
 use crate::config::{Config, StoredAccounts};
 use crate::error::Error;
 use crate::hub::Hub;
+use watch::Watch;
 
 /// How long a config file must stay unchanged before it is read. Reading a half-written file would
 /// disconnect the accounts in its other half.
@@ -18,9 +21,9 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 /// Holds the last valid contents of the config files and of the accounts file. They are kept apart,
 /// so that a mistake in one does not delay an account's removal from the other.
 pub struct AccessReloader {
-    config: Config,
-    stored: Option<StoredAccounts>,
-    warned: Vec<String>,
+    config: RefCell<Config>,
+    stored: RefCell<Option<StoredAccounts>>,
+    warned: RefCell<Vec<String>>,
 }
 
 /// Enough of a file's metadata to tell that it has changed.
@@ -28,29 +31,33 @@ type FileVersion = Option<[u64; 4]>;
 
 impl AccessReloader {
     pub fn new(config: &Config) -> Result<Self, Error> {
-        Ok(Self { config: config.clone(), stored: config.read_stored()?, warned: Vec::new() })
+        let stored = config.read_stored()?.into();
+        Ok(Self { config: config.clone().into(), stored, warned: RefCell::default() })
+    }
+
+    /// The settings, with the accounts that the config files have now.
+    #[cfg(feature = "api")]
+    pub fn config(&self) -> Config {
+        self.config.borrow().clone()
     }
 
     pub fn rules(&self) -> Rules {
-        self.config.rules(self.stored.as_ref())
+        self.config.borrow().rules(self.stored.borrow().as_ref())
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.config.warnings(self.stored.as_ref())
+        self.config.borrow().warnings(self.stored.borrow().as_ref())
     }
 
-    pub async fn run(mut self, hub: Rc<Hub>) {
+    pub async fn run(self: Rc<Self>, hub: Rc<Hub>) {
         self.warn();
         let mut watch = Watch::new(&self.paths());
-        let log_error =
-            |error| tracing::error!("{error}; until then, its last valid contents stay in use");
         // The files may have changed before the watch began, so the first pass reads them again.
         let (mut seen_stored, mut seen_files) = (None, Vec::new());
         loop {
-            let stored = file_version(&self.config.accounts_file());
+            let stored = file_version(&self.config.borrow().accounts_file());
             if seen_stored.replace(stored) != Some(stored) {
-                self.config.read_stored().map_or_else(log_error, |stored| self.stored = stored);
-                self.apply(&hub);
+                self.reload_stored(&hub);
             }
             let files = self.file_versions();
             if files == seen_files {
@@ -66,15 +73,25 @@ impl AccessReloader {
         }
     }
 
+    /// Puts the accounts file into force.
+    pub fn reload_stored(&self, hub: &Hub) {
+        self.config
+            .borrow()
+            .read_stored()
+            .map_or_else(log_error, |stored| *self.stored.borrow_mut() = stored);
+        self.apply(hub);
+    }
+
     fn paths(&self) -> Vec<PathBuf> {
-        self.config.files().map(Path::to_owned).chain([self.config.accounts_file()]).collect()
+        let config = self.config.borrow();
+        config.files().map(Path::to_owned).chain([config.accounts_file()]).collect()
     }
 
     fn file_versions(&self) -> Vec<FileVersion> {
-        self.config.files().map(file_version).collect()
+        self.config.borrow().files().map(file_version).collect()
     }
 
-    fn apply(&mut self, hub: &Hub) {
+    fn apply(&self, hub: &Hub) {
         self.warn();
         let mut rules = self.rules();
         // Removing the last account must not open the broker to anonymous clients, such as the
@@ -91,21 +108,25 @@ impl AccessReloader {
     }
 
     /// Logs the warnings that are new.
-    fn warn(&mut self) {
+    fn warn(&self) {
         let warnings = self.warnings();
-        for warning in warnings.iter().filter(|warning| !self.warned.contains(warning)) {
+        for warning in warnings.iter().filter(|warning| !self.warned.borrow().contains(warning)) {
             tracing::warn!("{warning}");
         }
-        self.warned = warnings;
+        self.warned.replace(warnings);
     }
 
-    fn reread_config(&mut self) -> Result<(), Error> {
-        let changed = Vec::from_iter(self.config.reread()?);
+    fn reread_config(&self) -> Result<(), Error> {
+        let changed = Vec::from_iter(self.config.borrow_mut().reread()?);
         if !changed.is_empty() {
             tracing::warn!("a change to {} needs a restart to take effect", changed.join(", "));
         }
         Ok(())
     }
+}
+
+fn log_error(error: Error) {
+    tracing::error!("{error}; until then, its last valid contents stay in use");
 }
 
 fn file_version(path: &Path) -> FileVersion {
