@@ -133,7 +133,7 @@ test("an account sees and switches only what it may, through a restart, until it
   await visit("accounts", "Accounts");
   await press("Add an account");
   await dialog.getByLabel("Key").fill("the grower");
-  await dialog.getByLabel("May read").fill("house/#");
+  await dialog.getByRole("textbox", { name: "May read" }).fill("house/#");
   await dialog.getByLabel("May publish").fill("house/+/set \n");
   await press("Add", dialog);
   await press("Add anyway");

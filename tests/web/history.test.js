@@ -120,7 +120,7 @@ test("stored topics and fields stay text, and only so many are fetched", async (
   await chart(page, `${markup} __proto__, from 2 to 2`).waitFor();
   assert.equal(await card(page, `${markup} ${markup}`).getByRole("heading").innerText(), markup);
   assert.equal(await page.locator(".injected").count(), 0);
-  assert.equal(asked.size, 60);
+  await eventually(() => asked.size, 60);
 });
 
 for (const state of ["off", "absent"]) {

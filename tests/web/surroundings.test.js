@@ -8,8 +8,8 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 
 import { Broker, PASSWORD } from "./harness/broker.js";
-import { eventually, launch, launchFirefox, newPage } from "./harness/browser.js";
-import { card, chart, logIn, openConsole, row, watched } from "./harness/console.js";
+import { TIMEOUT_MS, eventually, launch, launchFirefox, newPage } from "./harness/browser.js";
+import { chart, logIn, openConsole, row, watched } from "./harness/console.js";
 import { mqttClient, subscribePacket } from "./harness/mqtt.js";
 
 const browser = await launch();
@@ -127,9 +127,11 @@ test("the console works over HTTPS, and shows an uplink over TLS as no client", 
 
 test("every page opens in Firefox, and a dashboard charts and switches", async (t) => {
   const firefox = await launchFirefox();
-  const broker = await Broker.start(t);
-  const page = await newPage(t, firefox);
   t.after(() => firefox.close());
+  const [broker, page, errors] = [await Broker.start(t), await firefox.newPage(), []];
+  page.on("pageerror", (error) => errors.push(error.message));
+  page.setDefaultTimeout(TIMEOUT_MS);
+  await page.setViewport({ width: 1280, height: 800 });
   const series = [{ topic: "fan", field: "", color: 1 }];
   const command = { topic: "fan", on: "1", off: "0", retain: true };
   const tiles = [
@@ -138,13 +140,16 @@ test("every page opens in Firefox, and a dashboard charts and switches", async (
   ];
   await broker.send("PUT", "dashboards/shed", { name: "Shed", tiles });
   await broker.publish("fan", "0", { taken_at_ms: Date.now() - 60_000 });
-  await logIn(page, `${broker.url("http")}/#/dashboards/shed`, "admin", PASSWORD);
-  await chart(page, "Runs, from 0 to 0").waitFor();
-  await page.getByRole("switch", { name: "Fan" }).click();
-  await card(page, "Fan").getByText("On", { exact: true }).waitFor();
-  await chart(page, "Runs, from 0 to 1").waitFor();
+  await page.goto(`${broker.url("http")}/#/dashboards/shed`);
+  await page.locator("input[type=password]").fill(PASSWORD);
+  await page.locator("form button").click();
+  await page.waitForSelector('[aria-label="Chart of Runs, from 0 to 0"]');
+  await page.locator('[role=switch][aria-checked="false"]').click();
+  await page.waitForSelector('[role=switch][aria-checked="true"]');
+  await page.waitForSelector('[aria-label="Chart of Runs, from 0 to 1"]');
   for (const name of ["Live", "Overview", "Topics", "Queues", "Clients", "Alerts", "Accounts"]) {
-    await page.getByRole("navigation").getByRole("link", { name }).click();
-    await page.getByRole("heading", { level: 1, name }).waitFor();
+    await page.locator(`nav a[href="#/${name.toLowerCase()}"]`).click();
+    await eventually(() => page.evaluate(() => document.querySelector("h1")?.textContent), name);
   }
+  assert.deepEqual(errors, []);
 });

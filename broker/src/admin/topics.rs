@@ -7,7 +7,7 @@ use super::call::Call;
 use super::messages::{SHOWN, describe_payload};
 use super::page::{self, Page, SLICE};
 use super::reply::{self, Answer, ApiError, json, merge, object, rounded};
-use crate::engine::{Filter, Topic, TopicCursor};
+use crate::engine::{Filter, Topic, TopicCursor, taken_at};
 
 /// How much of a payload is shown when one topic is asked for.
 const WHOLE: usize = 256 * 1024;
@@ -136,6 +136,7 @@ async fn describe(call: &Call, topic: &Topic, most: usize) -> Option<Value> {
                 "earlier_retained": earlier,
                 "queues": view.queues,
                 "received_at_ms": view.received_at,
+                "taken_at_ms": taken_at(view.options),
             },
         ))
     })

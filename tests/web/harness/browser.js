@@ -6,7 +6,8 @@ import { existsSync } from "node:fs";
 import { createServer } from "node:http";
 import { delimiter, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { chromium, firefox } from "playwright-core";
+import { chromium } from "playwright-core";
+import puppeteer from "puppeteer-core";
 
 import { ROOT } from "./broker.js";
 
@@ -26,9 +27,9 @@ export function launch(moreArgs = []) {
   return chromium.launch({ executablePath: find("chromium"), args });
 }
 
-/** Debian's own build, which Playwright drives by WebDriver BiDi. */
+/** This is Puppeteer's browser, since Playwright cannot drive Debian's Firefox. */
 export const launchFirefox = () =>
-  firefox.launch({ channel: "moz-firefox", executablePath: find("firefox-esr") });
+  puppeteer.launch({ browser: "firefox", executablePath: find("firefox-esr") });
 
 function find(program) {
   const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, program));

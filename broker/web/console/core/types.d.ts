@@ -176,6 +176,7 @@ export interface Topic extends Payload {
   retained: boolean;
   earlier_retained?: Payload & { received_at_ms: number };
   queues: number;
+  taken_at_ms?: number;
   received_at_ms: number;
 }
 

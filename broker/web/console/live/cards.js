@@ -23,6 +23,8 @@ const MAX_CARDS = 60;
 /** A new chart covers less than its span, so that the first readings fill it. */
 const MIN_SPAN_MS = 20_000;
 const RELIST_MS = 60_000;
+/** The numbers there only repeat those of other topics. */
+const ALERT_STATES = "motemq/alerts/";
 export const COLORS = ["Green", "Blue", "Orange", "Purple", "Cyan", "Red"];
 
 const collator = new Intl.Collator(undefined, { numeric: true });
@@ -105,7 +107,8 @@ export class Cards {
     const cards = topics.flatMap((topic) => {
       const seen = readings.topics.get(topic)?.fields.keys() ?? [];
       const fields = [...new Set([...(this.#recorded.get(topic) ?? []), ...seen])];
-      if (!fields.length) return { key: seriesKey(topic, ""), topic };
+      if (!fields.length || topic.startsWith(ALERT_STATES))
+        return { key: seriesKey(topic, ""), topic };
       return fields
         .slice(0, MAX_FIELDS)
         .map((field) => ({ key: seriesKey(topic, field), topic, field }));

@@ -121,7 +121,11 @@ export class Feed {
     const hasMore = truncated && payload !== undefined && size <= MAX_LAST_VALUE;
     /** @type {Topic} */
     const content = hasMore ? await get("topic", { topic }).catch(() => last) : last;
-    this.#readings.add({ topic, at: local(content.received_at_ms), content }, false);
+    this.#readings.add(
+      { topic, at: local(content.received_at_ms), content },
+      false,
+      content.taken_at_ms,
+    );
   }
 
   /** @param {string[]} filters */

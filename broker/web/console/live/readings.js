@@ -39,8 +39,6 @@ export class Readings {
   recent = [];
   /** The series that are followed however many fields their topic has. @type {Set<string>} */
   pinned = new Set();
-  /** When each point arrived, if that is not its time. @type {WeakMap<Point, number>} */
-  #arrivals = new WeakMap();
 
   /**
    * @param {Reading} reading
@@ -77,11 +75,6 @@ export class Readings {
     }
   }
 
-  /** @param {Point} point */
-  arrivalOf(point) {
-    return this.#arrivals.get(point) ?? point[0];
-  }
-
   /** Makes room. Other topics stay while there is room, so that their charts do. @param {Set<string>} shown */
   keep(shown) {
     for (const topic of this.topics.keys()) {
@@ -104,10 +97,7 @@ export class Readings {
     const points = fields.get(field) ?? [];
     const before = points.findLastIndex(([other]) => other <= time);
     const isResent = Number(takenAt !== undefined && points[before]?.[0] === takenAt);
-    /** @type {Point} */
-    const point = [time, value];
-    if (takenAt !== undefined) this.#arrivals.set(point, last.at);
-    points.splice(before + 1 - isResent, isResent, point);
+    points.splice(before + 1 - isResent, isResent, [time, value]);
     fields.set(field, points.length > MAX_POINTS ? compact(points, last.at) : points);
   }
 }

@@ -12,7 +12,7 @@ import { Stored } from "./stored.js";
 /** @import { Range } from "../parts/range.js" */
 
 const REDRAW_MS = 500;
-/** The history keeps one reading of an interval, so a live one this close to it is no news. */
+/** The two times of one reading, from the history and as it arrived, can differ by this much. */
 const SAME_READING_MS = 1000;
 
 /** The readings outlive the pages, so that visiting another loses none. */
@@ -35,14 +35,11 @@ export class Source {
    */
   series(topic, field, range) {
     const stored = this.#stored.get(topic, field, range, this.feed.connections);
-    const end = stored.last;
-    /** A crash costs the history its newest readings, which a retained message may still have. */
-    const isNews = (/** @type {Point} */ point) =>
-      !end ||
-      (readings.arrivalOf(point) > stored.at && point[0] !== end[0]) ||
-      (point[0] > end[0] && (point[0] > end[0] + SAME_READING_MS || !Object.is(point[1], end[1])));
-    const live = readings.topics.get(topic)?.fields.get(field)?.filter(isNews) ?? [];
-    const all = [...stored.points, ...live].sort((a, b) => a[0] - b[0]);
+    const seen = readings.topics.get(topic)?.fields.get(field) ?? [];
+    // A line from before the range would pass over stored readings that were not fetched.
+    const start = Math.min(range.from, stored.points.at(-1)?.[0] ?? -Infinity);
+    const live = seen.filter(([time]) => time >= start);
+    const all = [...unseen(stored.points, stored.step, live), ...live].sort((a, b) => a[0] - b[0]);
     const points = range.isLive ? all : all.filter(([time]) => time <= range.to);
     return { points: withGaps(points), last: all.at(-1) };
   }
@@ -61,4 +58,24 @@ export class Source {
     this.feed.close();
     this.#stored.close();
   }
+}
+
+/**
+ * The stored points that add something to the live ones, which are finer.
+ *
+ * @param {Point[]} stored @param {number} step @param {Point[]} live
+ */
+function unseen(stored, step, live) {
+  let start = 0;
+  return stored.filter((point) => {
+    const [time, value, min = value, max = value] = point;
+    const reach = SAME_READING_MS + (point.length > 2 || Number.isNaN(value) ? step / 2 : 0);
+    while (live[start]?.[0] < time - SAME_READING_MS - step / 2) start++;
+    const near = [];
+    for (let i = start; live[i]?.[0] <= time + reach; i++) {
+      if (live[i][0] >= time - reach) near.push(live[i][1]);
+    }
+    if (Number.isNaN(value)) return !near.includes(NaN);
+    return !(near.some((seen) => seen <= min) && near.some((seen) => seen >= max));
+  });
 }

@@ -15,9 +15,8 @@ import { MAX_VALUE, seriesKey } from "./readings.js";
  * @typedef {object} Fetched
  * @property {string} version What it was fetched for.
  * @property {number} dueAt When it should be fetched again.
- * @property {Point[]} points
- * @property {Point} [last] The series' last reading, whatever the range.
- * @property {number} at What arrived until then is in these.
+ * @property {Point[]} points They end with the series' last reading, whatever the range.
+ * @property {number} step The length of time that a point with a band stands for.
  */
 
 /** The broker sums a range up in this many steps, however many readings it has. */
@@ -45,7 +44,7 @@ export class Stored {
     const { from, to, isLive } = range;
     const version = String(isLive ? [to - from, connections] : [from, to, "fixed"]);
     const key = seriesKey(topic, field);
-    const entry = this.#series.get(key) ?? { version: "", dueAt: 0, points: [], at: 0 };
+    const entry = this.#series.get(key) ?? { version: "", dueAt: 0, points: [], step: 0 };
     this.#series.set(key, entry);
     if (isRecorded(topic) && (entry.version !== version || entry.dueAt <= Date.now())) {
       Object.assign(entry, { version, dueAt: Infinity });
@@ -91,7 +90,7 @@ async function fetchSeries(topic, field, range) {
   const at = Date.now();
   /** @type {Paged<Series>} */
   const { items } = await get("series", { topic });
-  if (!items[0]?.fields.includes(field)) return { points: [], last: undefined, at };
+  if (!items[0]?.fields.includes(field)) return { points: [] };
   // The last reading comes as it is, however old, since a tile shows its value and age.
   const lastAt = Math.min(items[0].last_at_ms, remote(at));
   const from = Math.max(remote(range.from), 0);
@@ -113,6 +112,5 @@ async function fetchSeries(topic, field, range) {
   const exact = newest.map(({ time, value }) => [local(time), Number(value ?? NaN)]);
   /** @param {Point} point */
   const fits = ([, value, min = value, max = value]) => !(Math.max(-min, max) > MAX_VALUE);
-  const last = exact.filter(fits).at(-1) ?? summed.filter(fits).at(-1);
-  return { points: [...summed, ...exact].filter(fits), last, at };
+  return { points: [...summed, ...exact].filter(fits), step };
 }

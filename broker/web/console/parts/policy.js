@@ -12,8 +12,8 @@ export const WHEN_FULL = { reject: "Refuse new messages", "drop-oldest": "Drop t
 const UNITS = { 1: "bytes", [2 ** 10]: "KiB", [2 ** 20]: "MiB", [2 ** 30]: "GiB" };
 const INHERITED = "As in the settings";
 
-/** The unit in which each queue's quota was last given. @type {Map<string, string>} */
-const chosenUnits = new Map();
+/** Where the browser keeps the unit in which a quota was last given. */
+const LAST_UNIT = "quota unit";
 
 /** @param {Queue} queue */
 export function openPolicy({ id, policy, policy_tag, quota_bytes }) {
@@ -23,8 +23,8 @@ export function openPolicy({ id, policy, policy_tag, quota_bytes }) {
   const isExact = (size) => Math.round(inUnit(size) * Number(size)) === quota_bytes;
   const exact = Object.keys(UNITS).filter(isExact);
   const unit =
-    exact.find((size) => size === chosenUnits.get(id)) ??
-    exact.findLast((size) => inUnit(size) >= 0.1) ??
+    exact.find((size) => policy.quota_bytes && size === localStorage.getItem(LAST_UNIT)) ??
+    exact.findLast((size) => inUnit(size) >= 1) ??
     "1";
   const quota = policy.quota_bytes && inUnit(unit);
   const number = { type: "number", placeholder: INHERITED };
@@ -69,7 +69,7 @@ export function openPolicy({ id, policy, policy_tag, quota_bytes }) {
       );
     }
     await put(false);
-    chosenUnits.set(id, unit);
+    localStorage.setItem(LAST_UNIT, unit);
     return "Set the policy.";
   };
   openForm({ title: "Policy and quota", body, verb: "Save", submit });
