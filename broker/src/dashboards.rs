@@ -131,11 +131,12 @@ impl Dashboard {
     pub fn restrict(&mut self, rights: &Rights) -> bool {
         self.tiles.retain_mut(|tile| {
             tile.series.retain(|series| rights.may_read(&series.topic));
-            tile.command.take_if(|command| !rights.may_publish(&command.topic));
-            if tile.command.is_none() && tile.kind.has_command() {
-                tile.kind = Kind::Lamp;
+            // The lamp keeps the command's words, which say what counts as on.
+            if let Some(command) = tile.command.as_mut().filter(|it| !rights.may_publish(&it.topic))
+            {
+                (tile.kind, command.topic) = (Kind::Lamp, String::new());
             }
-            tile.command.is_some() || !tile.series.is_empty()
+            tile.kind.has_command() || !tile.series.is_empty()
         });
         !self.tiles.is_empty()
     }

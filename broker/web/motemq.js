@@ -97,7 +97,8 @@ class Client {
     }
     const unsubscribe = async () => {
       if (!this.#subscribers.delete(subscriber) || this.#end) return;
-      this.#topicsSeen.delete(handler);
+      if (![...this.#subscribers].some((s) => s.handler === handler))
+        this.#topicsSeen.delete(handler);
       await this.#request({ type: "unsubscribe", filter, group });
     };
     return { unsubscribe };
@@ -320,7 +321,7 @@ class Client {
     // Each new filter brings its retained values, which the other handlers have had.
     const takers = matching.filter(({ handler }, index) => {
       const seen = this.#topicsSeen.get(handler) ?? new Set();
-      const isRepeat = frame.retained && seen.has(topic);
+      const isRepeat = frame.retained && frame.attempt === 1 && seen.has(topic);
       this.#topicsSeen.set(handler, seen.size < MAX_TOPICS_SEEN ? seen.add(topic) : seen);
       return !isRepeat && matching.findIndex((s) => s.handler === handler) === index;
     });

@@ -166,6 +166,16 @@ test("each handler gets each message and each retained value once", async (t) =>
   await logged(["one kept", "two kept", "one fresh", "two fresh"]);
 });
 
+test("a retained value that a handler fails on comes again", async (t) => {
+  const { page, logged, publish } = await open(t, { RETRY_LADDER: "50ms" });
+  await publish("a", "kept", "--retain");
+  await page.evaluate(async () => {
+    const handler = ({ attempt }) => (attempt < 2 ? Promise.reject("failed") : note("done"));
+    await connect().subscribe("a", handler, { qos: 1, onError: note });
+  });
+  await logged(["failed", "done"]);
+});
+
 test("a schedule is delivered when due, unless it is cancelled", async (t) => {
   const { page, logged } = await open(t);
   const again = await page.evaluate(async () => {

@@ -102,17 +102,37 @@ test("a switch shows what the device reports, and says when it does not answer",
   await eventually(() => /house\/fan\/set.*ON$/s.test(heard), true);
   await card(page, "Fan").getByText("has not reported back").waitFor();
   assert.equal(await page.getByRole("switch", { name: "Fan" }).isChecked(), false);
-  fan.write(publishPacket("house/fan", "ON"));
-  await page.getByRole("switch", { name: "Fan", checked: true }).waitFor();
+  for (const [state, checked] of Object.entries({ ON: true, OFF: false })) {
+    fan.write(publishPacket("house/fan", state));
+    await page.getByRole("switch", { name: "Fan", checked }).waitFor();
+    assert.doesNotMatch(await card(page, "Fan").innerText(), /has not reported/);
+  }
   await page.getByRole("button", { name: "Open the safe" }).click();
   await card(page, "Open the safe").getByText("no device subscribes").waitFor();
+});
+
+test("a tile has its field's own last reading, whatever came after it on the topic", async (t) => {
+  const { broker, page, visit } = await openConsole(t, browser);
+  for (const [index, fields] of [{ t: 10 }, { t: 20 }, { rssi: -60 }].entries()) {
+    const taken_at_ms = Date.now() - 630_000 + index * 2000;
+    await broker.publish("house/climate", JSON.stringify(fields), { taken_at_ms });
+  }
+  await broker.send("PUT", "dashboards/house", GREENHOUSE);
+  for (const span of ["24h", "5m"]) {
+    await page.goto("about:blank");
+    await visit(`dashboards/house?span=${span}`, "Greenhouse");
+    await eventually(
+      async () => (await card(page, "Air").innerText()).replace(/\s+/g, " "),
+      "Air 20 °C 10 min ago",
+    );
+  }
 });
 
 test("the second of two editors of a dashboard is told", async (t) => {
   const { broker, visit, press, dialog } = await openConsole(t, browser);
   await broker.send("PUT", "dashboards/house", GREENHOUSE);
   await visit("dashboards/house?edit=1", "Greenhouse");
-  await press("Rename");
+  await press("Change Air");
   await broker.send("PUT", "dashboards/house", { ...GREENHOUSE, name: "First", version: 1 });
   await press("Save");
   await dialog.getByText("Someone else has changed or deleted this dashboard").waitFor();

@@ -76,11 +76,12 @@ test("a purge names its queue, follows the count, and deletes no more than it sa
   await broker.publish("jobs", "sixth");
   await dialog.getByText("loses 6 messages").waitFor();
   await page.route(/most=/, async (route) => {
+    await take(broker, 1);
     await broker.publish("jobs", "arrived after the click");
     await route.continue();
   });
   await press("Purge", dialog);
-  await page.getByText("Purged 6 messages.").waitFor();
+  await page.getByText("Purged 5 messages.").waitFor();
   assert.equal(await take(broker, 1), "arrived after the click\n");
 });
 

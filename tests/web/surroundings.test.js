@@ -91,6 +91,7 @@ test("a message's age counts from when it was due, and a hung worker is flagged"
   worker.write(subscribePacket("$share/workers/jobs"));
   await eventually(async () => (await broker.queue("workers")).in_flight, 1);
   await skip(600);
+  await broker.makeGroup("jobs", "workers");
   await visit("queues", "Queues");
   await row(page, /workers.*no ack for 10 min.*10 min/).waitFor();
   const metric = async (name) =>

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
+
 use crate::access::Rules;
 use crate::config::{Config, StoredAccounts};
 use crate::error::Error;
@@ -24,6 +26,8 @@ pub struct AccessReloader {
     config: RefCell<Config>,
     stored: RefCell<Option<StoredAccounts>>,
     warned: RefCell<Vec<String>>,
+    /// Is notified whenever other rules have come into force.
+    pub changed: Notify,
 }
 
 /// Enough of a file's metadata to tell that it has changed.
@@ -32,7 +36,12 @@ type FileVersion = Option<[u64; 4]>;
 impl AccessReloader {
     pub fn new(config: &Config) -> Result<Self, Error> {
         let stored = config.read_stored()?.into();
-        Ok(Self { config: config.clone().into(), stored, warned: RefCell::default() })
+        Ok(Self {
+            config: config.clone().into(),
+            stored,
+            warned: RefCell::default(),
+            changed: Notify::new(),
+        })
     }
 
     /// The settings, with the accounts that the config files have now.
@@ -104,6 +113,7 @@ impl AccessReloader {
         let rules = hub.access.rules();
         let log_in_again = |key: Option<&str>| rules.must_log_in_again(&earlier, key);
         hub.turn(|core| core.engine.set_grants(&rules.grants(), log_in_again));
+        self.changed.notify_one();
         tracing::info!("access is now: {rules}");
     }
 

@@ -33,6 +33,13 @@ pub async fn list(call: Call) -> Answer {
 pub async fn add(mut call: Call) -> Answer {
     call.read_json(&[&["key"], &RULES[..]].concat()).await?;
     let (key, rules, secret) = (call.required("key")?.to_owned(), rules(&call)?, generate()?);
+    if ["admin", ".", ".."].contains(&&*key) {
+        let why = format_args!(
+            "the console could not serve an account {}; choose another key",
+            Quoted(&key)
+        );
+        return Err(ApiError::bad("key", why));
+    }
     let given = secret.clone();
     let add = move |config: &Config, key: &str| {
         accounts::add_with_secret(config, key, given.expose(), &borrow(&rules))

@@ -176,6 +176,22 @@ pub async fn log_out(call: Call) -> Answer {
     set_cookie(&call, "", 0)
 }
 
+/// Forgets an account's logins when it is removed or gets another password. They are no longer
+/// accepted anyway, but would be again if it got its old password back.
+pub async fn forget_revoked(admin: Rc<Admin>) {
+    let mut earlier = admin.hub.access.rules().clone();
+    loop {
+        let rules = admin.hub.access.rules().clone();
+        let is_same =
+            |key: &str| rules.accounts.contains_key(key) && rules.has_same_password(&earlier, key);
+        if admin.logins.retain_accounts(is_same) {
+            admin.logins.save().await;
+        }
+        earlier = rules;
+        admin.reloader.changed.notified().await;
+    }
+}
+
 /// Tells the console who is logged in, and what it needs to know to draw charts.
 pub async fn describe(call: Call) -> Answer {
     #[cfg(feature = "history")]

@@ -74,6 +74,12 @@ impl Logins {
         self.all.borrow_mut().retain(|login| login.digest != digest);
     }
 
+    /// Ends the logins of the accounts that are not to be kept, and returns whether there were any.
+    pub fn retain_accounts(&self, keep: impl Fn(&str) -> bool) -> bool {
+        let mut all = self.all.borrow_mut();
+        all.extract_if(.., |login| !login.key.is_empty() && !keep(&login.key)).count() > 0
+    }
+
     pub async fn save(&self) {
         self.changed.notify_waiters();
         let folder = self.folder.lock().await;

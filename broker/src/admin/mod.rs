@@ -82,7 +82,7 @@ impl Admin {
             let first = Sample::of(&core.engine, &core.scheduler);
             core.samples = Samples::start(core.engine.now().steady, first);
         });
-        Rc::new(Self {
+        let admin = Rc::new(Self {
             hub: hub.clone(),
             urls,
             first_snapshot_at,
@@ -93,7 +93,9 @@ impl Admin {
             oldest: RefCell::default(),
             #[cfg(feature = "history")]
             history,
-        })
+        });
+        tokio::task::spawn_local(login::forget_revoked(admin.clone()));
+        admin
     }
 }
 

@@ -75,12 +75,19 @@ pub async fn set_policy(mut call: Call) -> Answer {
 pub async fn purge(call: Call) -> Answer {
     let Found { id, title, in_cluster, depth, .. } = find_durable(&call)?;
     let most = most(&call, in_cluster, depth.waiting + depth.retrying + depth.dead)?;
-    let mut count = apply(&call, id, RetryAction::DeleteAll, ALL, most).await;
+    let through = call.number("through", ALL)?.unwrap_or(u64::MAX);
+    if in_cluster && through != u64::MAX {
+        return Err(ApiError::bad(
+            "through",
+            "a cluster can only purge a whole group; leave it out",
+        ));
+    }
+    let mut count = apply(&call, id, RetryAction::DeleteAll, 0..=through, most).await;
     count += match in_cluster {
         #[cfg(feature = "cluster")]
         true => call.change_cluster(Change::Purge(id)).await?,
-        _ if call.text("most").is_none() => call.turn(|core| core.engine.purge_backlog(id)),
-        _ => purge_oldest(&call, id, most - count).await?,
+        _ if most.min(through) == u64::MAX => call.turn(|core| core.engine.purge_backlog(id)),
+        _ => purge_oldest(&call, id, most - count, through).await?,
     };
     call.commit(format_args!("purged {count} messages from {title}")).await?;
     json(object! { "count": count })
@@ -122,12 +129,13 @@ pub async fn delete_dead_letters(call: Call) -> Answer {
     json(object! { "count": count })
 }
 
-async fn purge_oldest(call: &Call, id: QueueId, most: u64) -> Result<u64, ApiError> {
+async fn purge_oldest(call: &Call, id: QueueId, most: u64, through: u64) -> Result<u64, ApiError> {
+    let through = through.min(call.turn(|core| core.engine.last_seq()));
     let request = Browse { source: Source::Queue(id, MessageState::Waiting), from: 0, limit: 500 };
     let mut total = 0;
     while total < most {
         let first = messages::browse(call, request).await?;
-        match call.turn(|core| core.engine.purge_oldest(id, most - total, first)) {
+        match call.turn(|core| core.engine.purge_oldest(id, most - total, through, first)) {
             0 => break,
             count => total += count,
         }

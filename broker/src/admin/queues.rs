@@ -118,6 +118,7 @@ async fn describe(call: &Call, id: QueueId, key: usize) -> Option<Value> {
             "members": view.members,
             "dropped": view.queue.dropped(),
             "oldest_age_ms": age,
+            "through": (!view.queue.in_cluster()).then(|| core.engine.last_seq().to_string()),
             "unanswered_ms": view.queue.unanswered_for(core.engine.now().steady),
             "quota_bytes": limits.quota,
             "when_full": word(limits.when_full),

@@ -52,7 +52,7 @@ enum Command {
     /// List a running broker's queues
     #[cfg(feature = "api")]
     Queues(admin::ListArgs),
-    /// List who is online, asleep, gone or refused
+    /// List who is online, asleep, revoked, gone or refused
     #[cfg(feature = "api")]
     Clients(admin::ListArgs),
     /// Exit 0 if a running broker can store messages

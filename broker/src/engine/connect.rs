@@ -162,7 +162,10 @@ impl Engine {
     #[cold]
     pub(super) fn note_refused(&mut self, id: ClientId, refusal: &Refusal) {
         #[cfg(feature = "api")]
-        self.monitor.refusals().note(self.clients[id].device(), refusal, self.cx.now.steady);
+        {
+            let (client, now) = (&self.clients[id], self.cx.now.steady);
+            self.monitor.refusals().note(client.device(), client.name().is_some(), refusal, now);
+        }
         if refusal.code == Code::NOT_ALLOWED {
             self.clients.count_forbidden(id);
         }

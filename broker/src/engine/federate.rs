@@ -300,14 +300,7 @@ mod cluster {
             let mut message = self.cluster_message(seq, id, content);
             message.routed_at = self.cx.now.steady;
             #[cfg(feature = "api")]
-            self.monitor.note_message(
-                0,
-                &message.topic,
-                content.options,
-                content.payload,
-                content.received_at,
-                &self.cx,
-            );
+            self.monitor.note_message(0, &message.topic, content, &self.cx);
             let route = self.queues.route(&message.topic);
             let after = self.queues.enqueue(
                 Rc::new(message),

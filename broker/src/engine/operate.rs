@@ -130,12 +130,18 @@ impl Engine {
         count
     }
 
-    /// Discards up to `most` of those, oldest first, and returns how many. It may stop after the
-    /// messages on the `first` page of the backlog.
-    pub fn purge_oldest(&mut self, queue: QueueId, most: u64, first: super::MessagePage) -> u64 {
+    /// Discards up to `most` of those, oldest first and none after `through`, and returns how many.
+    /// It may stop after the messages on the `first` page of the backlog.
+    pub fn purge_oldest(
+        &mut self,
+        queue: QueueId,
+        most: u64,
+        through: u64,
+        first: super::MessagePage,
+    ) -> u64 {
         let Some(key) = self.queues.find(queue) else { return 0 };
         let first = first.messages.into_iter().map(|preview| preview.message);
-        let (count, settled) = self.queues.purge_oldest(key, most, first, &mut self.cx);
+        let (count, settled) = self.queues.purge_oldest(key, most, through, first, &mut self.cx);
         settled.into_iter().for_each(|settled| self.settle(settled));
         self.serve(key);
         count

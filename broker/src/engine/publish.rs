@@ -220,9 +220,7 @@ impl Engine {
             self.monitor.note_message(
                 self.clients[incoming.client].device(),
                 topic,
-                content.options,
-                content.payload,
-                content.received_at,
+                content,
                 &self.cx,
             );
         }
@@ -332,9 +330,7 @@ impl Engine {
         self.monitor.note_message(
             0,
             &message.topic,
-            message.options(),
-            message.payload(),
-            self.cx.now.wall,
+            &Content { received_at: self.cx.now.wall, ..message.content() },
             &self.cx,
         );
         let mut route = self.route(&message.topic, &[]);

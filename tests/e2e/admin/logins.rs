@@ -219,3 +219,25 @@ fn a_reset_says_that_it_has_no_effect_if_the_broker_was_given_its_password() {
     let setup = setup.start().stop();
     reset(&setup).success();
 }
+
+#[test]
+fn an_accounts_login_stays_ended_when_the_account_gets_its_secret_back() {
+    let broker = start("");
+    let path = broker.setup.path("data/accounts.toml");
+    let credentials = basic("sensor", "a secret that is long enough");
+    let set = |text: &str, status: u16| {
+        std::fs::write(&path, text).unwrap();
+        let is_so = || broker.request("GET /api/v1/me", &credentials, b"").status == status;
+        motemq_test_support::harness::wait_until("the change", is_so);
+    };
+    set(ACCOUNT, 200);
+    let body = json!({ "account": "sensor", "password": "a secret that is long enough" });
+    let response = broker.request("POST /api/v1/login", "", body.to_string().as_bytes());
+    let cookie =
+        format!("Cookie: {}\r\n", response.header("set-cookie").split(';').next().unwrap());
+    assert_eq!(broker.request("GET /api/v1/me", &cookie, b"").ok()["account"], "sensor");
+    broker.request("GET /api/v1/status", &cookie, b"").fails(403, "");
+    set("", 401);
+    set(ACCOUNT, 200);
+    broker.request("GET /api/v1/me", &cookie, b"").fails(401, "");
+}

@@ -75,3 +75,16 @@ async fn topics_past_their_memory_are_counted_and_still_delivered() {
     assert!((1..10).contains(&tracked) && tracked + untracked == 30, "{status}");
     assert_eq!(status["queues"]["waiting"], 30);
 }
+
+#[tokio::test]
+async fn a_plain_value_is_not_taken_for_the_retained_one_that_it_resembles() {
+    let broker = start("");
+    let client = broker.client().await;
+    let long = |end| "x".repeat(17_000) + end;
+    soon(client.publish("a", &long("old")).retain()).await.unwrap();
+    assert_eq!(broker.get("topic?topic=a")["payload"], long("old"));
+    publish_all(&client, "a", &[long("new")]).await;
+    let topic = broker.get("topic?topic=a");
+    assert_eq!(topic["truncated"], true);
+    assert_eq!(topic["earlier_retained"]["payload"], long("old"));
+}

@@ -107,21 +107,19 @@ impl Monitor {
 
     /// Counts a message that is being routed, from `device` or with 0 from none. Statistics never take the budget's last quarter.
     #[inline]
-    #[cfg_attr(not(feature = "history"), expect(unused_variables))]
     pub fn note_message(
         &mut self,
         device: u64,
         topic: &crate::engine::model::Topic,
-        options: &[u8],
-        payload: &[u8],
-        received_at: u64,
+        content: &crate::engine::model::Content<'_>,
         cx: &Context,
     ) {
         let spare = (cx.limits.memory_budget / 4 * 3).saturating_sub(cx.budget.used());
-        self.topics.note(cx.now.steady, device, topic, options, payload, spare);
+        self.topics.note(cx.now.steady, device, topic, content, spare);
         #[cfg(feature = "history")]
         if let Some(observer) = &self.observer {
             let (now, spare_memory) = (cx.now, spare);
+            let crate::engine::model::Content { options, payload, received_at, .. } = *content;
             use crate::engine::model::Observed;
             observer.handle_message(&Observed {
                 topic,

@@ -11,7 +11,8 @@ const ENTRY_COST: usize = 384;
 /// A flood of refusals copies its reason no more often than this.
 const REASON_INTERVAL: u64 = 1_000;
 
-/// When this is full, a new entry replaces the one that has been quiet for longest.
+/// When this is full, a new entry replaces the one that has been quiet for longest. Those of nameless
+/// clients go first, since each of their connections makes new ones.
 #[derive(Debug)]
 pub struct Refusals {
     /// By device and cause.
@@ -24,6 +25,7 @@ pub struct Refusals {
 pub struct Refused {
     pub count: u64,
     pub latest: Ending,
+    is_named: bool,
 }
 
 impl Refusals {
@@ -35,7 +37,7 @@ impl Refusals {
         self.capacity = MAX_ENTRIES.min(max_bytes / ENTRY_COST);
     }
 
-    pub fn note(&mut self, device: u64, refusal: &Refusal, now: u64) {
+    pub fn note(&mut self, device: u64, is_named: bool, refusal: &Refusal, now: u64) {
         let code = refusal.code.name();
         let latest = || Ending::new(now, code, &refusal.reason);
         if let Some(refused) = self.all.get_mut(&(device, code)) {
@@ -45,10 +47,10 @@ impl Refusals {
             }
         } else if self.capacity > 0 {
             if self.all.len() == self.capacity {
-                let quietest = self.all.iter().min_by_key(|(_, refused)| refused.latest.at);
+                let quietest = self.all.iter().min_by_key(|(_, it)| (it.is_named, it.latest.at));
                 quietest.map(|(&key, _)| key).and_then(|key| self.all.remove(&key));
             }
-            self.all.insert((device, code), Refused { count: 1, latest: latest() });
+            self.all.insert((device, code), Refused { count: 1, latest: latest(), is_named });
             self.charge.set(self.all.len() * ENTRY_COST);
         }
     }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use crate::engine::model::{Charge, Meter, Topic};
+use crate::engine::model::{Charge, Content, Meter, Topic};
 
 /// How much of a payload is kept, and the most options that are kept with a whole one.
 const KEPT_PAYLOAD: usize = 256;
@@ -41,6 +41,8 @@ pub struct Activity {
     pub heard_at: u64,
     /// The last publisher.
     pub device: u64,
+    /// Whether the last message was to be retained.
+    pub retain: bool,
     /// Of the last payload.
     pub size: u32,
     options_len: u16,
@@ -89,8 +91,7 @@ impl TopicStats {
         now: u64,
         device: u64,
         topic: &Topic,
-        options: &[u8],
-        payload: &[u8],
+        content: &Content<'_>,
         spare: usize,
     ) {
         let is_latest = |(latest, _): (&Topic, _)| latest.is(topic) || latest == topic;
@@ -100,7 +101,8 @@ impl TopicStats {
         }
         let activity = &mut self.all[self.latest];
         activity.count(now);
-        activity.device = device;
+        (activity.device, activity.retain) = (device, content.retain);
+        let (options, payload) = (content.options, content.payload);
         let fits = payload.len() <= KEPT_PAYLOAD
             || (payload.len() <= KEPT_IF_SLOW
                 && activity.window.1 < SLOW

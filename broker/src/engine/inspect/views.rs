@@ -196,7 +196,8 @@ impl<'a> Inspector<'a> {
         };
         // The statistics may have only the start of a payload, and a retained value is whole.
         let last = retained.filter(|value| {
-            value.payload().len() == activity.size as usize
+            activity.retain
+                && value.payload().len() == activity.size as usize
                 && value.payload().starts_with(activity.payload())
         });
         Some(TopicView {

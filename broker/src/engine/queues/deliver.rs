@@ -126,6 +126,9 @@ impl Queue {
     fn end_delivery(&mut self, unacked: Unacked) {
         self.in_flight -= 1;
         self.in_flight_bytes -= u64::from(unacked.size);
+        if self.in_flight == 0 {
+            self.unanswered_since = NEVER;
+        }
     }
 }
 
@@ -191,8 +194,7 @@ impl Queues {
     /// Notes that a member is alive. Call it before a delivery is acked or taken back.
     #[inline(always)]
     pub fn note_answer(&mut self, key: QueueKey, now: u64) {
-        let queue = &mut self.all[key];
-        queue.unanswered_since = if queue.in_flight > 1 { now } else { NEVER };
+        self.all[key].unanswered_since = now;
     }
 
     #[inline(always)]

@@ -75,23 +75,25 @@ impl Queues {
         settled
     }
 
-    /// Discards up to `most` of those, oldest first. The backlog's tail has counts only for whole
+    /// Discards up to `most` of those, oldest first, and none after `through`. The backlog's tail has counts only for whole
     /// chunks, so it needs the `first` messages of the backlog to take a part of one.
     #[cfg(feature = "api")]
     pub fn purge_oldest(
         &mut self,
         key: QueueKey,
         most: u64,
+        through: u64,
         first: impl Iterator<Item = Rc<Message>>,
         cx: &mut Context,
     ) -> (u64, Vec<Settled>) {
         let (mut first, mut count, mut settled) = (first, 0, Vec::new());
-        while count < most {
+        while count < most && self.all[key].backlog.first_seq().is_some_and(|seq| seq <= through) {
             if let Some(one) = self.drop_front(key, &mut cx.journal) {
                 settled.push(one);
                 count += 1;
             } else if let Some(chunk) = self.all[key].backlog.front_chunk()
                 && chunk.messages <= most - count
+                && chunk.last <= through
             {
                 self.all[key].backlog.pop_chunk();
                 cx.journal.add_garbage(chunk.bytes);

@@ -172,7 +172,7 @@ impl Queue {
     /// For how long its members have held messages without acking or failing any.
     #[cfg(feature = "api")]
     pub fn unanswered_for(&self, now: u64) -> Option<u64> {
-        now.checked_sub(self.unanswered_since).filter(|_| self.in_flight > 0)
+        now.checked_sub(self.unanswered_since)
     }
 
     /// Whether the account that made it has been removed.

@@ -5,9 +5,7 @@ use crate::engine::budget::Share;
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
 use crate::engine::journal::record::{QueueId, Record};
-use crate::engine::model::{
-    ClientId, Filter, NEVER, Name, Qos, QueueKey, Refusal, Subscription, Topic,
-};
+use crate::engine::model::{ClientId, Filter, Name, Qos, QueueKey, Refusal, Subscription, Topic};
 use crate::engine::routing::Router;
 
 /// A member in its queue's list, and the queue in its client's, both with room to grow.
@@ -131,7 +129,7 @@ impl Queues {
     pub fn remove_member(&mut self, key: QueueKey, client: ClientId) {
         let queue = &mut self.all[key];
         queue.members.retain(|member| member.client != client);
-        (queue.stalled, queue.unanswered_since) = (false, NEVER);
+        queue.stalled = false;
         queue.charge.remove(MEMBER_COST);
     }
 

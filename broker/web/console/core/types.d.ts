@@ -213,6 +213,8 @@ export interface Queue extends Record<MessageState, number> {
   max_attempts?: number;
   policy: Policy;
   policy_tag: string;
+  /** A cluster's group has none, and can only be purged whole. */
+  through?: string;
 }
 
 export interface Message extends Payload {

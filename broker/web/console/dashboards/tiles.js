@@ -34,7 +34,7 @@ const OUTCOME_MS = 60_000;
 /**
  * The last command from this page to each topic.
  *
- * @type {Map<string, {payload: string, at: number, isOn?: boolean, failure?: string}>}
+ * @type {Map<string, {payload: string, at: number, isOn?: boolean, failure?: string, isAnswered?: boolean}>}
  */
 const sent = new Map();
 
@@ -181,9 +181,9 @@ function outcome(command, state) {
   if (last.failure) return line(last.failure, "tone bad");
   if (!state) return line(`Sent ${relative(last.at)}`, "muted");
   // The two clocks agree only roughly.
-  const hasAnswered =
+  last.isAnswered ||=
     last.isOn === undefined ? (state.at ?? 0) > last.at - 2000 : state.isOn === last.isOn;
-  if (hasAnswered) return age(state);
+  if (last.isAnswered) return age(state);
   return waited < ANSWER_MS
     ? line("Waiting for the device…", "muted")
     : line("The device has not reported back.", "tone warn");

@@ -23,8 +23,9 @@ const MAX_TEXT = 64 * 1024;
 
 /** The broker does not keep a longer last value whole. */
 const MAX_LAST_VALUE = 16 * 1024;
-/** How many single topics one request asks for. */
-const BATCH = 24;
+/** How many single topics one request asks for, and how long that may make its URL. */
+const BATCH = 100;
+const BATCH_LENGTH = 4000;
 
 export class Feed {
   /** The topics that it follows. @type {Set<string>} */
@@ -104,10 +105,18 @@ export class Feed {
     const [wild, single] = [true, false].map((isWild) =>
       this.#filters.filter((filter) => /[+#]/.test(filter) === isWild),
     );
-    const batches = Array.from({ length: Math.ceil(single.length / BATCH) }, (_, i) => ({
-      topics: JSON.stringify(single.slice(i * BATCH, (i + 1) * BATCH)),
-    }));
-    return [...batches, ...wild.map((filter) => ({ filter, limit: this.#maxTopics }))];
+    /** @type {string[][]} */
+    const batches = [];
+    for (const topic of single) {
+      const last = batches.at(-1);
+      const length = encodeURIComponent(JSON.stringify([last, topic])).length;
+      if (last && last.length < BATCH && length <= BATCH_LENGTH) last.push(topic);
+      else batches.push([topic]);
+    }
+    return [
+      ...batches.map((batch) => ({ topics: JSON.stringify(batch) })),
+      ...wild.map((filter) => ({ filter, limit: this.#maxTopics })),
+    ];
   }
 
   /** @param {Topic} last */

@@ -19,8 +19,15 @@ import { MAX_VALUE, seriesKey } from "./readings.js";
  * @property {number} step The length of time that a point with a band stands for.
  */
 
+/**
+ * @typedef {{time: number, field: string, value?: number | boolean | null, min: number, mean: number | null, max: number}} Row
+ * @typedef {(from: number, to: number, step?: number) => Promise<Row[]>} Read
+ */
+
 /** The broker sums a range up in this many steps, however many readings it has. */
 const STEPS = 300;
+/** The readings of so short a time are few enough to fetch as they are. */
+const MAX_UNSUMMED_MS = 60_000;
 const RETRY_MS = 15_000;
 /** A range that ends now is fetched again after this long, or a thirtieth of itself. */
 const MIN_REFRESH_MS = 60_000;
@@ -87,30 +94,45 @@ export function csvUrl({ from, to, isLive }, topic, field) {
 
 /** @param {string} topic @param {string} field @param {Range} range */
 async function fetchSeries(topic, field, range) {
-  const at = Date.now();
+  /** @type {Read} */
+  const read = async (from, to, step) => {
+    /** @type {Row[]} */
+    const rows = from <= to ? await get("readings", { topic, field, from, to, step }) : [];
+    return rows.filter((row) => row.field === field);
+  };
   /** @type {Paged<Series>} */
   const { items } = await get("series", { topic });
-  if (!items[0]?.fields.includes(field)) return { points: [] };
   // The last reading comes as it is, however old, since a tile shows its value and age.
-  const lastAt = Math.min(items[0].last_at_ms, remote(at));
+  const last = items[0]?.fields.includes(field) && (await findLast(read, items[0].last_at_ms));
+  if (!last) return { points: [] };
   const from = Math.max(remote(range.from), 0);
-  const to = Math.min(range.isLive ? Infinity : remote(range.to), lastAt - 1);
+  const to = Math.min(range.isLive ? Infinity : remote(range.to), last.time - 1);
   const step = Math.ceil((range.to - range.from) / STEPS);
-  const answers = await Promise.all([
-    from <= to ? get("readings", { topic, field, from, to, step }) : [],
-    get("readings", { topic, field, from: lastAt, to: remote(at) }),
-  ]);
-  const [steps, newest] = answers.map((rows) =>
-    /** @type {any[]} */ (rows).filter((row) => row.field === field),
-  );
   /** @type {Point[]} */
-  const summed = steps.map(({ time, min, mean, max }) => {
+  const points = (await read(from, to, step)).map(({ time, min, mean, max }) => {
     const middle = local(Math.min(Math.max(time + step / 2, from), to));
     return mean === null ? [middle, NaN] : [middle, mean, min, max];
   });
-  /** @type {Point[]} */
-  const exact = newest.map(({ time, value }) => [local(time), Number(value ?? NaN)]);
+  points.push([local(last.time), Number(last.value ?? NaN)]);
   /** @param {Point} point */
   const fits = ([, value, min = value, max = value]) => !(Math.max(-min, max) > MAX_VALUE);
-  return { points: [...summed, ...exact].filter(fits), step };
+  return { points: points.filter(fits), step };
+}
+
+/**
+ * The topic's last message usually has the field. If not, this narrows down where it last was.
+ *
+ * @param {Read} read @param {number} topicLastAt
+ */
+async function findLast(read, topicLastAt) {
+  const now = remote(Date.now());
+  let [from, to] = [0, Math.min(topicLastAt, now)];
+  const usual = (await read(to, now)).at(-1);
+  while (!usual && to - from > MAX_UNSUMMED_MS) {
+    const step = Math.ceil((to - from) / STEPS);
+    const latest = (await read(from, to, step)).at(-1);
+    if (!latest) return;
+    [from, to] = [Math.max(latest.time, from), Math.min(latest.time + step, to)];
+  }
+  return usual ?? (await read(from, to)).at(-1);
 }

@@ -62,7 +62,7 @@ export function dashboardPage(id) {
     const hasChart = dashboard.tiles.some((tile) => tile.kind === "chart");
     const edit = h("a.button", { href: hrefWith({ edit: "1" }) }, icon("edit"), "Edit");
     const actions = isEditing
-      ? editButtons(dashboard)
+      ? editButtons(() => find() ?? dashboard)
       : [hasChart && rangeControls(SPAN), wallLink(), isAdmin() && edit];
     const seen = new Map();
     const tiles = dashboard.tiles.map((tile, index) => {
@@ -116,12 +116,13 @@ async function save(dashboard, changes, report) {
   return report;
 }
 
-/** @param {Dashboard} dashboard */
-function editButtons(dashboard) {
+/** These changes undo nobody else's, so they go on the latest version. @param {() => Dashboard} latest */
+function editButtons(latest) {
+  const dashboard = latest();
   const add = () =>
     openTileEditor(undefined, (tile) => {
       location.replace(hrefWith({ edit: "1" }));
-      return save(dashboard, { tiles: [...dashboard.tiles, tile] }, "Added the tile.");
+      return save(latest(), { tiles: [...latest().tiles, tile] }, "Added the tile.");
     });
   const input = h("input", { name: "name", value: dashboard.name, required: true, maxlength: 80 });
   const rename = () =>
@@ -129,7 +130,7 @@ function editButtons(dashboard) {
       title: "Rename the dashboard",
       body: () => field("Name", input),
       verb: "Save",
-      submit: ({ name }) => save(dashboard, { name }, "Renamed the dashboard."),
+      submit: ({ name }) => save(latest(), { name }, "Renamed the dashboard."),
     });
   const remove = () =>
     confirm(

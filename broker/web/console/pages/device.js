@@ -110,7 +110,7 @@ function refusals({ refusals }) {
           { title: "Times", kind: "number", cell: (row) => count(row.count) },
           { title: "Last", kind: "number", cell: (row) => when(row.at_ms) },
         ])
-      : h("p.inset.muted", {}, "The broker has refused it nothing."),
+      : h("p.inset.muted", {}, "None is on record."),
   );
 }
 

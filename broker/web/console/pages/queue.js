@@ -226,21 +226,22 @@ function queueButtons(latest) {
   const queue = latest();
   const path = `queues/${queue.id}`;
   const idle = () => latest().waiting + latest().retrying + latest().dead;
-  /** The count that the dialog last showed. */
-  let most = 0;
+  /** What the dialog last showed. @type {{most?: number, through?: string}} */
+  let shown = {};
+  const consequence = () => {
+    const { through } = latest();
+    const present = counted(idle(), "message");
+    shown = through ? { most: idle(), through } : {};
+    const loss = through
+      ? `${present}: those that are waiting, retrying or dead. What is in flight stays, and so does what arrives later`
+      : `all that it holds on every node when you confirm: ${present} at present`;
+    return [queueName(queue), ` loses ${loss}.`];
+  };
   const purge = () =>
-    confirm(
-      `Purge ${visible(queue.name)}?`,
-      () => [
-        queueName(queue),
-        ` loses ${counted((most = idle()), "message")}: those that are waiting, retrying or dead. What is in flight stays, and so does what arrives later.`,
-      ],
-      "Purge",
-      async () => {
-        const { count } = await call("DELETE", `${path}/messages`, { most });
-        return `Purged ${counted(count, "message")}.`;
-      },
-    );
+    confirm(`Purge ${visible(queue.name)}?`, consequence, "Purge", async () => {
+      const { count } = await call("DELETE", `${path}/messages`, shown);
+      return `Purged ${counted(count, "message")}.`;
+    });
   const whoever = queue.kind === "group" ? "Its members are told." : "Its client is disconnected.";
   const remove = () =>
     confirm(
