@@ -57,13 +57,9 @@ impl Engine {
         self.admit_input(len, len).map(|()| self.cx.budget.traffic().charge(len))
     }
 
-    /// Reserves memory for something that a connection keeps for as long as it lives.
-    pub fn reserve_state(&mut self, bytes: usize) -> Result<Charge, Refusal> {
-        self.reserve_more_state(0, bytes)
-    }
-
-    /// The same, for a connection that has reserved `held` bytes already.
-    pub fn reserve_more_state(&mut self, held: usize, bytes: usize) -> Result<Charge, Refusal> {
+    /// Reserves memory for something that a connection keeps for as long as it lives, beyond the
+    /// `held` bytes that it has reserved already.
+    pub fn reserve_state(&mut self, held: usize, bytes: usize) -> Result<Charge, Refusal> {
         self.admit_state(held, bytes).map(|()| self.cx.budget.state().charge(bytes))
     }
 

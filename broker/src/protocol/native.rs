@@ -354,7 +354,7 @@ impl Native {
             return Err(violation(format_args!("alias {alias} is bound already; use another")));
         }
         let held = self.aliases.values().map(|binding| binding.charge.bytes()).sum();
-        let charge = engine.reserve_more_state(held, topic.len() + schema.len() + 128)?;
+        let charge = engine.reserve_state(held, topic.len() + schema.len() + 128)?;
         self.aliases.insert(alias, Binding { topic, schema: schema.into(), charge });
         Ok(())
     }

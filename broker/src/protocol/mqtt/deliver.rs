@@ -109,7 +109,7 @@ impl OutgoingAliases {
     /// For a client that accepts aliases up to `max` [MQTT-3.1.2-26].
     pub fn new(max: u16, engine: &mut Engine) -> Option<Box<Self>> {
         let (aliases, max) = (HashMap::default(), max.min(MAX_ALIASES));
-        let charge = (max > 0).then(|| engine.reserve_state(size_of::<Self>()))?.ok()?;
+        let charge = (max > 0).then(|| engine.reserve_state(0, size_of::<Self>()))?.ok()?;
         Some(Box::new(Self { aliases, max, charge, ceiling: engine.limits().memory_budget / 2 }))
     }
 

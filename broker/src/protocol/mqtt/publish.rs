@@ -213,11 +213,10 @@ impl Destinations {
             aliases.remove(&alias);
             let destination = Destination::parse(engine, name)?;
             let held = aliases.values().map(|(_, charge)| charge.bytes()).sum();
-            let charge =
-                engine.reserve_more_state(held, name.len() + 128).inspect_err(|refusal| {
-                    // The client counts on the alias from now on, so the connection has to end.
-                    engine.close(id, refusal.clone());
-                })?;
+            let charge = engine.reserve_state(held, name.len() + 128).inspect_err(|refusal| {
+                // The client counts on the alias from now on, so the connection has to end.
+                engine.close(id, refusal.clone());
+            })?;
             aliases.insert(alias, (destination, charge));
         }
         aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {
