@@ -192,6 +192,20 @@ impl Gate {
             Some(peer_info) => self.identify(now, login, peer_info),
             None => self.identify(now, login, &PeerInfo::default()),
         }?;
+        self.finish_handshake();
+        Ok(account)
+    }
+
+    /// Decides on an MQTT-SN client, which has no login, and returns its account.
+    #[cfg(feature = "mqttsn")]
+    pub fn admit_mqttsn(&self) -> Result<Name, Refusal> {
+        self.check()?;
+        self.0.access.check_mqttsn(self.0.address.get())?;
+        self.finish_handshake();
+        Ok(Name::mqttsn())
+    }
+
+    fn finish_handshake(&self) {
         if self.0.counted_as.replace(CountedAs::Established) == CountedAs::Handshake {
             self.0
                 .access
@@ -199,7 +213,6 @@ impl Gate {
                 .borrow_mut()
                 .finish_handshake(source(self.0.address.get()));
         }
-        Ok(account)
     }
 
     /// Whether [`admit`](Self::admit) failed only because a password hash has yet to be computed.

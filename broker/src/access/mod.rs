@@ -10,6 +10,8 @@ mod hash_login;
 #[cfg(feature = "hashes")]
 mod hash_queue;
 mod local;
+#[cfg(feature = "mqttsn")]
+mod mqttsn;
 mod network;
 mod secret;
 
@@ -24,6 +26,8 @@ use motemq_wire::Code;
 pub use gate::{Gate, Login};
 #[cfg(feature = "hashes")]
 pub use hash::PasswordHash;
+#[cfg(feature = "mqttsn")]
+pub use mqttsn::MqttSnRules;
 pub use network::Network;
 pub use secret::Secret;
 
@@ -52,6 +56,8 @@ pub struct Rules {
     /// Whether there are accounts, or have been.
     pub has_had_accounts: bool,
     pub anonymous_grant: Grant,
+    #[cfg(feature = "mqttsn")]
+    pub mqttsn: MqttSnRules,
     pub limits: Limits,
 }
 
@@ -114,6 +120,8 @@ impl Rules {
         let limits = self.limits.per_account;
         let accounts =
             self.accounts.iter().map(|(key, it)| (key.clone(), within(&it.grant, limits)));
+        #[cfg(feature = "mqttsn")]
+        let accounts = accounts.chain(self.mqttsn.account(limits));
         // Anonymous clients are unrelated to each other, so only the per-client limit applies.
         let each =
             AccountLimits { subscriptions: limits.subscriptions, ..AccountLimits::default() };
@@ -125,6 +133,10 @@ impl Rules {
     /// be refused under these.
     pub fn must_log_in_again(&self, earlier: &Self, key: Option<&str>) -> bool {
         match key {
+            #[cfg(feature = "mqttsn")]
+            Some(key) if key == &*crate::engine::Name::mqttsn() => {
+                self.mqttsn_networks() != earlier.mqttsn_networks()
+            }
             Some(key) => {
                 !self.has_same_password(earlier, key)
                     || (self.ignores_certificates && !earlier.ignores_certificates)

@@ -10,6 +10,9 @@ use super::Config;
 /// As in FolkMQ, messages use the HTTP port plus this.
 pub const MESSAGE_PORT_OFFSET: u16 = 10_000;
 const MQTT_PORT: u16 = 1883;
+/// The standard names no port. Most clients default to this one, on UDP.
+#[cfg(feature = "mqttsn")]
+const MQTTSN_PORT: u16 = 1883;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listen {
@@ -26,6 +29,8 @@ pub enum Scheme {
     Udp,
     Https,
     Http,
+    #[cfg(feature = "mqttsn")]
+    MqttSn,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +115,8 @@ impl Listen {
             "udp" => (Scheme::Udp, DEFAULT_PORT),
             "tls" | "wss" | "mqtts" => (Scheme::Tls, DEFAULT_TLS_PORT),
             "quic" => (Scheme::Quic, DEFAULT_QUIC_PORT),
+            #[cfg(feature = "mqttsn")]
+            "mqttsn" => (Scheme::MqttSn, MQTTSN_PORT),
             _ => {
                 return Err("start each URL with tcp://, udp://, tls:// or quic://, as in \
                             tcp://0.0.0.0:18602"
@@ -127,6 +134,10 @@ impl Scheme {
     }
 
     pub fn is_datagram(self) -> bool {
+        #[cfg(feature = "mqttsn")]
+        if self == Self::MqttSn {
+            return true;
+        }
         matches!(self, Self::Udp | Self::Quic)
     }
 
@@ -153,6 +164,10 @@ impl Scheme {
 
 impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[cfg(feature = "mqttsn")]
+        if *self == Self::MqttSn {
+            return f.write_str("mqttsn");
+        }
         f.write_str(["tls", "tcp", "quic", "udp", "https", "http"][*self as usize])
     }
 }

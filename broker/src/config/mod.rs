@@ -8,6 +8,8 @@ mod file;
 #[cfg(feature = "history")]
 mod history;
 mod listen;
+#[cfg(feature = "mqttsn")]
+mod mqttsn;
 mod settings;
 mod sources;
 mod tls;
@@ -69,6 +71,9 @@ pub struct Config {
     pub(crate) cluster: ClusterSettings,
     #[cfg(feature = "history")]
     pub(crate) history: crate::history::Settings,
+    /// MQTT-SN's predefined topics, by id.
+    #[cfg(feature = "mqttsn")]
+    pub(crate) mqttsn_topics: BTreeMap<u16, String>,
     sources: Vec<Source>,
     /// What was given for each setting that only a start reads, as text that may hold secrets.
     fixed: BTreeMap<&'static str, Secret>,
@@ -93,6 +98,8 @@ impl Default for Config {
             cluster: ClusterSettings::default(),
             #[cfg(feature = "history")]
             history: Default::default(),
+            #[cfg(feature = "mqttsn")]
+            mqttsn_topics: BTreeMap::new(),
             sources: Vec::new(),
             fixed: BTreeMap::new(),
             piped: false,

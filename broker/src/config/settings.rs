@@ -20,12 +20,13 @@ pub struct Setting<T> {
 }
 
 /// Builds a table of settings. A key marked `if "feature"` has a field only in builds with that
-/// feature. Other builds check its value and discard it, so that one file suits them all.
+/// feature. Other builds check its value and discard it, so that one file suits them all. A key
+/// under `#[cfg]` is unknown to them.
 macro_rules! settings {
     ($(
-        $key:literal $(if $feature:literal)? => |$value:ident| $($field:ident).+ = $read:expr;
+        $(#[$cfg:meta])? $key:literal $(if $feature:literal)? => |$value:ident| $($field:ident).+ = $read:expr;
     )+) => {
-        &[$(Setting {
+        &[$($(#[$cfg])? Setting {
             key: $key,
             field: [$(stringify!($field)),+][0],
             apply: |_target, $value| {
@@ -113,6 +114,14 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "mqtt.max_inflight" => |v| limits.max_window = mqtt(v)?.number(1..=16_384)? as u16;
     "mqtt.max_keep_alive" => |v| limits.max_keep_alive = Some(mqtt(v)?.duration(1_000..=65_535_000)?);
     "mqtt.sys_interval" => |v| limits.report_interval = mqtt(v)?.duration(1_000..=ANY)?;
+    #[cfg(feature = "mqttsn")]
+    "mqttsn.publish" => |v| access.mqttsn.publish = v.list(accounts::rule)?;
+    #[cfg(feature = "mqttsn")]
+    "mqttsn.subscribe" => |v| access.mqttsn.subscribe = v.list(accounts::rule)?;
+    #[cfg(feature = "mqttsn")]
+    "mqttsn.networks" => |v| access.mqttsn.networks = Some(v.list(network)?);
+    #[cfg(feature = "mqttsn")]
+    "mqttsn.topics" => |v| mqttsn_topics = super::mqttsn::topics(v)?;
 };
 
 /// The keys of a `[[queue.rule]]` table.

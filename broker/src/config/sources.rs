@@ -31,6 +31,11 @@ impl Config {
         }
         rules.has_had_accounts = stored.is_some() || !rules.accounts.is_empty();
         rules.limits.per_account.bytes.get_or_insert(self.policy.disk_quota / 4 * 3);
+        #[cfg(feature = "mqttsn")]
+        {
+            rules.mqttsn.has_listener =
+                self.listeners().iter().any(|it| it.scheme == super::Scheme::MqttSn);
+        }
         rules
     }
 

@@ -95,7 +95,7 @@ impl Engine {
     }
 
     /// Leaves a client that is a part of the broker out of the counts.
-    #[cfg(feature = "api")]
+    #[cfg(any(feature = "api", feature = "mqttsn"))]
     pub fn note_internal(&mut self, id: ClientId) {
         self.clients.make_internal(id);
     }

@@ -18,6 +18,8 @@ mod federate;
 mod memory;
 #[cfg(feature = "mqtt")]
 mod mqtt;
+#[cfg(feature = "mqttsn")]
+mod mqttsn;
 mod operate;
 mod publish;
 mod restore;

@@ -184,7 +184,7 @@ impl Engine {
     }
 
     #[inline]
-    fn free_packet_id(&mut self, id: ClientId, packet_id: u16) {
+    pub(super) fn free_packet_id(&mut self, id: ClientId, packet_id: u16) {
         let own = self.clients[id].own_queue().map(|key| &self.queues[key]);
         self.mqtt.forget_packet_id(own, packet_id, &mut self.cx);
         self.clients.wake_if_backlogged(id);

@@ -15,6 +15,8 @@ mod mqtt;
 #[cfg(any(feature = "bench", feature = "mqtt"))]
 #[doc(hidden)]
 pub mod mqtt_packet;
+#[cfg(feature = "mqttsn")]
+pub mod mqttsn;
 mod native;
 
 use std::rc::Rc;

@@ -58,6 +58,8 @@ fn describe(Listener { scheme, address, .. }: &Listener) -> (&'static str, Strin
         Scheme::Tcp => ("messages", " (and ws://)"),
         Scheme::Tls => ("messages", " (and wss://)"),
         Scheme::Udp | Scheme::Quic => ("messages", ""),
+        #[cfg(feature = "mqttsn")]
+        Scheme::MqttSn => ("messages", " (no login; mqttsn.* sets its rights)"),
         Scheme::Http | Scheme::Https if cfg!(feature = "console") => ("console", " (and the API)"),
         Scheme::Http | Scheme::Https if cfg!(feature = "api") => ("http", " (the API)"),
         Scheme::Http | Scheme::Https => ("http", " (/healthz and ws://)"),

@@ -26,11 +26,13 @@ pub struct ListenerContext {
     pub history: Option<Rc<crate::history_service::HistoryService>>,
     #[cfg(feature = "tls")]
     certificates: Option<Rc<crate::tls::Certificates>>,
+    #[cfg(feature = "mqttsn")]
+    predefined_topics: Rc<crate::protocol::mqttsn::PredefinedTopics>,
 }
 
 impl ListenerContext {
     /// The broker must already hold the data folder's lock.
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    #[cfg_attr(not(any(feature = "tls", feature = "mqttsn")), expect(unused_variables))]
     pub fn new(config: &Config) -> Result<Self, Error> {
         Ok(Self {
             key_thread: KeyThread::default(),
@@ -41,6 +43,10 @@ impl ListenerContext {
                 true => Some(Rc::new(crate::tls::Certificates::open(config)?)),
                 false => None,
             },
+            #[cfg(feature = "mqttsn")]
+            predefined_topics: Rc::new(crate::protocol::mqttsn::PredefinedTopics::new(
+                &config.mqttsn_topics,
+            )),
         })
     }
 
@@ -82,6 +88,12 @@ impl ListenerContext {
             Scheme::Udp => {
                 let udp = Udp::new(hub, socket.into(), self.key_thread.clone());
                 spawn_local(udp.map_err(system)?.serve(hub.clone()))
+            }
+            #[cfg(feature = "mqttsn")]
+            Scheme::MqttSn => {
+                let topics = self.predefined_topics.clone();
+                let mqttsn = crate::transport::mqttsn::MqttSn::new(hub, socket.into(), topics);
+                spawn_local(mqttsn.map_err(system)?.serve(hub.clone()))
             }
             #[cfg(feature = "quic")]
             Scheme::Quic if let Some(certificates) = certificates.clone() => {

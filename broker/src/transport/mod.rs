@@ -3,6 +3,8 @@
 mod body;
 pub mod http;
 pub mod key_thread;
+#[cfg(feature = "mqttsn")]
+pub mod mqttsn;
 mod plain;
 #[cfg(feature = "quic")]
 pub mod quic;

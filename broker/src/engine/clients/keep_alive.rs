@@ -11,6 +11,13 @@ impl Clients {
         (client.heard_at, client.probed_at) = (now, NEVER);
     }
 
+    /// The client must not be in a sleep, whose end would undo this.
+    #[cfg(feature = "mqttsn")]
+    pub fn set_keep_alive(&mut self, id: ClientId, keep_alive: u64) {
+        self.all[id.slot()].settings.keep_alive = keep_alive;
+        self.arm(id);
+    }
+
     pub fn handle_stalls(&mut self, id: ClientId, write_blocked: bool, partial_frame_since: u64) {
         let client = &mut self.all[id.slot()];
         (client.write_blocked, client.partial_frame_since) = (write_blocked, partial_frame_since);

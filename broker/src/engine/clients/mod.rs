@@ -104,7 +104,7 @@ impl Clients {
         self.iter().filter(|client| !client.is_internal)
     }
 
-    #[cfg(feature = "api")]
+    #[cfg(any(feature = "api", feature = "mqttsn"))]
     pub fn make_internal(&mut self, id: ClientId) {
         self.all[id.slot()].is_internal = true;
     }

@@ -40,6 +40,8 @@ pub enum Protocol {
     Mqtt,
     #[cfg(feature = "folkmq")]
     Folkmq,
+    #[cfg(feature = "mqttsn")]
+    Mqttsn,
 }
 
 impl ConnectionInfo {

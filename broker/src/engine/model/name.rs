@@ -116,6 +116,12 @@ impl Name {
         Self("$operator".into())
     }
 
+    /// The account of all MQTT-SN clients, which cannot log in to another.
+    #[cfg(feature = "mqttsn")]
+    pub fn mqttsn() -> Self {
+        Self("$mqttsn".into())
+    }
+
     pub fn client(text: &str) -> Result<Self, Refusal> {
         if text.starts_with(UPLINK) {
             let why = format_args!("names under {UPLINK} are the broker's; use another");

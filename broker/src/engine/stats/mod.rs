@@ -69,6 +69,9 @@ pub enum DropCause {
     AccountFull,
     /// Its session was offline, and was ended to make room for others.
     SessionEvicted,
+    /// It was QoS 0, and its MQTT-SN client rejected it, or left before it could be sent.
+    #[cfg(feature = "mqttsn")]
+    Undelivered,
 }
 
 /// How often something went wrong in one way.
@@ -246,6 +249,8 @@ impl DropCause {
             Self::NewerFormat => ("newer-format", "a newer node stored it; upgrade this one"),
             Self::Loop => ("loop", "it has passed too many brokers; look for a loop of uplinks"),
             Self::Refused => ("refused", "the upstream would not take it; see the uplink's error"),
+            #[cfg(feature = "mqttsn")]
+            Self::Undelivered => ("undelivered", "the client rejected it or left; QoS 1 is kept"),
         }
     }
 }

@@ -32,7 +32,13 @@ const STATES = {
 /** @type {Record<Client["state"], Tone>} */
 const TONES = { online: "good", asleep: "info", revoked: "warn", gone: "plain", refused: "bad" };
 /** @type {Record<string, string>} */
-const PROTOCOLS = { native: "Native", json: "JSON", mqtt: "MQTT", folkmq: "FolkMQ" };
+const PROTOCOLS = {
+  native: "Native",
+  json: "JSON",
+  mqtt: "MQTT",
+  mqttsn: "MQTT-SN",
+  folkmq: "FolkMQ",
+};
 
 const FAULTS = { "shared-id": "shared id", "reconnect-loop": "reconnect loop" };
 
