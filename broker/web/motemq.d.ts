@@ -79,6 +79,15 @@ export interface Client {
    */
   subscribe(filter: string, handler: Handler, options?: Subscribe): Promise<Subscription>;
 
+  /**
+   * Publishes a request, and resolves to the first answer. It fails with `not-found` at once if the
+   * request reaches no queue. After `timed-out`, an undelivered request is never carried out.
+   */
+  request(topic: string, payload?: unknown, options?: Request): Promise<Message>;
+
+  /** As `publish`, for the answer to a message that has a `responseTopic`. */
+  reply(request: Message, payload?: unknown, options?: Publish): Promise<Confirm | undefined>;
+
   /** Cancels a scheduled message, by the id in its confirm. */
   cancel(id: string): Promise<void>;
 
@@ -112,6 +121,13 @@ export interface Publish {
   takenAt?: Date | number;
   contentType?: string;
   headers?: Record<string, string>;
+}
+
+export interface Request extends Pick<Publish, "contentType" | "headers"> {
+  /** Milliseconds to wait for the answer. The default is 10,000. */
+  timeout?: number;
+  /** The answer comes to a random topic below this one. The default is `replies`. */
+  responsePrefix?: string;
 }
 
 export interface Query {
@@ -188,6 +204,10 @@ export interface Message {
   readonly takenAt: number | undefined;
   readonly contentType: string | undefined;
   readonly headers: Record<string, string>;
+  /** Where its sender wants the answer, if it is a request. */
+  readonly responseTopic: string | undefined;
+  /** What an answer must repeat, in base64. `reply` does that. */
+  readonly correlation: string | undefined;
   /** Finishes the delivery. Only the first `ack` or `nack` counts, and none after a reconnect. */
   ack(): void;
   /** Counts a failed attempt, so that the message comes again later. */

@@ -33,7 +33,7 @@ class Client {
   #urls;
   #options;
   #keepAlive;
-  #epoch = String(crypto.getRandomValues(new BigUint64Array(1))[0]);
+  #epoch = randomId();
   /** @type {WebSocket | undefined} */ #socket;
   /** @type {MoteError | undefined} */ #end;
   /** @type {number | undefined} */ #timer;
@@ -63,7 +63,45 @@ class Client {
   }
 
   /** @param {string} topic @param {unknown} payload @param {Api.Publish} options */
-  async publish(topic, payload = "", { qos = 1, retain, delay, at, ttl, ...rest } = {}) {
+  publish(topic, payload, options = {}) {
+    return this.#publish(topic, payload, options);
+  }
+
+  /** @param {string} topic @param {unknown} payload @param {Api.Request} options */
+  async request(topic, payload, { timeout = TIMEOUT_MS, responsePrefix = "replies", ...rest } = {}) {
+    const id = randomId();
+    const deadline = performance.now() + timeout;
+    const fields = {
+      ...{ qos: 1, response_topic: `${responsePrefix}/${id}`, correlation_base64: btoa(id) },
+      // What is left of the time when the request is sent, however late that is.
+      ttl_ms: { toJSON: () => wholeMs(Math.max(0, deadline - performance.now())) },
+    };
+    return new Promise((resolve, reject) => {
+      /** @param {Function} settle @returns {(outcome: unknown) => void} */
+      const end = (settle) => (outcome) => {
+        clearTimeout(timer);
+        subscribed.then((it) => it.unsubscribe()).catch(() => {});
+        settle(outcome);
+      };
+      const fail = end(reject);
+      const late = () => fail(new MoteError("timed-out", "no answer came in time"));
+      const timer = setTimeout(late, wholeMs(timeout));
+      const subscribed = this.subscribe(fields.response_topic, end(resolve));
+      subscribed
+        .then(() => this.#publish(topic, payload, rest, fields))
+        .then(({ matched }) => matched || fail(new MoteError("not-found", "nobody subscribes")))
+        .catch(fail);
+    });
+  }
+
+  /** @param {Api.Message} request @param {unknown} payload @param {Api.Publish} options */
+  async reply({ responseTopic, correlation }, payload, options = {}) {
+    if (!responseTopic) throw new TypeError("the message has no response topic");
+    return this.#publish(responseTopic, payload, options, { correlation_base64: correlation });
+  }
+
+  /** @param {string} topic @param {unknown} payload @param {Api.Publish} options */
+  async #publish(topic, payload = "", { qos = 1, retain, delay, at, ttl, ...rest }, fields = {}) {
     // At QoS 0 the broker can only refuse by closing the connection.
     if (!/^[^+#\0]+$/.test(topic)) {
       throw new MoteError("invalid-name", "a topic must not be empty, or hold +, # or NUL");
@@ -76,7 +114,7 @@ class Client {
     const frame = {
       ...{ type: "publish", topic, qos, retain, payload_base64: toBase64(bytes) },
       ...{ delay_ms: wholeMs(delay), at_ms: wholeMs(at), ttl_ms: wholeMs(ttl) },
-      ...{ content_type: rest.contentType, headers },
+      ...{ content_type: rest.contentType, headers, ...fields },
     };
     return this.#request(frame, blob?.size ?? bytes.length, blob);
   }
@@ -383,6 +421,8 @@ function toMessage(frame, ack, nack) {
     receivedAt: frame.received_at_ms,
     takenAt: frame.taken_at_ms,
     contentType: frame.content_type,
+    responseTopic: frame.response_topic,
+    correlation: frame.correlation_base64,
     json: () => JSON.parse(text),
     get bytes() {
       if (text !== undefined) return toBytes(text);
@@ -419,6 +459,8 @@ function toBytes(value) {
 /** @param {unknown} value */
 const toPayload = (value) =>
   typeof value === "string" ? { payload: value } : { payload_base64: toBase64(toBytes(value)) };
+
+const randomId = () => String(crypto.getRandomValues(new BigUint64Array(1))[0]);
 
 /** @param {Uint8Array} bytes */
 const toBase64 = (bytes) => btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));

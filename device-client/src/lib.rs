@@ -4,8 +4,8 @@
 //!   with its own event loop.
 //! - [`device`] drives it on a microcontroller, over a stream or datagrams, blocking or async.
 //! - `Client` (feature `tokio`) drives it over TCP, WebSocket or UDP, and reconnects by itself.
-//!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`, and `history` adds
-//!   `ReadingsQuery`.
+//!   The features `tls` and `quic` add `tls://`, `wss://` and `quic://`, `serial` adds
+//!   `serial://`, and `history` adds `ReadingsQuery`.
 //!
 //! A worker on tokio acks each job after the work. If it is killed midway, the broker gives the job
 //! to another member of the group, or to this one when it returns:
@@ -37,7 +37,7 @@ pub mod typed;
 pub use hosted::Tls;
 #[cfg(feature = "tokio")]
 pub use hosted::{
-    Builder, Client, Confirm, Error, Message, Pending, Publish, Scheme, Status, Subscribe,
+    Builder, Client, Confirm, Error, Message, Pending, Publish, Request, Scheme, Status, Subscribe,
     Subscription, Url, UrlError, Will,
 };
 #[cfg(feature = "history")]
@@ -49,8 +49,12 @@ pub use motemq_wire::{Code, Qos};
 #[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub mod internals {
+    #[cfg(feature = "json")]
+    pub use crate::hosted::json;
     #[cfg(feature = "quic")]
     pub use crate::hosted::quic::{connect as connect_quic, explain as explain_quic};
+    #[cfg(feature = "serial")]
+    pub use crate::hosted::serial::SerialPort;
     #[cfg(feature = "tls")]
     pub use crate::hosted::tls::{explain as explain_tls, pem, provider, server_name};
     pub use crate::hosted::traffic::Traffic;

@@ -29,6 +29,7 @@ enum Blocking {
 fn config() -> Config<'static> {
     let mut config = Config::new(getrandom::u64().unwrap(), 256);
     config.timeout_ms = TIMEOUT.as_millis() as u32;
+    config.transfers = true;
     config
 }
 
@@ -71,6 +72,25 @@ impl Device {
         }
     }
 
+    /// Polls until `handler` returns something, and acks every message.
+    pub fn until<T>(&mut self, mut handler: impl FnMut(&mut Core<Bytes>, Event) -> Option<T>) -> T {
+        let mut found = None;
+        wait_until("an event", || {
+            let handler = acking(|core, event| {
+                found = found.take().or(handler(core, event));
+                Ok::<_, ()>(())
+            });
+            self.poll(handler).unwrap();
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// Waits until the broker has accepted a subscription.
+    pub fn subscribed(&mut self) {
+        self.until(|_, event| matches!(event, Event::Done { .. }).then_some(()));
+    }
+
     pub fn flush(&mut self) {
         wait_until("a flush", || {
             self.poll(|_, _| {}).unwrap();
@@ -78,7 +98,7 @@ impl Device {
         });
     }
 
-    fn poll(&mut self, handler: impl FnMut(&mut Core<Bytes>, Event)) -> Result<(), String> {
+    pub fn poll(&mut self, handler: impl FnMut(&mut Core<Bytes>, Event)) -> Result<(), String> {
         let now = self.clock.now();
         match &mut self.client {
             Blocking::Tcp(client) => client.poll(now, handler).map_err(text),

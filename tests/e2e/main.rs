@@ -9,6 +9,7 @@ mod crashes;
 mod damage;
 mod devices;
 mod disk;
+mod embedded;
 mod examples;
 mod fixtures;
 #[cfg(feature = "folkmq")]
@@ -21,7 +22,11 @@ mod large_messages;
 mod logins;
 mod proxies;
 mod queues;
+mod requests;
 mod sample_data;
+#[cfg(feature = "serial")]
+mod serial;
+mod small_devices;
 mod snapshots;
 mod startup;
 #[cfg(feature = "tls")]

@@ -138,7 +138,7 @@ async fn the_json_is_what_serde_json_would_write() {
     let mut transcoded = async |publish: motemq_client::Publish<'_>| {
         soon(publish).await.unwrap();
         let message = next(&mut subscription).await;
-        motemq::payload_to_json(message.schema().unwrap(), message.payload()).unwrap()
+        message.to_json().unwrap()
     };
     let json = transcoded(client.publish_typed("t", &everything).unwrap()).await;
     assert_eq!(json, serde_json::to_string(&everything).unwrap());
@@ -201,4 +201,78 @@ fn an_alias_keeps_its_schema_and_that_has_a_limit() {
     let mut raw = Raw::hello(&broker, HELLO);
     raw.write(&alias(&[0; MAX_LEN + 1]));
     raw.assert_closed(Code::UNSUPPORTED);
+}
+
+#[tokio::test]
+async fn a_struct_that_has_gained_a_field_is_decoded_by_name() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize, Schema)]
+    struct Newer {
+        humidity: Option<u8>,
+        battery_mv: u16,
+        celsius: f32,
+    }
+    let broker = Broker::start("");
+    let client = broker.client().await;
+    let mut messages = soon(client.subscribe("t")).await.unwrap();
+    let newer = Newer { humidity: Some(40), battery_mv: 2950, celsius: 21.3 };
+    soon(client.publish_typed("t", &newer).unwrap()).await.unwrap();
+    let message = next(&mut messages).await;
+    assert_eq!(message.decode::<Reading>(), Err(DecodeError::OtherType));
+    assert_eq!(message.decode_by_name(), Ok(READING));
+
+    soon(client.publish_typed("t", &READING).unwrap()).await.unwrap();
+    assert_eq!(next(&mut messages).await.decode_by_name(), Ok(Newer { humidity: None, ..newer }));
+    soon(client.publish("t", r#"{"celsius":1}"#)).await.unwrap();
+    let error = next(&mut messages).await.decode_by_name::<Reading>().unwrap_err();
+    assert_has(&error.to_string(), &["battery_mv"]);
+}
+
+#[tokio::test]
+async fn json_reaches_a_device_as_the_struct_that_it_subscribed_with() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize, Schema)]
+    enum Mode {
+        Off,
+        Ramp(i8, i64),
+        Hold { level: f32 },
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize, Schema)]
+    struct Command {
+        mode: Mode,
+        zones: Vec<u8>,
+        note: Option<String>,
+        limits: BTreeMap<u16, [bool; 1]>,
+    }
+    let broker = Broker::start("");
+    let client = broker.client().await;
+    let mut device = Device::connect(&broker, "udp");
+    let (core, qos) = (device.core(), motemq_wire::Qos::AtLeastOnce);
+    motemq_client::typed::subscribe::<Command, _>(core, "t/+", None, qos, &mut [0; 99]).unwrap();
+    device.subscribed();
+    let mut receive = || {
+        device.until(|_, event| match event {
+            motemq_client::sans_io::Event::Message(it, _) => {
+                Some(motemq_client::typed::decode(&it))
+            }
+            _ => None,
+        })
+    };
+    // The device must get just what serde_json makes of each, and nothing where that fails.
+    for (mode, rest) in [
+        (r#""Off""#, r#""zones":[],"limits":{}"#),
+        (r#"{"Ramp":[-128,-300]}"#, r#""zones":[255,0],"note":"é","limits":{"300":[true]}"#),
+        (r#"{"Hold":{"level":2}}"#, r#""zones":[1],"note":null,"limits":{},"other":1"#),
+        (r#""On""#, r#""zones":[],"limits":{}"#),
+        (r#"{"Ramp":[128,0]}"#, r#""zones":[],"limits":{}"#),
+        (r#"{"Ramp":[1]}"#, r#""zones":[],"limits":{}"#),
+        (r#""Off""#, r#""zones":[256],"limits":{}"#),
+        (r#""Off""#, r#""zones":[-1],"limits":{}"#),
+        (r#""Off""#, r#""zones":[1.5],"limits":{}"#),
+        (r#""Off""#, r#""zones":[],"limits":{"65536":[true]}"#),
+        (r#""Off""#, r#""limits":{}"#),
+    ] {
+        let json = format!(r#"{{"mode":{mode},{rest}}}"#);
+        soon(client.publish("t/1", &json)).await.unwrap();
+        let expected = serde_json::from_str::<Command>(&json).map_err(|_| DecodeError::Untyped);
+        assert_eq!(receive(), expected, "{json}");
+    }
 }

@@ -400,3 +400,21 @@ test("with accounts on, the example dashboard logs in and sends a command", asyn
     "on",
   );
 });
+
+test("a page asks and answers, and a request that timed out is not carried out", async (t) => {
+  const { broker, page, logged } = await open(t);
+  await broker.run("sub", broker.url("tcp"), "pump", "--group", "g", "--count", "0");
+  await page.evaluate(async () => {
+    window.client = connect();
+    const failure = (error) => note(error.code);
+    await client.request("nobody", "", { timeout: 600_000 }).catch(failure);
+    await client.request("pump", "late", { timeout: 100 }).catch(failure);
+    await new Promise((resolve) => setTimeout(resolve, 300));
+    const answer = (m) => (note(m.text), client.reply(m, { was: m.text }));
+    await client.subscribe("pump", answer, { group: "g" });
+    note((await client.request("pump", "on")).json());
+  });
+  const printed = await broker.run("request", broker.url("tcp"), "pump", "off");
+  assert.deepEqual(JSON.parse(printed), { was: "off" });
+  await logged(["not-found", "timed-out", "on", { was: "on" }, "off"]);
+});

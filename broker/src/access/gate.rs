@@ -130,8 +130,12 @@ impl Gate {
         if *account != Name::operator() {
             return self.authenticate_as(account);
         }
-        self.update_peer_info(|peer_info| peer_info.identity = Some(Identity::Operator));
+        self.authenticate_as_operator();
         Ok(())
+    }
+
+    pub fn authenticate_as_operator(&self) {
+        self.update_peer_info(|peer_info| peer_info.identity = Some(Identity::Operator));
     }
 
     /// Keeps the client name and the key of a hello that has failed, for the list of clients.

@@ -1,4 +1,4 @@
-//! What `pub` and `sub` share.
+//! What `pub`, `sub` and `request` share.
 
 use std::error::Error;
 use std::fmt::Display;

@@ -18,6 +18,7 @@ mod progress;
 mod publish;
 #[cfg(feature = "history")]
 mod readings;
+mod request;
 mod serve;
 mod subscribe;
 mod systemd;
@@ -40,6 +41,8 @@ enum Command {
     Pub(publish::Args),
     /// Subscribe, and print each message on a line
     Sub(subscribe::Args),
+    /// Publish a request, and print the answer
+    Request(request::Args),
     /// Print the readings that a running broker has kept
     #[cfg(feature = "history")]
     Readings(readings::Args),
@@ -126,6 +129,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Pub(args) => publish::run(args),
         #[cfg(feature = "history")]
         Command::Readings(args) => readings::run(args),
+        Command::Request(args) => request::run(args),
         Command::Sub(args) => subscribe::run(args),
     }
 }

@@ -77,7 +77,7 @@ pub fn config(args: Args) -> Result<Config, motemq::Error> {
     ] {
         config = value.iter().try_fold(config, |config, value| config.with(key, value))?;
     }
-    Ok(config)
+    config.check_reachable().map(|()| config)
 }
 
 pub fn run(args: Args) -> Outcome {

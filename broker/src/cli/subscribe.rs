@@ -161,7 +161,7 @@ async fn print_messages(
 }
 
 fn render(message: &Message, json: bool, out: &mut Vec<u8>) -> serde_json::Result<()> {
-    let typed = message.schema().and_then(|it| motemq::payload_to_json(it, message.payload()));
+    let typed = message.to_json();
     let bytes = typed.as_ref().map_or(message.payload(), String::as_bytes);
     if json {
         let payload = str::from_utf8(bytes).ok();

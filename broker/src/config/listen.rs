@@ -3,9 +3,11 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
+use motemq_client::Url;
 use motemq_wire::{DEFAULT_PORT, DEFAULT_QUIC_PORT, DEFAULT_TLS_PORT};
 
 use super::Config;
+use crate::error::Error;
 
 /// As in FolkMQ, messages use the HTTP port plus this.
 pub const MESSAGE_PORT_OFFSET: u16 = 10_000;
@@ -13,6 +15,13 @@ const MQTT_PORT: u16 = 1883;
 /// The standard names no port. Most clients default to this one, on UDP.
 #[cfg(feature = "mqttsn")]
 const MQTTSN_PORT: u16 = 1883;
+
+/// An item of `server.listen`.
+#[derive(Clone, Debug)]
+pub enum ListenUrl {
+    Socket(Listen),
+    Serial(Url),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listen {
@@ -56,7 +65,10 @@ impl Config {
         ];
         let defaults = defaults.into_iter().filter(|&(.., wanted)| wanted);
         let defaults = defaults.map(|(scheme, port, _)| Listen { scheme, address: at(port) });
-        let mut all = self.listen.clone().unwrap_or(defaults.collect());
+        let mut all: Vec<_> = match &self.listen {
+            Some(urls) => urls.iter().filter_map(ListenUrl::socket).cloned().collect(),
+            None => defaults.collect(),
+        };
         // HTTPS is on by default only if the HTTP port is not set. Someone who moved that port may
         // have the default HTTPS port in use too.
         let has_https = self.http.is_none() && all.iter().any(|listen| listen.scheme.is_secure());
@@ -67,8 +79,30 @@ impl Config {
         all
     }
 
+    pub(crate) fn serial_ports(&self) -> impl Iterator<Item = &Url> {
+        self.listen.iter().flatten().filter_map(|url| match url {
+            ListenUrl::Serial(url) => Some(url),
+            ListenUrl::Socket(_) => None,
+        })
+    }
+
+    /// Refuses a broker that no other program could reach. One that is embedded may be so.
+    #[doc(hidden)]
+    pub fn check_reachable(&self) -> Result<(), Error> {
+        let why = "server.listen is empty and server.http is off, so nobody could connect; set one";
+        match self.listeners().is_empty() && self.serial_ports().next().is_none() {
+            true => Err(super::invalid(why)),
+            false => Ok(()),
+        }
+    }
+
     /// Refuses two listeners that need the same port.
     pub(super) fn check_ports(&self) -> Result<(), String> {
+        for (index, port) in self.serial_ports().map(Url::host).enumerate() {
+            if self.serial_ports().take(index).any(|other| other.host() == port) {
+                return Err(format!("server.listen has the serial port {port} twice; remove one"));
+            }
+        }
         let all = self.listeners();
         for (index, Listen { scheme, address }) in all.iter().enumerate() {
             let clashes = |other: &&Listen| {
@@ -101,6 +135,24 @@ impl Config {
         best.map_or_else(String::new, |Listen { scheme, address }| {
             format!("{scheme}://{}", address.or_host(host_name)).replacen("http", "ws", 1)
         })
+    }
+}
+
+impl ListenUrl {
+    pub fn parse(url: &str) -> Result<Self, String> {
+        if !url.to_ascii_lowercase().starts_with("serial://") {
+            return Listen::parse(url).map(Self::Socket);
+        }
+        match url.parse::<Url>() {
+            Ok(url) if url.has_login() => {
+                Err("a listener takes no account; remove ak and sk".into())
+            }
+            parsed => parsed.map(Self::Serial).map_err(|error| error.to_string()),
+        }
+    }
+
+    fn socket(&self) -> Option<&Listen> {
+        if let Self::Socket(listen) = self { Some(listen) } else { None }
     }
 }
 

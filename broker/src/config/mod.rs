@@ -61,7 +61,7 @@ pub struct Config {
     /// `Some(None)` turns it off.
     http: Option<Option<Address>>,
     https: Option<Option<Address>>,
-    listen: Option<Vec<Listen>>,
+    listen: Option<Vec<listen::ListenUrl>>,
     pub(crate) tls: TlsSettings,
     pub(crate) access: access::Rules,
     pub(crate) admin: AdminSettings,
@@ -164,11 +164,6 @@ impl Config {
         self.check_cluster().map_err(invalid)?;
         #[cfg(feature = "history")]
         self.check_history().map_err(invalid)?;
-        if self.listeners().is_empty() {
-            return Err(invalid(
-                "server.listen is empty and server.http is off, so nobody could connect; set one",
-            ));
-        }
         self.check_ports().map_err(invalid)?;
         let Limits { max_message, memory_budget, .. } = self.limits;
         // A message is in memory twice on its way in, beside everything else.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::listen::{Listen, MESSAGE_PORT_OFFSET, Scheme};
+use super::listen::{ListenUrl, MESSAGE_PORT_OFFSET, Scheme};
 use super::value::Value;
 use super::{Config, accounts, cluster, tls, uplink};
 use crate::access::{Account, Anonymous, Network, Secret};
@@ -48,7 +48,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "server.port" => |v| port = v.number(0..=u64::from(u16::MAX - MESSAGE_PORT_OFFSET - 1))? as u16;
     "server.http" => |v| http = Some(Scheme::Http.address_or_off(v.text()?, 8602)?);
     "server.https" => |v| https = Some(Scheme::Https.address_or_off(v.text()?, 8603)?);
-    "server.listen" => |v| listen = Some(v.list(|item| Listen::parse(item.text()?))?);
+    "server.listen" => |v| listen = Some(v.list(|item| ListenUrl::parse(item.text()?))?);
     "tls.cert" => |v| tls.cert = Some(v.text()?.into());
     "tls.key" => |v| tls.key = Some(v.text()?.into());
     "tls.client_ca" => |v| tls.client_ca = Some(v.text()?.into());

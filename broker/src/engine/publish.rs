@@ -6,7 +6,7 @@ use motemq_wire::Code;
 use motemq_wire::topic::matches;
 
 use super::budget::Share;
-use super::clients::Client;
+use super::clients::{Client, Room};
 use super::journal::{Answer, ConfirmAfter, Waiter};
 use super::publishers::Lookup;
 use super::record::{Origin, Receipt};
@@ -191,6 +191,9 @@ impl Engine {
         self.queues.review_disk(&self.cx);
         if incoming.number.is_some() {
             self.queues.check_room(route, content.size(), &self.cx)?;
+            if self.clients.may_be_too_large(content.size()) {
+                self.check_deliverable(incoming, route)?;
+            }
         }
         if incoming.due.is_some() || (incoming.number.is_some() && content.sets_retained()) {
             self.cx.journal.check()?;
@@ -200,6 +203,42 @@ impl Engine {
             return Err(self.cx.budget.traffic_refusal());
         }
         Ok(())
+    }
+
+    /// Refuses a message that is too large for every client that would get it. MQTT is left out on
+    /// both sides, because its standard has the broker confirm such a message and discard it.
+    #[inline(never)]
+    fn check_deliverable(&self, incoming: &Incoming<'_>, route: &Route) -> Result<(), Refusal> {
+        let (content, publisher) = (&incoming.content, &self.clients[incoming.client]);
+        let members = || route.iter().flat_map(|&(key, _)| self.queues[key].members());
+        let is_small = |client: &Client| {
+            !client.is_mqtt()
+                && content.size() as usize + Client::MAX_FRAMING > client.settings().max_frame
+        };
+        if route.is_empty()
+            || content.retain
+            || publisher.is_mqtt()
+            || publisher.is_peer()
+            || !members().all(|member| is_small(&self.clients[member.client]))
+            || route.iter().any(|&(key, _)| self.queues[key].members().is_empty())
+        {
+            return Ok(());
+        }
+        let traffic = self.cx.budget.traffic();
+        let message = Rc::new(Message::from_content(self.last_seq() + 1, content, traffic));
+        let mut largest = 0;
+        for &member in members() {
+            let client = &self.clients[member.client];
+            if client.room(&message, member, 0, 0, &self.cx.budget) != Room::Never {
+                return Ok(());
+            }
+            largest = largest.max(client.settings().max_frame);
+        }
+        let why = format_args!(
+            "no subscriber takes a frame of over {largest} bytes; send less, or retain the message \
+             for a device to fetch in pieces"
+        );
+        Err(Refusal::new(Code::TOO_LARGE, why))
     }
 
     #[inline(always)]

@@ -1,11 +1,13 @@
 //! Clients join and leave queues, and queues are deleted.
 
+use std::ops::Range;
+
 use motemq_wire::Code;
 
 use super::queues::{InFlight, Kind, Member, Queue};
 use super::{
-    ClientId, Delivery, Engine, Filter, Name, Output, Qos, QueueKey, Refusal, SendRetained,
-    Subscription,
+    ClientId, Delivery, Engine, Filter, Name, Output, Piece, Qos, QueueKey, Refusal, SendRetained,
+    Subscription, Topic,
 };
 
 impl Engine {
@@ -198,6 +200,20 @@ impl Engine {
         }
         self.queues.handle_left(key, &mut self.cx);
         self.serve(key);
+    }
+
+    /// Answers `number` with part of a retained value.
+    pub fn read_retained(&mut self, id: ClientId, number: u64, topic: &Topic, range: Range<u32>) {
+        let why = "the topic has no retained value; publish one there first";
+        let found = self.clients[id].permissions().check_read(topic).and_then(|()| {
+            self.retained.get_with_hash(topic).ok_or_else(|| Refusal::new(Code::NOT_FOUND, why))
+        });
+        match found {
+            Ok((value, hash)) => {
+                self.answer(id, Output::Piece(Box::new(Piece { number, value, range, hash })))
+            }
+            Err(refusal) => self.refuse(id, number, refusal),
+        }
     }
 
     /// Deletes a queue that nobody uses any more. An ephemeral group with a policy is only

@@ -10,6 +10,7 @@ use motemq_wire::{
 };
 
 use super::ProtocolHandler;
+use super::typed_filters::TypedFilters;
 use crate::access::{Gate, Login};
 use crate::engine::{
     self, Charge, ClientId, ClientSettings, Delivery, Due, Engine, Filter, Message, Name, Output,
@@ -39,6 +40,7 @@ pub struct Native {
     /// The last topic. Clients often repeat it, and a repeat needs no check and no copy.
     last_topic: Option<Topic>,
     aliases: BTreeMap<u8, Binding>,
+    typed_filters: TypedFilters,
 }
 
 struct Binding {
@@ -76,6 +78,7 @@ impl Native {
             round: 0,
             last_topic: None,
             aliases: BTreeMap::new(),
+            typed_filters: TypedFilters::default(),
         }
     }
 
@@ -126,8 +129,20 @@ impl Native {
             }
             ClientFrame::Cancel { number, id: message } => engine.cancel(id, number, message),
             ClientFrame::Save { number } => engine.save(id, number),
-            ClientFrame::Subscribe { number, qos, filter, group, .. } => {
-                match names(engine, filter, group) {
+            ClientFrame::Read { number, topic, offset, len } => {
+                let len = usize::from(len).min(self.max_frame - wire::Piece::OVERHEAD) as u32;
+                match Topic::parse(topic, engine.limits().max_topic) {
+                    Ok(topic) => {
+                        engine.read_retained(id, number, &topic, offset..offset.saturating_add(len))
+                    }
+                    Err(refusal) => engine.refuse(id, number, refusal),
+                }
+            }
+            ClientFrame::Subscribe { number, qos, filter, group, options } => {
+                let schema = options.get(options::SCHEMA).map(|entry| entry.value);
+                match names(engine, filter, group).and_then(|names| {
+                    self.typed_filters.set(engine, &names.0, schema).map(|()| names)
+                }) {
                     Ok((filter, group)) => {
                         engine.subscribe(id, number, filter, group, from_wire(qos))
                     }
@@ -136,7 +151,10 @@ impl Native {
             }
             ClientFrame::Unsubscribe { number, filter, group } => {
                 match names(engine, filter, group) {
-                    Ok((filter, group)) => engine.unsubscribe(id, number, filter, group),
+                    Ok((filter, group)) => {
+                        self.typed_filters.remove(&filter);
+                        engine.unsubscribe(id, number, filter, group)
+                    }
                     Err(refusal) => engine.refuse(id, number, refusal),
                 }
             }
@@ -178,6 +196,17 @@ impl Native {
             Output::Refuse { number, ref refusal } => {
                 BrokerFrame::Refuse { number, code: refusal.code, reason: reason(refusal) }
             }
+            Output::Piece(ref piece) => {
+                let (whole, range) = (piece.value.payload(), &piece.range);
+                let clamp = |offset: u32| whole.len().min(offset as usize);
+                BrokerFrame::Piece(wire::Piece {
+                    number: piece.number,
+                    offset: range.start,
+                    total: whole.len() as u32,
+                    hash: &piece.hash,
+                    payload: &whole[clamp(range.start)..clamp(range.end)],
+                })
+            }
             Output::Pong => BrokerFrame::Pong,
             Output::Asleep { wall } => BrokerFrame::Asleep { round: self.round, time_ms: wall },
             Output::Probe => BrokerFrame::Padding,
@@ -206,7 +235,8 @@ impl Native {
                 format_args!("max_frame must be at least {MIN_FRAME}"),
             ));
         }
-        let capabilities = hello.capabilities & (capability::RECEIVE_TIME | capability::LINK);
+        let capabilities =
+            hello.capabilities & (capability::RECEIVE_TIME | capability::PIECES | capability::LINK);
         self.receive_time = capabilities & capability::RECEIVE_TIME != 0;
         self.is_peer_broker = capabilities & capability::LINK != 0;
         let keep_alive_s = match hello.keep_alive_s {
@@ -337,6 +367,18 @@ impl Native {
         Ok(())
     }
 
+    /// Gives a delivery the type that the client has subscribed with, if its frame then still fits.
+    #[inline(never)]
+    fn convert(&self, delivery: &mut Delivery) {
+        let Some(typed) = self.typed_filters.convert(&delivery.message) else { return };
+        let original = std::mem::replace(&mut delivery.message, Rc::new(typed));
+        if deliver_frame(delivery, self.receive_time, &mut Vec::new()).encoded_len()
+            > self.max_frame
+        {
+            delivery.message = original;
+        }
+    }
+
     fn bind(
         &mut self,
         engine: &mut Engine,
@@ -432,10 +474,18 @@ impl ProtocolHandler for Native {
     }
 
     #[inline]
-    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+    fn encode(&mut self, mut output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+        if !self.typed_filters.is_empty()
+            && let Output::Deliver(delivery) = &mut output
+        {
+            self.convert(delivery);
+        }
         let mut scratch = Vec::new();
         let frame = self.frame(&output, &mut scratch);
         put_head(&frame, out);
+        if let BrokerFrame::Piece(piece) = frame {
+            out.extend_from_slice(piece.payload);
+        }
         match output {
             Output::Deliver(delivery) => Some(delivery.message),
             _ => None,

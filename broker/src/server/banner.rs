@@ -15,6 +15,7 @@ pub struct Banner {
 impl Banner {
     pub fn new(config: &Config, rules: &Rules, listeners: &[Listener]) -> Self {
         let mut lines = Vec::from_iter(listeners.iter().map(describe));
+        lines.extend(config.serial_ports().map(|url| ("messages", url.to_string())));
         lines.extend(config.uplinks.iter().map(|it| ("uplink", it.upstream.to_string())));
         if !config.cluster.urls.is_empty() {
             let cluster = &config.cluster;

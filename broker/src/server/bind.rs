@@ -23,9 +23,10 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, Error> {
 }
 
 /// The URLs of the listeners that carry messages.
-pub fn urls(listeners: &[Listener]) -> Vec<String> {
+pub fn urls(config: &Config, listeners: &[Listener]) -> Vec<String> {
     let urls = listeners.iter().filter(|it| !it.scheme.is_http());
-    urls.map(|it| format!("{}://{}", it.scheme, it.address)).collect()
+    let urls = urls.map(|it| format!("{}://{}", it.scheme, it.address));
+    urls.chain(config.serial_ports().map(ToString::to_string)).collect()
 }
 
 fn bind(&Listen { scheme, ref address }: &Listen) -> Result<Listener, Error> {

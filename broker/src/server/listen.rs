@@ -61,6 +61,10 @@ impl ListenerContext {
         let has_http = listeners.iter().any(|listener| listener.scheme.is_http());
         let site = has_http.then(|| self.site(hub, config, reloader, &listeners));
         listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
+        #[cfg(feature = "serial")]
+        for url in config.serial_ports().cloned() {
+            spawn_local(crate::transport::serial::serve(hub.clone(), url, self.key_thread.clone()));
+        }
         if let Err(error) =
             admin_password::note_source(&config.data_dir, config.admin.password.is_some())
         {
@@ -131,7 +135,7 @@ impl ListenerContext {
         reloader: &Rc<AccessReloader>,
         listeners: &[Listener],
     ) -> Rc<dyn Site> {
-        let (folder, urls) = (&config.data_dir, super::bind::urls(listeners));
+        let (folder, urls) = (&config.data_dir, super::bind::urls(config, listeners));
         crate::admin::Admin::new(
             hub,
             reloader.clone(),

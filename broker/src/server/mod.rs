@@ -11,6 +11,8 @@ use std::net::SocketAddr;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 
+use motemq_client::{Builder, Client};
+use tokio::io::DuplexStream;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::access_reloader::AccessReloader;
@@ -22,6 +24,7 @@ use crate::error::{Error, ErrorKind};
 use crate::hub::{Callback, Core};
 #[cfg(feature = "cluster")]
 use crate::hub::{Change, ClusterJob};
+use crate::transport::embedded;
 use banner::Banner;
 
 /// A broker, running on threads of its own. Dropping it stops it cleanly.
@@ -40,7 +43,8 @@ pub struct Broker {
     urls: Vec<String>,
     http: Option<SocketAddr>,
     banner: String,
-    /// Each caller waits for its answer, so this holds at most one request for each thread.
+    /// Each caller waits for its answer, so this holds at most one request for each thread, and
+    /// one for each client that is connecting.
     requests: UnboundedSender<Request>,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
@@ -48,6 +52,7 @@ pub struct Broker {
 enum Request {
     Run(Box<dyn FnOnce(&mut Core) + Send>),
     Reload(Sender<Result<(), Error>>),
+    Connect(DuplexStream),
     Stop,
 }
 
@@ -58,7 +63,7 @@ impl Broker {
         let reloader = AccessReloader::new(&config)?;
         // Bind the ports first, so that a port in use leaves the data folder untouched.
         let listeners = bind::bind_all(&config)?;
-        let urls = bind::urls(&listeners);
+        let urls = bind::urls(&config, &listeners);
         let http = listeners.iter().find(|it| it.scheme == Scheme::Http).map(|it| it.address);
         let banner = Banner::new(&config, &reloader.rules(), &listeners);
         let (requests, inbox) = unbounded_channel();
@@ -102,6 +107,25 @@ impl Broker {
     /// first start it has the admin password, unless that is set.
     pub fn banner(&self) -> &str {
         &self.banner
+    }
+
+    /// Connects a client through memory, with no socket. The client needs no account and has every
+    /// right, so the broker needs no listener either. Await it on your own tokio runtime.
+    pub async fn client(&self) -> Result<Client, motemq_client::Error> {
+        self.client_with(Client::builder()).await
+    }
+
+    /// As [`client`](Self::client), with a name, a session or other settings.
+    pub async fn client_with(&self, builder: Builder) -> Result<Client, motemq_client::Error> {
+        let requests = self.requests.clone();
+        let connecting = builder.connect_in_process(move || {
+            let (ours, theirs) = embedded::pair();
+            match requests.send(Request::Connect(theirs)) {
+                Ok(()) => Ok(Box::pin(ours)),
+                Err(_) => Err(std::io::Error::other("the broker has stopped")),
+            }
+        });
+        connecting.await
     }
 
     /// Its queues and counts.

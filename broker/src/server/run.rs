@@ -27,6 +27,7 @@ use crate::hub::{Core, Hub, log_damage, wall_clock};
 use crate::scheduler::{self, Policy, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, OnReadError, OpenError, ReadError, Store};
+use crate::transport::embedded;
 
 /// How long a stop waits for the acks of in-flight messages, and then for connections to close.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
@@ -180,6 +181,9 @@ impl MainLoop {
             match request {
                 Some(Request::Run(work)) => self.hub.turn(work),
                 Some(Request::Reload(reply)) => drop(reply.send(listener_context.reload())),
+                Some(Request::Connect(stream)) => {
+                    spawn_local(embedded::serve(self.hub.clone(), stream));
+                }
                 Some(Request::Stop) | None => return Ok(()),
             }
         }

@@ -4,12 +4,13 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 
 /// The larger ones are boxed, so that a plain connection does not pay for them.
 pub enum Socket {
     Tcp(TcpStream),
+    Memory(Box<DuplexStream>),
     #[cfg(feature = "tls")]
     Tls(Box<super::tls::TlsStream>),
     #[cfg(feature = "quic")]
@@ -20,6 +21,7 @@ macro_rules! forward {
     ($socket:ident.$method:ident($($argument:ident),+)) => {
         match $socket.get_mut() {
             Socket::Tcp(stream) => Pin::new(stream).$method($($argument),+),
+            Socket::Memory(stream) => Pin::new(stream).$method($($argument),+),
             #[cfg(feature = "tls")]
             Socket::Tls(stream) => Pin::new(stream).$method($($argument),+),
             #[cfg(feature = "quic")]
@@ -29,10 +31,11 @@ macro_rules! forward {
 }
 
 impl Socket {
-    /// Waits for the first byte, and leaves it to be read. QUIC carries no HTTP, so it has no need.
+    /// Waits for the first byte, and leaves it to be read. Only TCP and TLS carry HTTP, and need that.
     pub async fn peek(&mut self) -> Option<u8> {
         match self {
             Self::Tcp(stream) => peek(stream).await,
+            Self::Memory(_) => None,
             #[cfg(feature = "tls")]
             Self::Tls(stream) => stream.peek().await.ok()?,
             #[cfg(feature = "quic")]

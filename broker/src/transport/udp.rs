@@ -1,24 +1,19 @@
 //! The UDP socket: many datagrams to a system call, in both directions.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSliceMut};
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
-use motemq_wire::datagram::Token;
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
-use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::key_thread::{KeyThread, Stage};
-use super::udp_connections::{Encryption, KeyExchange, Path, UdpConnections, UdpEvent};
-use crate::engine::NEVER;
-use crate::hub::{Core, Hub, Wake, WakeQueue};
-use crate::protocol::HELLO_TIMEOUT;
+use super::datagram_task::DatagramTask;
+use super::key_thread::KeyThread;
+use super::udp_connections::Path;
+use crate::engine::Transport;
+use crate::hub::{Core, Hub};
 
 /// What the socket's buffers are asked to hold, for bursts. The system may grant less.
 const SOCKET_BUFFER: usize = 2 << 20;
@@ -34,11 +29,7 @@ const SEND_BUDGET: usize = 1024;
 pub struct Udp {
     socket: UdpSocket,
     state: UdpSocketState,
-    udp_connections: UdpConnections,
-    wake_queue: Rc<WakeQueue>,
-    key_thread: KeyThread,
-    /// The key exchanges that have ended since the last turn.
-    exchanged: Rc<RefCell<Vec<Exchanged>>>,
+    task: DatagramTask,
     slots: Vec<u8>,
     /// Datagrams that are ready to go, end to end.
     out: Vec<u8>,
@@ -47,11 +38,7 @@ pub struct Udp {
     batch: Option<Batch>,
     /// The path of the datagram after the batch, which could not join it.
     next_path: Option<Path>,
-    timer: Pin<Box<Sleep>>,
-    timer_at: u64,
 }
-
-type Exchanged = (Token, Option<Encryption>);
 
 #[derive(Clone, Copy)]
 struct Batch {
@@ -65,35 +52,25 @@ impl Udp {
         let state = UdpSocketState::new((&socket).into())?;
         state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER)?;
         state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER)?;
-        let random =
-            || getrandom::u64().expect("the system gave randomness at the start").to_le_bytes();
         Ok(Self {
             socket: UdpSocket::from_std(socket)?,
             state,
-            udp_connections: UdpConnections::new(hub.access.clone(), Box::new(random)),
-            wake_queue: Rc::default(),
-            key_thread,
-            exchanged: Rc::default(),
+            task: DatagramTask::new(hub, Transport::Udp, key_thread),
             slots: vec![0; SLOTS * SLOT_BYTES],
             out: Vec::new(),
             batch: None,
             next_path: None,
-            timer: Box::pin(sleep_until(Instant::now())),
-            timer_at: NEVER,
         })
     }
 
     pub async fn serve(mut self, hub: Rc<Hub>) {
         poll_fn(|cx| {
-            self.wake_queue.waker.borrow_mut().get_or_insert_with(|| cx.waker().clone());
             hub.turn(|core| {
-                for (link, encryption) in self.exchanged.take() {
-                    self.udp_connections.handle_exchanged(&mut core.engine, link, encryption);
-                }
+                self.task.begin_turn(cx, core);
                 self.receive(cx, core);
                 self.send(cx, core);
             });
-            self.arm(cx, &hub);
+            self.task.arm(cx, &hub, self.batch.is_none());
             Poll::Pending
         })
         .await
@@ -115,18 +92,14 @@ impl Udp {
         for (slot, meta) in slots.iter().zip(&metas).take(count) {
             let path = Path { remote: meta.addr, local: meta.dst_ip };
             for datagram in slot[..meta.len].chunks(meta.stride.max(1)) {
-                self.udp_connections.handle_datagram(&mut core.engine, path, datagram);
+                self.task.connections.handle_datagram(&mut core.engine, path, datagram);
             }
         }
-        self.handle_events(core);
+        self.task.handle_events(core);
     }
 
     fn send(&mut self, cx: &mut Context<'_>, core: &mut Core) {
-        self.wake_queue
-            .woken
-            .borrow_mut()
-            .drain(..)
-            .for_each(|client| self.udp_connections.handle_woken(client));
+        self.task.handle_woken();
         let mut budget = SEND_BUDGET;
         while self.socket.poll_send_ready(cx).is_ready() {
             if budget == 0 {
@@ -158,7 +131,7 @@ impl Udp {
                 len: self.out.len(),
             });
         }
-        self.handle_events(core);
+        self.task.handle_events(core);
     }
 
     /// Collects datagrams for as long as the kernel can take them in one call.
@@ -166,7 +139,7 @@ impl Udp {
         let most = self.state.max_gso_segments();
         while self.next_path.is_none() {
             let start = self.out.len();
-            let Some(path) = self.udp_connections.poll_transmit(&mut core.engine, &mut self.out)
+            let Some(path) = self.task.connections.poll_transmit(&mut core.engine, &mut self.out)
             else {
                 break;
             };
@@ -185,40 +158,5 @@ impl Udp {
             }
         }
         self.batch
-    }
-
-    fn handle_events(&mut self, core: &mut Core) {
-        while let Some(event) = self.udp_connections.poll_event() {
-            match event {
-                UdpEvent::Joined(client) => {
-                    core.set_waker(client, Some(Wake::Shared(self.wake_queue.clone())))
-                }
-                UdpEvent::Refused(peer, refusal) => core.log_refusal(peer, &refusal),
-                UdpEvent::Exchange(link, exchange) => self.start_exchange(link, exchange),
-            }
-        }
-    }
-
-    fn start_exchange(&self, link: Token, exchange: KeyExchange) {
-        let (keys, exchanged) = (self.key_thread.clone(), self.exchanged.clone());
-        let wake_queue = self.wake_queue.clone();
-        tokio::task::spawn_local(async move {
-            let exchanging = keys.run(Stage::New, || exchange.run());
-            let encryption = timeout(Duration::from_millis(HELLO_TIMEOUT), exchanging).await;
-            exchanged.borrow_mut().push((link, encryption.ok().flatten()));
-            wake_queue.waker.borrow().iter().for_each(Waker::wake_by_ref);
-        });
-    }
-
-    fn arm(&mut self, cx: &mut Context<'_>, hub: &Hub) {
-        // While a batch waits for the socket nothing can be sent, so a timer would only spin.
-        let deadline = if self.batch.is_some() { NEVER } else { self.udp_connections.deadline() };
-        let Some(instant) = hub.instant(deadline) else { return };
-        if std::mem::replace(&mut self.timer_at, deadline) != deadline {
-            self.timer.as_mut().reset(instant);
-        }
-        if self.timer.as_mut().poll(cx).is_ready() {
-            cx.waker().wake_by_ref();
-        }
     }
 }

@@ -136,7 +136,7 @@ impl<'a, A> Member<'a, A> {
                     self.handle_refusal(engine, number, &refusal)
                 }
                 Some(Output::Close(refusal)) => return Err(Failure::new(refusal)),
-                Some(Output::Pong | Output::Probe | Output::Asleep { .. }) => {}
+                Some(Output::Pong | Output::Probe | Output::Asleep { .. } | Output::Piece(_)) => {}
             }
         }
         let now = engine.now().steady;

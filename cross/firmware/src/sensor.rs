@@ -28,6 +28,8 @@ pub struct Sensor {
 
 pub fn config() -> Config<'static> {
     let mut config = Config::new(u64::from_le_bytes(board::random()), MAX_FRAME as u32);
+    // With a name, a board that resets ends its old connection, which may hold commands.
+    config.name = "board";
     config.keep_alive_s = KEEP_ALIVE_S;
     config.timeout_ms = 2_000;
     config

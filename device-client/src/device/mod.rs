@@ -1,13 +1,15 @@
 //! Drivers for microcontrollers: no allocator, no runtime's clock and no atomics.
 //!
 //! A `StreamClient` runs over any embedded-io stream, a `WebSocket` among them, and a
-//! [`DatagramClient`] over anything that sends and receives datagrams. Each dereferences to its
-//! [`Core`], whose requests only queue. Bytes move in `poll`, which doesn't wait, or in `wait`,
-//! which is async. Both give each [`Event`] to a handler.
+//! [`DatagramClient`] over anything that sends and receives datagrams, a `Serial` line among them.
+//! Each dereferences to its [`Core`], whose requests only queue. Bytes move in `poll`, which doesn't
+//! wait, or in `wait`, which is async. Both give each [`Event`] to a handler.
 
 mod clock;
 mod datagram;
 mod error;
+#[cfg(any(feature = "embedded-io", feature = "embedded-io-async"))]
+mod serial;
 #[cfg(any(feature = "embedded-io", feature = "embedded-io-async"))]
 mod stream;
 #[cfg(feature = "websocket")]
@@ -16,6 +18,8 @@ mod websocket;
 pub use clock::Clock;
 pub use datagram::{AsyncSocket, DatagramClient, Socket};
 pub use error::Error;
+#[cfg(any(feature = "embedded-io", feature = "embedded-io-async"))]
+pub use serial::Serial;
 #[cfg(any(feature = "embedded-io", feature = "embedded-io-async"))]
 pub use stream::StreamClient;
 #[cfg(feature = "websocket")]

@@ -11,7 +11,7 @@ use super::driver::{Driver, Uplink};
 use super::inbox::Inbox;
 use super::state::{Shared, State};
 use super::traffic::Traffic;
-use super::transport::ByteStream;
+use super::transport::{ByteStream, Dialer};
 use super::{Client, Error, Login, Scheme, Tls, Url, millis};
 use crate::sans_io::{Account, Config, Core};
 
@@ -29,6 +29,7 @@ pub struct Builder {
     inbox_limit: usize,
     tls: Tls,
     login: Login,
+    dialer: Option<Dialer>,
 }
 
 impl Builder {
@@ -43,6 +44,7 @@ impl Builder {
             inbox_limit: 4 << 20,
             tls: Tls::default(),
             login: Login::default(),
+            dialer: None,
         }
     }
 
@@ -143,6 +145,16 @@ impl Builder {
         until_connected(&shared).await.map(|()| client)
     }
 
+    /// Connects to a broker in this process, over the streams that `dial` opens.
+    #[doc(hidden)]
+    pub async fn connect_in_process(
+        mut self,
+        dial: impl Fn() -> std::io::Result<Pin<Box<dyn ByteStream>>> + Send + Sync + 'static,
+    ) -> Result<Client, Error> {
+        self.dialer = Some(Dialer(Arc::new(dial)));
+        self.connect("tcp://localhost").await
+    }
+
     /// Connects as a broker's uplink, over `stream` if there is one. Such a client does not
     /// reconnect by itself, and leaves it to its owner to judge when a stream has gone silent.
     #[doc(hidden)]
@@ -189,7 +201,7 @@ impl Builder {
 
         let shared = Shared::new(State::new(core, inbox, self.outbox_limit));
         let client = Client::new(shared.clone());
-        let driver = Driver::new(shared.clone(), urls, self.tls, uplink, random()?);
+        let driver = Driver::new(shared.clone(), urls, self.tls, uplink, self.dialer, random()?);
         Ok((client, shared, tokio::spawn(driver.run())))
     }
 }

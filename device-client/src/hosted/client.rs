@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use motemq_wire::options::{CORRELATION, PutOption};
 use tokio::sync::watch;
 
 use super::state::{Shared, State};
-use super::{Builder, Error, Publish, Status, Subscribe};
+use super::{Builder, Error, Message, Publish, Request, Status, Subscribe};
 use crate::sans_io::{self, Core};
 
 /// A connection to a broker. After a failure it reconnects, resubscribes, and resends what was
@@ -58,7 +59,7 @@ impl Client {
         topic: &'a str,
         value: &T,
     ) -> Result<Publish<'a>, Error> {
-        use motemq_wire::options::{PutOption, SCHEMA};
+        use motemq_wire::options::SCHEMA;
 
         let (mut schema, mut options) = (Vec::new(), Vec::new());
         crate::typed::describe(T::SCHEMA, &mut |byte| schema.push(byte));
@@ -69,6 +70,30 @@ impl Client {
         let payload =
             postcard::to_extend(value, Vec::new()).map_err(|_| sans_io::Error::Unserializable)?;
         Ok(Publish::new(self, topic, payload.into()).options(&options))
+    }
+
+    /// Publishes a request when awaited, and returns the answer.
+    pub fn request<'a>(
+        &'a self,
+        topic: &'a str,
+        payload: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> Request<'a> {
+        Request::new(self, topic, payload.as_ref())
+    }
+
+    /// As [`publish`](Self::publish), for the answer to `request`. It fails if that message has no
+    /// [response topic](Message::response_topic).
+    pub fn reply<'a>(
+        &'a self,
+        request: &'a Message,
+        payload: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> Result<Publish<'a>, Error> {
+        let topic = request.response_topic().ok_or(sans_io::Error::NoResponseTopic)?;
+        let mut options = Vec::new();
+        if let Some(correlation) = request.options().get(CORRELATION) {
+            options.put_option(CORRELATION, correlation.value);
+        }
+        Ok(self.publish(topic, payload).options(&options))
     }
 
     /// Subscribes when awaited.
@@ -89,17 +114,17 @@ impl Client {
 
     /// Cancels the scheduled message whose confirm had this `id`.
     pub async fn cancel(&self, id: u64) -> Result<(), Error> {
-        self.request(|core| core.cancel(id)).await
+        self.ask(|core| core.cancel(id)).await
     }
 
     /// Deletes a group with its backlog.
     pub async fn delete_group(&self, filter: &str, group: &str) -> Result<(), Error> {
-        self.request(|core| core.delete_group(filter, group)).await
+        self.ask(|core| core.delete_group(filter, group)).await
     }
 
     /// Has the broker write a snapshot.
     pub async fn save(&self) -> Result<(), Error> {
-        self.request(Core::save).await
+        self.ask(Core::save).await
     }
 
     /// Waits until every QoS 1 publish is answered, and QoS 0 publishes and acks have gone out.
@@ -139,7 +164,7 @@ impl Client {
         &self.0.0
     }
 
-    async fn request(
+    async fn ask(
         &self,
         request: impl Fn(&mut Core<Vec<u8>>) -> Result<u64, sans_io::Error>,
     ) -> Result<(), Error> {

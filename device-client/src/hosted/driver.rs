@@ -11,7 +11,7 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
 
 use super::state::{Shared, State};
 use super::traffic::Traffic;
-use super::transport::{self, ByteStream, Socket, Transport};
+use super::transport::{self, ByteStream, Dialer, Socket, Transport};
 use super::{Error, Status, Tls, Url};
 use crate::sans_io::Backoff;
 
@@ -27,6 +27,8 @@ pub(super) struct Driver {
     urls: Vec<Url>,
     tls: Tls,
     uplink: Option<Uplink>,
+    /// If present, it is used in place of the URLs.
+    dialer: Option<Dialer>,
     /// The core's time counts from here.
     start: Instant,
     backoff: Backoff,
@@ -45,9 +47,18 @@ impl Driver {
         urls: Vec<Url>,
         tls: Tls,
         uplink: Option<Uplink>,
+        dialer: Option<Dialer>,
         random: u64,
     ) -> Self {
-        Self { shared, urls, tls, uplink, start: Instant::now(), backoff: Backoff::new(random) }
+        Self {
+            shared,
+            urls,
+            tls,
+            uplink,
+            dialer,
+            start: Instant::now(),
+            backoff: Backoff::new(random),
+        }
     }
 
     pub async fn run(mut self) {
@@ -104,9 +115,17 @@ impl Driver {
         if let Some(stream) = self.uplink.as_mut().and_then(|uplink| uplink.stream.take()) {
             return self.serve(Socket::Stream(stream), deadline).await;
         }
-        let lookup = tokio::net::lookup_host((self.urls[0].host(), self.urls[0].port()));
-        let addresses: Vec<_> = match timeout_at(deadline, lookup).await {
-            Ok(found) => transport::interleave(found.map_err(|error| self.unreachable(error))?),
+        if let Some(Dialer(dial)) = &self.dialer {
+            let (stream, connections) =
+                (dial().map_err(Error::lost)?, self.shared.lock().connections);
+            let outcome = self.serve(Socket::Stream(stream), deadline).await;
+            if self.shared.lock().connections > connections {
+                self.backoff.reset();
+            }
+            return outcome;
+        }
+        let addresses = match timeout_at(deadline, transport::resolve(&self.urls[0])).await {
+            Ok(found) => found.map_err(|error| self.unreachable(error))?,
             Err(_) => return Err(self.unreachable("looking up the name timed out")),
         };
         let mut failure = self.unreachable("the name has no address");

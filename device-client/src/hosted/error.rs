@@ -44,6 +44,12 @@ pub enum Error {
     /// The client closed before the broker had taken everything.
     #[error("closed before the broker had taken everything; flush first to wait longer")]
     Unflushed,
+    /// A request reached nobody, or got no answer in time.
+    #[error(transparent)]
+    Unanswered(sans_io::RequestError),
+    /// A message does not hold a value of the type asked for.
+    #[error("the message does not fit the type: {reason}; read it as JSON to see its fields")]
+    Decode { reason: String },
 }
 
 impl Error {

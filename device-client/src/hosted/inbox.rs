@@ -95,6 +95,10 @@ impl Inbox {
         if self.paused || waiting { 0 } else { self.window }
     }
 
+    pub fn is_session(&self) -> bool {
+        self.session.is_some()
+    }
+
     pub fn dropped(&self) -> u64 {
         self.dropped
     }

@@ -9,6 +9,8 @@ use motemq_wire::options::{CONTENT_TYPE, HEADER, Options, RECEIVED_AT, SCHEMA};
 use motemq_wire::{Origin, Qos};
 
 use super::Client;
+#[cfg(feature = "json")]
+use super::Error;
 use super::inbox::Delivery;
 
 /// A message from a [`Subscription`](super::Subscription).
@@ -34,12 +36,34 @@ impl Message {
         String::from_utf8_lossy(self.payload())
     }
 
-    /// The value in a typed message, if its publisher's type has the same members as `T`.
+    /// The value in a typed message, if its publisher's type has the same members as `T`. For
+    /// types that may differ, the feature `json` adds `decode_by_name`.
     #[cfg(feature = "typed")]
     pub fn decode<'a, T: serde::Deserialize<'a> + crate::typed::Schema>(
         &'a self,
     ) -> Result<T, crate::typed::DecodeError> {
         crate::typed::decode_parts(self.options(), self.payload())
+    }
+
+    /// The payload of a typed message as JSON, or `None` if it is untyped or does not fit its schema.
+    #[cfg(feature = "json")]
+    pub fn to_json(&self) -> Option<String> {
+        super::json::payload_to_json(self.schema()?, self.payload())
+    }
+
+    /// Reads a typed or a JSON payload by the names of its fields, as serde_json does. So a field
+    /// that `T` lacks is skipped, and one that the message lacks must be an `Option` or have a
+    /// default. A float that is not finite reads as null.
+    #[cfg(feature = "json")]
+    pub fn decode_by_name<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
+        let typed = self.to_json();
+        serde_json::from_slice(typed.as_ref().map_or(self.payload(), String::as_bytes))
+            .map_err(|error| Error::Decode { reason: error.to_string() })
+    }
+
+    /// Where its sender wants the answer, if it is a request. See [`Client::reply`].
+    pub fn response_topic(&self) -> Option<&str> {
+        self.options().response_topic()
     }
 
     /// How the payload is laid out, if it is typed.

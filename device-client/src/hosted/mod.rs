@@ -8,12 +8,17 @@ mod client;
 mod driver;
 mod error;
 mod inbox;
+#[cfg(feature = "json")]
+pub mod json;
 mod message;
 mod publish;
 #[cfg(feature = "quic")]
 pub(crate) mod quic;
 #[cfg(feature = "history")]
 mod readings;
+mod request;
+#[cfg(feature = "serial")]
+pub(crate) mod serial;
 mod state;
 mod subscribe;
 #[cfg(feature = "tls")]
@@ -30,6 +35,7 @@ pub use message::Message;
 pub use publish::{Pending, Publish};
 #[cfg(feature = "history")]
 pub use readings::{Reading, Readings, ReadingsQuery};
+pub use request::Request;
 pub use state::{Confirm, Status};
 pub use subscribe::{Subscribe, Subscription};
 #[cfg(feature = "tls")]

@@ -5,10 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::Instant;
 
 use super::Error;
 use super::inbox::{Inbox, Outgoing};
 use crate::sans_io::{self, Core, Event};
+
+/// How often the lifetimes of unconfirmed requests are brought up to date, at most. Each time takes
+/// a pass over the outbox.
+const LIFETIME_STEP_MS: u64 = 20;
 
 /// The state, and a way to wait for it to change.
 pub(super) struct Shared {
@@ -83,6 +88,9 @@ pub(super) struct State {
     pub driver: Option<Waker>,
     ended: Option<Error>,
     waiters: HashMap<u64, oneshot::Sender<Result<Confirm, Error>>>,
+    /// When each unconfirmed request times out, by its number.
+    request_deadlines: HashMap<u64, Instant>,
+    lifetimes_due: u64,
     outbox_limit: usize,
 }
 
@@ -100,6 +108,8 @@ impl State {
             driver: None,
             ended: None,
             waiters: HashMap::new(),
+            request_deadlines: HashMap::new(),
+            lifetimes_due: 0,
             outbox_limit,
         }
     }
@@ -138,6 +148,12 @@ impl State {
         answer
     }
 
+    /// As `expect_answer`, for the confirm of a request that must not outlive `deadline`.
+    pub fn expect_request(&mut self, number: u64, deadline: Instant) -> Answer {
+        self.request_deadlines.insert(number, deadline);
+        self.expect_answer(number)
+    }
+
     /// Runs `action` on the inbox, and wakes the driver if there is now something to send.
     pub fn with_inbox<T>(&mut self, action: impl FnOnce(&mut Inbox) -> T) -> T {
         let window = self.inbox.window();
@@ -152,9 +168,22 @@ impl State {
     pub fn prepare(&mut self, now: u64) {
         self.inbox.handle_timeout(now);
         self.core.set_window(self.inbox.window());
+        if !self.request_deadlines.is_empty() && now >= self.lifetimes_due {
+            self.lifetimes_due = now + LIFETIME_STEP_MS;
+            self.core.update_lifetimes(|number| {
+                Some(
+                    self.request_deadlines.get(&number)?.duration_since(Instant::now()).as_millis()
+                        as u32,
+                )
+            });
+        }
         if self.closing {
             // The goodbye leaves every group and watch, without a round trip.
-            self.inbox.outgoing.retain(|outgoing| !matches!(outgoing, Outgoing::Unsubscribe(_)));
+            let in_session = self.inbox.is_session();
+            self.inbox.outgoing.retain(|outgoing| match outgoing {
+                Outgoing::Unsubscribe((_, group)) => in_session && group.is_none(),
+                _ => true,
+            });
         }
         // Whatever does not fit in the outbox now is retried at the next poll.
         if self.push_outgoing().is_ok() && self.closing && self.core.is_flushed() {
@@ -200,12 +229,15 @@ impl State {
             }
             Event::Message(deliver, ticket) => self.inbox.handle_delivery(now, &deliver, ticket),
             Event::Lost(loss) => return Err(Error::of_loss(loss)),
-            Event::Asleep { .. } => {}
+            Event::Asleep { .. } | Event::Piece(_) => {}
         }
         Ok(())
     }
 
     fn answer(&mut self, number: u64, answer: Result<Confirm, Error>) {
+        if !self.request_deadlines.is_empty() {
+            self.request_deadlines.remove(&number);
+        }
         if let Some(waiter) = self.waiters.remove(&number) {
             // The caller may have dropped its future.
             let _ = waiter.send(answer);

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use motemq_wire::datagram::MAX_DATAGRAM;
@@ -43,13 +44,58 @@ pub(super) trait Transport: Send {
 /// A socket that is ready for the hello.
 pub(super) enum Socket {
     Stream(Pin<Box<dyn ByteStream>>),
-    Datagram(UdpSocket),
+    Datagram(DatagramSocket),
+}
+
+pub(super) enum DatagramSocket {
+    Udp(UdpSocket),
+    #[cfg(feature = "serial")]
+    Serial(super::serial::SerialPort),
+}
+
+impl DatagramSocket {
+    fn poll_send(&mut self, cx: &mut Context<'_>, datagram: &[u8]) -> Poll<io::Result<()>> {
+        match self {
+            Self::Udp(socket) => socket.poll_send(cx, datagram).map_ok(drop),
+            #[cfg(feature = "serial")]
+            Self::Serial(port) => port.poll_ready(cx)?.map(|()| port.send(cx, datagram)),
+        }
+    }
+
+    fn poll_recv(&mut self, cx: &mut Context<'_>, room: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        match self {
+            Self::Udp(socket) => socket.poll_recv(cx, room),
+            #[cfg(feature = "serial")]
+            Self::Serial(port) => port.poll_recv(cx, room),
+        }
+    }
+}
+
+/// Opens a stream to a broker in this process.
+#[derive(Clone)]
+pub struct Dialer(pub Arc<dyn Fn() -> io::Result<BoxedStream> + Send + Sync>);
+
+type BoxedStream = Pin<Box<dyn ByteStream>>;
+
+impl std::fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Dialer")
+    }
 }
 
 /// Any stream of bytes.
 pub trait ByteStream: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> ByteStream for T {}
+
+/// The addresses to try for `url`, in order. A serial port needs none, so it gets a placeholder.
+pub(super) async fn resolve(url: &Url) -> io::Result<Vec<SocketAddr>> {
+    #[cfg(feature = "serial")]
+    if url.scheme() == Scheme::Serial {
+        return Ok(vec![(Ipv4Addr::UNSPECIFIED, 0).into()]);
+    }
+    Ok(interleave(tokio::net::lookup_host((url.host(), url.port())).await?))
+}
 
 /// Orders a name's addresses so that IPv6 and IPv4 take turns, as RFC 8305 has it. Otherwise a
 /// family that hangs could use up all the time.
@@ -103,7 +149,11 @@ pub(super) async fn dial(
                     SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
                 };
                 socket.connect(address).await?;
-                Socket::Datagram(socket)
+                Socket::Datagram(DatagramSocket::Udp(socket))
+            }
+            #[cfg(feature = "serial")]
+            Scheme::Serial => {
+                Socket::Datagram(DatagramSocket::Serial(super::serial::SerialPort::open(url)?))
             }
         })
     }
@@ -218,7 +268,7 @@ impl StreamTransport {
 }
 
 struct DatagramTransport {
-    socket: UdpSocket,
+    socket: DatagramSocket,
     link: DatagramLink,
     /// A datagram for which the socket had no room.
     unsent: Vec<u8>,

@@ -9,13 +9,16 @@ use percent_encoding::percent_decode_str;
 /// A broker's address: a [`Scheme`], then `host[:port][?ak=KEY&sk=SECRET]`. It displays without the
 /// account.
 ///
-/// `folkmq://` means `tcp://`, an IPv6 address goes in brackets, and a WebSocket may have a path.
+/// `folkmq://` means `tcp://`, an IPv6 address goes in brackets, and a WebSocket may have a path. A
+/// serial port is written as `serial:///dev/ttyUSB0?baud=115200`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
     scheme: Scheme,
     host: String,
     port: u16,
     path: String,
+    #[cfg(feature = "serial")]
+    pub(super) baud: u32,
     pub(super) login: Login,
 }
 
@@ -66,8 +69,8 @@ impl Url {
         let mut start = 0;
         let pieces = ends.map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim());
         let urls = pieces.map(str::parse).collect::<Result<Vec<Self>, _>>()?;
-        let is_udp = |url: &Self| url.scheme == Scheme::Udp;
-        match urls.iter().any(is_udp) && !urls.iter().all(is_udp) {
+        let has_datagrams = |url: &Self| url.scheme.is_datagram();
+        match urls.iter().any(has_datagrams) && !urls.iter().all(has_datagrams) {
             true => Err(UrlError::Mixed),
             false => Ok(urls),
         }
@@ -78,14 +81,32 @@ impl Url {
         self.scheme
     }
 
-    /// A name or an IP address, without brackets.
+    /// A name or an IP address, without brackets. For a serial port, its path.
     pub fn host(&self) -> &str {
         &self.host
     }
 
-    /// The port, which is the scheme's default where the URL names none.
+    /// The port, which is the scheme's default where the URL names none. For a serial port, 0.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// Whether it names an account.
+    #[doc(hidden)]
+    pub fn has_login(&self) -> bool {
+        self.login.key.is_some()
+    }
+
+    /// Reads what follows `serial://`.
+    #[cfg(feature = "serial")]
+    fn serial(rest: &str) -> Result<Self, UrlError> {
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (bauds, login): (Vec<_>, _) = query.split('&').partition(|it| it.starts_with("baud="));
+        let baud = bauds.last().map_or(Ok(115_200), |pair| pair["baud=".len()..].parse());
+        let baud = baud.ok().filter(|&baud| baud > 0 && path.len() > 1 && path.starts_with('/'));
+        let (baud, login) = (baud.ok_or(UrlError::Serial)?, Login::parse(&login.join("&"))?);
+        let (host, path) = (path.into(), String::new());
+        Ok(Self { scheme: Scheme::Serial, host, port: 0, path, baud, login })
     }
 }
 
@@ -108,6 +129,10 @@ impl FromStr for Url {
             "quic" => Scheme::Quic,
             #[cfg(not(feature = "quic"))]
             "quic" => return Err(UrlError::NotBuilt("quic")),
+            #[cfg(feature = "serial")]
+            "serial" => return Self::serial(rest),
+            #[cfg(not(feature = "serial"))]
+            "serial" => return Err(UrlError::NotBuilt("serial")),
             _ => return Err(UrlError::Scheme),
         };
         let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -126,7 +151,15 @@ impl FromStr for Url {
             None if port.is_empty() => scheme.default_port(),
             None => return Err(UrlError::Host),
         };
-        Ok(Self { scheme, host: host.into(), port, path: path.into(), login: Login::parse(query)? })
+        Ok(Self {
+            scheme,
+            host: host.into(),
+            port,
+            path: path.into(),
+            #[cfg(feature = "serial")]
+            baud: 0,
+            login: Login::parse(query)?,
+        })
     }
 }
 
@@ -148,6 +181,10 @@ fn split_host(authority: &str) -> Option<(&str, &str)> {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { scheme, host, port, path, .. } = self;
+        #[cfg(feature = "serial")]
+        if *scheme == Scheme::Serial {
+            return write!(f, "{scheme}://{host}?baud={}", self.baud);
+        }
         if host.contains(':') {
             write!(f, "{scheme}://[{host}]:{port}")?;
         } else {
@@ -176,9 +213,20 @@ pub enum Scheme {
     /// `quic://`
     #[cfg(feature = "quic")]
     Quic,
+    /// `serial://`
+    #[cfg(feature = "serial")]
+    Serial,
 }
 
 impl Scheme {
+    fn is_datagram(self) -> bool {
+        #[cfg(feature = "serial")]
+        if self == Self::Serial {
+            return true;
+        }
+        self == Self::Udp
+    }
+
     fn is_websocket(self) -> bool {
         #[cfg(feature = "tls")]
         if self == Self::SecureWebSocket {
@@ -194,6 +242,8 @@ impl Scheme {
             Self::Tls | Self::SecureWebSocket => motemq_wire::DEFAULT_TLS_PORT,
             #[cfg(feature = "quic")]
             Self::Quic => motemq_wire::DEFAULT_QUIC_PORT,
+            #[cfg(feature = "serial")]
+            Self::Serial => 0,
         }
     }
 }
@@ -210,6 +260,8 @@ impl fmt::Display for Scheme {
             Self::SecureWebSocket => "wss",
             #[cfg(feature = "quic")]
             Self::Quic => "quic",
+            #[cfg(feature = "serial")]
+            Self::Serial => "serial",
         })
     }
 }
@@ -239,4 +291,6 @@ pub enum UrlError {
     Mixed,
     #[error("the URL must be that of the broker's HTTP port, as in http://localhost:8602")]
     NotHttp,
+    #[error("write a serial port with its whole path, as in serial:///dev/ttyUSB0?baud=115200")]
+    Serial,
 }

@@ -45,6 +45,8 @@ pub struct Core<B> {
     /// Increments with each sleep request, so that an answer to an earlier one can be ignored.
     pub(super) round: u8,
     pub(super) has_account: bool,
+    /// Those of the first eight capabilities that the latest welcome granted.
+    pub(super) capabilities: u8,
     max_topic: u16,
     pub(super) max_message: u32,
     pub(super) max_frame_in: u32,
@@ -111,6 +113,7 @@ impl<B: Buffer> Core<B> {
             sleep_status: SleepStatus::Undeclared,
             round: 0,
             has_account: config.account.is_some(),
+            capabilities: 0,
             max_topic: config.max_topic,
             max_message: u32::MAX,
             max_frame_in: config.max_frame,
@@ -172,8 +175,18 @@ impl<B: Buffer> Core<B> {
     /// returned number. Without one, the filter is added to the client's own queue. Call it once:
     /// the subscribe is resent on every connection until it is unsubscribed or refused.
     pub fn subscribe(&mut self, filter: &str, group: Option<&str>, qos: Qos) -> Result<u64, Error> {
+        self.subscribe_with(filter, group, qos, Options::NONE)
+    }
+
+    pub(crate) fn subscribe_with(
+        &mut self,
+        filter: &str,
+        group: Option<&str>,
+        qos: Qos,
+        options: Options<'_>,
+    ) -> Result<u64, Error> {
         self.check_subscription(filter, group)?;
-        let (number, options) = (self.next_number, Options::NONE);
+        let number = self.next_number;
         self.request(&ClientFrame::Subscribe { number, qos, filter, group, options })
     }
 
@@ -262,7 +275,7 @@ impl<B: Buffer> Core<B> {
         self.outbox.replace_buffer(buffer)
     }
 
-    fn check_topic(&self, name: &str) -> Result<(), Error> {
+    pub(super) fn check_topic(&self, name: &str) -> Result<(), Error> {
         check_length(name, self.max_topic)?;
         Ok(topic::check_topic(name)?)
     }
@@ -277,7 +290,7 @@ impl<B: Buffer> Core<B> {
         if self.awaits_ack(ticket) { self.push(frame) } else { Ok(()) }
     }
 
-    fn request(&mut self, frame: &ClientFrame) -> Result<u64, Error> {
+    pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<u64, Error> {
         self.push(frame)?;
         self.next_number += 1;
         Ok(self.next_number - 1)
@@ -386,7 +399,8 @@ impl<B: Buffer> Core<B> {
         match frame? {
             BrokerFrame::Welcome(welcome) if self.phase == Phase::Connecting => {
                 self.phase = Phase::Connected;
-                self.max_message = welcome.max_message;
+                (self.max_message, self.capabilities) =
+                    (welcome.max_message, welcome.capabilities as u8);
                 self.keep_alive.interval_ms = 1000 * u32::from(welcome.keep_alive_s);
                 self.keep_alive.handle_received(now);
                 Some(Event::Connected(welcome))
@@ -408,6 +422,9 @@ impl<B: Buffer> Core<B> {
             BrokerFrame::Deliver(deliver) => {
                 let ticket = Ticket { connection_id: self.connection_id, tag: deliver.tag };
                 Some(Event::Message(deliver, ticket))
+            }
+            BrokerFrame::Piece(piece) => {
+                self.outbox.answer(piece.number, true).then_some(Event::Piece(piece))
             }
             BrokerFrame::Asleep { round, time_ms }
                 if self.sleep_status == SleepStatus::Declared && round == self.round =>

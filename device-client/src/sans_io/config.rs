@@ -34,6 +34,8 @@ pub struct Config<'a> {
     pub will_delay_ms: Option<u64>,
     /// Whether deliveries say when the broker received them.
     pub receive_time: bool,
+    /// Whether to ask the broker for transfers in pieces.
+    pub transfers: bool,
     /// The account to log in with. A stream sends the secret unencrypted; datagrams are encrypted
     /// with it.
     pub account: Option<Account<'a>>,
@@ -82,6 +84,7 @@ impl<'a> Config<'a> {
             will: None,
             will_delay_ms: None,
             receive_time: false,
+            transfers: false,
             account: None,
             capabilities: 0,
         }
@@ -101,7 +104,8 @@ impl<'a> Config<'a> {
         }
         Hello {
             capabilities: self.capabilities
-                | if self.receive_time { capability::RECEIVE_TIME } else { 0 },
+                | if self.receive_time { capability::RECEIVE_TIME } else { 0 }
+                | if self.transfers { capability::PIECES } else { 0 },
             epoch: self.epoch,
             max_frame: self.max_frame,
             window: self.window,

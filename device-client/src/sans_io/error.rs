@@ -62,6 +62,15 @@ pub enum Error {
     SchemaTooLong,
     /// Postcard cannot serialize the value.
     Unserializable,
+    /// The options that had to be put together are too long.
+    OptionsTooLong {
+        /// In bytes.
+        size: usize,
+        /// In bytes.
+        limit: usize,
+    },
+    /// The message that was to be answered names no topic for the answer.
+    NoResponseTopic,
 }
 
 impl Error {
@@ -109,6 +118,13 @@ impl fmt::Display for Error {
             }
             Self::Unserializable => {
                 f.write_str("postcard cannot hold the value; give its lists a length")
+            }
+            Self::OptionsTooLong { size, limit } => write!(
+                f,
+                "the options take {size} bytes, and {limit} fit; shorten the headers or the names"
+            ),
+            Self::NoResponseTopic => {
+                f.write_str("the message has no response topic; its sender wants no answer")
             }
             Self::NothingSaved => f.write_str("there is no saved state; carry on without"),
             Self::SetupChanged => f.write_str(

@@ -34,10 +34,14 @@ mod event;
 mod keep_alive;
 #[cfg(not(feature = "encryption"))]
 mod no_encryption;
+mod offline;
 mod outbox;
 mod publication;
+mod request;
 mod sleep;
 mod stream;
+#[cfg(feature = "transfer")]
+mod transfer;
 
 #[cfg(not(feature = "encryption"))]
 use no_encryption as encryption;
@@ -48,7 +52,13 @@ pub use config::{Account, Config};
 pub use datagram::{DatagramLink, Incoming};
 pub use error::Error;
 pub use event::{Event, Loss, Ticket};
+pub use offline::{OfflineBuffer, WhenFull};
 pub use outbox::Buffer;
 pub use publication::{Alias, Publication};
+#[cfg(feature = "tokio")]
+pub(crate) use request::put_request;
+pub use request::{Request, RequestError};
 pub use sleep::SLEEP_STATE_BYTES;
 pub use stream::StreamLink;
+#[cfg(feature = "transfer")]
+pub use transfer::{Progress, Transfer, TransferError};

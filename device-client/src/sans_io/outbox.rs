@@ -151,7 +151,7 @@ impl<B: Buffer> Outbox<B> {
     }
 
     /// Replaces bytes in the middle of a frame.
-    pub fn overwrite(&mut self, at: usize, bytes: [u8; 8]) {
+    pub fn overwrite<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
         let target = self.buffer.as_mut().get_mut(at..).and_then(<[u8]>::first_chunk_mut);
         target.into_iter().for_each(|target| *target = bytes);
     }
@@ -249,8 +249,14 @@ impl<B: Buffer> Outbox<B> {
         postcard::from_bytes(rest.get(qos_len..)?).ok()
     }
 
+    /// The frame in `slot`, decoded.
+    pub fn frame(&self, slot: Slot) -> Option<ClientFrame<'_>> {
+        ClientFrame::decode(self.bytes().get(slot.body..slot.end)?).ok()?
+    }
+
+    /// The number of a request.
     #[inline]
-    fn number(&self, slot: Slot) -> Option<u64> {
+    pub fn number(&self, slot: Slot) -> Option<u64> {
         let at = match slot.kind {
             Kind::Publish => slot.body + 2,
             Kind::Subscribe | Kind::Request => slot.body + 1,

@@ -26,7 +26,7 @@ pub const SLEEP_STATE_BYTES: usize = 256;
 /// The version of [`SavedState`]. Change it with the layout, so that new firmware ignores old
 /// state.
 const FORMAT: u8 = 1;
-const CHECKSUM_LEN: usize = 4;
+pub(super) const CHECKSUM_LEN: usize = 4;
 
 /// The progress of a sleep request. Queuing any new frame resets it to `Undeclared`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,8 @@ impl DatagramLink {
 
     /// Writes what must outlast a deep sleep to the start of `memory`, returns its length, and
     /// ends this link. It works at any moment, also if the broker is away: unconfirmed publishes
-    /// are kept, and if they leave no room for the link, the next wake connects anew.
+    /// are kept, and if they leave no room for the link, the next wake connects anew. It fails if
+    /// they do not fit by themselves, so keep readings in an [`OfflineBuffer`](super::OfflineBuffer).
     ///
     /// The state holds the link's keys. Keep one copy, in RAM that [`restore`](Self::restore) can
     /// wipe: restoring a second would reuse nonces, and give away what they encrypt.
@@ -173,11 +174,10 @@ fn write<B: Buffer>(
     };
     let len_before = |end| kept().filter(|slot| slot.at < end).map(Slot::len).sum::<usize>();
     let frames_len = len_before(usize::MAX);
-    let epoch = core.outbox.bytes().get(epoch_at(core)..).and_then(<[u8]>::first_chunk);
     let state = SavedState {
         format: FORMAT,
         setup: hash_setup(core),
-        epoch: epoch.copied().unwrap_or_default(),
+        epoch: epoch(core),
         next_number: core.next_number,
         frames_len: frames_len as u32,
         connection: connection.map(|connection| SavedConnection {
@@ -229,13 +229,18 @@ fn hash_setup<B: Buffer>(core: &Core<B>) -> [u8; 4] {
     hash(bytes.get(..epoch_at).into_iter().chain(parts))
 }
 
+pub(super) fn epoch<B: Buffer>(core: &Core<B>) -> [u8; 8] {
+    let epoch = core.outbox.bytes().get(epoch_at(core)..).and_then(<[u8]>::first_chunk);
+    epoch.copied().unwrap_or_default()
+}
+
 /// The offset of the hello's epoch. It follows the type byte and the capabilities varint.
 fn epoch_at<B: Buffer>(core: &Core<B>) -> usize {
     let at = core.outbox.slot(START).map_or(0, |hello| hello.body + 1);
     at + 1 + core.outbox.bytes().iter().skip(at).take_while(|&&byte| byte >= 0x80).count()
 }
 
-fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; CHECKSUM_LEN] {
+pub(super) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; CHECKSUM_LEN] {
     let mut hasher = FnvHasher::default();
     parts.into_iter().for_each(|part| hasher.write(part));
     let hash = hasher.finish();

@@ -25,8 +25,8 @@ mod describe;
 use core::fmt;
 use core::marker::PhantomData;
 
-use motemq_wire::Deliver;
 use motemq_wire::options::{Options, SCHEMA};
+use motemq_wire::{Deliver, Qos, schema};
 pub use postcard_schema::Schema;
 use serde::{Deserialize, Serialize};
 
@@ -47,14 +47,7 @@ impl<T: Serialize + Schema + ?Sized> Topic<T> {
         topic: &str,
         scratch: &mut [u8],
     ) -> Result<Self, Error> {
-        let mut needed = 0;
-        describe(T::SCHEMA, &mut |byte| {
-            if let Some(target) = scratch.get_mut(needed) {
-                *target = byte;
-            }
-            needed += 1;
-        });
-        let schema = scratch.get(..needed).ok_or(Error::BufferTooSmall { needed })?;
+        let schema = put_schema::<T>(scratch, 0)?;
         Ok(Self { alias: core.alias_with_schema(topic, schema)?, values: PhantomData })
     }
 
@@ -87,6 +80,37 @@ impl<T: ?Sized> fmt::Debug for Topic<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Topic").field(&self.alias).finish()
     }
+}
+
+/// As [`Core::subscribe`], for commands that are all a `T`. The broker turns JSON into a `T` for this
+/// client, so [`decode`] takes what a browser or an MQTT client has sent. `scratch` must hold the
+/// schema and three bytes more.
+pub fn subscribe<T: Schema + ?Sized, B: Buffer>(
+    core: &mut Core<B>,
+    filter: &str,
+    group: Option<&str>,
+    qos: Qos,
+    scratch: &mut [u8],
+) -> Result<u64, Error> {
+    let option = put_schema::<T>(scratch, 3)?;
+    let len = option.len() - 3;
+    if len > schema::MAX_LEN {
+        return Err(Error::SchemaTooLong);
+    }
+    option[..3].copy_from_slice(&[SCHEMA, len as u8 | 0x80, (len >> 7) as u8]);
+    core.subscribe_with(filter, group, qos, Options(option))
+}
+
+/// Writes `T`'s schema from `start` on, and returns `scratch` up to its end.
+fn put_schema<T: Schema + ?Sized>(scratch: &mut [u8], start: usize) -> Result<&mut [u8], Error> {
+    let mut needed = start;
+    describe(T::SCHEMA, &mut |byte| {
+        if let Some(target) = scratch.get_mut(needed) {
+            *target = byte;
+        }
+        needed += 1;
+    });
+    scratch.get_mut(..needed).ok_or(Error::BufferTooSmall { needed })
 }
 
 /// The value in a typed message, if its publisher's type has the same members as `T`.
@@ -129,7 +153,9 @@ impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Untyped => "the message has no schema; read its payload as bytes",
-            Self::OtherType => "the message holds another type; use the one that its publisher has",
+            Self::OtherType => {
+                "the message holds another type; use its publisher's, or decode it by name"
+            }
             Self::Misfit => "the payload does not fit its schema; check its publisher",
         })
     }

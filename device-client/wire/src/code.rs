@@ -5,8 +5,7 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A stable reason, for programs. It is a number, so that later versions can add more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Code(pub u8);
 
 macro_rules! codes {
@@ -19,6 +18,17 @@ macro_rules! codes {
                 match self.0 {
                     $($value => $name,)+
                     _ => "unknown",
+                }
+            }
+        }
+
+        /// The names stay on the host, and take no flash.
+        #[cfg(feature = "defmt")]
+        impl defmt::Format for Code {
+            fn format(&self, f: defmt::Formatter<'_>) {
+                match self.0 {
+                    $($value => defmt::write!(f, $name),)+
+                    number => defmt::write!(f, "code {=u8}", number),
                 }
             }
         }
@@ -40,7 +50,7 @@ codes! {
     INVALID_NAME = 6, "invalid-name";
     /// The message or frame is over the limit.
     TOO_LARGE = 7, "too-large";
-    /// There is no such group or scheduled message.
+    /// There is no such group, scheduled message or retained value.
     NOT_FOUND = 8, "not-found";
     /// The group was deleted.
     GROUP_DELETED = 9, "group-deleted";
@@ -77,5 +87,14 @@ impl Code {
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            "unknown" => write!(f, "code {}", self.0),
+            name => f.write_str(name),
+        }
     }
 }

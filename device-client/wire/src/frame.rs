@@ -46,6 +46,7 @@ pub enum ClientFrame<'a> {
     },
     /// Joins `group`; without one, adds `filter` to the client's own queue, which is its session
     /// or else its watch. Deliveries have at most this `qos`. Repeating it changes only the `qos`.
+    /// With the option [`SCHEMA`](crate::options::SCHEMA), JSON is delivered in that layout.
     Subscribe {
         number: u64,
         qos: Qos,
@@ -71,6 +72,9 @@ pub enum ClientFrame<'a> {
     /// [`BrokerFrame::Asleep`] that repeats this `round`. Any later ordered frame cancels the
     /// sleep.
     Sleep { round: u8, seconds: u32 },
+    /// Asks for up to `len` bytes of `topic`'s retained value, from `offset` on. The answer is a
+    /// [`BrokerFrame::Piece`]. It needs [`capability::PIECES`].
+    Read { number: u64, topic: &'a str, offset: u32, len: u16 },
 }
 
 /// A frame from the broker.
@@ -97,6 +101,31 @@ pub enum BrokerFrame<'a> {
     /// Answers the sleep of this `round`, when nothing else is left to send. `time_ms` is as in
     /// [`Welcome::time_ms`].
     Asleep { round: u8, time_ms: u64 },
+    /// Answers a read.
+    Piece(#[serde(borrow)] Piece<'a>),
+}
+
+/// Part of a retained value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Piece<'a> {
+    /// The number of the read.
+    pub number: u64,
+    /// Where in the value it starts.
+    pub offset: u32,
+    /// The length of the whole value.
+    pub total: u32,
+    /// The SHA-256 of the whole value.
+    #[serde(serialize_with = "crate::codec::serialize_bytes")]
+    pub hash: &'a [u8],
+    /// The rest of the frame.
+    #[serde(skip)]
+    pub payload: &'a [u8],
+}
+
+impl Piece<'_> {
+    /// The most that its frame takes beyond the payload, in bytes.
+    pub const OVERHEAD: usize = 57;
 }
 
 /// A client's identity and limits, sent as its first frame.
@@ -230,13 +259,15 @@ pub enum Qos {
 pub mod capability {
     /// Deliveries carry [`RECEIVED_AT`](crate::options::RECEIVED_AT).
     pub const RECEIVE_TIME: u32 = 1;
+    /// The broker answers [`Read`](crate::ClientFrame::Read).
+    pub const PIECES: u32 = 2;
     /// The client is another broker's uplink, and messages in both directions carry a
     /// [`STAMP`](crate::options::STAMP).
     pub const LINK: u32 = 16;
 }
 
 impl<'a> Frame<'a> for ClientFrame<'a> {
-    const TYPES: u8 = 16;
+    const TYPES: u8 = 17;
 
     #[inline(always)]
     fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()> {
@@ -265,7 +296,7 @@ impl<'a> Frame<'a> for ClientFrame<'a> {
 }
 
 impl<'a> Frame<'a> for BrokerFrame<'a> {
-    const TYPES: u8 = 9;
+    const TYPES: u8 = 10;
 
     #[inline(always)]
     fn read_quickly(body: &'a [u8]) -> Option<Self> {
@@ -280,15 +311,15 @@ impl<'a> Frame<'a> for BrokerFrame<'a> {
     #[inline]
     fn payload(&self) -> &'a [u8] {
         match self {
-            Self::Deliver(deliver) => deliver.payload,
+            Self::Deliver(Deliver { payload, .. }) | Self::Piece(Piece { payload, .. }) => payload,
             _ => &[],
         }
     }
 
     #[inline]
     fn set_payload(&mut self, rest: &'a [u8]) {
-        if let Self::Deliver(deliver) = self {
-            deliver.payload = rest;
+        if let Self::Deliver(Deliver { payload, .. }) | Self::Piece(Piece { payload, .. }) = self {
+            *payload = rest;
         }
     }
 }

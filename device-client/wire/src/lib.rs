@@ -2,7 +2,8 @@
 //!
 //! Start at [`ClientFrame`] and [`BrokerFrame`], which say what each side can tell the other.
 //! [`Frame`] turns them into bytes and [`split`] finds them in a stream. [`datagram`]
-//! carries the same frames over UDP. Nothing here allocates, does I/O or reads a clock.
+//! carries the same frames over UDP, and [`serial`] carries datagrams over a serial line. Nothing
+//! here allocates, does I/O or reads a clock.
 //!
 //! Items hidden from these pages are for the broker and `motemq-client`, and may change in any
 //! release.
@@ -22,13 +23,14 @@ mod origin;
 #[doc(hidden)]
 pub mod quick;
 pub mod schema;
+pub mod serial;
 pub mod topic;
 
 pub use code::Code;
 pub use codec::{Error, Frame, Header, shift, split};
 pub use frame::{
-    BrokerFrame, ClientFrame, Deliver, Hello, Publish, Qos, Receipt, TopicRef, Welcome, Will,
-    capability,
+    BrokerFrame, ClientFrame, Deliver, Hello, Piece, Publish, Qos, Receipt, TopicRef, Welcome,
+    Will, capability,
 };
 pub use origin::Origin;
 

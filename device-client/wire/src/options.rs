@@ -86,6 +86,11 @@ impl<'a> Options<'a> {
         self.iter().flatten().find(|entry| entry.tag == tag)
     }
 
+    /// Where to publish the answer, if there is a [`RESPONSE_TOPIC`].
+    pub fn response_topic(self) -> Option<&'a str> {
+        self.get(RESPONSE_TOPIC)?.text().ok()
+    }
+
     /// When the reading was taken, in milliseconds since 1970, if there is a [`TAKEN_AT`].
     pub fn taken_at(self) -> Option<u64> {
         self.get(TAKEN_AT)?.number().ok()

@@ -79,6 +79,7 @@ impl Fields {
             ClientFrame::Save { number },
             ClientFrame::Window { window: a as u16 },
             ClientFrame::Sleep { round: alias, seconds: b as u32 },
+            ClientFrame::Read { number, topic, offset: a as u32, len: b as u16 },
         ]
     }
 
@@ -110,6 +111,13 @@ impl Fields {
                 payload: &self.blobs[1],
             }),
             BrokerFrame::Asleep { round: a as u8, time_ms: number },
+            BrokerFrame::Piece(motemq_wire::Piece {
+                number,
+                offset: a as u32,
+                total: b as u32,
+                hash: &self.blobs[0],
+                payload: &self.blobs[1],
+            }),
         ]
     }
 }

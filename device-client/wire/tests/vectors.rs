@@ -118,6 +118,11 @@ fn client_frames() {
             ("Save", Save { number: 7 }, b"\x02\x0d\x07"),
             ("Window", Window { window: 65535 }, b"\x04\x0e\xff\xff\x03"),
             ("Sleep", Sleep { round: 7, seconds: 600 }, b"\x04\x0f\x07\xd8\x04"),
+            (
+                "Read",
+                Read { number: 8, topic: "a/b", offset: 300, len: 199 },
+                b"\x0a\x10\x08\x03a/b\xac\x02\xc7\x01",
+            ),
         ],
     );
 }
@@ -184,6 +189,17 @@ fn broker_frames() {
                 "Asleep",
                 BrokerFrame::Asleep { round: 7, time_ms: TIME_MS },
                 b"\x08\x08\x07\x80\xd0\x95\xff\xbc\x31",
+            ),
+            (
+                "Piece",
+                BrokerFrame::Piece(motemq_wire::Piece {
+                    number: 8,
+                    offset: 300,
+                    total: 302,
+                    hash: b"\xaa\xbb",
+                    payload: b"hi",
+                }),
+                b"\x0b\x09\x08\xac\x02\xae\x02\x02\xaa\xbbhi",
             ),
         ],
     );
@@ -339,4 +355,10 @@ fn table(heading: &str) -> impl Iterator<Item = Vec<&'static str>> {
 
 fn hex(text: &str) -> Vec<u8> {
     text.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
+}
+
+#[test]
+fn a_code_prints_its_name() {
+    let printed = format!("{0} {0:?} {1:?}", Code::QUEUE_FULL, Code(200));
+    assert_eq!(printed, "queue-full queue-full code 200");
 }

@@ -233,6 +233,7 @@ impl TestBroker {
                 Output::Pong => Answer::Pong,
                 Output::Probe => Answer::Probe,
                 Output::Asleep { .. } => unreachable!("only a UDP client sleeps"),
+                Output::Piece(_) => unreachable!("this client reads no pieces"),
                 Output::Close(refusal) => Answer::Close(refusal.code),
             };
             inbox.answers.push(answer);

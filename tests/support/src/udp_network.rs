@@ -30,6 +30,10 @@ pub struct UdpNetwork {
     /// `None` while it is in deep sleep.
     pub device: Option<Device>,
     pub config: Config<'static>,
+    /// The schema of the device's alias.
+    pub schema: &'static [u8],
+    /// More of the device's program.
+    pub firmware: Option<Firmware>,
     pub rtc: [u8; SLEEP_STATE_BYTES],
     /// Where the device's datagrams seem to come from, and the only port that reaches it.
     pub port: u16,
@@ -44,6 +48,9 @@ pub struct UdpNetwork {
     /// Counts starts of either side, so that no two have the same random numbers.
     starts: u64,
 }
+
+/// It is called with the time and each event, and without an event before the device sends.
+pub type Firmware = Box<dyn FnMut(&mut Core<Vec<u8>>, u64, Option<&Event>)>;
 
 pub struct Device {
     pub core: Core<Vec<u8>>,
@@ -68,6 +75,7 @@ pub struct Seen {
     pub time_ms: u64,
     /// What the worker has seen.
     pub readings: Vec<String>,
+    pub reading_options: Vec<Vec<u8>>,
     pub wills: usize,
 }
 
@@ -94,6 +102,8 @@ impl UdpNetwork {
             worker,
             device,
             config,
+            schema: &[],
+            firmware: None,
             rtc,
             port,
             in_transit,
@@ -117,7 +127,7 @@ impl UdpNetwork {
         self.starts += 1;
         self.config.epoch = 1000 + self.starts;
         let mut core = Core::new(vec![0; 2048], &self.config).unwrap();
-        let readings = core.alias("readings").unwrap();
+        let readings = core.alias_with_schema("readings", self.schema).unwrap();
         core.subscribe("commands", None, Qos::AtLeastOnce).unwrap();
         let mut rng = fastrand::Rng::with_seed(self.starts);
         let mut link =
@@ -157,6 +167,12 @@ impl UdpNetwork {
         self.device.as_ref().is_some_and(|device| device.link.may_sleep(&device.core))
     }
 
+    pub fn retain(&mut self, topic: &str, payload: &[u8]) {
+        self.worker.core.replace_buffer(vec![0; payload.len() + (64 << 10)]).unwrap();
+        self.worker.core.publish(&Publication::new(topic, payload).retain(true)).unwrap();
+        self.emit();
+    }
+
     pub fn command(&mut self, text: &str) {
         self.worker.core.publish(&Publication::new("commands", text.as_bytes())).unwrap();
         self.emit();
@@ -173,6 +189,7 @@ impl UdpNetwork {
             if let Some(Device { core, link, .. }) = &mut self.device {
                 let event = link.handle_timeout(core, self.now);
                 event.into_iter().for_each(|event| self.seen.note(core, event));
+                self.firmware.iter_mut().for_each(|firmware| firmware(core, self.now, None));
                 let out = &mut [0; MAX_DATAGRAM];
                 let bytes = link.poll_transmit(core, self.now, out).map(<[u8]>::to_vec);
                 self.capture.extend(bytes.map(|bytes| Packet { up: true, port: self.port, bytes }));
@@ -211,6 +228,7 @@ impl UdpNetwork {
         {
             let mut incoming = link.handle_datagram(core, self.now, &mut bytes);
             while let Some(event) = link.poll_event(core, self.now, &mut incoming) {
+                self.firmware.iter_mut().for_each(|it| it(core, self.now, Some(&event)));
                 self.seen.note(core, event);
             }
         }
@@ -290,7 +308,10 @@ impl Worker {
                 Event::Message(message, ticket) => {
                     match message.topic {
                         "gone" => seen.wills += 1,
-                        _ => seen.readings.push(String::from_utf8_lossy(message.payload).into()),
+                        _ => {
+                            seen.readings.push(String::from_utf8_lossy(message.payload).into());
+                            seen.reading_options.push(message.options.0.into());
+                        }
                     }
                     self.core.ack(ticket).unwrap();
                 }

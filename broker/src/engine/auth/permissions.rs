@@ -78,6 +78,10 @@ impl Permissions {
         self.check(|rights| drops || rights.may_read(filter), "subscribe to", filter, "subscribe")
     }
 
+    pub fn check_read(&self, topic: &Topic) -> Result<(), Refusal> {
+        self.check(|rights| rights.may_read(topic), "read", topic, "subscribe")
+    }
+
     /// A group's members share its messages, so each member must be allowed to read them all.
     pub fn check_group(&self, filter: &Filter, name: &Name) -> Result<(), Refusal> {
         self.check(|rights| rights.may_read_all(filter), "read all of", filter, "subscribe")?;

@@ -76,7 +76,7 @@ impl Client {
     /// The struct, and the connection's task and socket.
     pub const COST: usize = 1536;
     /// No protocol adds more than this to a message's size, apart from MQTT 5's properties.
-    const MAX_FRAMING: usize = 64;
+    pub const MAX_FRAMING: usize = 64;
 
     pub(super) fn new(
         id: ClientId,

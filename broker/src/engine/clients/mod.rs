@@ -35,6 +35,8 @@ pub struct Clients {
     timers: Timers<ClientId>,
     /// Whether deliveries have been paused for a stop.
     stopping: bool,
+    /// The least `max_frame` that a client other than an MQTT client has ever had.
+    smallest_frame: Option<usize>,
 }
 
 /// How a client's connection ended.
@@ -72,6 +74,12 @@ impl Clients {
         self.all.get(id.slot()).is_some_and(|client| client.id == id && client.open)
     }
 
+    /// A quick test that rules out nearly every message: whether a client may find this size too large.
+    #[inline]
+    pub fn may_be_too_large(&self, size: u32) -> bool {
+        self.smallest_frame.is_some_and(|least| size as usize + Client::MAX_FRAMING > least)
+    }
+
     pub fn by_name(&self, name: &str) -> Option<ClientId> {
         self.by_name.get(name).copied()
     }
@@ -92,6 +100,9 @@ impl Clients {
         self.last_serial = self.last_serial.wrapping_add(1);
         let id = ClientId::new(self.all.vacant_key(), self.last_serial);
         permissions.account().count_connections(1);
+        if !is_mqtt && self.smallest_frame.is_none_or(|least| settings.max_frame < least) {
+            self.smallest_frame = Some(settings.max_frame);
+        }
         self.by_name.extend(name.clone().map(|name| (name, id)));
         self.by_epoch.extend((settings.epoch != 0).then_some((settings.epoch, id)));
         self.all.insert(Client { is_mqtt, ..Client::new(id, name, permissions, settings, cx) });

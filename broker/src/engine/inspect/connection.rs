@@ -29,6 +29,10 @@ pub enum Transport {
     Wss,
     #[cfg(feature = "quic")]
     Quic,
+    #[cfg(feature = "serial")]
+    Serial,
+    /// The program that embeds the broker.
+    Embedded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

@@ -25,7 +25,7 @@ pub use meter::{Charge, Meter};
 pub use name::{Filter, Name, SYSTEM, Topic, UPLINK};
 #[cfg(feature = "history")]
 pub use observer::{Observed, Observer};
-pub use output::{ClientId, Delivery, Output};
+pub use output::{ClientId, Delivery, Output, Piece};
 pub use refusal::{Quoted, Refusal};
 pub use request::{ClientSettings, Connect, Publish, Session, Will};
 pub use subscription::{SendRetained, Subscription};

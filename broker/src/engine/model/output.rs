@@ -49,6 +49,7 @@ pub enum Output {
         number: u64,
         refusal: Box<Refusal>,
     },
+    Piece(Box<Piece>),
     Pong,
     /// A declared sleep has begun. `wall` is the wall clock, or 0 if that is not set.
     Asleep {
@@ -58,6 +59,17 @@ pub enum Output {
     Probe,
     /// The last output.
     Close(Box<Refusal>),
+}
+
+/// Part of a retained value, which answers a read.
+#[derive(Debug)]
+pub struct Piece {
+    pub number: u64,
+    pub value: Rc<Message>,
+    /// It may reach past the end of the payload.
+    pub range: std::ops::Range<u32>,
+    /// The SHA-256 of the whole payload.
+    pub hash: [u8; 32],
 }
 
 /// A message handed to a client.

@@ -9,6 +9,7 @@ use std::ops::Bound;
 use std::rc::Rc;
 
 use motemq_wire::Code;
+use sha2::{Digest, Sha256};
 
 use crate::engine::auth::{Accounts, Bill};
 use crate::engine::budget::{Budget, Share};
@@ -25,6 +26,8 @@ const SAVE_DELAY: u64 = 30_000;
 const SMALL_GROWTH: usize = 256;
 /// A value's entry in the tree.
 const ENTRY_COST: usize = 88;
+/// The hash of a payload that is longer than this is remembered, and adds little to its cost.
+const LONG_PAYLOAD: usize = 4096;
 
 #[derive(Debug)]
 pub struct Retained {
@@ -33,6 +36,8 @@ pub struct Retained {
     /// The latest change to each topic that the journal lacks. However often a topic changes, it
     /// costs one write.
     unsaved: BTreeMap<Topic, Rc<Message>>,
+    /// The hashes of the long values that have been read in pieces.
+    hashes: BTreeMap<Topic, [u8; 32]>,
     save_at: u64,
     /// Once the journal is safe up to here, so is every value that is not in `unsaved`.
     last_write: u64,
@@ -47,13 +52,14 @@ type Value = (Rc<Message>, Bill);
 
 impl Retained {
     pub fn new(budget: &Budget) -> Self {
-        let (values, by_expiry, unsaved, turns) = Default::default();
+        let (values, by_expiry, unsaved, hashes, turns) = Default::default();
         let (values_charge, entries_charge) =
             (budget.retained().charge(0), budget.state().charge(0));
         Self {
             values,
             by_expiry,
             unsaved,
+            hashes,
             save_at: NEVER,
             last_write: 0,
             bytes: 0,
@@ -73,6 +79,17 @@ impl Retained {
 
     pub fn get(&self, topic: &str) -> Option<&Rc<Message>> {
         self.values.get(topic).map(|(message, _)| message)
+    }
+
+    /// A topic's value, with the SHA-256 of its payload.
+    pub fn get_with_hash(&mut self, topic: &Topic) -> Option<(Rc<Message>, [u8; 32])> {
+        let value = self.get(topic)?.clone();
+        let hash = || Sha256::digest(value.payload()).into();
+        let hash = match value.payload().len() > LONG_PAYLOAD {
+            true => *self.hashes.entry(value.topic.clone()).or_insert_with(hash),
+            false => hash(),
+        };
+        Some((value, hash))
     }
 
     /// Every value after the topic `after`, in order.
@@ -264,6 +281,7 @@ impl Retained {
 
     fn remove(&mut self, topic: &Topic) -> bool {
         let Some((old, _)) = self.values.remove(topic) else { return false };
+        self.hashes.remove(topic);
         if old.expires_at != NEVER {
             self.by_expiry.remove(&(old.expires_at, topic.clone()));
         }

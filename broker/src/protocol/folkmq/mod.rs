@@ -257,7 +257,7 @@ impl ProtocolHandler for Folkmq {
                 None => {}
             },
             Output::Pong => self.framing().put_bare(frame::PONG, out),
-            Output::Probe | Output::Asleep { .. } => {}
+            Output::Probe | Output::Asleep { .. } | Output::Piece(_) => {}
             Output::Close(refusal) => self.put_close(&refusal, out),
         }
         None

@@ -55,6 +55,8 @@ pub struct Incoming {
     ttl_ms: Option<u64>,
     taken_at_ms: Option<u64>,
     content_type: Option<String>,
+    response_topic: Option<String>,
+    correlation_base64: Option<String>,
     /// The options, which start as the headers.
     #[serde(rename = "headers", deserialize_with = "headers")]
     options: Vec<u8>,
@@ -158,11 +160,16 @@ impl Incoming {
         add_taken_at_from_header(&mut self.options);
         let texts = [
             (options::CONTENT_TYPE, &self.content_type),
+            (options::RESPONSE_TOPIC, &self.response_topic),
             (options::ACCESS_KEY, &self.ak),
             (options::SECRET, &self.sk),
         ];
         for (tag, text) in texts {
             text.iter().for_each(|text| self.options.put_option(tag, text.as_bytes()));
+        }
+        if let Some(text) = &self.correlation_base64 {
+            self.options
+                .put_option(options::CORRELATION, &from_base64(text, "correlation_base64")?);
         }
         let (payload, base64) = match self.will.as_mut().filter(|_| self.kind == "hello") {
             Some(will) => (&mut will.payload, &will.payload_base64),
@@ -173,9 +180,7 @@ impl Incoming {
             Some(_) if !payload.is_empty() => {
                 return Err(malformed("give payload or payload_base64, not both"));
             }
-            Some(text) => BASE64_STANDARD
-                .decode(text)
-                .map_err(|e| malformed(format_args!("payload_base64: {e}")))?,
+            Some(text) => from_base64(text, "payload_base64")?,
         };
         Ok(())
     }
@@ -262,4 +267,8 @@ fn qos(level: u8) -> Result<Qos, Refusal> {
 
 fn malformed(why: impl fmt::Display) -> Refusal {
     Refusal::new(Code::MALFORMED, format_args!("bad JSON frame: {why}"))
+}
+
+fn from_base64(text: &str, field: &str) -> Result<Vec<u8>, Refusal> {
+    BASE64_STANDARD.decode(text).map_err(|error| malformed(format_args!("{field}: {error}")))
 }

@@ -74,6 +74,13 @@ fn deliver_fields<M: SerializeMap>(deliver: &Deliver<'_>, map: &mut M) -> Result
     if let Some(Ok(content_type)) = options.get(options::CONTENT_TYPE).map(options::Entry::text) {
         put!(map, "content_type": content_type);
     }
+    if let Some(response_topic) = options.response_topic() {
+        put!(map, "response_topic": response_topic);
+    }
+    if let Some(correlation) = options.get(options::CORRELATION) {
+        let text = Base64Display::new(correlation.value, &BASE64_STANDARD);
+        put!(map, "correlation_base64": format_args!("{text}"));
+    }
     if options.get(options::HEADER).is_some() {
         put!(map, "headers": Headers(options));
     }

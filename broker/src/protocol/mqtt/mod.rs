@@ -230,7 +230,7 @@ impl ProtocolHandler for Mqtt {
                 self.pongs_owed -= 1;
                 out.extend_from_slice(&[first::PINGRESP, 0]);
             }
-            Output::Probe | Output::Asleep { .. } => {}
+            Output::Probe | Output::Asleep { .. } | Output::Piece(_) => {}
             Output::Close(refusal) => {
                 let code = self.closing.unwrap_or_else(|| error::reason_code(refusal.code));
                 match (self.client, self.peer.version) {

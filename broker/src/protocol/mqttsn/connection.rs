@@ -294,7 +294,7 @@ impl Connection {
                     self.refusal = Some(refusal);
                     continue;
                 }
-                Output::Pong | Output::Probe => continue,
+                Output::Pong | Output::Probe | Output::Piece(_) => continue,
             };
             if let Some(response) = self.responses.take(number, code) {
                 return Some(response);

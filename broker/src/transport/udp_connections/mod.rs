@@ -45,6 +45,7 @@ pub enum UdpEvent {
 
 pub struct UdpConnections {
     access: Rc<Access>,
+    transport: Transport,
     /// Must be unpredictable: anyone who knows a plain connection's token can act as its client.
     random: Box<dyn FnMut() -> Token>,
     invites: BTreeMap<Token, SocketAddr>,
@@ -74,6 +75,7 @@ impl UdpConnections {
     pub fn new(access: Rc<Access>, random: Box<dyn FnMut() -> Token>) -> Self {
         Self {
             access,
+            transport: Transport::Udp,
             random,
             invites: BTreeMap::new(),
             invited: VecDeque::new(),
@@ -85,6 +87,11 @@ impl UdpConnections {
             timers: BTreeSet::new(),
             events: VecDeque::new(),
         }
+    }
+
+    /// Has the connections listed under this transport.
+    pub fn over(self, transport: Transport) -> Self {
+        Self { transport, ..self }
     }
 
     /// Takes a datagram. One that is not ours gets no answer, since its source may be forged.
@@ -248,7 +255,7 @@ impl UdpConnections {
         refusal: Refusal,
     ) {
         self.reply(path, Datagram::Deny { link, code: refusal.code }, refusal.reason.as_bytes());
-        engine.note_rejected(contact(path.remote), claim, &refusal);
+        engine.note_rejected(contact(path.remote, self.transport), claim, &refusal);
         self.events.push_back(UdpEvent::Refused(path.remote, refusal));
     }
 
@@ -327,7 +334,7 @@ impl UdpConnections {
         connection.handle_data(engine, path, data, frames, len, &mut self.random);
         if let Some(client) = connection.client().filter(|_| !known) {
             self.by_client.insert(client, token);
-            engine.note_connected(client, contact(path.remote));
+            engine.note_connected(client, contact(path.remote, self.transport));
             self.events.push_back(UdpEvent::Joined(client));
         }
         self.mark_ready(token);
@@ -361,15 +368,15 @@ impl UdpConnections {
             let (remote, claim) = (connection.remote(), connection.gate.claim());
             let Some(refusal) = connection.release(engine) else { return };
             if !was_client {
-                engine.note_rejected(contact(remote), claim, &refusal);
+                engine.note_rejected(contact(remote, self.transport), claim, &refusal);
             }
             self.events.push_back(UdpEvent::Refused(remote, refusal));
         }
     }
 }
 
-fn contact(address: SocketAddr) -> ConnectionInfo {
-    ConnectionInfo { address, transport: Transport::Udp, protocol: Some(Protocol::Native) }
+fn contact(address: SocketAddr, transport: Transport) -> ConnectionInfo {
+    ConnectionInfo { address, transport, protocol: Some(Protocol::Native) }
 }
 
 fn put_header(header: &Datagram, out: &mut Vec<u8>) {

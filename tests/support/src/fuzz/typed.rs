@@ -1,6 +1,7 @@
 //! Fuzzes the conversion of typed payloads to JSON. The input's first byte is the schema's length.
 
 use motemq::internals::typed;
+use motemq_client::internals::json::TranscodeError::Payload;
 use motemq_wire::schema::*;
 
 /// Returns whether the payload matched the schema.
@@ -12,6 +13,8 @@ pub fn run(input: &[u8]) -> bool {
     json.inspect(|json| {
         assert!(json.len() <= 64 * payload.len() + 4 * schema.len());
         serde_json::from_str::<serde_json::Value>(json).expect("the output must be JSON");
+        let back = typed::payload_from_json(schema, json.as_bytes());
+        back.inspect(|payload| assert_ne!(typed::check(schema, payload), Err(Payload)));
     })
     .is_some()
 }

@@ -35,7 +35,7 @@ pub async fn run(
     let mut socket = ToBroker { socket, broker };
 
     let mut config = Config::new(epoch, 256);
-    config.account = Some(account);
+    (config.name, config.account) = ("board", Some(account));
     let (mut outbox, mut datagram, mut scratch) = ([0; 512], [0; 1200], [0; 40]);
     let mut clock = Embassy;
     let mut client =

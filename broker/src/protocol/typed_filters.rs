@@ -1,0 +1,57 @@
+//! The filters that a native client has subscribed to with a schema.
+
+use motemq_wire::{Code, schema, topic};
+
+use crate::engine::{Charge, Engine, Filter, Message, Refusal};
+use crate::typed;
+
+/// The most for one connection. Each of its deliveries is matched against them all.
+const MAX_FILTERS: usize = 32;
+
+#[derive(Default)]
+pub struct TypedFilters(Vec<TypedFilter>);
+
+struct TypedFilter {
+    filter: Filter,
+    schema: Box<[u8]>,
+    charge: Charge,
+}
+
+impl TypedFilters {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Gives `filter` this schema, or none.
+    pub fn set(
+        &mut self,
+        engine: &mut Engine,
+        filter: &Filter,
+        schema: Option<&[u8]>,
+    ) -> Result<(), Refusal> {
+        self.remove(filter);
+        let Some(schema) = schema else { return Ok(()) };
+        if schema.len() > schema::MAX_LEN || self.0.len() == MAX_FILTERS {
+            let why = format_args!(
+                "at most {MAX_FILTERS} filters may have a schema, of at most {} bytes",
+                schema::MAX_LEN
+            );
+            return Err(Refusal::new(Code::UNSUPPORTED, why));
+        }
+        let held = self.0.iter().map(|it| it.charge.bytes()).sum();
+        let charge = engine.reserve_state(held, filter.len() + schema.len() + 128)?;
+        self.0.push(TypedFilter { filter: filter.clone(), schema: schema.into(), charge });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, filter: &Filter) {
+        self.0.retain(|it| it.filter != *filter);
+    }
+
+    /// A copy of `message` in the type of the first filter that matches it, if it needs and has one.
+    pub fn convert(&self, message: &Message) -> Option<Message> {
+        let first = self.0.iter().find(|it| topic::matches(&it.filter, &message.topic))?;
+        typed::as_schema(message, &first.schema)
+    }
+}
