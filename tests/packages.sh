@@ -72,5 +72,12 @@ web_packages() {
     npm ci --prefix tests/web --ignore-scripts --no-audit --no-fund --loglevel=error
 }
 
+# The headers that the C library and its tests include.
+c_headers() {
+    if [[ ! -e /usr/include/psa/crypto.h || ! -e /usr/include/newlib/string.h ]]; then
+        install_packages libmbedtls-dev libnewlib-dev
+    fi
+}
+
 # A shell that is not a login shell may not have rustup's folder in its path.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin

@@ -65,29 +65,3 @@ fn embedded() {
     let output = Process::spawn(example("embedded", &[folder.path().to_str().unwrap()])).wait();
     assert_has(&output.success(), &["received: hello\nstopped\n"]);
 }
-
-#[tokio::test]
-async fn the_sensor_in_c_publishes_and_takes_commands_between_sleeps() {
-    const SECRET: &str = "Kq3vT9xLm2Rw7ZpB4nYc";
-    let broker =
-        Broker::start(&format!("access.anonymous = 'local'\naccount.attic.secret = '{SECRET}'"));
-    let (source, binary) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/sleeper.c"),
-        broker.setup.path("sleeper"),
-    );
-    let mut cc = std::process::Command::new("cc");
-    cc.args(["-Wall", "-Wextra", "-Werror", source, "-lsodium", "-o"]).arg(&binary);
-    Process::spawn(cc).wait().success();
-
-    let client = broker.client().await;
-    let mut readings = soon(client.subscribe("sensors/attic")).await.unwrap();
-    let mut command = std::process::Command::new(binary);
-    let udp = broker.setup.udp;
-    command.args([&udp.ip().to_string(), &udp.port().to_string(), "attic", "1"]);
-    let sleeper = Process::spawn(command.env("MOTEMQ_SECRET", SECRET));
-    for _ in 0..2 {
-        next(&mut readings).await.text().parse::<f64>().unwrap();
-    }
-    soon(client.publish("commands/attic", "open the vent")).await.unwrap();
-    eventually("the command", || sleeper.stdout().contains("open the vent")).await;
-}
