@@ -1,12 +1,11 @@
-// Debian has no network library for Arduino. This declares what the sketch uses of one, so that the
-// sketch can be compiled and linked. It cannot be run.
+// Debian has no network library for Arduino, so this declares what the sketch uses of one.
 #pragma once
 
-#include <Arduino.h>
+#include <Udp.h>
 
 enum { WL_CONNECTED = 3 };
 
-static struct {
-    void begin(char *, const char *) {}
-    int status() { return WL_CONNECTED; }
+extern struct WiFiClass {
+    int begin(char *network, const char *password);
+    uint8_t status();
 } WiFi;
