@@ -78,7 +78,7 @@ def confirmed_sensor(broker: Broker, start: Callable[[], Board]) -> Board:
 
 def sleeper(broker: Broker, start: Callable[[], Board]) -> Board:
     """The same through a reset before each reading, with one link for each life of the broker."""
-    board = sensor(broker, start)
+    board = confirmed_sensor(broker, start)
     expect(len(broker.links) == 2, f"it used {len(broker.links)} links")
     print(f"(the sleeper's datagrams in bytes, with the broker's negated: {broker.datagrams})")
     return board

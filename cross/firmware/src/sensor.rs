@@ -1,7 +1,7 @@
 //! The application, on any transport: it publishes typed readings, and takes commands for a valve.
 
 use motemq_client::Qos;
-use motemq_client::sans_io::{Buffer, Config, Core, Error, Event};
+use motemq_client::sans_io::{Buffer, Config, Core, Error, Event, Publication};
 use motemq_client::typed::Topic;
 use postcard_schema::Schema;
 use serde::Serialize;
@@ -13,7 +13,7 @@ pub const MAX_FRAME: usize = 128;
 
 #[derive(Serialize, Schema)]
 pub struct Reading {
-    /// Even ones go at QoS 1, and odd ones at QoS 0.
+    /// `tick` sends even ones at QoS 1, and odd ones at QoS 0.
     pub number: u32,
     celsius: f32,
     pub valve_open: bool,
@@ -53,12 +53,17 @@ impl Sensor {
         }
         self.due = now + PERIOD_MS;
         let qos = [Qos::AtLeastOnce, Qos::AtMostOnce][self.latest.number as usize % 2];
-        match core.publish(&self.readings.publication(&self.latest, &mut [0; 16])?.qos(qos)) {
+        match core.publish(&self.reading(&mut [0; 16])?.qos(qos)) {
             Ok(_) => self.latest.number += 1,
             Err(error) if error.is_transient() => {}
             Err(error) => return Err(error),
         }
         Ok(())
+    }
+
+    /// The latest reading, encoded in `scratch`.
+    pub fn reading<'a>(&self, scratch: &'a mut [u8]) -> Result<Publication<'a>, Error> {
+        self.readings.publication(&self.latest, scratch)
     }
 
     /// Applies a valve command, or fails if the command is unknown.

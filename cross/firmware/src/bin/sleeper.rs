@@ -3,7 +3,7 @@
 #![no_main]
 
 use motemq_client::device::{DatagramClient, acking};
-use motemq_client::sans_io::{Account, SLEEP_STATE_BYTES};
+use motemq_client::sans_io::{Account, OfflineBuffer, SLEEP_STATE_BYTES, WhenFull};
 use motemq_firmware::board::{self, now};
 use motemq_firmware::sensor::{self, Sensor};
 use motemq_firmware::slip::Slip;
@@ -16,8 +16,10 @@ const AWAKE_MS: u64 = 10_000;
 fn main() -> ! {
     let mut line = Slip::new(board::start(), buffer!(1200));
     // SAFETY: this is the only call.
-    let [number, valve_open, state @ ..] =
-        unsafe { board::rtc_memory::<{ 2 + SLEEP_STATE_BYTES }>() };
+    let [number, valve_open, rest @ ..] = unsafe { board::rtc_memory::<1024>() };
+    let (state, readings) = rest.split_at_mut(SLEEP_STATE_BYTES);
+    // This board's clock starts again at each reset. Give the buffer an RTC's time if you have one.
+    let mut readings = OfflineBuffer::open(readings, WhenFull::DropOldest).unwrap();
 
     let mut config = sensor::config();
     config.account = Some(Account::new(KEY, SECRET));
@@ -31,10 +33,18 @@ fn main() -> ! {
     let _ = client.restore_state(now(), state);
     (sensor.latest.number, sensor.latest.valve_open) = ((*number).into(), *valve_open != 0);
 
-    sensor.tick(&mut client, now()).unwrap();
+    readings.publish(&mut client, now(), &sensor.reading(&mut [0; 16]).unwrap()).unwrap();
+    sensor.latest.number += 1;
     client.sleep(1);
     while !client.may_sleep() && now() < AWAKE_MS {
-        client.poll(&mut line, now(), acking(|_, event| sensor.handle(event))).unwrap();
+        let handler = acking(|core, event| {
+            readings.handle(core, now(), &event);
+            sensor.handle(event)
+        });
+        if client.poll(&mut line, now(), handler).is_err() {
+            // The broker has turned the device away. Its readings wait for the next start.
+            break;
+        }
         board::idle();
     }
     client.save_state(state).unwrap();
