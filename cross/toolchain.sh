@@ -5,33 +5,44 @@ source tests/packages.sh
 # Tools that are not the system's go here.
 tools=$(realpath --canonicalize-missing "${CROSS_TOOLS:-target/cross-tools}")
 
-# Makes cargo able to build for TARGET, given the arguments that this leaves in `build_std`.
+# Makes cargo able to build for a microcontroller's TARGET, given the arguments that this leaves in
+# `build_std`.
 # Usage: with_target TARGET
 # shellcheck disable=SC2034 # the callers read build_std
 with_target() {
-    local target=$1 version
     build_std=()
-    if [[ -d $(rustc --print target-libdir --target "$target") ]]; then return; fi
+    if [[ -d $(rustc --print target-libdir --target "$1") ]]; then return; fi
+    if [[ ! -d $(fetched_std_source) ]] && RUSTUP_MAX_RETRIES=0 rustup target add "$1"; then return; fi
+    with_std_source
+    build_std=(-Zbuild-std=core)
+}
 
-    version=$(rustc --version | cut -d' ' -f2)
-    local sources=$tools/rust-src-$version
-    local library=$sources/lib/rustlib/src/rust/library
+# Lets cargo build the standard library from source, with the unstable flag -Zbuild-std.
+with_std_source() {
+    export RUSTC_BOOTSTRAP=1
+    if [[ -d $(rustc --print sysroot)/$std_source_path ]]; then return; fi
+    local library
+    library=$(fetched_std_source)
     if [[ ! -d $library ]]; then
-        if RUSTUP_MAX_RETRIES=0 rustup target add "$target"; then return; fi
-        echo "rustup cannot add $target, so its standard library is built from source" >&2
-        if ! micromamba create --quiet --yes --prefix "$sources" --override-channels \
-            --channel conda-forge --no-deps "rust-src=$version" >&2; then
-            echo "cannot get that source either; make rustup work, or install micromamba" >&2
+        if RUSTUP_MAX_RETRIES=0 rustup component add rust-src; then return; fi
+        if ! micromamba create --quiet --yes --prefix "${library%/"$std_source_path"}" \
+            --override-channels --channel conda-forge --no-deps "rust-src=$(rust_version)" >&2; then
+            echo "cannot get the standard library's source; make rustup work, or install micromamba" >&2
             exit 1
         fi
     fi
-    # Both are unstable, which is why this is only the fallback.
-    export RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$library
-    case $target in
-    *-none-*) build_std=(-Zbuild-std=core) ;;
-    *) build_std=("-Zbuild-std=std,panic_abort"
-        --config "target.$target.rustflags=['-Clink-self-contained=no']") ;;
-    esac
+    export __CARGO_TESTS_ONLY_SRC_ROOT=$library
+}
+
+std_source_path=lib/rustlib/src/rust/library
+
+# Where that source goes if rustup cannot add it.
+fetched_std_source() {
+    echo "$tools/rust-src-$(rust_version)/$std_source_path"
+}
+
+rust_version() {
+    rustc --version | cut -d' ' -f2
 }
 
 # Puts `cargo zigbuild` on the path. Zig is the C compiler, linker and musl for every target.

@@ -40,6 +40,8 @@ mod hub;
 pub mod import;
 #[cfg(feature = "api")]
 mod local_client;
+#[cfg(feature = "mdns")]
+mod mdns;
 mod protocol;
 #[cfg(feature = "api")]
 mod samples;

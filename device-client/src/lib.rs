@@ -51,6 +51,9 @@ pub use motemq_wire::{Code, Qos};
 pub mod internals {
     #[cfg(feature = "json")]
     pub use crate::hosted::json;
+    pub use crate::hosted::lookup::{interleave, lookup};
+    #[cfg(feature = "mdns")]
+    pub use crate::hosted::mdns;
     #[cfg(feature = "quic")]
     pub use crate::hosted::quic::{connect as connect_quic, explain as explain_quic};
     #[cfg(feature = "serial")]
@@ -58,7 +61,7 @@ pub mod internals {
     #[cfg(feature = "tls")]
     pub use crate::hosted::tls::{explain as explain_tls, pem, provider, server_name};
     pub use crate::hosted::traffic::Traffic;
-    pub use crate::hosted::transport::{ByteStream, interleave};
+    pub use crate::hosted::transport::ByteStream;
     pub use crate::hosted::websocket::WebSocket;
     pub use crate::hosted::{Login, UplinkTask};
 }

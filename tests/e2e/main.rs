@@ -8,6 +8,8 @@ mod config_changes;
 mod crashes;
 mod damage;
 mod devices;
+#[cfg(all(feature = "mdns", feature = "mqtt"))]
+mod discovery;
 mod disk;
 mod embedded;
 mod examples;

@@ -110,7 +110,10 @@ async fn a_device_asks() {
     let broker = Broker::start("");
     answer_requests(&broker).await;
     let mut device = Device::connect(&broker, "udp");
-    device.core().subscribe("answers", None, Qos::AtLeastOnce).unwrap();
+    // The second filter brings the device its own request.
+    for filter in ["answers", "pump"] {
+        device.core().subscribe(filter, None, Qos::AtLeastOnce).unwrap();
+    }
     let mut ask = |topic| {
         let question = Publication::new(topic, b"time");
         let request = Request::send(device.core(), 0, &question, "answers", 10_000).unwrap();

@@ -13,9 +13,9 @@ use crate::devices::Device;
 async fn the_sender_is_told_of_a_message_that_no_subscriber_can_take() {
     let broker = Broker::start("");
     let client = broker.client().await;
-    for (transport, group) in [("udp", Some("g")), ("tcp", None)] {
+    for transport in ["udp", "tcp"] {
         let mut device = Device::connect(&broker, transport);
-        device.core().subscribe(transport, group, Qos::AtLeastOnce).unwrap();
+        device.core().subscribe(transport, Some("g"), Qos::AtLeastOnce).unwrap();
         device.subscribed();
         let error = soon(client.publish(transport, &vec![0; 300_000])).await.unwrap_err();
         assert_eq!(error.code(), Some(Code::TOO_LARGE));
@@ -39,6 +39,12 @@ async fn the_sender_is_told_of_a_message_that_no_subscriber_can_take() {
         soon(client.publish(transport, &vec![0; 300_000])).await.unwrap();
         assert_eq!(next(&mut large).await.payload().len(), 300_000);
     }
+
+    // A mere watcher makes nobody's publish fail.
+    let mut watcher = Device::connect(&broker, "udp");
+    watcher.core().subscribe("watched", None, Qos::AtLeastOnce).unwrap();
+    watcher.subscribed();
+    soon(client.publish("watched", &[0; 1000])).await.unwrap();
 }
 
 fn fetch(broker: &Broker, transport: &str, topic: &str) -> Result<Vec<u8>, TransferError> {
@@ -90,9 +96,11 @@ async fn readings_that_are_refused_are_kept_and_sent_again() {
     for payload in readings.iter().map(String::as_bytes).chain([&[0; 2000][..]]) {
         buffer.publish(device.core(), 0, &Publication::new("t", payload)).unwrap();
     }
+    let mut was_refused = false;
     device.until(|core, event| {
         buffer.handle(core, 0, &event);
-        (matches!(event, Event::Refused { .. }) && core.is_flushed()).then_some(())
+        was_refused |= matches!(event, Event::Refused { .. });
+        (was_refused && core.is_flushed()).then_some(())
     });
     let mut arrived = Vec::new();
     let mut worker = soon(client.subscribe("t").group("g")).await.unwrap();
@@ -136,4 +144,27 @@ async fn a_named_device_that_resets_gets_its_commands_in_order_and_leaves_no_wil
     });
     assert_eq!(Vec::from_iter(commands.flatten().take(2)), [&b"open"[..], b"close"]);
     assert_eq!(drain(&client, "gone", "g").await, [""; 0]);
+}
+
+#[test]
+fn forbidden_readings_give_way_to_others_and_no_reading_goes_in_vain() {
+    let broker = Broker::start("anonymous.publish = ['ok/#']");
+    let mut device = Device::connect(&broker, "udp");
+    let mut buffer = OfflineBuffer::open([0; 256], WhenFull::DropNewest).unwrap();
+    for _ in 0..20 {
+        buffer.publish(device.core(), 0, &Publication::new("secret", b"1")).unwrap();
+    }
+    device.until(|core, event| {
+        buffer.handle(core, 0, &event);
+        (matches!(event, Event::Refused { .. }) && core.is_flushed()).then_some(())
+    });
+    buffer.publish(device.core(), 0, &Publication::new("ok/1", b"1")).unwrap();
+    device.until(|_, event| matches!(event, Event::Confirmed { .. }).then_some(()));
+
+    let mut offline = Device::connect(&broker, "udp");
+    let mut buffer = OfflineBuffer::open([0; 4096], WhenFull::DropOldest).unwrap();
+    for topic in (0..96).map(|n| n % 32).chain([32]) {
+        buffer.publish(offline.core(), 0, &Publication::new(&format!("ok/{topic}"), b"1")).unwrap();
+    }
+    assert_eq!((buffer.pending(), buffer.dropped()), (96, 1));
 }

@@ -124,6 +124,7 @@ class Terminal:
             "PATH": f"{build}{os.pathsep}{os.environ['PATH']}",
             "MOTEMQ_SERVER_LISTEN": f"tcp://{self.messages},udp://{self.messages}",
             "MOTEMQ_SERVER_HTTP": self.http,
+            "MOTEMQ_SERVER_ANNOUNCE": "false",
         }
 
     def run(self, step: Step) -> None:

@@ -88,7 +88,8 @@ impl Api {
             set => set.map(Into::into),
         };
         let connect = async {
-            let socket = TcpStream::connect((host, port)).await?;
+            let socket =
+                TcpStream::connect(&*motemq_client::internals::lookup(host, port).await?).await?;
             #[cfg(feature = "tls")]
             if url.scheme_str() == Some("https") {
                 return start(target.tls.load()?.connect(host, socket).await?).await;

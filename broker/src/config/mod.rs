@@ -21,18 +21,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use accounts_file::AccountsFile;
+#[cfg(feature = "import")]
+pub use accounts_file::NAME as ACCOUNTS_FILE;
 pub use admin::AdminSettings;
 pub use cluster::ClusterSettings;
 #[cfg(feature = "history")]
 pub use history::{AlertKeys, alert_from_keys};
+#[cfg(any(feature = "import", feature = "mdns"))]
+pub use listen::host_name;
 pub use listen::{Address, Listen, Scheme};
 pub use sources::StoredAccounts;
 pub use tls::TlsSettings;
 pub use uplink::UplinkSettings;
 #[cfg(feature = "uplink")]
 pub use uplink::{Authority, Upstream};
-#[cfg(feature = "import")]
-pub use {accounts_file::NAME as ACCOUNTS_FILE, listen::host_name};
 
 use crate::access::Secret;
 use crate::engine::{Limits, Quoted};
@@ -62,6 +64,8 @@ pub struct Config {
     http: Option<Option<Address>>,
     https: Option<Option<Address>>,
     listen: Option<Vec<listen::ListenUrl>>,
+    #[cfg(feature = "mdns")]
+    pub(crate) announces: bool,
     pub(crate) tls: TlsSettings,
     pub(crate) access: access::Rules,
     pub(crate) admin: AdminSettings,
@@ -89,6 +93,8 @@ impl Default for Config {
             http: None,
             https: None,
             listen: None,
+            #[cfg(feature = "mdns")]
+            announces: true,
             tls: TlsSettings::default(),
             access: access::Rules::default(),
             admin: AdminSettings::default(),

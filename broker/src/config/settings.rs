@@ -49,6 +49,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! {
     "server.http" => |v| http = Some(Scheme::Http.address_or_off(v.text()?, 8602)?);
     "server.https" => |v| https = Some(Scheme::Https.address_or_off(v.text()?, 8603)?);
     "server.listen" => |v| listen = Some(v.list(|item| ListenUrl::parse(item.text()?))?);
+    "server.announce" if "mdns" => |v| announces = v.flag()?;
     "tls.cert" => |v| tls.cert = Some(v.text()?.into());
     "tls.key" => |v| tls.key = Some(v.text()?.into());
     "tls.client_ca" => |v| tls.client_ca = Some(v.text()?.into());

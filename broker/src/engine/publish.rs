@@ -205,17 +205,18 @@ impl Engine {
         Ok(())
     }
 
-    /// Refuses a message that is too large for every client that would get it. MQTT is left out on
-    /// both sides, because its standard has the broker confirm such a message and discard it.
+    /// Refuses a message that could only become a dead letter, being too large for every client that
+    /// would get it. MQTT is left out on both sides, because its standard has the broker confirm such a
+    /// message and discard it.
     #[inline(never)]
-    fn check_deliverable(&self, incoming: &Incoming<'_>, route: &Route) -> Result<(), Refusal> {
+    fn check_deliverable(&mut self, incoming: &Incoming<'_>, route: &Route) -> Result<(), Refusal> {
         let (content, publisher) = (&incoming.content, &self.clients[incoming.client]);
         let members = || route.iter().flat_map(|&(key, _)| self.queues[key].members());
         let is_small = |client: &Client| {
             !client.is_mqtt()
                 && content.size() as usize + Client::MAX_FRAMING > client.settings().max_frame
         };
-        if route.is_empty()
+        if route.iter().all(|&(key, _)| self.queues[key].is_watch())
             || content.retain
             || publisher.is_mqtt()
             || publisher.is_peer()
@@ -234,6 +235,9 @@ impl Engine {
             }
             largest = largest.max(client.settings().max_frame);
         }
+        // A subscriber must not be able to keep a reading out of the history.
+        #[cfg(feature = "api")]
+        self.monitor.note_message(publisher.device(), incoming.topic, content, &self.cx);
         let why = format_args!(
             "no subscriber takes a frame of over {largest} bytes; send less, or retain the message \
              for a device to fetch in pieces"

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use motemq_client::internals::ByteStream;
+use motemq_client::internals::{ByteStream, lookup};
 use motemq_wire::Code;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -98,7 +98,7 @@ async fn serve(hub: &Hub, client: &LocalClient, alert: &str, webhook: &Webhook) 
 }
 
 async fn post(webhook: &Webhook, body: &[u8]) -> io::Result<()> {
-    let socket = TcpStream::connect((&*webhook.host, webhook.port)).await?;
+    let socket = TcpStream::connect(&*lookup(&webhook.host, webhook.port).await?).await?;
     let mut stream: std::pin::Pin<Box<dyn ByteStream>> = Box::pin(socket);
     #[cfg(feature = "tls")]
     if webhook.is_secure {

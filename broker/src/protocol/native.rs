@@ -141,7 +141,7 @@ impl Native {
             ClientFrame::Subscribe { number, qos, filter, group, options } => {
                 let schema = options.get(options::SCHEMA).map(|entry| entry.value);
                 match names(engine, filter, group).and_then(|names| {
-                    self.typed_filters.set(engine, &names.0, schema).map(|()| names)
+                    self.typed_filters.set(engine, &names, schema).map(|()| names)
                 }) {
                     Ok((filter, group)) => {
                         engine.subscribe(id, number, filter, group, from_wire(qos))
@@ -152,7 +152,7 @@ impl Native {
             ClientFrame::Unsubscribe { number, filter, group } => {
                 match names(engine, filter, group) {
                     Ok((filter, group)) => {
-                        self.typed_filters.remove(&filter);
+                        self.typed_filters.remove(&filter, &group);
                         engine.unsubscribe(id, number, filter, group)
                     }
                     Err(refusal) => engine.refuse(id, number, refusal),

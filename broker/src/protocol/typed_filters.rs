@@ -2,7 +2,7 @@
 
 use motemq_wire::{Code, schema, topic};
 
-use crate::engine::{Charge, Engine, Filter, Message, Refusal};
+use crate::engine::{Charge, Engine, Filter, Message, Name, Refusal};
 use crate::typed;
 
 /// The most for one connection. Each of its deliveries is matched against them all.
@@ -13,6 +13,7 @@ pub struct TypedFilters(Vec<TypedFilter>);
 
 struct TypedFilter {
     filter: Filter,
+    group: Option<Name>,
     schema: Box<[u8]>,
     charge: Charge,
 }
@@ -23,14 +24,14 @@ impl TypedFilters {
         self.0.is_empty()
     }
 
-    /// Gives `filter` this schema, or none.
+    /// Gives a subscription this schema, or none.
     pub fn set(
         &mut self,
         engine: &mut Engine,
-        filter: &Filter,
+        (filter, group): &(Filter, Option<Name>),
         schema: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        self.remove(filter);
+        self.remove(filter, group);
         let Some(schema) = schema else { return Ok(()) };
         if schema.len() > schema::MAX_LEN || self.0.len() == MAX_FILTERS {
             let why = format_args!(
@@ -41,12 +42,17 @@ impl TypedFilters {
         }
         let held = self.0.iter().map(|it| it.charge.bytes()).sum();
         let charge = engine.reserve_state(held, filter.len() + schema.len() + 128)?;
-        self.0.push(TypedFilter { filter: filter.clone(), schema: schema.into(), charge });
+        self.0.push(TypedFilter {
+            filter: filter.clone(),
+            group: group.clone(),
+            schema: schema.into(),
+            charge,
+        });
         Ok(())
     }
 
-    pub fn remove(&mut self, filter: &Filter) {
-        self.0.retain(|it| it.filter != *filter);
+    pub fn remove(&mut self, filter: &Filter, group: &Option<Name>) {
+        self.0.retain(|it| (&it.filter, &it.group) != (filter, group));
     }
 
     /// A copy of `message` in the type of the first filter that matches it, if it needs and has one.

@@ -60,6 +60,10 @@ impl ListenerContext {
     ) -> Result<Option<Secret>, Error> {
         let has_http = listeners.iter().any(|listener| listener.scheme.is_http());
         let site = has_http.then(|| self.site(hub, config, reloader, &listeners));
+        #[cfg(feature = "mdns")]
+        if config.announces {
+            crate::mdns::start(listeners.iter().map(|it| (it.scheme, it.address)));
+        }
         listeners.into_iter().try_for_each(|listener| self.serve(hub, &site, listener))?;
         #[cfg(feature = "serial")]
         for url in config.serial_ports().cloned() {

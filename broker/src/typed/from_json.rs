@@ -11,7 +11,7 @@ const MAX_BYTES: usize = 16 << 10;
 /// `None` if `json` is not a value of the schema's type.
 pub fn payload_from_json(schema: &[u8], json: &[u8]) -> Option<Vec<u8>> {
     let shape = Shape::parse(schema).filter(|_| json.len() <= MAX_BYTES)?;
-    let mut writer = Writer { shape: &shape, out: Vec::new() };
+    let mut writer = Writer { shape: &shape, out: Vec::new(), steps_left: MAX_BYTES };
     writer.value(shape.root(), &serde_json::from_slice(json).ok()?)?;
     Some(writer.out)
 }
@@ -19,10 +19,13 @@ pub fn payload_from_json(schema: &[u8], json: &[u8]) -> Option<Vec<u8>> {
 struct Writer<'a, 's> {
     shape: &'a Shape<'s>,
     out: Vec<u8>,
+    /// Bounds the time, since a unit writes nothing.
+    steps_left: usize,
 }
 
 impl Writer<'_, '_> {
     fn value(&mut self, node: &Node<'_>, value: &Value) -> Option<()> {
+        self.steps_left = self.steps_left.checked_sub(1)?;
         let members = self.shape.members(node);
         match (node.tag, members, value) {
             (tag::UNIT, _, Value::Null) => {}

@@ -8,9 +8,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use motemq_client::internals::{ByteStream, Traffic, WebSocket, interleave};
+use motemq_client::internals::{ByteStream, Traffic, WebSocket, lookup};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use super::Failure;
@@ -44,7 +44,7 @@ pub async fn dial(settings: &UplinkSettings, traffic: &Traffic) -> Result<Stream
 async fn open(settings: &UplinkSettings, traffic: &Traffic) -> io::Result<Stream> {
     let (host, port) = settings.upstream.address();
     let first_hop = settings.proxy.as_ref().map_or((host, port), |it| (&*it.host, it.port));
-    let tcp = race(interleave(lookup_host(first_hop).await?), TcpStream::connect).await?;
+    let tcp = race(lookup(first_hop.0, first_hop.1).await?, TcpStream::connect).await?;
     tcp.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
     {
@@ -142,11 +142,14 @@ mod tests {
     /// Races made-up addresses, with no socket. IPv6 hangs, and IPv4 works only on port 1.
     async fn winner(addresses: &[&str]) -> (io::Result<SocketAddr>, u128) {
         let (addresses, start) = (addresses.iter().map(|it| it.parse().unwrap()), Instant::now());
-        let result = race(interleave(addresses), async |address: SocketAddr| match address {
-            SocketAddr::V6(_) => std::future::pending().await,
-            _ if address.port() == 1 => Ok(address),
-            _ => Err(io::ErrorKind::ConnectionRefused.into()),
-        });
+        let result =
+            race(motemq_client::internals::interleave(addresses), async |address: SocketAddr| {
+                match address {
+                    SocketAddr::V6(_) => std::future::pending().await,
+                    _ if address.port() == 1 => Ok(address),
+                    _ => Err(io::ErrorKind::ConnectionRefused.into()),
+                }
+            });
         (result.await, start.elapsed().as_millis())
     }
 

@@ -10,6 +10,9 @@ mod error;
 mod inbox;
 #[cfg(feature = "json")]
 pub mod json;
+pub(crate) mod lookup;
+#[cfg(feature = "mdns")]
+pub mod mdns;
 mod message;
 mod publish;
 #[cfg(feature = "quic")]

@@ -130,8 +130,9 @@ impl ReadingsQuery {
         let request =
             format!("GET {path}/api/v1/readings?{query} HTTP/1.0\r\nHost: {authority}\r\n\r\n");
         let open = async {
+            let port = if has_port { url.port() } else { port };
             let socket =
-                TcpStream::connect((url.host(), if has_port { url.port() } else { port })).await?;
+                TcpStream::connect(&*super::lookup::lookup(url.host(), port).await?).await?;
             let mut stream: Pin<Box<dyn ByteStream>> = Box::pin(socket);
             #[cfg(feature = "tls")]
             if scheme == "wss" {

@@ -7,6 +7,7 @@ use motemq_wire::options::Options;
 use tokio::time::{Instant, timeout_at};
 
 use super::inbox::Outgoing;
+use super::state::millis_until;
 use super::{Client, Error, Message, millis};
 use crate::sans_io::{Publication, RequestError, put_request};
 
@@ -46,10 +47,10 @@ impl<'a> Request<'a> {
         motemq_wire::topic::check_topic(&response_topic).map_err(crate::sans_io::Error::from)?;
         let _unsubscribe = Unsubscribe { client: self.client, filter: &response_topic };
         let mut answers = self.client.subscribe(&response_topic).await?;
-        let mut options = Vec::new();
-        put_request(&mut options, self.timeout_ms, &response_topic, id.as_bytes());
-        let publication = Publication::new(self.topic, self.payload).options(Options(&options));
         let queued = self.client.shared().when_room(|state| {
+            let mut options = Vec::new();
+            put_request(&mut options, millis_until(deadline), &response_topic, id.as_bytes());
+            let publication = Publication::new(self.topic, self.payload).options(Options(&options));
             let number = state.push(|core| core.publish(&publication))?;
             Ok(state.expect_request(number.expect("QoS 1 has a number"), deadline))
         });

@@ -4,11 +4,17 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use motemq_wire::serial::{self, Decoder};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep};
 
 use super::Url;
+
+/// The time that an acknowledgement takes, as bytes on the line and as the receiver's delay.
+const ACK_BYTES: u32 = 64;
+const ACK_DELAY: Duration = Duration::from_millis(15);
 
 /// An open port, with 8 data bits, no parity, one stop bit and no flow control.
 pub struct SerialPort {
@@ -18,6 +24,9 @@ pub struct SerialPort {
     unread: Range<usize>,
     /// The rest of the one frame that is being written.
     unsent: Vec<u8>,
+    baud: u32,
+    /// Ends when the last frame has left the line, and a long one's acknowledgement has had time to come.
+    busy: Option<Pin<Box<Sleep>>>,
 }
 
 impl SerialPort {
@@ -32,16 +41,24 @@ impl SerialPort {
             io::Error::new(error.kind(), format!("{error}; {cure}"))
         })?;
         let (decoder, input) = (Decoder::new(vec![0; serial::BUFFER_LEN]), vec![0; 1024]);
-        Ok(Self { port, decoder, input, unread: 0..0, unsent: Vec::new() })
+        Ok(Self {
+            port,
+            decoder,
+            input,
+            unread: 0..0,
+            unsent: Vec::new(),
+            baud: url.baud,
+            busy: None,
+        })
     }
 
-    /// Ready once the last datagram has been written, so that [`send`](Self::send) may be called.
+    /// Ready once the line is free, so that [`send`](Self::send) may be called. The system takes
+    /// seconds' worth of bytes at once, and datagrams that waited there would time out and be resent.
     pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.unsent.is_empty() {
-            match ready!(Pin::new(&mut self.port).poll_write(cx, &self.unsent))? {
-                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                len => drop(self.unsent.drain(..len)),
-            }
+        ready!(self.poll_written(cx))?;
+        if let Some(busy) = &mut self.busy {
+            ready!(busy.as_mut().poll(cx));
+            self.busy = None;
         }
         Poll::Ready(Ok(()))
     }
@@ -49,7 +66,12 @@ impl SerialPort {
     /// Starts to send a datagram. Polling for anything sends the rest.
     pub fn send(&mut self, cx: &mut Context<'_>, datagram: &[u8]) -> io::Result<()> {
         self.unsent.extend(serial::encode(datagram));
-        let _ = self.poll_ready(cx)?;
+        // A byte takes ten bits, with its start and its stop.
+        let time = |bytes: u32| Duration::from_secs(10) * bytes / self.baud;
+        let len = self.unsent.len() as u32;
+        let pause = if len > ACK_BYTES { time(ACK_BYTES) + ACK_DELAY } else { Duration::ZERO };
+        self.busy = Some(Box::pin(sleep(time(len) + pause)));
+        let _ = self.poll_written(cx)?;
         Ok(())
     }
 
@@ -60,7 +82,7 @@ impl SerialPort {
         cx: &mut Context<'_>,
         room: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let _ = self.poll_ready(cx)?;
+        let _ = self.poll_written(cx)?;
         if self.unread.is_empty() {
             let mut input = ReadBuf::new(&mut self.input);
             ready!(Pin::new(&mut self.port).poll_read(cx, &mut input))?;
@@ -77,5 +99,15 @@ impl SerialPort {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    fn poll_written(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.port).poll_write(cx, &self.unsent))? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                len => drop(self.unsent.drain(..len)),
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

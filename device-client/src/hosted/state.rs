@@ -170,12 +170,8 @@ impl State {
         self.core.set_window(self.inbox.window());
         if !self.request_deadlines.is_empty() && now >= self.lifetimes_due {
             self.lifetimes_due = now + LIFETIME_STEP_MS;
-            self.core.update_lifetimes(|number| {
-                Some(
-                    self.request_deadlines.get(&number)?.duration_since(Instant::now()).as_millis()
-                        as u32,
-                )
-            });
+            let deadlines = &self.request_deadlines;
+            self.core.update_lifetimes(|number| deadlines.get(&number).copied().map(millis_until));
         }
         if self.closing {
             // The goodbye leaves every group and watch, without a round trip.
@@ -262,6 +258,10 @@ impl State {
             driver.wake();
         }
     }
+}
+
+pub(super) fn millis_until(deadline: Instant) -> u32 {
+    deadline.duration_since(Instant::now()).as_millis() as u32
 }
 
 /// Makes a request, doubling the outbox up to `limit` while that has no room.

@@ -54,6 +54,16 @@ pub(super) enum DatagramSocket {
 }
 
 impl DatagramSocket {
+    /// Whether it is time to build a datagram. If not, the task is woken when it is.
+    #[cfg_attr(not(feature = "serial"), expect(unused_variables))]
+    fn is_ready(&mut self, cx: &mut Context<'_>) -> bool {
+        match self {
+            Self::Udp(_) => true,
+            #[cfg(feature = "serial")]
+            Self::Serial(port) => port.poll_ready(cx).is_ready(),
+        }
+    }
+
     fn poll_send(&mut self, cx: &mut Context<'_>, datagram: &[u8]) -> Poll<io::Result<()>> {
         match self {
             Self::Udp(socket) => socket.poll_send(cx, datagram).map_ok(drop),
@@ -94,20 +104,7 @@ pub(super) async fn resolve(url: &Url) -> io::Result<Vec<SocketAddr>> {
     if url.scheme() == Scheme::Serial {
         return Ok(vec![(Ipv4Addr::UNSPECIFIED, 0).into()]);
     }
-    Ok(interleave(tokio::net::lookup_host((url.host(), url.port())).await?))
-}
-
-/// Orders a name's addresses so that IPv6 and IPv4 take turns, as RFC 8305 has it. Otherwise a
-/// family that hangs could use up all the time.
-pub fn interleave(addresses: impl Iterator<Item = SocketAddr>) -> Vec<SocketAddr> {
-    let mut ordered = Vec::from_iter(addresses);
-    for index in 1..ordered.len() {
-        let is_ipv4 = ordered[index - 1].is_ipv4();
-        if let Some(distance) = ordered[index..].iter().position(|it| it.is_ipv4() != is_ipv4) {
-            ordered[index..=index + distance].rotate_right(1);
-        }
-    }
-    ordered
+    super::lookup::lookup(url.host(), url.port()).await
 }
 
 #[cfg_attr(not(feature = "quic"), expect(unused_variables))]
@@ -184,7 +181,13 @@ impl Socket {
                 let mut seed = [0; 32];
                 getrandom::fill(&mut seed).map_err(Error::lost)?;
                 let link = DatagramLink::open(core, now, seed)?;
-                Box::new(DatagramTransport { socket, link, unsent: Vec::new(), traffic })
+                Box::new(DatagramTransport {
+                    socket,
+                    link,
+                    unsent: Vec::new(),
+                    is_blocked: false,
+                    traffic,
+                })
             }
         })
     }
@@ -272,22 +275,28 @@ struct DatagramTransport {
     link: DatagramLink,
     /// A datagram for which the socket had no room.
     unsent: Vec<u8>,
+    is_blocked: bool,
     traffic: Option<Traffic>,
 }
 
 impl Transport for DatagramTransport {
     fn transmit(&mut self, cx: &mut Context<'_>, core: &mut Core, now: u64) -> Result<bool, Error> {
-        let mut send = |datagram: &[u8]| self.socket.poll_send(cx, datagram).map_err(Error::lost);
-        if !self.unsent.is_empty() && send(&self.unsent)?.is_pending() {
+        let Self { socket, link, unsent, is_blocked, traffic } = self;
+        *is_blocked = true;
+        if !unsent.is_empty() && socket.poll_send(cx, unsent).map_err(Error::lost)?.is_pending() {
             return Ok(false);
         }
-        self.unsent.clear();
+        unsent.clear();
         let (mut out, mut sent) = ([0; MAX_DATAGRAM], false);
-        while let Some(datagram) = self.link.poll_transmit(core, now, &mut out) {
+        while socket.is_ready(cx) {
+            let Some(datagram) = link.poll_transmit(core, now, &mut out) else {
+                *is_blocked = false;
+                break;
+            };
             sent = true;
-            self.traffic.iter().for_each(|traffic| traffic.add_sent(datagram.len()));
-            if send(datagram)?.is_pending() {
-                self.unsent.extend(datagram);
+            traffic.iter().for_each(|traffic| traffic.add_sent(datagram.len()));
+            if socket.poll_send(cx, datagram).map_err(Error::lost)?.is_pending() {
+                unsent.extend(datagram);
                 break;
             }
         }
@@ -324,7 +333,7 @@ impl Transport for DatagramTransport {
 
     /// There is no deadline while the socket is full, or an overdue retransmission would busy-loop.
     fn deadline(&self, core: &Core) -> Option<u64> {
-        self.link.deadline(core).filter(|_| self.unsent.is_empty())
+        self.link.deadline(core).filter(|_| !self.is_blocked)
     }
 
     fn is_finished(&self, core: &Core) -> bool {

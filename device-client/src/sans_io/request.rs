@@ -22,6 +22,8 @@ const LIFETIME_HEAD: [u8; 2] = [TTL, 5];
 pub struct Request {
     number: u64,
     correlation: [u8; 8],
+    /// A hash of the response topic. A device may receive its own request, which has the correlation too.
+    response_topic: [u8; 4],
     deadline: u64,
 }
 
@@ -42,7 +44,8 @@ impl Request {
         put_request(&mut options, timeout_ms, response_topic, &correlation);
         options.extend(publication.options.0);
         core.publish(&publication.qos(Qos::AtLeastOnce).options(built(&options)?))?;
-        Ok(Self { number, correlation, deadline: now + u64::from(timeout_ms) })
+        let response_topic = sleep::hash([response_topic.as_bytes()]);
+        Ok(Self { number, correlation, response_topic, deadline: now + u64::from(timeout_ms) })
     }
 
     /// Returns the outcome, if `event` is the answer or says that there will be none.
@@ -54,7 +57,9 @@ impl Request {
             Event::Refused { number, code, .. } if number == self.number => {
                 Some(Err(RequestError::Refused(code)))
             }
-            Event::Message(answer, _) => {
+            Event::Message(answer, _)
+                if sleep::hash([answer.topic.as_bytes()]) == self.response_topic =>
+            {
                 (answer.options.get(CORRELATION)?.value == self.correlation).then_some(Ok(answer))
             }
             _ => None,

@@ -47,7 +47,8 @@ fn main() -> ! {
         }
         board::idle();
     }
-    client.save_state(state).unwrap();
+    // If this fails, the next start connects anew, and the buffer still has the readings.
+    let _ = client.save_state(state);
     (*number, *valve_open) = (sensor.latest.number as u8, sensor.latest.valve_open.into());
     board::deep_sleep(&mut line.uart, PERIOD_MS)
 }

@@ -69,6 +69,8 @@ struct Header {
     /// The core that has the latest batch, and the number of that batch's first publish.
     epoch: [u8; 8],
     first_number: u64,
+    /// A bit for each topic whose latest answer was `not-allowed`.
+    forbidden_topics: u32,
 }
 
 impl<B: Buffer> OfflineBuffer<B> {
@@ -134,7 +136,10 @@ impl<B: Buffer> OfflineBuffer<B> {
                 self.set_time(time_ms);
             }
             Event::Confirmed { number, .. } => {
-                self.sent_as(core, number).into_iter().for_each(|it| self.records.remove(it));
+                if let Some(reading) = self.sent_as(core, number) {
+                    self.header.forbidden_topics &= !(1 << reading.head.topic_id);
+                    self.records.remove(reading);
+                }
             }
             Event::Refused { number, code, .. } => match (self.sent_as(core, number), code) {
                 (None, _) => {}
@@ -142,6 +147,8 @@ impl<B: Buffer> OfflineBuffer<B> {
                 (Some(reading), _) => {
                     self.set_state(reading, State::Waiting);
                     self.refused_topics |= 1 << reading.head.topic_id;
+                    self.header.forbidden_topics |=
+                        u32::from(code == Code::NOT_ALLOWED) << reading.head.topic_id;
                     self.retry_at = now + RETRY_MS;
                 }
             },
@@ -199,24 +206,36 @@ impl<B: Buffer> OfflineBuffer<B> {
         self.header.rejected
     }
 
-    /// Frees `size` bytes for a reading, and returns the id of its topic.
+    /// Frees `size` bytes for a reading, and returns the id of its topic. Readings give way only if
+    /// that makes enough room.
     fn make_room(&mut self, size: usize, name: &[u8], schema: &[u8]) -> Option<u8> {
         loop {
-            let records = &mut self.records;
+            let (records, forbidden) = (&mut self.records, self.header.forbidden_topics);
             let is_ours =
                 |it: &Record| it.head.state == State::Topic && records.body(*it) == (name, schema);
-            match records.find(0, is_ours) {
-                Some(topic) if size <= records.free() => return Some(topic.head.topic_id),
-                None if size + Records::<B>::size(name, schema) <= records.free()
-                    && let Some(topic_id) = records.unused_topic_id() =>
-                {
+            let (topic_id, needed) = match records.find(0, is_ours) {
+                Some(topic) => (topic.head.topic_id, size),
+                None => (records.unused_topic_id()?, size + Records::<B>::size(name, schema)),
+            };
+            if needed <= records.free() {
+                if needed > size {
                     let head = Head { state: State::Topic, topic_id, retain: false, time_ms: 0 };
                     records.push(head, name, schema);
-                    return Some(topic_id);
+                    self.header.forbidden_topics &= !(1 << topic_id);
                 }
-                _ if self.when_full == WhenFull::DropNewest => return None,
-                _ => records.remove(records.find(0, |it| it.head.state == State::Waiting)?),
+                return Some(topic_id);
             }
+            // Readings that the broker forbids go first, or they would in time crowd out all others.
+            let is_forbidden =
+                |it: &Record| (forbidden & !(1 << topic_id)) & 1 << it.head.topic_id != 0;
+            let may_go = |it: &Record| {
+                it.head.state == State::Waiting
+                    && (self.when_full == WhenFull::DropOldest || is_forbidden(it))
+            };
+            let spare: usize = records.iter().filter(may_go).map(Record::len).sum();
+            let first =
+                records.find(0, |it| may_go(it) && is_forbidden(it)).or(records.find(0, may_go));
+            records.remove(first.filter(|_| needed <= records.free() + spare)?);
             self.header.dropped = self.header.dropped.saturating_add(1);
         }
     }

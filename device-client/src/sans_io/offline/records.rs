@@ -39,6 +39,12 @@ pub struct Record {
     pub end: usize,
 }
 
+impl Record {
+    pub fn len(self) -> usize {
+        self.end - self.at
+    }
+}
+
 pub struct Records<B> {
     pub memory: B,
     start: usize,
@@ -105,7 +111,7 @@ impl<B: Buffer> Records<B> {
             State::Sent(index) => 2 + index,
         };
         let topic = head.topic_id | if head.retain { RETAIN } else { 0 };
-        let [low, high] = ((record.end - record.at - HEAD_LEN) as u16).to_le_bytes();
+        let [low, high] = ((record.len() - HEAD_LEN) as u16).to_le_bytes();
         let bytes = [state, topic, low, high].into_iter().chain(head.time_ms.to_le_bytes());
         let room = self.memory.as_mut().iter_mut().skip(record.at).take(HEAD_LEN);
         room.zip(bytes).for_each(|(place, byte)| *place = byte);
@@ -122,7 +128,7 @@ impl<B: Buffer> Records<B> {
 
     fn cut(&mut self, record: Record) {
         motemq_wire::shift(self.memory.as_mut(), record.end..self.end, record.at);
-        self.end -= record.end - record.at;
+        self.end -= record.len();
     }
 
     fn from(&self, from: usize) -> impl Iterator<Item = Record> {

@@ -27,10 +27,11 @@ pub struct Exited {
     pub stderr: String,
 }
 
-/// A command for the real binary, with an empty environment.
+/// A command for the real binary, with none of the test's environment. It sends no multicast, even if
+/// it listens on every address.
 pub fn motemq(args: &[&str]) -> Command {
     let mut command = Command::new(binary());
-    command.args(args).env_clear();
+    command.args(args).env_clear().env("MOTEMQ_SERVER_ANNOUNCE", "false");
     command
 }
 
