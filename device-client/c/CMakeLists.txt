@@ -4,7 +4,8 @@ cmake_minimum_required(VERSION 3.16)
 set(sources
     src/motemq/client.c src/motemq/codes.c src/motemq/connection.c src/motemq/datagram.c
     src/motemq/fields.c src/motemq/names.c src/motemq/outbox.c src/motemq/psa.c
-    src/motemq/state.c src/motemq/stream.c src/motemq/wire.c)
+    src/motemq/reply.c src/motemq/request.c src/motemq/serial.c src/motemq/state.c
+    src/motemq/stream.c src/motemq/transfer.c src/motemq/verify.c src/motemq/wire.c)
 
 if(ESP_PLATFORM)
     idf_component_register(SRCS ${sources} INCLUDE_DIRS src PRIV_REQUIRES mbedtls)

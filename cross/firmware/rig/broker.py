@@ -47,6 +47,7 @@ class Broker:
         settings = f'[account.{KEY}]\nsecret = "{SECRET}"\n' if has_account else ""
         (folder / "motemq.toml").write_text(settings)
         self.ports = {"tcp": 0, "udp": 0}
+        self.serial_port: Path | None = None
         # The UDP links on which it has sent encrypted data.
         self.links: set[bytes] = set()
         # The length of each datagram that it was sent, and negated, of each that it sent.
@@ -57,6 +58,8 @@ class Broker:
         command = ["serve", "--config", "motemq.toml", "--data-dir", "data", "--http", "off"]
         for scheme, port in self.ports.items():
             command += ["--listen", f"{scheme}://{HOST}:{port}"]
+        if self.serial_port:
+            command += ["--listen", f"serial://{self.serial_port}"]
         with (self.folder / "log").open("a") as log:
             process = spawn([self.binary, *command], self.cleanup, self.folder, log)
         banner, ports = Reader(process), dict[str, int]()

@@ -55,6 +55,9 @@ typedef struct {
     uint64_t taken_at_ms;
     /* Only in a delivery: the broker's id, which a repeat has too. */
     uint64_t id;
+    /* Only in a delivery, and private: what motemq_reply reads. */
+    uint8_t *options;
+    size_t options_len;
 } motemq_message;
 
 typedef struct {
@@ -123,18 +126,28 @@ typedef struct {
     void (*on_error)(void *context, motemq_code code, const char *reason);
 } motemq_config;
 
+/* How a request ended. `answer` is NULL unless `code` is OK. It is called as `on_message` is. */
+typedef void motemq_on_answer(void *context, motemq_code code, const motemq_message *answer);
+
+struct mmq_frame;
+
 /* Its fields are private, and change between versions. */
-typedef struct {
+typedef struct motemq_client {
     const motemq_config *config;
-    uint8_t goal, phase, sleep, round, subscribed, connect_tries, resend_tries;
+    uint8_t goal, phase, sleep, round, subscribed, connect_tries, resend_tries, capabilities;
     bool owes_ack, owes_ping, has_gap, said_goodbye;
     uint16_t max_frame, keep_alive_s;
     uint8_t *inbox, *sending, *outbox;
     size_t inbox_len, sending_len, sending_cursor, outbox_len, outbox_size;
     uint32_t sleep_s, ticks, random, setup_hash, pending, dropped, rejected, seen;
-    uint32_t packet, highest, taken, acked, next, timers[5];
-    uint64_t now, wall_offset, last_number;
+    uint32_t packet, highest, taken, acked, next, timers[6];
+    uint64_t now, wall_offset, last_number, withdrawn;
     uint8_t epoch[8], link[8], keys[64];
+    void (*parts[2])(struct motemq_client *client, struct mmq_frame *frame);
+    struct motemq_transfer *transfer;
+    motemq_on_answer *on_answer;
+    uint32_t response_hash;
+    uint8_t correlation[8];
 } motemq_client;
 
 typedef enum {
@@ -198,6 +211,86 @@ size_t motemq_save(motemq_client *client, void *memory, size_t size);
  * wipes `memory`, or returns false if that holds none. If the config has changed, the messages are
  * kept and the client connects anew. */
 bool motemq_restore(motemq_client *client, void *memory, size_t size, uint32_t slept_ms);
+
+/* The rest is optional. A program pays no flash for a part that it does not call. */
+
+/* Request and reply */
+
+/* Answers a request at QoS 1. Call it in the `on_message` that got the request. It fails with
+ * NOT_FOUND if that has no response topic, and otherwise as motemq_publish does. */
+motemq_code motemq_reply(motemq_client *client, const motemq_message *request, const void *payload,
+                         size_t payload_len);
+
+/* Publishes `message` at QoS 1 and not retained, and asks for the answer on `response_topic`, which
+ * one of the config's subscriptions must match. It fails with OVERLOADED while another request
+ * waits, with UNSUPPORTED without `on_answer` or a subscription, with SHUTTING_DOWN if the client
+ * is stopped, and otherwise as motemq_publish does.
+ *
+ * If it returns OK, `on_answer` is called once: with the answer, NOT_FOUND if the request reached
+ * no queue, the code of a refusal, TIMED_OUT, or SHUTTING_DOWN if the client stops or is saved. */
+motemq_code motemq_request(motemq_client *client, const motemq_message *message,
+                           const char *response_topic, uint32_t timeout_ms,
+                           motemq_on_answer *on_answer);
+
+/* Large transfers */
+
+/* How far a transfer has come. All zeros is the start. */
+typedef struct {
+    /* The SHA-256 and the length of the whole value. */
+    uint8_t hash[32];
+    uint32_t total, received;
+} motemq_progress;
+
+typedef struct motemq_transfer {
+    const char *topic;
+    /* Store it after the piece that it follows, and set it again to resume after a reset. */
+    motemq_progress progress;
+    /* Both are called as `on_message` is. Pieces come in order, but start again at offset 0 if the
+     * value is replaced. `progress` already counts the piece. Return false to take that back and
+     * end the transfer, which then has the code DISMISSED. */
+    bool (*on_piece)(void *context, uint32_t offset, const uint8_t *bytes, size_t len);
+    /* OK once every byte has arrived. Otherwise UNSUPPORTED if the broker is too old, NOT_FOUND if
+     * the topic has no retained value, the code of another refusal, MALFORMED for a bad piece, or
+     * SHUTTING_DOWN if the client stops or is saved. */
+    void (*on_done)(void *context, motemq_code code);
+
+    /* The rest is private. */
+    uint32_t asked, reads[8];
+    uint8_t read_count;
+} motemq_transfer;
+
+/* Fetches the topic's retained value in pieces that fit `max_frame`, through any reconnects. With
+ * complete progress, it fetches the value only if that has changed. `transfer` and its topic must
+ * last until `on_done`. It fails with INVALID_NAME, TOO_LARGE for the topic, UNSUPPORTED without
+ * both functions, OVERLOADED during another transfer, or SHUTTING_DOWN if the client is stopped. */
+motemq_code motemq_fetch(motemq_client *client, motemq_transfer *transfer);
+
+/* Whether the stored value is complete and has the right hash. `read` fills `room` from an offset,
+ * so this checks the device's flash too. It exists if motemq_psa does. */
+bool motemq_verify(const motemq_progress *progress,
+                   bool (*read)(void *context, uint32_t offset, uint8_t *room, size_t len),
+                   void *context);
+
+/* Serial lines */
+
+typedef struct {
+    /* Passed to the next two. */
+    void *context;
+    /* Returns the next byte without waiting, or -1 if there is none. */
+    int (*read_byte)(void *context);
+    /* It may wait for room. Returning false gives up the datagram, which counts as lost. */
+    bool (*write_byte)(void *context, uint8_t byte);
+
+    /* The rest is private, and starts as zeros. */
+    size_t len;
+    bool is_escaped;
+    uint8_t frame[1204];
+} motemq_serial;
+
+/* A config's `send` and `receive`, with a motemq_serial as its `context`. All else is as for UDP.
+ */
+int motemq_serial_send(void *serial, const uint8_t *bytes, size_t len);
+int motemq_serial_receive(void *serial, uint8_t *room, size_t size);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,6 @@
 /* The client against a scripted peer and a pretend clock, for what a real broker cannot be made to
  * do on cue. */
-#include "../src/motemq/wire.h"
+#include "../src/motemq/internal.h"
 #include "check.h"
 
 #include <string.h>
@@ -18,12 +18,13 @@ static uint8_t incoming[MMQ_MAX_DATAGRAM], sent[MMQ_MAX_DATAGRAM];
 static size_t incoming_len, sent_len;
 static unsigned sends, messages;
 static motemq_code last_error;
-static bool acks;
+static bool acks, is_link_dead;
 /* The peer's side of the link. */
 static mmq_data peer;
 /* The QoS 1 publishes that the peer got. */
 static struct {
-    uint64_t number, behind, taken_at_ms;
+    uint64_t number, behind, taken_at_ms, ttl_ms;
+    uint8_t correlation[MMQ_TOKEN];
     char letter;
 } got[5000];
 static size_t got_len;
@@ -41,8 +42,16 @@ static void note_publish(mmq_reader frame) {
     mmq_take(&frame, 2);
     mmq_take_bytes(&frame);
     mmq_reader options = mmq_take_bytes(&frame);
-    mmq_take(&options, 2);
-    got[got_len].taken_at_ms = mmq_take_varint(&options);
+    got[got_len].taken_at_ms = 0;
+    while (options.len > 0) {
+        uint8_t tag = mmq_take_byte(&options);
+        mmq_reader value = mmq_take_bytes(&options);
+        CHECK(!options.failed);
+        if (tag == 38) got[got_len].taken_at_ms = mmq_take_varint(&value);
+        if (tag == MMQ_TTL) got[got_len].ttl_ms = mmq_take_varint(&value);
+        if (tag == MMQ_CORRELATION && value.len == MMQ_TOKEN)
+            memcpy(got[got_len].correlation, value.at, value.len);
+    }
     got[got_len++].letter = (char)mmq_take_byte(&frame);
 }
 
@@ -51,7 +60,7 @@ static int send_datagram(void *context, const uint8_t *bytes, size_t len) {
     memcpy(sent, bytes, len);
     sent_len = len;
     sends++;
-    if (sent[1] != MMQ_DATA) return (int)len;
+    if (sent[1] != MMQ_DATA || is_link_dead) return (int)len;
     mmq_reader in = {sent + 2 + MMQ_TOKEN, len - 2 - MMQ_TOKEN, false};
     mmq_data data;
     mmq_take_data(&in, &data);
@@ -423,6 +432,157 @@ static void bad_configs_are_turned_away(void) {
     }
 }
 
+static unsigned outcomes;
+static motemq_code outcome;
+
+static void on_done(void *context, motemq_code code) {
+    (void)context;
+    outcomes++;
+    outcome = code;
+}
+
+static void on_answer(void *context, motemq_code code, const motemq_message *reply) {
+    CHECK(code || strcmp(reply->payload, "hi") == 0);
+    on_done(context, code);
+}
+
+static bool ended_with(motemq_code code) {
+    bool has_ended = outcomes == 1 && outcome == code;
+    outcomes = 0;
+    return has_ended;
+}
+
+static void start_asking(void) {
+    static const motemq_subscription all = {"#", NULL, 1};
+    start(20, false);
+    config.subscriptions = &all;
+    config.subscription_count = 1;
+    CHECK(motemq_init(&client, &config) == MOTEMQ_OK);
+}
+
+static motemq_code ask(char letter, uint32_t timeout_ms) {
+    motemq_message message = {.topic = "t", .payload = &letter, .payload_len = 1};
+    return motemq_request(&client, &message, "r", timeout_ms, on_answer);
+}
+
+static void a_request_carries_the_time_that_is_left(void) {
+    start_asking();
+    CHECK(ask('a', 10000) == MOTEMQ_OK && ask('b', 10000) == MOTEMQ_OVERLOADED);
+    clock_ms += 3000;
+    welcome();
+    CHECK(got_letters("a") && got[0].ttl_ms == 7000);
+    CHECK(mmq_load(got[0].correlation, MMQ_TOKEN) >> 32 == 0xa8a7a6a5);
+    CHECK(answer(got[0].number, MOTEMQ_OK) == 7000 && outcomes == 0 && status().pending == 0);
+    clock_ms += 7000;
+    motemq_poll(&client);
+    CHECK(ended_with(MOTEMQ_TIMED_OUT));
+
+    is_link_dead = true;
+    CHECK(ask('b', 10000) == MOTEMQ_OK);
+    motemq_poll(&client);
+    is_link_dead = false;
+    clock_ms += 4000;
+    motemq_poll(&client);
+    CHECK(got_letters("ab") && got[1].ttl_ms == 6000);
+    CHECK(memcmp(got[0].correlation, got[1].correlation, MMQ_TOKEN) != 0);
+    answer(got[1].number, MOTEMQ_QUEUE_FULL);
+    CHECK(ended_with(MOTEMQ_QUEUE_FULL) && status().pending == 0);
+}
+
+static void a_request_that_ended_is_never_sent(void) {
+    start_asking();
+    CHECK(ask('a', 1000) == MOTEMQ_OK && publish('b') == MOTEMQ_OK);
+    clock_ms += 1000;
+    motemq_poll(&client);
+    CHECK(ended_with(MOTEMQ_TIMED_OUT) && ask('c', 60000) == MOTEMQ_OK);
+    reset_device(sizeof state, 0);
+    CHECK(ended_with(MOTEMQ_SHUTTING_DOWN));
+    welcome();
+    answer(got[0].number, MOTEMQ_OK);
+
+    /* This one is already among the frames that are resent. */
+    is_link_dead = true;
+    CHECK(ask('d', 1000) == MOTEMQ_OK && publish('e') == MOTEMQ_OK);
+    motemq_poll(&client);
+    is_link_dead = false;
+    clock_ms += 1000;
+    motemq_poll(&client);
+    CHECK(ended_with(MOTEMQ_TIMED_OUT) && got_letters("be"));
+
+    /* Its first copy may have arrived, which must not undo the count of another message's loss. */
+    client.dropped = 1;
+    answer(got[1].number - 1, MOTEMQ_OK);
+    CHECK(status().dropped == 1);
+}
+
+static bool open_stream(void *context) {
+    (void)context;
+    return true;
+}
+
+static void close_stream(void *context) { (void)context; }
+
+static int send_nothing(void *context, const uint8_t *bytes, size_t len) {
+    (void)context;
+    (void)bytes;
+    return is_link_dead ? 0 : (int)len;
+}
+
+static void a_stream_that_holds_an_ended_request_is_closed(void) {
+    start_asking();
+    config.open_stream = open_stream;
+    config.close_stream = close_stream;
+    config.send = send_nothing;
+    config.seed = 1;
+    CHECK(motemq_init(&client, &config) == MOTEMQ_OK);
+    motemq_poll(&client);
+    incoming_len = 7;
+    memcpy(incoming, "\6\1\0\100\74\0\0", incoming_len);
+    is_link_dead = true;
+    CHECK(ask('a', 1000) == MOTEMQ_OK);
+    motemq_poll(&client);
+    CHECK(status().state == MOTEMQ_CONNECTED && client.sending_len > 0);
+    clock_ms += 1000;
+    motemq_poll(&client);
+    CHECK(ended_with(MOTEMQ_TIMED_OUT) && client.sending_len == 0 && status().pending == 0);
+    is_link_dead = false;
+}
+
+static void deliver_with_correlation(char topic, const uint8_t *correlation) {
+    uint8_t frame[] = "\x15\7\1\0\1\1\0\1?\12\43\10????????hi";
+    frame[8] = (uint8_t)topic;
+    memcpy(frame + 12, correlation, MMQ_TOKEN);
+    say(BYTES(frame));
+}
+
+static void only_the_answer_ends_a_request(void) {
+    start_asking();
+    welcome();
+    CHECK(ask('a', 1000) == MOTEMQ_OK);
+    motemq_poll(&client);
+    deliver_with_correlation('t', got[0].correlation);
+    CHECK(outcomes == 0 && messages == 1);
+    acks = false;
+    deliver_with_correlation('r', got[0].correlation);
+    CHECK(ended_with(MOTEMQ_OK) && messages == 1 && sent_ends_with(BYTES("\2\11\1")));
+    CHECK(status().pending == 0);
+}
+
+static bool on_piece(void *context, uint32_t offset, const uint8_t *bytes, size_t len) {
+    (void)context;
+    (void)bytes;
+    check_failed(__FILE__, __LINE__, offset + len ? "a piece came" : "an empty piece came");
+}
+
+static void a_broker_without_pieces_is_unsupported(void) {
+    start(3, false);
+    motemq_transfer transfer = {.topic = "f", .on_piece = on_piece, .on_done = on_done};
+    CHECK(motemq_fetch(&client, &transfer) == MOTEMQ_OK);
+    CHECK(motemq_fetch(&client, &transfer) == MOTEMQ_OVERLOADED);
+    welcome();
+    CHECK(ended_with(MOTEMQ_UNSUPPORTED));
+}
+
 int main(void) {
     the_chosen_end_gives_way_and_the_rest_are_dated(false);
     the_chosen_end_gives_way_and_the_rest_are_dated(true);
@@ -441,6 +601,11 @@ int main(void) {
     new_firmware_keeps_the_messages_but_not_the_link();
     bad_messages_are_turned_away();
     bad_configs_are_turned_away();
+    a_request_carries_the_time_that_is_left();
+    a_request_that_ended_is_never_sent();
+    a_stream_that_holds_an_ended_request_is_closed();
+    only_the_answer_ends_a_request();
+    a_broker_without_pieces_is_unsupported();
     puts("the scripted tests pass");
     return 0;
 }

@@ -15,7 +15,12 @@
 static motemq_client client;
 static motemq_config config;
 static lossy_link wire;
+static motemq_serial serial;
 static uint64_t started_ms, speed;
+/* These two outlast a reset, as flash does. */
+static uint8_t flash[65536];
+static motemq_progress stored;
+static motemq_transfer transfer;
 
 static uint64_t number(const char *text) { return text ? strtoull(text, NULL, 10) : 0; }
 
@@ -34,8 +39,44 @@ static bool on_message(void *context, const motemq_message *message) {
     (void)context;
     printf("message %s %d %d %" PRIu64 " %s\n", message->topic, message->qos, message->retain,
            message->taken_at_ms, (const char *)message->payload);
+    motemq_code code = motemq_reply(&client, message, message->payload, message->payload_len);
+    CHECK(code == MOTEMQ_OK || code == MOTEMQ_NOT_FOUND);
     return true;
 }
+
+static void on_answer(void *context, motemq_code code, const motemq_message *answer) {
+    (void)context;
+    printf("outcome %s\n", answer ? (const char *)answer->payload : motemq_code_name(code));
+}
+
+static bool on_piece(void *context, uint32_t offset, const uint8_t *bytes, size_t len) {
+    (void)context;
+    CHECK(offset + len <= sizeof flash);
+    memcpy(flash + offset, bytes, len);
+    stored = transfer.progress;
+    printf("piece %" PRIu32 " ", offset);
+    for (size_t i = 0; i < len; i++) printf("%02x", bytes[i]);
+    puts("");
+    return true;
+}
+
+static bool read_flash(void *context, uint32_t offset, uint8_t *room, size_t len) {
+    (void)context;
+    memcpy(room, flash + offset, len);
+    return true;
+}
+
+static void on_done(void *context, motemq_code code) {
+    (void)context;
+    printf("outcome %s\n", motemq_code_name(code));
+    if (code) return;
+    CHECK(motemq_verify(&stored, read_flash, NULL));
+    flash[stored.total - 1] ^= 1;
+    CHECK(!motemq_verify(&stored, read_flash, NULL));
+    flash[stored.total - 1] ^= 1;
+}
+
+static bool is_udp(void) { return config.context == &wire && !wire.is_stream; }
 
 static void on_error(void *context, motemq_code code, const char *reason) {
     (void)context;
@@ -46,14 +87,19 @@ static void start(void) {
     started_ms = real_ms();
     config.seed++;
     CHECK(motemq_init(&client, &config) == MOTEMQ_OK);
-    if (!wire.is_stream) CHECK(link_open(&wire));
+    if (is_udp()) CHECK(link_open(&wire));
+    if (config.context != &serial) return;
+    serial = (motemq_serial){.context = &wire, .read_byte = line_read, .write_byte = line_write};
+    for (const char *at = "rst:0x5 (DEEPSLEEP_RESET)\r\n\xc0\xff\xdb"; *at; at++) {
+        line_write(&wire, (uint8_t)*at);
+    }
 }
 
 /* As a deep sleep: the RAM is lost, the clock starts again, and the port is new. */
 static void reset(uint32_t slept_ms) {
     static uint8_t state[8192];
     CHECK(motemq_save(&client, state, sizeof state) > 0);
-    if (!wire.is_stream) link_close(&wire);
+    if (is_udp()) link_close(&wire);
     memset(config.buffer, 0xee, config.buffer_size);
     start();
     CHECK(motemq_restore(&client, state, sizeof state, slept_ms));
@@ -75,6 +121,16 @@ static void obey(char *line) {
         message.payload_len = strlen(message.payload);
         motemq_code code = motemq_publish(&client, &message);
         CHECK(code == MOTEMQ_OK || (code == MOTEMQ_QUEUE_FULL && config.drop_newest));
+    } else if (strcmp(command, "ask") == 0) {
+        uint32_t timeout_ms = (uint32_t)number(strtok(NULL, " "));
+        motemq_message message = {.topic = argument, .payload = strtok(NULL, "\n")};
+        CHECK(message.payload);
+        message.payload_len = strlen(message.payload);
+        CHECK(!motemq_request(&client, &message, "commands/answer", timeout_ms, on_answer));
+    } else if (strcmp(command, "fetch") == 0) {
+        transfer = (motemq_transfer){
+            .topic = "firmware", .progress = stored, .on_piece = on_piece, .on_done = on_done};
+        CHECK(motemq_fetch(&client, &transfer) == MOTEMQ_OK);
     } else if (strcmp(command, "sleep") == 0) {
         CHECK(motemq_sleep(&client, (uint32_t)number(argument)) == MOTEMQ_OK);
     } else if (strcmp(command, "reset") == 0) {
@@ -128,6 +184,13 @@ static void configure(void) {
         config.encryption = &motemq_psa;
         wire.flips_bits = true;
     }
+    const char *port = getenv("SERIAL");
+    if (port) {
+        line_open(&wire, port);
+        config.context = &serial;
+        config.send = motemq_serial_send;
+        config.receive = motemq_serial_receive;
+    }
     config.buffer = malloc(config.buffer_size);
 }
 
@@ -138,8 +201,9 @@ int main(void) {
     for (char line[512]; fgets(line, sizeof line, stdin);) {
         obey(line);
         motemq_status status = motemq_get_status(&client);
-        printf("status %s %" PRIu32 " %" PRIu32 " %" PRIu32 " %u %u\n", states[status.state],
-               status.pending, status.dropped, status.rejected, wire.sent, wire.received);
+        printf("status %s %" PRIu32 " %" PRIu32 " %" PRIu32 " %u %u %u\n", states[status.state],
+               status.pending, status.dropped, status.rejected, wire.sent, wire.received,
+               wire.flipped);
         CHECK(fflush(stdout) == 0);
     }
     free(config.buffer);

@@ -23,8 +23,11 @@ class Device:
         # Each is a topic, QoS, retain flag, time taken and payload.
         self.messages: list[list[str]] = []
         self.errors: list[str] = []
+        # How each request and transfer ended: an answer's payload, or a code.
+        self.outcomes: list[str] = []
+        self.pieces: list[tuple[int, bytes]] = []
         self.state = "connecting"
-        self.pending = self.dropped = self.rejected = self.sent = self.received = 0
+        self.pending = self.dropped = self.rejected = self.sent = self.received = self.flipped = 0
 
     def do(self, command: str) -> None:
         print(command, file=self.process.stdin, flush=True)
@@ -34,9 +37,13 @@ class Device:
                 self.messages.append(words)
             elif kind == "error":
                 self.errors.append(words[0])
+            elif kind == "outcome":
+                self.outcomes.append(words[0])
+            elif kind == "piece":
+                self.pieces.append((int(words[0]), bytes.fromhex(words[1])))
             else:
                 self.state = words[0]
-                counts = map(int, words[1:])
+                *counts, self.flipped = map(int, words[1:])
                 self.pending, self.dropped, self.rejected, self.sent, self.received = counts
                 return
 
@@ -51,6 +58,11 @@ class Device:
 
     def flush(self) -> None:
         self.until(lambda: self.state == "connected" and self.pending == 0)
+
+    def outcome(self, command: str = "poll") -> str:
+        self.do(command)
+        self.until(lambda: self.outcomes)
+        return self.outcomes.pop(0)
 
     def payloads(self) -> list[str]:
         return [message[-1] for message in self.messages]

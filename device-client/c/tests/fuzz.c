@@ -20,6 +20,9 @@ static uint8_t input[MMQ_MAX_DATAGRAM];
 static mmq_reader unread;
 /* Evidence that the inputs get past the first checks. */
 static unsigned long messages, errors, sleeps, restores, sealed_inputs;
+static unsigned long replies, answers, pieces, serial_frames;
+static motemq_transfer transfer;
+static bool is_asking, is_fetching;
 
 static uint32_t below(uint32_t limit) { return random_below(&random_state, limit); }
 
@@ -49,22 +52,49 @@ static void damage(uint8_t *bytes, size_t *len) {
     }
 }
 
+static void put_options(mmq_writer *frame) {
+    uint8_t options[64];
+    mmq_writer out = {options, 0, sizeof options, false};
+    mmq_put(&out, "\46\2\377\1", 4);
+    if (below(2)) {
+        mmq_put_byte(&out, MMQ_CORRELATION);
+        mmq_put_bytes(&out, client.correlation, below(4) ? MMQ_TOKEN : below(MMQ_TOKEN));
+    }
+    if (below(2)) {
+        mmq_put_byte(&out, MMQ_RESPONSE_TOPIC);
+        below(2) ? mmq_put_text(&out, "a/b") : put_noisy_text(&out);
+    }
+    mmq_put_bytes(frame, options, out.len);
+}
+
+static void put_piece(mmq_writer *out) {
+    uint8_t hash[32] = {below(10) == 0};
+    mmq_put_varint(out, near(transfer.reads[0]));
+    mmq_put_varint(out, near(transfer.progress.received));
+    mmq_put_varint(out, near(500));
+    mmq_put_bytes(out, hash, below(20) ? sizeof hash : below(sizeof hash));
+    put_noise(out, below(2) ? client.max_frame - 57U : below(20));
+}
+
 static void put_frame(mmq_writer *frames) {
-    static const uint8_t types[] = {MMQ_CONFIRM, MMQ_CONFIRM, MMQ_REFUSE, MMQ_DELIVER,
-                                    MMQ_DELIVER, MMQ_DELIVER, MMQ_ASLEEP, MMQ_ASLEEP};
+    static const uint8_t types[] = {MMQ_CONFIRM, MMQ_CONFIRM, MMQ_REFUSE, MMQ_DELIVER, MMQ_DELIVER,
+                                    MMQ_DELIVER, MMQ_ASLEEP,  MMQ_ASLEEP, MMQ_PIECE};
     uint8_t type = below(10) ? types[below(sizeof types)] : (uint8_t)below(12);
     if (client.phase == MMQ_GREETING && below(4)) type = MMQ_WELCOME;
     uint8_t body[MMQ_MAX_DATAGRAM];
     mmq_writer out = {body, 0, sizeof body, false};
     mmq_put_byte(&out, type);
     if (type == MMQ_WELCOME) {
-        mmq_put(&out, "\0\100", 2);
+        mmq_put_varint(&out, near(MMQ_PIECES));
+        mmq_put_byte(&out, 64);
         mmq_put_varint(&out, near(2));
         mmq_put_byte(&out, 0);
     }
     if (type == MMQ_ASLEEP) mmq_put_byte(&out, (uint8_t)near(client.round));
     if (type == MMQ_WELCOME || type == MMQ_ASLEEP) mmq_put_varint(&out, near(1700000000000));
     if (type == MMQ_CONFIRM || type == MMQ_REFUSE) mmq_put_varint(&out, near(client.last_number));
+    if (type == MMQ_CONFIRM) mmq_put(&out, below(4) ? "\1\1" : "\1\0", 2);
+    if (type == MMQ_PIECE) put_piece(&out);
     if (type == MMQ_CLOSE || type == MMQ_REFUSE) {
         mmq_put_byte(&out, (uint8_t)below(20));
         put_noisy_text(&out);
@@ -72,8 +102,8 @@ static void put_frame(mmq_writer *frames) {
     if (type == MMQ_DELIVER) {
         for (int i = 0; i < 4; i++) mmq_put_varint(&out, near(below(2)));
         mmq_put_byte(&out, 0);
-        put_noisy_text(&out);
-        mmq_put(&out, "\4\46\2\377\1", 5);
+        below(2) ? mmq_put_text(&out, "a/r") : put_noisy_text(&out);
+        put_options(&out);
         put_noise(&out, below(8) ? below(10) : below(1200));
     }
     damage(body, &out.len);
@@ -109,12 +139,43 @@ static bool accept_some(motemq_client *it, const uint8_t *answer) {
     return below(4);
 }
 
+static void call_something(void);
+
+static void on_answer(void *context, motemq_code code, const motemq_message *answer) {
+    (void)context;
+    CHECK(is_asking && !answer == (code != MOTEMQ_OK));
+    is_asking = false;
+    answers += answer != NULL;
+    call_something();
+}
+
+static bool on_piece(void *context, uint32_t offset, const uint8_t *bytes, size_t len) {
+    (void)context;
+    CHECK(is_fetching && bytes >= client.inbox && bytes + len < client.sending);
+    CHECK(offset + len == transfer.progress.received && offset + len <= transfer.progress.total);
+    pieces++;
+    call_something();
+    return below(20);
+}
+
+static void on_done(void *context, motemq_code code) {
+    (void)context;
+    CHECK(is_fetching && (code || transfer.progress.received == transfer.progress.total));
+    is_fetching = false;
+    call_something();
+}
+
 static void publish(void) {
     static const uint8_t payload[1200];
     motemq_message message = {.topic = "a/b", .payload = payload, .qos = (uint8_t)below(2)};
     message.payload_len = below(4) ? below(20) : below(config.max_frame);
     message.taken_at_ms = below(8) ? 0 : near(1);
-    motemq_publish(&client, &message);
+    if (below(8)) {
+        motemq_publish(&client, &message);
+    } else if (!motemq_request(&client, &message, "a/r", (uint32_t)near(2000), on_answer)) {
+        CHECK(!is_asking);
+        is_asking = true;
+    }
 }
 
 static void call_something(void) {
@@ -122,6 +183,7 @@ static void call_something(void) {
     if (choice < 12) publish();
     if (choice == 12 || choice == 13) motemq_sleep(&client, (uint32_t)near(60));
     if (choice == 14) motemq_close(&client);
+    if (choice == 15 && !motemq_fetch(&client, &transfer)) is_fetching = true;
     if (choice > 34) motemq_resume(&client);
 }
 
@@ -170,6 +232,8 @@ static bool on_message(void *context, const motemq_message *message) {
     check_in_inbox(message->topic, strlen(message->topic));
     check_in_inbox(message->payload, message->payload_len);
     messages++;
+    if (below(2))
+        replies += !motemq_reply(&client, message, message->payload, message->payload_len);
     if (below(4) == 0) motemq_publish(&client, message);
     call_something();
     return below(2);
@@ -195,13 +259,14 @@ static void reset_device(void) {
     uint8_t *state = calloc(size, 1);
     CHECK(state);
     size_t len = motemq_save(&client, state, size);
+    CHECK(!is_asking && !is_fetching);
     uint32_t pending = motemq_get_status(&client).pending;
     CHECK(len > 4 && len <= size && motemq_init(&client, &config) == MOTEMQ_OK);
     bool is_damaged = below(2);
     if (is_damaged) {
         /* With a checksum that fits, so that the damage is read. */
         state[4 + below((uint32_t)len - 4)] = (uint8_t)below(256);
-        mmq_store(state, mmq_hash(UINT32_C(2166136261), state + 4, len - 4), 4);
+        mmq_store(state, 4, mmq_hash(UINT32_C(2166136261), state + 4, len - 4));
     }
     bool is_restored = motemq_restore(&client, state, size, below(100000));
     CHECK(is_damaged || (is_restored && client.pending == pending));
@@ -258,12 +323,48 @@ static void run(void) {
         config.buffer_size = MOTEMQ_STREAM_BUFFER((size_t)max_frame, outbox);
     }
     config.buffer = calloc(config.buffer_size, 1);
-    is_open = false;
+    transfer = (motemq_transfer){.topic = "a/f", .on_piece = on_piece, .on_done = on_done};
+    is_open = is_asking = is_fetching = false;
     unread.len = 0;
     clock_ms = UINT32_MAX - below(100000);
     CHECK(motemq_init(&client, &config) == MOTEMQ_OK);
     for (int i = 0; i < STEPS; i++) step();
     free(config.buffer);
+}
+
+static int read_byte(void *context) {
+    (void)context;
+    return unread.len > 0 ? mmq_take_byte(&unread) : -1;
+}
+
+static bool write_byte(void *context, uint8_t byte) {
+    mmq_put_byte(context, byte);
+    return true;
+}
+
+/* Whatever came before it, a whole frame arrives if it fits. A damaged one never arrives changed.
+ */
+static void run_serial(void) {
+    uint8_t bytes[4000], datagram[MMQ_MAX_DATAGRAM + 8], room[MMQ_MAX_DATAGRAM];
+    mmq_writer out = {bytes, 0, sizeof bytes, false};
+    motemq_serial line = {.context = &out, .read_byte = read_byte, .write_byte = write_byte};
+    for (int i = 0; i < 3; i++) {
+        size_t len = below(8) ? 1 + below(40) : sizeof datagram - below(16);
+        for (size_t at = 0; at < len; at++) datagram[at] = (uint8_t)(0xc0 + below(32));
+        out.len = 0;
+        put_noise(&out, below(20));
+        CHECK(motemq_serial_send(&line, datagram, len) == (int)len && !out.failed);
+        bool is_damaged = below(2);
+        /* Not the closing byte, or this frame could rightly arrive with the next one's opening. */
+        if (is_damaged) bytes[below((uint32_t)out.len - 1)] = (uint8_t)(0xc0 + below(32));
+        unread = (mmq_reader){bytes, out.len, false};
+        size_t got = 0;
+        while (unread.len > 0 && !got)
+            got = (size_t)motemq_serial_receive(&line, room, sizeof room);
+        CHECK(got ? got == len && memcmp(room, datagram, len) == 0
+                  : is_damaged || len > sizeof room);
+        serial_frames += got > 0;
+    }
 }
 
 static char replay[64];
@@ -281,9 +382,13 @@ int main(int argc, char **argv) {
     for (seed = first; seed < first + count; seed++) {
         replay_len = (size_t)sprintf(replay, "to replay this: fuzz %" PRIu64 " 1\n", seed);
         run();
+        run_serial();
     }
     printf("fuzzed %" PRIu64 " inputs: %lu deliveries, %lu errors, %lu sleeps, %lu restores\n",
            count * STEPS, messages, errors, sleeps, restores);
     CHECK(count < 1000 || (messages && errors && sleeps && restores && sealed_inputs));
+    printf("and %lu replies, %lu answers, %lu pieces, %lu serial frames\n", replies, answers,
+           pieces, serial_frames);
+    CHECK(count < 1000 || (replies && answers && pieces && serial_frames));
     return 0;
 }

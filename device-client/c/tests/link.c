@@ -4,7 +4,9 @@
 #include "check.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
+#include <pty.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -91,4 +93,32 @@ int link_receive(void *context, uint8_t *room, size_t size) {
     if (len <= 0) return (int)len;
     link->received++;
     return passes(link, room, (size_t)len, &link->late_in) ? (int)len : 0;
+}
+
+void line_open(lossy_link *link, const char *path) {
+    struct termios raw = {0};
+    cfmakeraw(&raw);
+    /* The other end stays open here too, so that this one outlasts a broker. */
+    int other_end;
+    CHECK(openpty(&link->socket, &other_end, NULL, &raw, NULL) == 0);
+    const char *name = ttyname(other_end);
+    CHECK(name && symlink(name, path) == 0 && fcntl(link->socket, F_SETFL, O_NONBLOCK) == 0);
+}
+
+static uint8_t with_noise(lossy_link *link, uint8_t byte) {
+    if (!happens(link, 200)) return byte;
+    link->flipped++;
+    return (uint8_t)(byte ^ 1 << random_below(&link->seed, 8));
+}
+
+int line_read(void *context) {
+    lossy_link *link = context;
+    uint8_t byte;
+    return read(link->socket, &byte, 1) == 1 ? with_noise(link, byte) : -1;
+}
+
+bool line_write(void *context, uint8_t byte) {
+    lossy_link *link = context;
+    byte = with_noise(link, byte);
+    return write(link->socket, &byte, 1) == 1;
 }

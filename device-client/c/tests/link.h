@@ -22,6 +22,8 @@ typedef struct {
     uint32_t loss_percent;
     uint64_t seed;
     int socket;
+    /* The bits that a serial line has flipped. */
+    unsigned flipped;
     /* The datagrams that the client has sent and received. */
     unsigned sent, received;
     late_datagram late_out, late_in;
@@ -32,5 +34,11 @@ bool link_open(void *context);
 void link_close(void *context);
 int link_send(void *context, const uint8_t *bytes, size_t len);
 int link_receive(void *context, uint8_t *room, size_t size);
+
+/* Makes a pseudo-terminal, with the broker's end at `path`. The other two are for a motemq_serial.
+ * They flip a bit in one of 200 times as many bytes as `loss_percent` would lose. */
+void line_open(lossy_link *link, const char *path);
+int line_read(void *context);
+bool line_write(void *context, uint8_t byte);
 
 #endif

@@ -167,6 +167,78 @@ def refused(scheme: str, broker: Broker, build: Path) -> None:
     expect((payloads(broker, "readings"), device.dropped), (["r0", "r1", "r2"], 0))
 
 
+def requests(scheme: str, broker: Broker, build: Path) -> None:
+    """The device answers `motemq request` and itself, and a request that timed out is gone."""
+    device = Device(build / "device", broker, scheme)
+    expect(device.outcome("ask nobody 80000 hello"), "not-found")
+    expect(device.outcome("ask commands/self 80000 echo"), "echo")
+    command = broker.command("request", "commands/valve", "open", "--timeout", "80s")
+    asker = spawn(command, broker.cleanup, broker.folder)
+    device.until(lambda: asker.poll() is not None)
+    expect((Reader(asker).line(), device.payloads()), ("open", ["echo", "open"]))
+
+    device.flush()
+    device.do("ask readings 300 late")
+    device.flush()
+    expect(device.outcome(), "timed-out")
+    # The broker counts from when the request reached it.
+    time.sleep(0.5)
+    device.do("publish readings 1 kept")
+    device.flush()
+    expect((payloads(broker, "readings"), device.errors), (["kept"], []))
+
+
+def transfer(scheme: str, broker: Broker, build: Path) -> None:
+    """A value arrives through loss, a reset and a killed broker, and again when it is replaced."""
+    device = Device(build / "device", broker, scheme, loss=30, seed=1, speed=5)
+    expect(device.outcome("fetch"), "not-found")
+    old, new = (random.Random(size).randbytes(size).hex() for size in (10_000, 2_000))
+    broker.publish("firmware", old, "--retain")
+    device.do("fetch")
+    device.until(lambda: len(device.pieces) > 20)
+    expect(device.outcome("reset 0"), "shutting-down")
+    device.do("fetch")
+    device.until(lambda: len(device.pieces) > 50)
+    broker.restart()
+    expect(device.outcome(), "ok")
+    expect(b"".join(piece for _, piece in device.pieces), old.encode())
+
+    # An unchanged value is not fetched again, also on a link that lasted through a reset.
+    device.pieces.clear()
+    if scheme == "udp":
+        device.do("sleep 60")
+        device.reach("asleep")
+    device.do("reset 0")
+    expect((device.outcome("fetch"), device.pieces), ("ok", []))
+
+    broker.publish("firmware", old[::-1], "--retain")
+    device.do("fetch")
+    device.until(lambda: len(device.pieces) > 30)
+    broker.publish("firmware", new, "--retain")
+    expect(device.outcome(), "ok")
+    start = max(index for index, (offset, _) in enumerate(device.pieces) if offset == 0)
+    expect(b"".join(piece for _, piece in device.pieces[start:]), new.encode())
+
+
+def serial(broker: Broker, build: Path) -> None:
+    """On a line that flips bits and carries boot messages, everything arrives unchanged."""
+    broker.serial_port = broker.folder / "port"
+    device = Device(build / "device", broker, "udp", serial="port", loss=20, seed=1, speed=5)
+    device.do("resume")
+    broker.restart()
+    readings = [f"r{number}" + "\u06c0" * 60 for number in range(40)]
+    for number, reading in enumerate(readings):
+        device.do(f"publish readings 1 {reading}")
+        device.do(f"publish commands/echo 1 {reading}")
+        device.until(lambda: device.pending < 4)
+        if number % 10 == 5:
+            device.do("reset 0")
+    device.until(lambda: set(device.payloads()) >= set(readings))
+    device.flush()
+    expect((payloads(broker, "readings"), set(device.payloads())), (readings, set(readings)))
+    expect(device.flipped > 5, True)
+
+
 def example(broker: Broker, build: Path) -> None:
     """examples/posix/sleeper.c, built against the installed library."""
     readings = broker.read(f"sensors/{KEY}", "check")
@@ -228,6 +300,10 @@ def scenarios(seeds: int) -> list[Scenario]:
         ),
         *(Scenario(f"awake on {it}", False, partial(awake, it)) for it in ("udp", "tcp")),
         *(Scenario(f"refused on {it}", True, partial(refused, it)) for it in ("udp", "tcp")),
+        *(Scenario(f"requests on {it}", False, partial(requests, it)) for it in ("udp", "tcp")),
+        *(Scenario(f"transfer on {it}", True, partial(transfer, it)) for it in ("udp", "tcp")),
+        Scenario("serial line", False, serial),
+        Scenario("encrypted serial line", True, serial),
         Scenario("offline, the oldest give way", True, partial(offline, False)),
         Scenario("offline, the newest give way", False, partial(offline, True)),
         Scenario("sleeper", True, sleeper),

@@ -14,6 +14,16 @@ static uint8_t vector[128], written[128];
 static mmq_writer out = {written, 0, sizeof written, false};
 static unsigned checked;
 
+static mmq_reader read_hex(const char *at) {
+    mmq_reader bytes = {vector, 0, false};
+    for (char *end; *at != '`' && *at != '\n'; at = end) {
+        CHECK(bytes.len < sizeof vector - 1);
+        vector[bytes.len++] = (uint8_t)strtoul(at, &end, 16);
+    }
+    checked++;
+    return bytes;
+}
+
 /* The bytes in the last cell of a table's row. */
 static mmq_reader find(const char *table, const char *name) {
     char start[64];
@@ -26,13 +36,7 @@ static mmq_reader find(const char *table, const char *name) {
     at = strstr(at, "` |\n");
     CHECK(at);
     while (at[-1] != '`') at--;
-    mmq_reader bytes = {vector, 0, false};
-    for (char *end; *at != '`'; at = end) {
-        CHECK(bytes.len < sizeof vector - 1);
-        vector[bytes.len++] = (uint8_t)strtoul(at, &end, 16);
-    }
-    checked++;
-    return bytes;
+    return read_hex(at);
 }
 
 static void expect_written(const char *table, const char *name) {
@@ -51,23 +55,24 @@ static void expect_frame(bool was_written, const char *name) {
 /* The other rows are frames and options that this client never sends. */
 static void client_frames(void) {
     motemq_config config = {0};
-    mmq_hello hello = {&config, T, 1142, 16, 60};
+    mmq_hello hello = {&config, T, 1142, 16, 60, 0};
     expect_frame(mmq_put_hello(&out, &hello), "Hello");
     expect_frame(mmq_put_empty(&out, MMQ_GOODBYE), "Goodbye");
     expect_frame(mmq_put_empty(&out, MMQ_PING), "Ping");
     motemq_message message = {.topic = "a/b", .payload = "hi", .payload_len = 2};
-    expect_frame(mmq_put_publish(&out, &message, 0, 0), "Publish at QoS 0");
+    expect_frame(mmq_put_publish(&out, &message, 0, 0, false), "Publish at QoS 0");
     message.qos = 1;
-    expect_frame(mmq_put_publish(&out, &message, 1, 0), "Publish at QoS 1");
+    expect_frame(mmq_put_publish(&out, &message, 1, 0, false), "Publish at QoS 1");
     motemq_subscription own = {"a/#", NULL, 0}, group = {"a/+", "g", 1};
     expect_frame(mmq_put_subscribe(&out, &own, 2), "Subscribe");
     expect_frame(mmq_put_subscribe(&out, &group, 3), "Subscribe to a group");
     expect_frame(mmq_put_ack(&out, MMQ_ACK, 7), "Ack");
     expect_frame(mmq_put_ack(&out, MMQ_NACK, 128), "Nack");
     expect_frame(mmq_put_sleep(&out, 7, 600), "Sleep");
+    expect_frame(mmq_put_read(&out, 8, "a/b", 300, 199), "Read");
 
     message.taken_at_ms = TIME_MS;
-    CHECK(mmq_put_publish(&out, &message, 1, 0));
+    CHECK(mmq_put_publish(&out, &message, 1, 0, false));
     mmq_reader option = find("Option", "`TAKEN_AT`");
     CHECK(out.len <= sizeof written && out.len > message.payload_len + option.len);
     const uint8_t *options = written + out.len - message.payload_len - option.len;
@@ -78,7 +83,8 @@ static void client_frames(void) {
 static mmq_frame parse(const char *name) {
     mmq_reader in = find("From the broker", name);
     mmq_frame frame;
-    CHECK(mmq_parse_frame(mmq_take_bytes(&in), &frame) && in.len == 0);
+    mmq_reader body = mmq_take_bytes(&in);
+    CHECK(mmq_parse_frame(&body, &frame) && in.len == 0);
     return frame;
 }
 
@@ -91,6 +97,7 @@ static void broker_frames(void) {
     CHECK(parse("Padding").type == 0 && parse("Pong").type == 3 && parse("Done").type == 5);
     mmq_frame it = parse("Welcome");
     CHECK(it.type == MMQ_WELCOME && it.keep_alive_s == 60 && it.time_ms == TIME_MS);
+    CHECK(it.capabilities == 1);
     it = parse("Close");
     CHECK(it.type == MMQ_CLOSE && it.code == MOTEMQ_TIMED_OUT && strcmp(it.reason, "late") == 0);
     it = parse("Confirm");
@@ -104,6 +111,12 @@ static void broker_frames(void) {
     CHECK(is_hi(&it.message) && it.number == 7 && it.message.qos == 1 && !it.message.retain);
     it = parse("Asleep");
     CHECK(it.type == MMQ_ASLEEP && it.round == 7 && it.time_ms == TIME_MS);
+    it = parse("Piece");
+    mmq_piece piece;
+    CHECK(it.type == MMQ_PIECE && mmq_parse_piece(it.rest, &piece));
+    CHECK(piece.number == 8 && piece.offset == 300 && piece.total == 302);
+    CHECK(piece.hash.len == 2 && memcmp(piece.hash.at, "\xaa\xbb", 2) == 0);
+    CHECK(piece.payload.len == 2 && memcmp(piece.payload.at, "hi", 2) == 0);
 }
 
 /* Checks a Data in both directions. `out` gets its frames from `frames`. */
@@ -138,6 +151,41 @@ static void datagrams(void) {
     expect_data("Bare Data", (mmq_data){4, 2, 0, true, false}, NULL, 0);
 }
 
+static int read_byte(void *context) {
+    mmq_reader *in = context;
+    return in->len > 0 ? mmq_take_byte(in) : -1;
+}
+
+static bool write_byte(void *context, uint8_t byte) {
+    (void)context;
+    mmq_put_byte(&out, byte);
+    return true;
+}
+
+static void serial_line(void) {
+    static const uint8_t knock[] = {1, 0, 0xc0, 0xdb, 3, 4, 5, 6, 7, 8};
+    const char *section = strstr(page, "\n## Serial lines");
+    CHECK(section && strstr(section, "```text\n"));
+    const mmq_reader framed = read_hex(strstr(section, "```text\n") + strlen("```text\n"));
+    mmq_reader in = framed;
+    motemq_serial line = {.context = &in, .read_byte = read_byte, .write_byte = write_byte};
+    CHECK(motemq_serial_send(&line, knock, sizeof knock) == sizeof knock);
+    CHECK(out.len == framed.len && memcmp(written, vector, out.len) == 0);
+    out.len = 0;
+
+    /* No flipped bit gets through, and none costs the frame after it. */
+    uint8_t room[sizeof knock];
+    for (size_t bit = 8; bit < 8 * (framed.len - 1); bit++) {
+        vector[bit / 8] ^= (uint8_t)(1 << bit % 8);
+        in = framed;
+        CHECK(motemq_serial_receive(&line, room, sizeof room) == 0);
+        vector[bit / 8] ^= (uint8_t)(1 << bit % 8);
+        in = framed;
+        CHECK(motemq_serial_receive(&line, room, sizeof room) == sizeof knock);
+        CHECK(memcmp(room, knock, sizeof knock) == 0);
+    }
+}
+
 static void codes(void) {
     const char *table = strstr(page, "\n## Codes");
     CHECK(table);
@@ -157,6 +205,7 @@ int main(int argc, char **argv) {
     client_frames();
     broker_frames();
     datagrams();
+    serial_line();
     codes();
     printf("%u vectors match\n", checked);
     return 0;

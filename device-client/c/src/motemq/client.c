@@ -83,11 +83,12 @@ motemq_code motemq_init(motemq_client *client, const motemq_config *config) {
     motemq_code code = divide_buffer(client);
     if (!code) code = check_setup(client);
     if (code) return code;
-    if (config->open_stream) mmq_store(client->epoch, config->seed, MMQ_TOKEN);
+    if (config->open_stream) mmq_store(client->epoch, MMQ_TOKEN, config->seed);
     client->random = client->setup_hash ^ (uint32_t)config->seed;
     client->ticks = config->now_ms(config->context);
     client->last_number = MMQ_MAX_SUBSCRIPTIONS;
     client->timers[MMQ_GIVE_UP] = client->timers[MMQ_RELEASE] = MMQ_NEVER;
+    client->timers[MMQ_DEADLINE] = MMQ_NEVER;
     client->goal = MMQ_TO_RUN;
     return MOTEMQ_OK;
 }
@@ -104,6 +105,7 @@ uint32_t motemq_poll(motemq_client *client) {
         receives--;
     }
     if (client->timers[MMQ_GIVE_UP] == 0) mmq_lose(client, MOTEMQ_TIMED_OUT, "no answer");
+    mmq_run_parts(client, NULL);
     if (client->goal == MMQ_STOPPED) return wait;
 
     /* A refused message must not keep a device from sleeping or closing. */
@@ -116,7 +118,7 @@ uint32_t motemq_poll(motemq_client *client) {
         mmq_datagram_transmit(client);
     }
     if (receives == 0) return 0;
-    for (int timer = MMQ_RETRY; timer <= MMQ_RELEASE; timer++) {
+    for (int timer = MMQ_RETRY; timer <= MMQ_DEADLINE; timer++) {
         wait = sooner(wait, client->timers[timer]);
     }
     return sooner(wait, mmq_until_ping(client));

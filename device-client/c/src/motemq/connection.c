@@ -47,8 +47,12 @@ void mmq_hear(motemq_client *client) {
 
 bool mmq_write_hello(const motemq_client *client, mmq_writer *out) {
     const motemq_config *config = client->config;
-    mmq_hello hello = {config, client->epoch, client->max_frame,
-                       config->on_message ? MMQ_WINDOW : 0, client->keep_alive_s};
+    mmq_hello hello = {config,
+                       client->epoch,
+                       client->max_frame,
+                       config->on_message ? MMQ_WINDOW : 0,
+                       client->keep_alive_s,
+                       MMQ_PIECES};
     return mmq_put_hello(out, &hello);
 }
 
@@ -87,8 +91,7 @@ static void set_time(motemq_client *client, uint64_t time_ms) {
     if (time_ms) client->wall_offset = time_ms - client->now;
 }
 
-/* Keeps what `out` has added to `sending`. Any such frame cancels a sleep. */
-static void commit(motemq_client *client, const mmq_writer *out) {
+void mmq_commit(motemq_client *client, const mmq_writer *out) {
     if (out->len == client->sending_len) return;
     if (client->sleep >= MMQ_GRANTED) restart_keep_alive(client, MMQ_NOTHING_HEARD);
     client->sleep = MMQ_AWAKE;
@@ -100,12 +103,12 @@ static void handle_delivery(motemq_client *client, const mmq_frame *frame) {
     const motemq_config *config = client->config;
     /* After a Goodbye no ack would count, so the message is left for the next connection. */
     if (!config->on_message || client->said_goodbye) return;
-    bool is_done = config->on_message(config->context, &frame->message);
+    bool is_done = frame->is_taken || config->on_message(config->context, &frame->message);
     if (!frame->message.qos) return;
     mmq_writer out = {client->sending, client->sending_len,
                       (size_t)client->max_frame + MMQ_ACK_ROOM, false};
     if (mmq_put_ack(&out, is_done ? MMQ_ACK : MMQ_NACK, frame->number)) {
-        commit(client, &out);
+        mmq_commit(client, &out);
     } else {
         mmq_lose(client, MOTEMQ_PROTOCOL, "too many deliveries");
     }
@@ -121,11 +124,12 @@ static void act_on(motemq_client *client, const mmq_frame *frame) {
         if (type != MMQ_WELCOME) return;
         client->phase = MMQ_ONLINE;
         client->connect_tries = 0;
+        client->capabilities = frame->capabilities;
         if (frame->keep_alive_s) client->keep_alive_s = frame->keep_alive_s;
         restart_keep_alive(client, MMQ_NOTHING_SENT);
         set_time(client, frame->time_ms);
     } else if (type == MMQ_CONFIRM || type == MMQ_REFUSE) {
-        mmq_outbox_answer(client, frame->number, type == MMQ_CONFIRM, frame->code);
+        mmq_outbox_answer(client, frame);
         report(client, frame->code, frame->reason);
     } else if (type == MMQ_DELIVER) {
         handle_delivery(client, frame);
@@ -136,16 +140,23 @@ static void act_on(motemq_client *client, const mmq_frame *frame) {
     }
 }
 
-void mmq_handle_frame(motemq_client *client, mmq_reader body) {
+void mmq_run_parts(motemq_client *client, mmq_frame *frame) {
+    for (int part = 0; part < MMQ_PARTS; part++) {
+        if (client->parts[part]) client->parts[part](client, frame);
+    }
+}
+
+void mmq_handle_frame(motemq_client *client, const mmq_reader *body) {
     /* Parsing ends texts with a zero, which may land on the next frame's length. */
-    uint8_t after = body.at[body.len];
+    uint8_t *end = body->at + body->len, after = *end;
     mmq_frame frame;
     if (mmq_parse_frame(body, &frame)) {
+        mmq_run_parts(client, &frame);
         act_on(client, &frame);
     } else {
         mmq_lose(client, MOTEMQ_MALFORMED, "a bad frame");
     }
-    body.at[body.len] = after;
+    *end = after;
 }
 
 uint32_t mmq_until_ping(const motemq_client *client) {
@@ -179,13 +190,13 @@ void mmq_fill(motemq_client *client) {
     if (client->said_goodbye || client->sending_len > client->max_frame) return;
     mmq_writer out = {client->sending, client->sending_len, client->max_frame, false};
     bool is_idle = write_requests(client, &out);
-    commit(client, &out);
+    mmq_commit(client, &out);
     if (!is_idle) return;
 
     bool is_declared = client->sleep == MMQ_DECLARED || client->sleep == MMQ_GRANTED;
     if (client->goal == MMQ_TO_SLEEP) {
         if (is_declared || !mmq_put_sleep(&out, client->round + 1, client->sleep_s)) return;
-        commit(client, &out);
+        mmq_commit(client, &out);
         client->round++;
         client->sleep = MMQ_DECLARED;
     } else if (client->goal == MMQ_TO_CLOSE) {
@@ -195,7 +206,7 @@ void mmq_fill(motemq_client *client) {
     } else if (client->sleep != MMQ_AWAKE) {
         mmq_put_empty(&out, MMQ_PING);
     }
-    commit(client, &out);
+    mmq_commit(client, &out);
 }
 
 void mmq_consume(motemq_client *client, size_t len) {

@@ -10,10 +10,9 @@
 
 static bool is_encrypted(const motemq_client *client) { return client->config->access_key; }
 
-static mmq_writer begin(motemq_client *client, uint8_t type) {
-    mmq_writer out = {client->inbox, 0, MMQ_MAX_DATAGRAM - MMQ_TAG, false};
-    mmq_put_datagram(&out, type, client->link);
-    return out;
+static void begin(motemq_client *client, mmq_writer *out, uint8_t type) {
+    *out = (mmq_writer){client->inbox, 0, MMQ_MAX_DATAGRAM - MMQ_TAG, false};
+    mmq_put_datagram(out, type, client->link);
 }
 
 /* A failure is a lost datagram, as could happen anywhere on the way. */
@@ -21,11 +20,12 @@ static void transmit(const motemq_client *client, size_t len) {
     (void)client->config->send(client->config->context, client->inbox, len);
 }
 
-static mmq_writer begin_data(motemq_client *client, bool is_ordered) {
+/* Returns the length of the header. */
+static size_t begin_data(motemq_client *client, mmq_writer *out, bool is_ordered) {
     mmq_data data = {client->packet + 1, client->taken, client->next, client->has_gap, is_ordered};
-    mmq_writer out = begin(client, is_encrypted(client) ? MMQ_SEALED : MMQ_DATA);
-    mmq_put_data(&out, &data);
-    return out;
+    begin(client, out, is_encrypted(client) ? MMQ_SEALED : MMQ_DATA);
+    mmq_put_data(out, &data);
+    return out->len;
 }
 
 static void finish_data(motemq_client *client, size_t header, size_t len) {
@@ -42,7 +42,8 @@ static void finish_data(motemq_client *client, size_t header, size_t len) {
 }
 
 static void send_ack(motemq_client *client) {
-    size_t len = begin_data(client, false).len;
+    mmq_writer out;
+    size_t len = begin_data(client, &out, false);
     finish_data(client, len, len);
 }
 
@@ -54,8 +55,8 @@ static size_t frame_len(const motemq_client *client, size_t offset) {
 }
 
 static void send_ordered(motemq_client *client) {
-    mmq_writer out = begin_data(client, true);
-    size_t header = out.len;
+    mmq_writer out;
+    size_t header = begin_data(client, &out, true);
     while (client->sending_cursor < client->sending_len) {
         size_t len = frame_len(client, client->sending_cursor);
         mmq_put(&out, client->sending + client->sending_cursor, len);
@@ -68,8 +69,8 @@ static void send_ordered(motemq_client *client) {
 
 static void send_loose(motemq_client *client) {
     for (;;) {
-        mmq_writer out = begin_data(client, false);
-        size_t header = out.len;
+        mmq_writer out;
+        size_t header = begin_data(client, &out, false);
         mmq_outbox_write(client, &out, 0, 0);
         if (out.len == header) return;
         finish_data(client, header, out.len);
@@ -83,7 +84,8 @@ static void send_handshake(motemq_client *client) {
         client->phase = MMQ_KNOCKING;
         client->resend_tries = 0;
     }
-    mmq_writer out = begin(client, client->phase == MMQ_KNOCKING ? MMQ_KNOCK : MMQ_OFFER);
+    mmq_writer out;
+    begin(client, &out, client->phase == MMQ_KNOCKING ? MMQ_KNOCK : MMQ_OFFER);
     if (client->phase == MMQ_OFFERING) {
         mmq_put(&out, client->sending, MMQ_HANDSHAKE);
         mmq_put(&out, client->config->access_key, strlen(client->config->access_key));
@@ -135,7 +137,7 @@ static void handle_invite(motemq_client *client, const uint8_t *link) {
     memcpy(client->link, link, MMQ_TOKEN);
     /* The link is random, which gives a board with no source of randomness a new epoch. */
     if (mmq_load(client->epoch, MMQ_TOKEN) == 0) {
-        mmq_store(client->epoch, client->config->seed ^ mmq_load(link, MMQ_TOKEN), MMQ_TOKEN);
+        mmq_store(client->epoch, MMQ_TOKEN, client->config->seed ^ mmq_load(link, MMQ_TOKEN));
     }
     if (!is_encrypted(client)) {
         open_link(client);
@@ -196,7 +198,7 @@ static void handle_data(motemq_client *client, mmq_reader *in) {
         if (in->failed) break;
         if (data.is_ordered && data.first++ != client->taken) continue;
         client->taken += data.is_ordered;
-        mmq_handle_frame(client, body);
+        mmq_handle_frame(client, &body);
     }
     mmq_hear(client);
     if (client->phase == MMQ_DOWN) {

@@ -74,7 +74,7 @@ mmq_reader mmq_take_bytes(mmq_reader *in) {
     return part;
 }
 
-void mmq_store(uint8_t *at, uint64_t value, size_t len) {
+void mmq_store(uint8_t *at, size_t len, uint64_t value) {
     for (size_t i = 0; i < len; i++, value >>= 8) at[i] = (uint8_t)value;
 }
 

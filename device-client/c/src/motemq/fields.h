@@ -35,7 +35,7 @@ uint32_t mmq_take_v32(mmq_reader *in);
 mmq_reader mmq_take_bytes(mmq_reader *in);
 
 /* Numbers of a fixed length, lowest byte first. */
-void mmq_store(uint8_t *at, uint64_t value, size_t len);
+void mmq_store(uint8_t *at, size_t len, uint64_t value);
 uint64_t mmq_load(const uint8_t *at, size_t len);
 
 uint32_t mmq_hash(uint32_t hash, const uint8_t *bytes, size_t len);

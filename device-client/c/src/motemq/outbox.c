@@ -1,41 +1,11 @@
-/* The messages that wait to be sent or confirmed, oldest first. Each is one record:
- *
- *   | length: 2 | flags: 1 | number: 2 | time: 6 | topic | 0 | payload |
- *
- * Saved states hold these records, so the layout is fixed. A message gets its request number when
- * it is first sent, and only the low bytes are stored, since numbers in use are close together.
- */
-#include "internal.h"
+/* The messages that wait to be sent or confirmed, oldest first. */
+#include "record.h"
 
 #include <string.h>
-
-enum { FLAGS = 2, NUMBER = 3, TIME = 5, TIME_LEN = 6, TOPIC = 11 };
-
-enum {
-    QOS_1 = 1,
-    RETAIN = 2,
-    /* The time is the application's `taken_at_ms`, and not the client's `now`. */
-    DATED = 4,
-    NUMBERED = 8,
-    /* Sent on this connection, and not yet answered. */
-    SENT = 16,
-    /* Refused, and waiting for another try. */
-    HELD = 32,
-    /* Refused with `not-allowed`. It gives way first, or it could fill the outbox for good. */
-    FORBIDDEN = 64
-};
 
 /* Below this age, the broker's own clock dates a reading better, and 8 bytes are saved. */
 enum { LATE_MS = 1000 };
 enum { HOLD_MS = 5000 };
-
-static size_t length_of(const uint8_t *record) { return (size_t)mmq_load(record, 2); }
-
-static uint8_t *end_of(const motemq_client *client) { return client->outbox + client->outbox_len; }
-
-static uint64_t number_of(const motemq_client *client, const uint8_t *record) {
-    return client->last_number - (uint16_t)(client->last_number - mmq_load(record + NUMBER, 2));
-}
 
 static uint8_t *find_flag(const motemq_client *client, uint8_t flag) {
     for (uint8_t *record = client->outbox; record < end_of(client); record += length_of(record)) {
@@ -44,7 +14,7 @@ static uint8_t *find_flag(const motemq_client *client, uint8_t flag) {
     return NULL;
 }
 
-static void remove_record(motemq_client *client, uint8_t *record) {
+void mmq_outbox_remove(motemq_client *client, uint8_t *record) {
     size_t len = length_of(record);
     client->outbox_len -= len;
     client->pending--;
@@ -59,7 +29,7 @@ void mmq_outbox_drop(motemq_client *client) {
             record += length_of(record);
         }
     }
-    remove_record(client, record);
+    mmq_outbox_remove(client, record);
     client->dropped++;
 }
 
@@ -91,17 +61,18 @@ motemq_code mmq_outbox_add(motemq_client *client, const motemq_message *message)
     uint8_t *record = append(client, len);
     if (!record) return MOTEMQ_QUEUE_FULL;
     bool is_dated = message->taken_at_ms != 0;
-    mmq_store(record, len, 2);
+    mmq_store(record, 2, len);
     record[FLAGS] =
         (uint8_t)(message->qos | (message->retain ? RETAIN : 0) | (is_dated ? DATED : 0));
-    mmq_store(record + TIME, is_dated ? message->taken_at_ms : client->now, TIME_LEN);
+    mmq_store(record + TIME, TIME_LEN, is_dated ? message->taken_at_ms : client->now);
     mmq_writer out = {record, TOPIC, len, false};
     mmq_put(&out, message->topic, topic_size);
     mmq_put(&out, message->payload, message->payload_len);
     return MOTEMQ_OK;
 }
 
-void mmq_outbox_restore(motemq_client *client, mmq_reader saved) {
+void mmq_outbox_restore(motemq_client *client, mmq_reader *state) {
+    mmq_reader saved = mmq_take_bytes(state);
     while (saved.len > TOPIC) {
         size_t len = length_of(saved.at);
         const uint8_t *record = mmq_take(&saved, len);
@@ -132,36 +103,40 @@ static void read_message(const motemq_client *client, const uint8_t *record,
     message->taken_at_ms = time & UINT64_C(0xffffffffffff);
 }
 
-static uint64_t oldest_number(const motemq_client *client) {
-    uint64_t oldest = client->last_number + 1;
-    for (uint8_t *record = client->outbox; record < end_of(client); record += length_of(record)) {
-        uint64_t number = number_of(client, record);
-        if (record[FLAGS] & NUMBERED && number < oldest) oldest = number;
-    }
-    return oldest;
+/* How far the next number is above the record's. */
+static uint32_t distance_of(const motemq_client *client, const uint8_t *record) {
+    return record[FLAGS] & NUMBERED ? age_of(client, record) + UINT32_C(1) : 0;
 }
 
 bool mmq_outbox_write(motemq_client *client, mmq_writer *out, uint8_t min_qos, uint8_t max_qos) {
-    uint64_t oldest = oldest_number(client);
+    uint32_t oldest = 0;
+    for (uint8_t *record = client->outbox; record < end_of(client); record += length_of(record)) {
+        uint32_t distance = distance_of(client, record);
+        if (distance > oldest) oldest = distance;
+    }
     bool wrote_all = true;
     for (uint8_t *record = client->outbox; record < end_of(client);) {
         uint8_t flags = record[FLAGS], qos = flags & QOS_1;
         if (!(flags & (SENT | HELD)) && qos >= min_qos && qos <= max_qos) {
-            uint64_t number =
-                flags & NUMBERED ? number_of(client, record) : client->last_number + 1;
+            uint32_t distance = distance_of(client, record), behind = oldest - distance;
+            uint64_t number = client->last_number + 1 - distance;
             motemq_message message;
             read_message(client, record, &message);
-            if (number - oldest >= MMQ_PUBLISH_WINDOW) {
+            if (behind >= MMQ_PUBLISH_WINDOW) {
                 /* The oldest number may belong to a later record, which must still be sent. */
                 wrote_all = false;
-            } else if (!mmq_put_publish(out, &message, number, (uint16_t)(number - oldest))) {
+            } else if (!mmq_put_publish(out, &message, number, (uint16_t)behind,
+                                        flags & HAS_OPTIONS)) {
                 return false;
             } else if (qos == 0) {
-                remove_record(client, record);
+                mmq_outbox_remove(client, record);
                 continue;
             } else {
-                if (!(flags & NUMBERED)) client->last_number = number;
-                mmq_store(record + NUMBER, number, 2);
+                if (distance == 0) {
+                    client->last_number = number;
+                    oldest++;
+                }
+                mmq_store(record + NUMBER, 2, number);
                 record[FLAGS] |= NUMBERED | SENT;
             }
         }
@@ -170,16 +145,18 @@ bool mmq_outbox_write(motemq_client *client, mmq_writer *out, uint8_t min_qos, u
     return wrote_all;
 }
 
-void mmq_outbox_answer(motemq_client *client, uint64_t number, bool accepted, motemq_code code) {
+void mmq_outbox_answer(motemq_client *client, const mmq_frame *frame) {
+    bool accepted = frame->type == MMQ_CONFIRM;
+    motemq_code code = frame->code;
     for (uint8_t *record = client->outbox; record < end_of(client); record += length_of(record)) {
-        if (!(record[FLAGS] & SENT) || number_of(client, record) != number) continue;
+        if (!is_answered_by(client, record, frame)) continue;
         if (accepted || code == MOTEMQ_TOO_LARGE || code == MOTEMQ_INVALID_NAME) {
             client->rejected += !accepted;
-            remove_record(client, record);
+            mmq_outbox_remove(client, record);
             return;
         }
         /* The broker forgets a refused number, and keeping it would hold back the later ones. */
-        record[FLAGS] &= QOS_1 | RETAIN | DATED;
+        record[FLAGS] &= QOS_1 | RETAIN | DATED | HAS_OPTIONS;
         record[FLAGS] |= code == MOTEMQ_NOT_ALLOWED ? HELD | FORBIDDEN : HELD;
         if (client->timers[MMQ_RELEASE] == MMQ_NEVER) client->timers[MMQ_RELEASE] = HOLD_MS;
         return;

@@ -2,13 +2,6 @@
  * gives under "Encryption". It uses only one-shot AEAD calls, since Mbed TLS 2.28 has no others. */
 #include "internal.h"
 
-/* The Arduino tools compile every file and take no flags, so there the header decides. */
-#if defined(ARDUINO) && defined(__has_include) && !defined(MOTEMQ_PSA)
-#if __has_include(<psa/crypto.h>)
-#define MOTEMQ_PSA
-#endif
-#endif
-
 #ifdef MOTEMQ_PSA
 
 #include <psa/crypto.h>
@@ -46,7 +39,7 @@ static psa_key_id_t import_private(const uint8_t *bytes) {
 static bool run_aead(bool seals, const uint8_t *key_bytes, uint32_t packet, const uint8_t *header,
                      size_t header_len, uint8_t *text, size_t len) {
     uint8_t nonce[NONCE] = {0};
-    mmq_store(nonce + 4, packet, sizeof packet);
+    mmq_store(nonce + 4, sizeof packet, packet);
     psa_key_usage_t usage = seals ? PSA_KEY_USAGE_ENCRYPT : PSA_KEY_USAGE_DECRYPT;
     psa_key_id_t key = import(PSA_KEY_TYPE_CHACHA20, AEAD, usage, key_bytes);
     size_t written, sealed_len = len + MMQ_TAG;

@@ -39,6 +39,7 @@ static void write_state(const motemq_client *client, mmq_writer *out) {
     mmq_put_v32(out, client->acked);
     mmq_put_v32(out, client->keep_alive_s);
     mmq_put_byte(out, client->round);
+    mmq_put_byte(out, client->capabilities);
     mmq_put(out, client->link, MMQ_TOKEN);
     mmq_put_bytes(out, client->keys, client->config->access_key ? sizeof client->keys : 0);
 }
@@ -46,6 +47,8 @@ static void write_state(const motemq_client *client, mmq_writer *out) {
 size_t motemq_save(motemq_client *client, void *memory, size_t size) {
     if (client->goal == MMQ_ENDED || size < MOTEMQ_MIN_STATE) return 0;
     mmq_tick(client);
+    client->goal = MMQ_ENDED;
+    mmq_run_parts(client, NULL);
     mmq_writer out = {memory, FORMAT_AT, size, false};
     /* This ends, since a state without messages fits MOTEMQ_MIN_STATE. */
     for (write_state(client, &out); out.failed; write_state(client, &out)) {
@@ -53,11 +56,10 @@ size_t motemq_save(motemq_client *client, void *memory, size_t size) {
         out.len = FORMAT_AT;
         out.failed = false;
     }
-    mmq_store(out.start + LENGTH_AT, out.len, 4);
-    mmq_store(out.start, checksum(out.start, out.len), 4);
+    mmq_store(out.start + LENGTH_AT, 4, out.len);
+    mmq_store(out.start, 4, checksum(out.start, out.len));
     mmq_lose(client, MOTEMQ_OK, NULL);
     mmq_wipe(client->keys, sizeof client->keys);
-    client->goal = MMQ_ENDED;
     return out.len;
 }
 
@@ -70,6 +72,7 @@ static void read_link(motemq_client *client, mmq_reader *in) {
     client->acked = client->next = mmq_take_v32(in);
     client->keep_alive_s = (uint16_t)mmq_take_v32(in);
     client->round = mmq_take_byte(in);
+    client->capabilities = mmq_take_byte(in);
     const uint8_t *link = mmq_take(in, MMQ_TOKEN);
     mmq_reader keys = mmq_take_bytes(in);
     if (in->failed || keys.len > sizeof client->keys) return;
@@ -99,7 +102,7 @@ bool motemq_restore(motemq_client *client, void *memory, size_t size, uint32_t s
     client->wall_offset = mmq_take_varint(&in);
     client->dropped = mmq_take_v32(&in);
     client->rejected = mmq_take_v32(&in);
-    mmq_outbox_restore(client, mmq_take_bytes(&in));
+    mmq_outbox_restore(client, &in);
     mmq_outbox_release(client, true);
     if (in.len > 0) read_link(client, &in);
     mmq_wipe(state, (size_t)len);

@@ -33,18 +33,18 @@ void mmq_stream_transmit(motemq_client *client) {
 }
 
 static void handle_frames(motemq_client *client) {
-    mmq_reader rest = {client->inbox, client->inbox_len, false};
+    mmq_reader in = {client->inbox, client->inbox_len, false};
+    const uint8_t *rest;
     for (;;) {
-        mmq_reader in = rest;
+        rest = in.at;
+        client->inbox_len = in.len;
         mmq_reader body = mmq_take_bytes(&in);
         if (in.failed) break;
-        mmq_handle_frame(client, body);
+        mmq_handle_frame(client, &body);
         if (client->phase == MMQ_DOWN) return;
-        rest = in;
     }
-    memmove(client->inbox, rest.at, rest.len);
-    client->inbox_len = rest.len;
-    if (rest.len == client->max_frame) mmq_lose(client, MOTEMQ_MALFORMED, "a bad frame");
+    memmove(client->inbox, rest, client->inbox_len);
+    if (client->inbox_len == client->max_frame) mmq_lose(client, MOTEMQ_MALFORMED, "a bad frame");
 }
 
 bool mmq_stream_receive(motemq_client *client) {

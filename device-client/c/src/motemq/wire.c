@@ -21,13 +21,13 @@ static void end_length(mmq_writer *out, size_t at) {
     mmq_put_varint(&prefix, len);
 }
 
-static size_t begin_frame(mmq_writer *out, uint8_t type) {
+size_t mmq_begin_frame(mmq_writer *out, uint8_t type) {
     size_t at = begin_length(out);
     mmq_put_byte(out, type);
     return at;
 }
 
-static bool end_frame(mmq_writer *out, size_t at) {
+bool mmq_end_frame(mmq_writer *out, size_t at) {
     end_length(out, at);
     if (!out->failed) return true;
     out->len = at;
@@ -38,8 +38,8 @@ static bool end_frame(mmq_writer *out, size_t at) {
 bool mmq_put_hello(mmq_writer *out, const mmq_hello *hello) {
     const motemq_config *config = hello->config;
     const motemq_message *will = config->will;
-    size_t frame = begin_frame(out, MMQ_HELLO);
-    mmq_put_byte(out, 0); /* capabilities */
+    size_t frame = mmq_begin_frame(out, MMQ_HELLO);
+    mmq_put_byte(out, hello->capabilities);
     mmq_put(out, hello->epoch, MMQ_TOKEN);
     mmq_put_v32(out, hello->max_frame);
     mmq_put_v32(out, hello->window);
@@ -61,12 +61,23 @@ bool mmq_put_hello(mmq_writer *out, const mmq_hello *hello) {
         mmq_put_text(out, config->secret);
     }
     end_length(out, options);
-    return end_frame(out, frame);
+    return mmq_end_frame(out, frame);
+}
+
+static void put_time_taken(mmq_writer *out, uint64_t taken_at_ms) {
+    size_t options = begin_length(out);
+    if (taken_at_ms) {
+        mmq_put_byte(out, TAKEN_AT);
+        size_t value = begin_length(out);
+        mmq_put_varint(out, taken_at_ms);
+        end_length(out, value);
+    }
+    end_length(out, options);
 }
 
 bool mmq_put_publish(mmq_writer *out, const motemq_message *message, uint64_t number,
-                     uint16_t behind) {
-    size_t frame = begin_frame(out, MMQ_PUBLISH);
+                     uint16_t behind, bool has_options) {
+    size_t frame = mmq_begin_frame(out, MMQ_PUBLISH);
     mmq_put_byte(out, message->qos);
     if (message->qos) {
         mmq_put_varint(out, number);
@@ -75,43 +86,38 @@ bool mmq_put_publish(mmq_writer *out, const motemq_message *message, uint64_t nu
     mmq_put_byte(out, message->retain);
     mmq_put_byte(out, 0); /* a topic, not an alias */
     mmq_put_text(out, message->topic);
-    size_t options = begin_length(out);
-    if (message->taken_at_ms) {
-        mmq_put_byte(out, TAKEN_AT);
-        size_t value = begin_length(out);
-        mmq_put_varint(out, message->taken_at_ms);
-        end_length(out, value);
-    }
-    end_length(out, options);
+    if (!has_options) put_time_taken(out, message->taken_at_ms);
     mmq_put(out, message->payload, message->payload_len);
-    return end_frame(out, frame);
+    return mmq_end_frame(out, frame);
 }
 
 bool mmq_put_subscribe(mmq_writer *out, const motemq_subscription *subscription, uint8_t number) {
-    size_t frame = begin_frame(out, MMQ_SUBSCRIBE);
+    size_t frame = mmq_begin_frame(out, MMQ_SUBSCRIBE);
     mmq_put_varint(out, number);
     mmq_put_byte(out, subscription->qos);
     mmq_put_text(out, subscription->filter);
     mmq_put_byte(out, subscription->group != NULL);
     if (subscription->group) mmq_put_text(out, subscription->group);
     mmq_put_byte(out, 0); /* options */
-    return end_frame(out, frame);
+    return mmq_end_frame(out, frame);
 }
 
 bool mmq_put_ack(mmq_writer *out, uint8_t type, uint64_t tag) {
-    size_t frame = begin_frame(out, type);
+    size_t frame = mmq_begin_frame(out, type);
     mmq_put_varint(out, tag);
-    return end_frame(out, frame);
+    return mmq_end_frame(out, frame);
 }
 
 bool mmq_put_sleep(mmq_writer *out, uint8_t round, uint32_t seconds) {
-    size_t frame = begin_frame(out, MMQ_SLEEP);
+    size_t frame = mmq_begin_frame(out, MMQ_SLEEP);
     mmq_put_byte(out, round);
     mmq_put_v32(out, seconds);
-    return end_frame(out, frame);
+    return mmq_end_frame(out, frame);
 }
 
-bool mmq_put_empty(mmq_writer *out, uint8_t type) { return end_frame(out, begin_frame(out, type)); }
+bool mmq_put_empty(mmq_writer *out, uint8_t type) {
+    return mmq_end_frame(out, mmq_begin_frame(out, type));
+}
 
 /* The zero byte overwrites the next field, so call this once that has been read. */
 static const char *terminate(const mmq_reader *text) {
@@ -129,6 +135,8 @@ static void take_delivery(mmq_reader *in, mmq_frame *frame) {
     message->retain = mmq_take_bool(in);
     mmq_reader topic = mmq_take_bytes(in);
     mmq_reader options = mmq_take_bytes(in);
+    message->options = options.at;
+    message->options_len = options.len;
     /* Options come from the publisher, so a bad one must not cost this client its connection. */
     while (options.len > 0 && !options.failed) {
         uint8_t tag = mmq_take_byte(&options);
@@ -140,27 +148,26 @@ static void take_delivery(mmq_reader *in, mmq_frame *frame) {
     message->payload_len = in->len;
 }
 
-bool mmq_parse_frame(mmq_reader body, mmq_frame *frame) {
-    mmq_reader *in = &body;
+bool mmq_parse_frame(const mmq_reader *body, mmq_frame *frame) {
     memset(frame, 0, sizeof *frame);
+    frame->rest = *body;
+    mmq_reader *in = &frame->rest;
     uint8_t type = frame->type = mmq_take_byte(in);
     if (type == MMQ_CONFIRM || type == MMQ_REFUSE) frame->number = mmq_take_varint(in);
     if (type == MMQ_CLOSE || type == MMQ_REFUSE) {
         frame->code = mmq_take_byte(in);
         mmq_reader reason = mmq_take_bytes(in);
         frame->reason = terminate(&reason);
-    } else if (type == MMQ_WELCOME) {
-        mmq_take_varint(in); /* capabilities */
+    }
+    if (type == MMQ_WELCOME) {
+        frame->capabilities = (uint8_t)mmq_take_varint(in);
         mmq_take_varint(in); /* max_message */
         frame->keep_alive_s = (uint16_t)mmq_take_varint(in);
         mmq_take_bool(in); /* session_present */
-        frame->time_ms = mmq_take_varint(in);
-    } else if (type == MMQ_ASLEEP) {
-        frame->round = mmq_take_byte(in);
-        frame->time_ms = mmq_take_varint(in);
-    } else if (type == MMQ_DELIVER) {
-        take_delivery(in, frame);
     }
+    if (type == MMQ_ASLEEP) frame->round = mmq_take_byte(in);
+    if (type == MMQ_WELCOME || type == MMQ_ASLEEP) frame->time_ms = mmq_take_varint(in);
+    if (type == MMQ_DELIVER) take_delivery(in, frame);
     return !in->failed;
 }
 
