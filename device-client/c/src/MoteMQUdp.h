@@ -1,51 +1,23 @@
-// Joins the client in motemq.h to any of Arduino's UDP classes, and to millis().
+// Joins the client in motemq.h to any of Arduino's UDP classes.
 #ifndef MOTEMQ_UDP_H
 #define MOTEMQ_UDP_H
 
-#include <Arduino.h>
+#include "MoteMQBase.h"
+
 #include <Udp.h>
 
-#include "motemq.h"
-
-template <size_t OutboxBytes = 1024, uint16_t MaxFrame = 256> class MoteMQUdp {
+template <size_t OutboxBytes = 1024, uint16_t MaxFrame = 256>
+class MoteMQUdp : public MoteMQBase<OutboxBytes, MaxFrame> {
 public:
-    // Set subscriptions, handlers, a will or an account here, before begin().
-    motemq_config config = {};
-    // For the functions in motemq.h.
-    motemq_client client = {};
-
+    // Call the UDP object's own begin() before the first poll().
     MoteMQUdp(UDP &udp, IPAddress broker, uint16_t port = 18602)
-        : udp_(udp), broker_(broker), port_(port) {}
-    MoteMQUdp(const MoteMQUdp &) = delete;
-    MoteMQUdp &operator=(const MoteMQUdp &) = delete;
-
-    // `name` must outlast this object. Call the UDP object's own begin() before the first poll().
-    motemq_code begin(const char *name) {
-        config.name = name;
-        config.buffer = buffer_;
-        config.buffer_size = sizeof buffer_;
-        config.max_frame = MaxFrame;
-        config.context = this;
-        config.now_ms = now_ms;
-        config.send = send;
-        config.receive = receive;
-        return motemq_init(&client, &config);
+        : udp_(udp), broker_(broker), port_(port) {
+        this->config.context = this;
+        this->config.send = send;
+        this->config.receive = receive;
     }
-
-    motemq_code publish(const char *topic, const char *text, uint8_t qos = 1) {
-        motemq_message message = {};
-        message.topic = topic;
-        message.payload = text;
-        message.payload_len = strlen(text);
-        message.qos = qos;
-        return motemq_publish(&client, &message);
-    }
-
-    uint32_t poll() { return motemq_poll(&client); }
 
 private:
-    static uint32_t now_ms(void *) { return millis(); }
-
     static int send(void *context, const uint8_t *bytes, size_t len) {
         MoteMQUdp &self = *static_cast<MoteMQUdp *>(context);
         if (!self.udp_.beginPacket(self.broker_, self.port_)) return -1;
@@ -65,7 +37,6 @@ private:
     UDP &udp_;
     IPAddress broker_;
     uint16_t port_;
-    uint8_t buffer_[MOTEMQ_UDP_BUFFER(MaxFrame, OutboxBytes)];
 };
 
 #endif
