@@ -68,7 +68,11 @@ class Client {
   }
 
   /** @param {string} topic @param {unknown} payload @param {Api.Request} options */
-  async request(topic, payload, { timeout = TIMEOUT_MS, responsePrefix = "replies", ...rest } = {}) {
+  async request(
+    topic,
+    payload,
+    { timeout = TIMEOUT_MS, responsePrefix = "replies", ...rest } = {},
+  ) {
     const id = randomId();
     const deadline = performance.now() + timeout;
     const fields = {

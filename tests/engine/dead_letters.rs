@@ -120,9 +120,13 @@ fn a_message_too_large_for_one_member_goes_to_another() {
 #[test]
 fn a_message_too_large_for_every_member_is_a_dead_letter_and_blocks_nothing() {
     let mut broker = TestBroker::new();
+    // With the member there already, the publish would be refused.
+    let earlier = small_client(&mut broker);
+    broker.subscribe(earlier, "t", Some("g"));
+    broker.node.engine.goodbye(earlier);
+    broker.publish("t", &[&"x".repeat(101), "next"]);
     let small = small_client(&mut broker);
     broker.subscribe(small, "t", Some("g"));
-    broker.publish("t", &[&"x".repeat(101), "next"]);
     assert_eq!(broker.texts(small), ["next"]);
     let [letter] = read(&mut broker).try_into().unwrap();
     assert_eq!((letter.payload.len(), letter.failures), (101, 0));

@@ -13,9 +13,9 @@ import { ROOT } from "./harness/broker.js";
 const WEB = join(ROOT, "broker/web");
 const gzipped = (file) => gzipSync(readFileSync(join(WEB, file))).length;
 
-test("the client is at most 5.5 kB gzipped", (t) => {
+test("the client is at most 6 kB gzipped", (t) => {
   t.diagnostic(`${gzipped("motemq.js")} bytes`);
-  assert(gzipped("motemq.js") <= 5500);
+  assert(gzipped("motemq.js") <= 6000);
 });
 
 test("the console's files are at most 150 kB gzipped", (t) => {

@@ -158,7 +158,9 @@ impl<P: StreamTransport> Task<P> {
             let len = if self.connection.has_large_frames() {
                 core.read_buffer.len()
             } else {
-                READ_BYTES
+                // Small messages take twenty times their length in memory, and a flooder can be paused
+                // only between reads.
+                READ_BYTES.min(core.engine.limits().memory_budget / 64)
             };
             match self.transport.poll_receive(
                 cx,

@@ -225,7 +225,9 @@ impl State {
             }
             Event::Message(deliver, ticket) => self.inbox.handle_delivery(now, &deliver, ticket),
             Event::Lost(loss) => return Err(Error::of_loss(loss)),
-            Event::Asleep { .. } | Event::Piece(_) => {}
+            Event::Asleep { .. } => {}
+            #[cfg(feature = "transfer")]
+            Event::Piece(_) => {}
         }
         Ok(())
     }

@@ -45,8 +45,9 @@ pub struct Core<B> {
     /// Increments with each sleep request, so that an answer to an earlier one can be ignored.
     pub(super) round: u8,
     pub(super) has_account: bool,
-    /// Those of the first eight capabilities that the latest welcome granted.
-    pub(super) capabilities: u8,
+    /// Those that the latest welcome granted.
+    #[cfg(feature = "transfer")]
+    pub(super) capabilities: u32,
     max_topic: u16,
     pub(super) max_message: u32,
     pub(super) max_frame_in: u32,
@@ -113,6 +114,7 @@ impl<B: Buffer> Core<B> {
             sleep_status: SleepStatus::Undeclared,
             round: 0,
             has_account: config.account.is_some(),
+            #[cfg(feature = "transfer")]
             capabilities: 0,
             max_topic: config.max_topic,
             max_message: u32::MAX,
@@ -399,8 +401,11 @@ impl<B: Buffer> Core<B> {
         match frame? {
             BrokerFrame::Welcome(welcome) if self.phase == Phase::Connecting => {
                 self.phase = Phase::Connected;
-                (self.max_message, self.capabilities) =
-                    (welcome.max_message, welcome.capabilities as u8);
+                self.max_message = welcome.max_message;
+                #[cfg(feature = "transfer")]
+                {
+                    self.capabilities = welcome.capabilities;
+                }
                 self.keep_alive.interval_ms = 1000 * u32::from(welcome.keep_alive_s);
                 self.keep_alive.handle_received(now);
                 Some(Event::Connected(welcome))
@@ -423,6 +428,7 @@ impl<B: Buffer> Core<B> {
                 let ticket = Ticket { connection_id: self.connection_id, tag: deliver.tag };
                 Some(Event::Message(deliver, ticket))
             }
+            #[cfg(feature = "transfer")]
             BrokerFrame::Piece(piece) => {
                 self.outbox.answer(piece.number, true).then_some(Event::Piece(piece))
             }

@@ -35,6 +35,7 @@ pub struct Config<'a> {
     /// Whether deliveries say when the broker received them.
     pub receive_time: bool,
     /// Whether to ask the broker for transfers in pieces.
+    #[cfg(feature = "transfer")]
     pub transfers: bool,
     /// The account to log in with. A stream sends the secret unencrypted; datagrams are encrypted
     /// with it.
@@ -84,6 +85,7 @@ impl<'a> Config<'a> {
             will: None,
             will_delay_ms: None,
             receive_time: false,
+            #[cfg(feature = "transfer")]
             transfers: false,
             account: None,
             capabilities: 0,
@@ -102,10 +104,12 @@ impl<'a> Config<'a> {
         if let Some(delay) = self.will_delay_ms {
             scratch.put_number(options::WILL_DELAY, delay);
         }
+        let capabilities = self.capabilities;
+        #[cfg(feature = "transfer")]
+        let capabilities = capabilities | if self.transfers { capability::PIECES } else { 0 };
         Hello {
-            capabilities: self.capabilities
-                | if self.receive_time { capability::RECEIVE_TIME } else { 0 }
-                | if self.transfers { capability::PIECES } else { 0 },
+            capabilities: capabilities
+                | if self.receive_time { capability::RECEIVE_TIME } else { 0 },
             epoch: self.epoch,
             max_frame: self.max_frame,
             window: self.window,

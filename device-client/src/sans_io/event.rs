@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use motemq_wire::{Code, Deliver, Piece, Welcome};
+use motemq_wire::{Code, Deliver, Welcome};
 
 /// An event on the connection. It borrows from the bytes that were received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,8 @@ pub enum Event<'a> {
     /// The connection has ended. Unanswered requests are resent on the next one.
     Lost(Loss<'a>),
     /// Part of a retained value arrived, for a transfer.
-    Piece(Piece<'a>),
+    #[cfg(feature = "transfer")]
+    Piece(motemq_wire::Piece<'a>),
 }
 
 /// Identifies a delivery, to ack or nack it. Both do nothing for QoS 0. They also do nothing once

@@ -249,9 +249,9 @@ impl<B: Buffer> Outbox<B> {
         postcard::from_bytes(rest.get(qos_len..)?).ok()
     }
 
-    /// The frame in `slot`, decoded.
-    pub fn frame(&self, slot: Slot) -> Option<ClientFrame<'_>> {
-        ClientFrame::decode(self.bytes().get(slot.body..slot.end)?).ok()?
+    /// A frame's fields and its rest. Decoding a `ClientFrame` would take flash for every type.
+    pub fn fields<'a, T: serde::Deserialize<'a>>(&'a self, slot: Slot) -> Option<(T, &'a [u8])> {
+        postcard::take_from_bytes(self.bytes().get(slot.body + 1..slot.end)?).ok()
     }
 
     /// The number of a request.

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use motemq_wire::options::{CORRELATION, Options, OptionsBuf, PutOption, RESPONSE_TOPIC, TTL};
-use motemq_wire::{ClientFrame, Code, Deliver, Qos};
+use motemq_wire::{Code, Deliver, Publish, Qos};
 
 use super::outbox::{Kind, START};
 use super::{Buffer, Core, Error, Event, Publication, sleep};
@@ -98,10 +98,10 @@ impl<B: Buffer> Core<B> {
             at = slot.end;
             if slot.kind == Kind::Publish
                 && let Some(left) = self.outbox.number(slot).and_then(&left_ms)
-                && let Some(ClientFrame::Publish(publish)) = self.outbox.frame(slot)
+                && let Some((publish, payload)) = self.outbox.fields::<Publish>(slot)
                 && let Some(rest) = publish.options.0.strip_prefix(&LIFETIME_HEAD)
             {
-                let lifetime_at = slot.end - publish.payload.len() - rest.len();
+                let lifetime_at = slot.end - payload.len() - rest.len();
                 self.outbox.overwrite(lifetime_at, lifetime(left));
             }
         }

@@ -79,7 +79,7 @@ impl<'a> Transfer<'a> {
         if !core.is_connected() || self.progress.is_complete() {
             return Ok(());
         }
-        if u32::from(core.capabilities) & capability::PIECES == 0 {
+        if core.capabilities & capability::PIECES == 0 {
             return Err(TransferError::Unsupported);
         }
         core.check_topic(self.topic).map_err(TransferError::Invalid)?;

@@ -74,6 +74,7 @@ pub enum ClientFrame<'a> {
     Sleep { round: u8, seconds: u32 },
     /// Asks for up to `len` bytes of `topic`'s retained value, from `offset` on. The answer is a
     /// [`BrokerFrame::Piece`]. It needs [`capability::PIECES`].
+    #[cfg(feature = "pieces")]
     Read { number: u64, topic: &'a str, offset: u32, len: u16 },
 }
 
@@ -102,6 +103,7 @@ pub enum BrokerFrame<'a> {
     /// [`Welcome::time_ms`].
     Asleep { round: u8, time_ms: u64 },
     /// Answers a read.
+    #[cfg(feature = "pieces")]
     Piece(#[serde(borrow)] Piece<'a>),
 }
 
@@ -259,7 +261,7 @@ pub enum Qos {
 pub mod capability {
     /// Deliveries carry [`RECEIVED_AT`](crate::options::RECEIVED_AT).
     pub const RECEIVE_TIME: u32 = 1;
-    /// The broker answers [`Read`](crate::ClientFrame::Read).
+    /// The broker answers `ClientFrame::Read`.
     pub const PIECES: u32 = 2;
     /// The client is another broker's uplink, and messages in both directions carry a
     /// [`STAMP`](crate::options::STAMP).
@@ -267,7 +269,7 @@ pub mod capability {
 }
 
 impl<'a> Frame<'a> for ClientFrame<'a> {
-    const TYPES: u8 = 17;
+    const TYPES: u8 = if cfg!(feature = "pieces") { 17 } else { 16 };
 
     #[inline(always)]
     fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()> {
@@ -296,7 +298,7 @@ impl<'a> Frame<'a> for ClientFrame<'a> {
 }
 
 impl<'a> Frame<'a> for BrokerFrame<'a> {
-    const TYPES: u8 = 10;
+    const TYPES: u8 = if cfg!(feature = "pieces") { 10 } else { 9 };
 
     #[inline(always)]
     fn read_quickly(body: &'a [u8]) -> Option<Self> {
@@ -311,15 +313,20 @@ impl<'a> Frame<'a> for BrokerFrame<'a> {
     #[inline]
     fn payload(&self) -> &'a [u8] {
         match self {
-            Self::Deliver(Deliver { payload, .. }) | Self::Piece(Piece { payload, .. }) => payload,
+            Self::Deliver(deliver) => deliver.payload,
+            #[cfg(feature = "pieces")]
+            Self::Piece(piece) => piece.payload,
             _ => &[],
         }
     }
 
     #[inline]
     fn set_payload(&mut self, rest: &'a [u8]) {
-        if let Self::Deliver(Deliver { payload, .. }) | Self::Piece(Piece { payload, .. }) = self {
-            *payload = rest;
+        match self {
+            Self::Deliver(deliver) => deliver.payload = rest,
+            #[cfg(feature = "pieces")]
+            Self::Piece(piece) => piece.payload = rest,
+            _ => {}
         }
     }
 }

@@ -5,7 +5,7 @@ mod records;
 use core::fmt;
 
 use motemq_wire::options::{Options, OptionsBuf, PutOption, SCHEMA};
-use motemq_wire::{ClientFrame, Code, Qos, TopicRef, Welcome};
+use motemq_wire::{Code, Qos, TopicRef, Welcome};
 use serde::{Deserialize, Serialize};
 
 use super::outbox::{Kind, START};
@@ -323,11 +323,10 @@ fn read_header(memory: &[u8]) -> Option<Header> {
 
 /// The core's aliases, each with its topic and schema.
 fn aliases<C: Buffer>(core: &Core<C>) -> impl Iterator<Item = (u8, &str, &[u8])> {
+    // The first is the hello.
     let setup = core.outbox.slots(START).skip(1).filter(|slot| slot.kind == Kind::Setup);
-    setup.filter_map(|slot| match core.outbox.frame(slot)? {
-        ClientFrame::Alias { alias, topic, schema } => Some((alias, topic, schema)),
-        _ => None,
-    })
+    let fields = setup.filter_map(|slot| core.outbox.fields(slot));
+    fields.map(|((alias, topic), schema)| (alias, topic, schema))
 }
 
 /// A reading's `own` options, with its time unless they state one, and with its schema.
