@@ -122,7 +122,9 @@ class Site:
 
     def start_motemq(self) -> Program:
         flags = ["--config", "motemq.toml", "--http", f"{HOST}:{PORT + 1}"]
-        return self.start([self.motemq, "serve", *flags], "  access ", MOTEMQ_SERVER_ANNOUNCE="false")
+        return self.start(
+            [self.motemq, "serve", *flags], "  access ", MOTEMQ_SERVER_ANNOUNCE="false"
+        )
 
     def start_node_red(self) -> None:
         script = self.apps / "node/node_modules/node-red/red.js"

@@ -51,7 +51,11 @@ def check(broker):
     with socket.socket(type=socket.SOCK_DGRAM) as sender:
         sender.bind((ADDRESS, 0))
         header = bytes.fromhex("0000 0000 0001 0000 0000 0000")
-        for packet in (header + b"\xc0\x0c\0\x0c\0\1", header + b"\x05_mq", b"\0\0\0\0" + b"\xff" * 8):
+        for packet in (
+            header + b"\xc0\x0c\0\x0c\0\1",
+            header + b"\x05_mq",
+            b"\0\0\0\0" + b"\xff" * 8,
+        ):
             sender.sendto(packet, GROUP)
 
     # The broker answers a plain resolver. Its first announcements are over by the second browser.
