@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rig.board import Board, Usage
 from rig.broker import Broker, Reader
-from rig.relay import Datagrams, Packets, Relay, Stream
+from rig.relay import Cable, Datagrams, Packets, Relay, Stream
 
 READINGS = "board/readings"
 VALVE = "board/valve"
@@ -84,6 +84,20 @@ def sleeper(broker: Broker, start: Callable[[], Board]) -> Board:
     return board
 
 
+def pump(broker: Broker, start: Callable[[], Board]) -> Board:
+    """An update arrives in pieces, and JSON requests arrive as structs and are answered."""
+    broker.publish("pump/firmware", "0123456789" * 400, "--retain")
+    for topic, group in [("pump/update", "check"), ("pump/command", "pump")]:
+        broker.create_group(topic, group)
+    board = start()
+    expect(broker.read("pump/update", "check").line() == "verified", "the update is damaged")
+    for command, answer in [("40", "running"), ("0", "stopped"), ("256", "unknown command")]:
+        got = broker.run("request", "pump/command", f'{{"speed":{command}}}', "--timeout", "30s")
+        expect(got == f"{answer}\n", f"the answer to {command} is {got!r}")
+    board.stop()
+    return board
+
+
 def echo(broker: Broker, start: Callable[[], Board]) -> Board:
     """More commands than fit a window come back, so each was acked."""
     reader = broker.read(READINGS, "check")
@@ -124,6 +138,7 @@ FIRMWARES = [
     Firmware("datagram", Datagrams, sensor),
     Firmware("sleeper", Datagrams, sleeper),
     Firmware("embassy", Packets, confirmed_sensor),
+    Firmware("pump", Cable, pump),
     Firmware("size-blocking", Stream, echo),
     Firmware("size-async", Stream, echo),
     Firmware("size-encrypted", Datagrams, echo),

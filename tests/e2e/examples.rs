@@ -65,3 +65,10 @@ fn embedded() {
     let output = Process::spawn(example("embedded", &[folder.path().to_str().unwrap()])).wait();
     assert_has(&output.success(), &["received: hello\nstopped\n"]);
 }
+
+#[test]
+fn the_request_is_answered() {
+    let broker = Broker::start("");
+    let printed = Process::spawn(example("request", &[&broker.url("tcp")])).wait().success();
+    assert_eq!(printed, "running\n");
+}

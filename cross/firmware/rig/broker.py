@@ -92,10 +92,11 @@ class Broker:
         command = self.command("sub", topic, "--group", group)
         return Reader(spawn(command, self.cleanup, self.folder, subprocess.DEVNULL))
 
-    def run(self, *arguments: str) -> None:
+    def run(self, *arguments: str) -> str:
         ended = subprocess.run(self.command(*arguments), capture_output=True, timeout=TIMEOUT_S)
         if ended.returncode != 0:
             raise RuntimeError(f"{arguments} failed: {ended.stderr.decode()}")
+        return ended.stdout.decode()
 
     def command(self, name: str, *arguments: str) -> list[str | Path]:
         return [self.binary, name, f"tcp://{HOST}:{self.ports['tcp']}{self.login}", *arguments]

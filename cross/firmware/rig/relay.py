@@ -1,10 +1,13 @@
-"""Three ways to join a board's serial line to a broker."""
+"""Four ways to join a board's serial line to a broker."""
 
+import os
 import select
 import socket
 import struct
 import threading
+import tty
 from contextlib import suppress
+from pathlib import Path
 
 from rig.broker import Broker
 
@@ -50,6 +53,25 @@ class Stream(Relay):
             self.serial.sendall(data)
         else:
             source.close()
+
+
+class Cable(Relay):
+    """The board's line is a pseudo-terminal, on which the broker listens after a restart."""
+
+    def __init__(self, serial: socket.socket, broker: Broker) -> None:
+        super().__init__(serial, broker)
+        self.far_end, port = os.openpty()
+        tty.setraw(port)
+        broker.serial_port = Path(os.ttyname(port))
+        broker.restart()
+
+    def run(self) -> None:
+        with suppress(OSError, ValueError):
+            while True:
+                if self.far_end in select.select([self.serial.fileno(), self.far_end], [], [])[0]:
+                    self.serial.sendall(os.read(self.far_end, 4096))
+                elif not os.write(self.far_end, self.serial.recv(4096)):
+                    return
 
 
 class Datagrams(Relay):
