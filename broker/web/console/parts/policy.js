@@ -68,8 +68,8 @@ export function openPolicy({ id, policy, policy_tag, quota_bytes }) {
         "Drop and save",
       );
     }
-    await put(false);
     localStorage.setItem(LAST_UNIT, unit);
+    await put(false);
     return "Set the policy.";
   };
   openForm({ title: "Policy and quota", body, verb: "Save", submit });
