@@ -18,8 +18,6 @@ mod federate;
 mod memory;
 #[cfg(feature = "mqtt")]
 mod mqtt;
-#[cfg(feature = "mqttsn")]
-mod mqttsn;
 mod operate;
 mod publish;
 mod restore;
