@@ -141,9 +141,11 @@ class Bystander:
     def _resume(self, name: str, topic: str) -> Connection | None:
         if (client := self._connect(name, session=True, owed=self._owed[topic])) is None:
             return None
-        if not client.session_present:
-            if name in self._has_session:
-                self._lose(f"the session of {name} was ended", 1)
+        if not client.session_present and name in self._has_session:
+            self._lose(f"the session of {name} was ended", 1)
+            self._has_session.remove(name)
+        # A subscription that was refused is asked for again, or every later message would be lost.
+        if name not in self._has_session:
             client.subscribe([topic])
             if self._succeeded(client, "a subscription"):
                 self._has_session.add(name)
