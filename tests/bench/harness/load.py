@@ -20,7 +20,7 @@ class Load:
         self.child = child
 
     def await_connections(self) -> None:
-        """Waits until the idle scenario has connected."""
+        """Waits until the idle or site scenario has connected."""
         line = self.child.stderr.readline() if self.child.stderr else ""
         if not line.startswith("holding"):
             raise BenchError(line.strip())

@@ -1,12 +1,14 @@
-//! Counts what one consumer has received, by the stamp at the start of each payload.
+//! Counts what one consumer has received, by the stamp in each payload.
 
 use std::collections::BTreeMap;
 
-use super::Result;
+use super::{Result, reading};
 
 /// A stamp has 48 bits for the sequence number, below 16 for the publisher.
 const SEQUENCE_BITS: u32 = 48;
 pub const MAX_COUNT: u64 = (1 << SEQUENCE_BITS) - 1;
+/// Keeps the timings of one list within 40 MB.
+pub const MAX_TIMINGS: u64 = 10_000_000;
 
 #[derive(Default)]
 pub struct Counter {
@@ -15,6 +17,8 @@ pub struct Counter {
     pub duplicated: u64,
     /// Messages that came after a later one from the same publisher.
     pub out_of_order: u64,
+    /// How many nanoseconds each message took, if the payloads are readings.
+    pub timings: Option<Vec<u32>>,
     size: usize,
     publishers: Vec<Sequence>,
 }
@@ -27,10 +31,10 @@ struct Sequence {
     gaps: BTreeMap<u64, u64>,
 }
 
-/// Marks `payload`, of at least 8 bytes, as this publisher's message with this number.
+/// Names this publisher's message with this number. Any payload but a reading begins with that.
 #[inline]
-pub fn stamp(payload: &mut [u8], publisher: usize, number: u64) {
-    payload[..8].copy_from_slice(&((publisher as u64) << SEQUENCE_BITS | number).to_le_bytes());
+pub fn stamp(publisher: usize, number: u64) -> u64 {
+    (publisher as u64) << SEQUENCE_BITS | number
 }
 
 impl Counter {
@@ -45,7 +49,14 @@ impl Counter {
 
     #[inline]
     pub fn count(&mut self, payload: &[u8]) -> Result<()> {
-        let stamp = payload.first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
+        let stamp = match &mut self.timings {
+            None => payload.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)),
+            Some(timings) => reading::read(payload).map(|(stamp, nanos)| {
+                timings.extend((self.received < MAX_TIMINGS).then_some(nanos));
+                stamp
+            }),
+        };
+        let stamp = stamp.unwrap_or(u64::MAX);
         let publisher = self.publishers.get_mut((stamp >> SEQUENCE_BITS) as usize);
         let Some(sequence) = publisher.filter(|_| payload.len() == self.size) else {
             return Err(foreign_message(payload.len()).into());
@@ -97,7 +108,7 @@ mod tests {
         let (mut seen, mut next, mut late) = (HashSet::new(), [0; 2], 0);
         for turn in 0..2000 {
             let (publisher, number) = (random.usize(..2), turn / 2 + random.u64(..20));
-            stamp(&mut payload, publisher, number);
+            payload[..8].copy_from_slice(&stamp(publisher, number).to_le_bytes());
             counter.count(&payload).unwrap();
             late += u64::from(seen.insert((publisher, number)) && number < next[publisher]);
             next[publisher] = next[publisher].max(number + 1);

@@ -84,7 +84,8 @@ impl<'p> EventLoop<'p> {
             self.poll.registry().register(&mut SourceFd(&peer.descriptor()), token, both)?;
             peer.flush(self.now_ms())?;
             let publishers = if role == Role::Consumer { self.plan.publishers() } else { 0 };
-            let counter = Counter::new(publishers, self.plan.size);
+            let mut counter = Counter::new(publishers, self.plan.size);
+            counter.timings = self.plan.rate.map(|_| Vec::new());
             self.connections.push(Connection {
                 peer,
                 counter,

@@ -2,12 +2,13 @@
 //!
 //! A [`scenario`] connects [`peer`]s on an [`event_loop`], and sends a [`workload`] of numbered
 //! messages through them, which each consumer's [`counter`] checks. Only the peers know the
-//! protocol, so every broker gets the same load. It all runs on one thread, with no allocation or
-//! clock read per message, because the broker often shares the machine.
+//! protocol, so every broker gets the same load. It all runs on one thread, and a flood takes no
+//! allocation or clock read per message, because the broker often shares the machine.
 
 mod counter;
 mod event_loop;
 mod peer;
+mod reading;
 mod report;
 mod scenario;
 mod target;
@@ -41,9 +42,15 @@ pub struct Args {
     /// Bytes in each payload, of which the first 8 number the message
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = value_parser!(u32).range(8..=1 << 24))]
     size: u32,
-    /// Publishers for fan-in, consumers for fan-out, connections for idle [default: 100; idle: 1000]
+    /// Publishers for fan-in and site, consumers for fan-out, connections for idle [default: 100; site and idle: 1000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     clients: Option<u16>,
+    /// Messages a second for site, from all its publishers together [default: 10000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    rate: Option<u32>,
+    /// How many topics each publisher takes in turn
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "alias", value_parser = value_parser!(u16).range(1..))]
+    topics: u16,
     /// Stop after publishing this many messages; for drain, how many to expect
     #[arg(long, value_name = "N", required_if_eq("scenario", "drain"), value_parser = value_parser!(u64).range(1..=counter::MAX_COUNT))]
     count: Option<u64>,
@@ -81,6 +88,8 @@ enum Scenario {
     FanIn,
     /// One publisher, and many consumers that each get every message
     FanOut,
+    /// Devices that each send JSON readings to their own topic at a steady rate, and three consumers
+    Site,
     /// One message at a time, timed from publisher to consumer
     RoundTrip,
     /// Open many connections, and hold them
@@ -101,6 +110,9 @@ struct Plan {
     qos: u8,
     size: usize,
     clients: usize,
+    /// Messages a second, for a site.
+    rate: Option<u32>,
+    topics: usize,
     count: u64,
     duration: Duration,
     window: usize,
@@ -122,6 +134,8 @@ impl Plan {
     const WINDOW_BYTES: usize = 256 * 1024;
     /// A limit is needed because a publisher keeps its window in memory until it is confirmed.
     const MAX_WINDOW_BYTES: usize = 256 * 1024 * 1024;
+    /// Each publisher keeps its topics in memory.
+    const MAX_TOPICS: usize = 1_000_000;
 
     fn new(args: Args) -> Result<Self> {
         let Args { scenario, count, .. } = args;
@@ -137,11 +151,24 @@ impl Plan {
         }
         let clients = match (scenario, args.clients) {
             (Scenario::FanIn | Scenario::FanOut, clients) => clients.unwrap_or(100),
-            (Scenario::Idle, clients) => clients.unwrap_or(1000),
+            (Scenario::Site | Scenario::Idle, clients) => clients.unwrap_or(1000),
             (_, None) => 1,
-            (_, Some(_)) => return Err("--clients needs --scenario fan-in, fan-out or idle".into()),
+            (_, Some(_)) => {
+                return Err("--clients needs --scenario fan-in, fan-out, site or idle".into());
+            }
         };
+        if usize::from(clients).saturating_mul(args.topics.into()) > Self::MAX_TOPICS {
+            return Err("that is over a million topics; lower --clients or --topics".into());
+        }
         let size = args.size as usize;
+        let rate = match (scenario, args.rate) {
+            (Scenario::Site, _) if size < reading::MIN_BYTES => {
+                return Err(format!("a reading needs --size {} or more", reading::MIN_BYTES).into());
+            }
+            (Scenario::Site, rate) => Some(rate.unwrap_or(10_000)),
+            (_, None) => None,
+            (_, Some(_)) => return Err("--rate needs --scenario site".into()),
+        };
         let window = match (scenario, args.window) {
             (Scenario::RoundTrip, None | Some(1)) => 1,
             (Scenario::RoundTrip, _) => {
@@ -163,6 +190,8 @@ impl Plan {
             qos,
             size,
             clients: clients.into(),
+            rate,
+            topics: args.topics.into(),
             count: count.unwrap_or(counter::MAX_COUNT),
             duration: args.duration.unwrap_or(duration),
             window,
@@ -172,12 +201,27 @@ impl Plan {
         })
     }
 
-    fn topic(&self) -> String {
-        format!("bench/{}", self.name)
+    /// The topics of the publisher with this number. Only a site's publishers have their own.
+    fn topics(&self, publisher: usize) -> Vec<String> {
+        let first = if self.scenario == Scenario::Site { publisher * self.topics } else { 0 };
+        (first..first + self.topics).map(|number| self.below_name(number)).collect()
+    }
+
+    /// What the consumers subscribe to.
+    fn filter(&self) -> String {
+        self.below_name('#')
+    }
+
+    /// A run with one topic needs no level below its name.
+    fn below_name(&self, level: impl std::fmt::Display) -> String {
+        match (self.scenario, self.topics) {
+            (Scenario::Site, _) | (_, 2..) => format!("bench/{}/{level}", self.name),
+            _ => format!("bench/{}", self.name),
+        }
     }
 
     fn publishers(&self) -> usize {
-        if self.scenario == Scenario::FanIn { self.clients } else { 1 }
+        if matches!(self.scenario, Scenario::FanIn | Scenario::Site) { self.clients } else { 1 }
     }
 
     /// Each publisher's part of the window.

@@ -7,10 +7,14 @@ use super::workload::Workload;
 use super::{Plan, Result, Scenario, is_interrupted};
 use crate::cli::progress::Progress;
 
+/// Such as a home automation, a logger and a dashboard.
+const SITE_CONSUMERS: usize = 3;
+
 pub fn run(plan: &Plan) -> Result<Report> {
     match plan.scenario {
         Scenario::OneToOne | Scenario::FanIn | Scenario::RoundTrip => live(plan, 1),
         Scenario::FanOut => live(plan, plan.clients),
+        Scenario::Site => live(plan, SITE_CONSUMERS),
         Scenario::Idle => idle(plan),
         Scenario::Fill => fill(plan),
         Scenario::Drain => drain(plan),
@@ -53,6 +57,9 @@ fn run_workload(plan: &Plan, publishers: usize, consumers: usize) -> Result<Repo
     let mut event_loop = EventLoop::new(plan)?;
     let consumers = event_loop.connect(Role::Consumer, consumers)?;
     let publishers = event_loop.connect(Role::Publisher, publishers)?;
+    if plan.scenario == Scenario::Site {
+        announce_connections(plan);
+    }
     let workload = Workload::new(plan, &mut event_loop, publishers, consumers);
     let (messages, round_trip_us) = workload.run()?;
     event_loop.leave()?;
@@ -63,8 +70,7 @@ fn idle(plan: &Plan) -> Result<Report> {
     let mut event_loop = EventLoop::new(plan)?;
     event_loop.connect(Role::Idler, plan.clients)?;
     let connected = event_loop.now;
-    // A script waits for this line before it measures the broker.
-    eprintln!("holding {} connections", plan.clients);
+    announce_connections(plan);
     let mut bar = Progress::new("holding");
     while event_loop.now - connected < plan.duration && !is_interrupted() {
         event_loop.turn(true)?;
@@ -77,6 +83,11 @@ fn idle(plan: &Plan) -> Result<Report> {
     };
     event_loop.leave()?;
     Ok(Report { connections: Some(connections), ..Report::new(plan) })
+}
+
+/// A script waits for this line before it measures the broker.
+fn announce_connections(plan: &Plan) {
+    eprintln!("holding {} connections", plan.clients);
 }
 
 fn remove_queues(plan: &Plan, count: usize) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Publishes as fast as the consumers receive.
+//! Publishes as fast as the consumers receive, or for a site at a steady rate.
 //!
 //! QoS 0 has no flow control of its own, and a flood would only measure how fast a broker drops.
 //! So each publisher stays within a window of the slowest consumer, whatever the protocol.
@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::event_loop::{Connection, EventLoop};
 use super::report::{self, Latency, Messages};
-use super::{Plan, Result, Scenario, counter, is_interrupted};
+use super::{Plan, Result, Scenario, counter, is_interrupted, reading};
 use crate::cli::progress::Progress;
 
 /// If a window has not moved for this long, its messages count as lost and publishing resumes.
@@ -22,8 +22,6 @@ const QOS_0_TIMEOUT: Duration = Duration::from_secs(2);
 const LINGER: Duration = Duration::from_millis(50);
 /// A window goes out in this many writes, so that the broker works while we do.
 const WRITES_PER_WINDOW: u64 = 4;
-/// Keeps the samples within 40 MB.
-const MAX_ROUND_TRIPS: u64 = 10_000_000;
 const REDRAW: Duration = Duration::from_millis(100);
 
 pub struct Workload<'a, 'p> {
@@ -71,7 +69,7 @@ impl<'a, 'p> Workload<'a, 'p> {
         let Plan { duration, timeout, qos, .. } = *self.plan;
         let draining = self.publishers.is_empty();
         let count = match self.round_trips {
-            Some(_) => self.plan.count.min(MAX_ROUND_TRIPS),
+            Some(_) => self.plan.count.min(counter::MAX_TIMINGS),
             None => self.plan.count,
         };
         // A drain is timed from the connect, since the backlog starts to arrive during the
@@ -111,17 +109,37 @@ impl<'a, 'p> Workload<'a, 'p> {
                     format_args!("{rate} messages a second"),
                 );
             }
-            let has_room = publishing && self.publish(count)?;
+            let has_room = match self.plan.rate {
+                _ if !publishing => false,
+                None => self.publish(count)?,
+                // It never sleeps, since the timers are too coarse to space the messages evenly.
+                Some(rate) => self.publish_reading(spent, rate).map(|()| true)?,
+            };
             self.event_loop.turn(!has_room)?;
         }
         let end = self.event_loop.now + LINGER;
         while self.event_loop.now < end && self.received() >= self.expected() {
             self.event_loop.turn(true)?;
         }
-        Ok((
-            self.messages(progress_at - began, cpu_seconds() - cpu_before),
-            self.round_trips.and_then(Latency::of),
-        ))
+        let messages = self.messages(progress_at - began, cpu_seconds() - cpu_before);
+        let consumers = &mut self.event_loop.connections[self.consumers];
+        let timings = consumers.iter_mut().filter_map(|it| it.counter.timings.take());
+        Ok((messages, Latency::of(timings.chain(self.round_trips).flatten().collect())))
+    }
+
+    /// Has the next publisher send one reading, if that is due after the time `spent`.
+    fn publish_reading(&mut self, spent: Duration, rate: u32) -> Result<()> {
+        if self.published as f64 > spent.as_secs_f64() * f64::from(rate) {
+            return Ok(());
+        }
+        let index = (self.published % self.publishers.len() as u64) as usize;
+        let (publisher, now_ms) = (&mut self.publishers[index], self.event_loop.now_ms());
+        let peer = &mut self.event_loop.connections[publisher.connection].peer;
+        reading::write(&mut self.payload, counter::stamp(index, publisher.sent));
+        if peer.unconfirmed() < self.plan.share() && peer.publish(&self.payload)? {
+            (publisher.sent, self.published) = (publisher.sent + 1, self.published + 1);
+        }
+        peer.flush(now_ms)
     }
 
     /// Lets each publisher send a batch, and returns whether any has room for more.
@@ -154,7 +172,8 @@ impl<'a, 'p> Workload<'a, 'p> {
             let (peer, first) =
                 (&mut self.event_loop.connections[publisher.connection].peer, publisher.sent);
             while publisher.sent < first + room.min(batch) {
-                counter::stamp(&mut self.payload, index, publisher.sent);
+                let stamp = counter::stamp(index, publisher.sent);
+                self.payload[..8].copy_from_slice(&stamp.to_le_bytes());
                 if !peer.publish(&self.payload)? {
                     break;
                 }

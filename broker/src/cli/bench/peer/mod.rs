@@ -62,7 +62,7 @@ pub trait Peer {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Publisher,
-    /// Subscribes to the run's topic.
+    /// Subscribes to the run's topics.
     Consumer,
     /// Only connects.
     Idler,
@@ -107,6 +107,10 @@ impl PeerConfig<'_> {
         format!("{}{letter}{}", self.plan.name, self.number)
     }
 
+    fn topics(&self) -> Vec<String> {
+        if self.role == Role::Publisher { self.plan.topics(self.number) } else { Vec::new() }
+    }
+
     /// The largest frame or packet to expect.
     fn max_frame(&self) -> usize {
         SMALL_BYTES + if self.role == Role::Consumer { self.plan.size } else { 0 }
@@ -128,5 +132,23 @@ impl PeerConfig<'_> {
             Role::Idler | Role::Remover => 0,
         };
         SMALL_BYTES + 2 * window
+    }
+}
+
+/// What a publisher has for each of its topics, which it takes in turn.
+struct InTurn<T> {
+    items: Vec<T>,
+    last: usize,
+}
+
+impl<T> InTurn<T> {
+    fn new(items: Vec<T>) -> Self {
+        Self { last: items.len(), items }
+    }
+
+    #[inline]
+    fn next(&mut self) -> &T {
+        self.last = if self.last + 1 < self.items.len() { self.last + 1 } else { 0 };
+        &self.items[self.last]
     }
 }

@@ -8,14 +8,14 @@ use motemq::mqtt_packet::{Connect, packet, put_binary, put_varint};
 use motemq_wire::Header;
 
 use super::stream::Protocol;
-use super::{Counter, KEEP_ALIVE_S, PeerConfig, Result, Role};
+use super::{Counter, InTurn, KEEP_ALIVE_S, PeerConfig, Result, Role};
 
 const NOT_MQTT: &str = "the peer does not speak MQTT 3.1.1; check the port";
 
 pub struct Mqtt {
     qos: u8,
-    /// A PUBLISH up to its packet id, which is the same for all of a run's messages.
-    publish_head: Vec<u8>,
+    /// For each topic, a PUBLISH up to its packet id.
+    publish_heads: InTurn<Vec<u8>>,
     last_id: u16,
     unconfirmed: usize,
     /// The CONNACK and SUBACK that are still to come.
@@ -44,18 +44,21 @@ impl Mqtt {
             properties: None,
         };
         let mut output = connect.encode();
-        let mut topic = Vec::new();
-        put_binary(plan.topic().as_bytes(), |bytes| topic.extend_from_slice(bytes));
         if subscribes {
-            output.extend(packet(SUBSCRIBE, &[&[0, 1], &topic[..], &[qos]].concat()));
+            let mut body = vec![0, 1];
+            put_binary(plan.filter().as_bytes(), |bytes| body.extend_from_slice(bytes));
+            body.push(qos);
+            output.extend(packet(SUBSCRIBE, &body));
         }
-        let mut publish_head = vec![PUBLISH | qos << 1];
-        let id_len = if qos == 0 { 0 } else { 2 };
-        put_varint(topic.len() + id_len + plan.size, |byte| publish_head.push(byte));
-        publish_head.extend(topic);
+        let publish_head = |topic: &String| {
+            let (mut head, id_len) = (vec![PUBLISH | qos << 1], if qos == 0 { 0 } else { 2 });
+            put_varint(2 + topic.len() + id_len + plan.size, |byte| head.push(byte));
+            put_binary(topic.as_bytes(), |bytes| head.extend_from_slice(bytes));
+            head
+        };
         Self {
             qos,
-            publish_head,
+            publish_heads: InTurn::new(peer_config.topics().iter().map(publish_head).collect()),
             last_id: 0,
             unconfirmed: 0,
             awaited: 1 + usize::from(subscribes),
@@ -103,7 +106,7 @@ impl Protocol for Mqtt {
         if self.output.len() >= self.max_output {
             return Ok(false);
         }
-        self.output.extend_from_slice(&self.publish_head);
+        self.output.extend_from_slice(self.publish_heads.next());
         if self.qos > 0 {
             // PUBACKs come in order [MQTT-4.6.0-2], so an id is free long before its next turn.
             self.last_id = self.last_id.checked_add(1).unwrap_or(1);

@@ -4,13 +4,13 @@ use motemq_client::sans_io::{Account, Alias, Config, Core, Event, Publication, S
 use motemq_wire::{Code, Qos};
 
 use super::stream::Protocol;
-use super::{Counter, KEEP_ALIVE_S, PeerConfig, Result, Role};
+use super::{Counter, InTurn, KEEP_ALIVE_S, PeerConfig, Result, Role};
 use crate::cli::bench::random;
 
 /// The client state that the stream and UDP peers share.
 pub struct Native {
     pub core: Core<Vec<u8>>,
-    topic: String,
+    topics: InTurn<String>,
     alias: Option<Alias>,
     qos: Qos,
     /// The request that must be answered before the peer is ready.
@@ -19,7 +19,7 @@ pub struct Native {
 
 impl Native {
     pub fn new(peer_config: &PeerConfig) -> Result<Self> {
-        let (plan, name, topic) = (peer_config.plan, peer_config.name(), peer_config.plan.topic());
+        let (plan, name, topics) = (peer_config.plan, peer_config.name(), peer_config.topics());
         let mut config = Config::new(random(), peer_config.max_frame().try_into()?);
         config.name = &name;
         config.account =
@@ -31,14 +31,14 @@ impl Native {
         }
         let mut core = Core::new(vec![0; peer_config.output_bytes()], &config)?;
         let qos = if plan.qos == 0 { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-        let aliased = plan.alias && peer_config.role == Role::Publisher;
-        let alias = aliased.then(|| core.alias(&topic)).transpose()?;
+        let alias = topics.first().filter(|_| plan.alias).map(|it| core.alias(it)).transpose()?;
+        let filter = plan.filter();
         let awaited = match peer_config.role {
-            Role::Consumer => Some(core.subscribe(&topic, plan.durable.then_some(&name), qos)?),
-            Role::Remover => Some(core.delete_group(&topic, &name)?),
+            Role::Consumer => Some(core.subscribe(&filter, plan.durable.then_some(&name), qos)?),
+            Role::Remover => Some(core.delete_group(&filter, &name)?),
             Role::Publisher | Role::Idler => None,
         };
-        Ok(Self { core, topic, alias, qos, awaited })
+        Ok(Self { core, topics: InTurn::new(topics), alias, qos, awaited })
     }
 
     pub fn is_ready(&self) -> bool {
@@ -49,7 +49,7 @@ impl Native {
     pub fn publish(&mut self, payload: &[u8]) -> Result<bool> {
         let publication = match self.alias {
             Some(alias) => Publication::aliased(alias, payload),
-            None => Publication::new(&self.topic, payload),
+            None => Publication::new(self.topics.next(), payload),
         };
         match self.core.publish(&publication.qos(self.qos)) {
             Ok(_) => Ok(true),
