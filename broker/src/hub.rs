@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::task::Waker;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -25,6 +26,7 @@ use crate::engine::{
 #[cfg(feature = "cluster")]
 use crate::engine::{ClusterView, RetryAction, Wakeup, record::QueueId};
 use crate::heap::Heap;
+use crate::moderation::Moderator;
 #[cfg(feature = "api")]
 use crate::samples::{Sample, Samples};
 use crate::scheduler::{Event, Scheduler};
@@ -50,6 +52,7 @@ pub struct Hub {
     pub deadline_changed: Notify,
     /// Wakes [`run_due_work`](Self::run_due_work).
     work_is_due: Notify,
+    moderator: Arc<Moderator>,
     /// Open TCP connections.
     pub connections: Cell<usize>,
 }
@@ -133,6 +136,7 @@ impl Hub {
         scheduler: Scheduler,
         jobs: Sender<Job>,
         access: Rc<Access>,
+        moderator: Arc<Moderator>,
     ) -> Rc<Self> {
         let origin = (Instant::now(), engine.now().steady);
         let (read_buffer, write_buffer) = (vec![0; LARGE_READ_BYTES], Vec::new());
@@ -161,6 +165,7 @@ impl Hub {
             sleeping_until: Cell::new(0),
             deadline_changed: Notify::new(),
             work_is_due: Notify::new(),
+            moderator,
             connections: Cell::new(0),
         })
     }
@@ -183,6 +188,7 @@ impl Hub {
         core.dispatch_events();
         core.wake_clients();
         core.heap.check(&core.engine);
+        self.moderator.set_inputs(core.engine.inputs_after_quiet());
         if core.due_since.is_none() && core.engine.deadline() <= steady {
             core.due_since = Some(Instant::now());
             self.work_is_due.notify_one();

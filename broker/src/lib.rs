@@ -42,6 +42,7 @@ pub mod import;
 mod local_client;
 #[cfg(feature = "mdns")]
 mod mdns;
+mod moderation;
 mod protocol;
 #[cfg(feature = "api")]
 mod samples;

@@ -16,13 +16,7 @@ pub struct LocalClient {
 impl LocalClient {
     /// `window` is how many deliveries may await an ack.
     pub fn connect(hub: &Rc<Hub>, account: Option<Name>, window: u16) -> Result<Self, Refusal> {
-        let settings = ClientSettings {
-            epoch: 0,
-            window,
-            max_frame: usize::MAX,
-            frame_len: |_| 0,
-            keep_alive: 0,
-        };
+        let settings = ClientSettings::internal(window);
         let hello = Connect { account, name: None, session: None, will: None, settings };
         let id = hub.turn(|core| core.engine.connect(hello))?.id;
         hub.turn(|core| core.engine.note_internal(id));

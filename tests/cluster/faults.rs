@@ -93,7 +93,8 @@ async fn every_confirmed_message_arrives_whatever_fails_under_load() {
 
 #[tokio::test]
 async fn without_a_quorum_replicated_refuses_and_local_goes_on() {
-    let mut nats = Nats::start(3, "");
+    // After a quorum's return, the consumers of Debian's 2.9.10 now and then skip a message.
+    let mut nats = Nats::start_current(3);
     let [strict, lax] =
         ["", "cluster.confirm = 'local'"].map(|settings| nats.node(settings).start());
     let client = strict.client().await;

@@ -3,6 +3,7 @@
 use motemq_wire::Code;
 
 use super::auth::Permissions;
+use super::budget::Share;
 use super::clients::{Client, Clients, Disconnect};
 use super::queues::Queue;
 use super::{
@@ -38,7 +39,12 @@ impl Engine {
                 self.make_room_for_queue(permissions.account());
             }
             let bytes = Client::COST + connect.will_len().min(self.cx.limits.max_message);
-            self.make_room(bytes, self.cx.budget.share_for_client(connect.will_len()), session);
+            let share = match self.cx.budget.share_for_client(connect.will_len()) {
+                Share::Queues if session.is_some() || !connect.leaves_state() => Share::Clients,
+                share => share,
+            };
+            let earlier = connect.name.as_ref().and_then(|name| self.clients.by_name(name));
+            self.make_room(bytes, share, earlier, session);
             self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx)?;
         }
         // The client may take the broker a little over its budget, because it may drain some.
@@ -128,6 +134,11 @@ impl Engine {
     pub fn handle_heard(&mut self, id: ClientId) {
         self.clients.handle_heard(id, self.cx.now.steady);
         self.cx.budget.note_activity(self.cx.now.steady);
+    }
+
+    /// A running count of the inputs from clients that had been quiet for a while.
+    pub fn inputs_after_quiet(&self) -> u32 {
+        self.clients.inputs_after_quiet()
     }
 
     pub fn ping(&mut self, id: ClientId) {

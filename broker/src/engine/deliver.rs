@@ -122,6 +122,26 @@ impl Engine {
 
     /// Does all that a queue can do now: load, drop what it must, and deliver what it may.
     pub(super) fn serve(&mut self, key: QueueKey) {
+        if !self.pass_on(key) {
+            self.serve_in_steps(key);
+        }
+    }
+
+    /// Moves the QoS 0 messages of a plain watch to its client, which needs few of the checks in
+    /// [`serve_one`](Self::serve_one). Returns whether that has emptied the watch.
+    #[inline(always)]
+    fn pass_on(&mut self, key: QueueKey) -> bool {
+        let Some(mut watch) = self.queues.plain_watch(key) else { return false };
+        if !self.withdrawals.is_empty() {
+            return false;
+        }
+        let member = watch.member();
+        self.cx.stats.delivered += self.clients.send_plain(member, &mut watch, &self.cx);
+        watch.is_empty()
+    }
+
+    #[inline(never)]
+    fn serve_in_steps(&mut self, key: QueueKey) {
         while self.serve_one(key) {}
         self.queues.end_trim(key);
         self.queues.plan_expiry_check(key, &self.cx);

@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::auth::Account;
-use super::budget::Share;
+use super::budget::{Eviction, Share};
 use super::queues::Queue;
 use super::{Charge, ClientId, Engine, NEVER, QueueKey, Refusal};
 
@@ -57,35 +57,53 @@ impl Engine {
         self.admit_input(len, len).map(|()| self.cx.budget.traffic().charge(len))
     }
 
-    /// Reserves memory for something that a connection keeps for as long as it lives, beyond the
-    /// `held` bytes that it has reserved already.
-    pub fn reserve_state(&mut self, held: usize, bytes: usize) -> Result<Charge, Refusal> {
-        self.admit_state(held, bytes).map(|()| self.cx.budget.state().charge(bytes))
+    /// Reserves memory for a connection that is not a client yet.
+    #[cfg(feature = "tls")]
+    pub fn reserve_connection(&mut self, bytes: usize) -> Result<Charge, Refusal> {
+        self.make_room(bytes, Share::Clients, None, None);
+        let budget = &self.cx.budget;
+        budget.check_state(bytes, Share::Clients).map(|()| budget.state().charge(bytes))
     }
 
-    /// Checks that a client may add `bytes` to its subscriptions or its session, or make a group.
+    /// Reserves memory for something that lasts, beyond the `held` bytes that its owner has
+    /// reserved already. It closes no client.
+    #[cfg(feature = "mqtt")]
+    pub fn reserve_state(&mut self, held: usize, bytes: usize) -> Result<Charge, Refusal> {
+        let share = self.cx.budget.share_for_client(held + bytes);
+        self.end_sessions(bytes, share, None);
+        self.cx.budget.check_state(bytes, share).map(|()| self.cx.budget.state().charge(bytes))
+    }
+
+    /// Counts something that a client's connection keeps, such as an alias, until the connection ends.
+    pub fn add_client_state(&mut self, id: ClientId, bytes: usize) -> Result<(), Refusal> {
+        self.admit_client_state(id, bytes, Share::Queues)?;
+        self.clients.count_state(id, bytes as isize);
+        Ok(())
+    }
+
+    pub fn remove_client_state(&mut self, id: ClientId, bytes: usize) {
+        self.clients.count_state(id, -(bytes as isize));
+    }
+
+    /// Checks that a client may hold `bytes` more. The `widest` share applies only to a client that
+    /// holds little and has no session, so that what it holds ends with its connection.
     pub(super) fn admit_client_state(
         &mut self,
         id: ClientId,
         bytes: usize,
-        is_group: bool,
+        widest: Share,
     ) -> Result<(), Refusal> {
-        let own = self.clients[id].own_queue().map(|key| &self.queues[key]);
-        let filters = own.map_or(0, |own| own.filters().len()) * Queue::FILTER_ESTIMATE;
-        let session = own.map_or(0, |own| self.mqtt.cost(own));
-        let held = self.clients[id].queues().len() * Queue::COST + filters + session;
-        let is_light = matches!(self.cx.budget.share_for_client(held + bytes), Share::Queues);
-        if is_light && !is_group && !own.is_some_and(Queue::is_durable) {
-            // This little is part of being connected, and ends with the connection.
-            self.make_room(bytes, Share::Queues, None);
-            return self.cx.budget.check_state(bytes, Share::Updates);
-        }
-        self.admit_state(held, bytes)
-    }
-
-    fn admit_state(&mut self, held: usize, bytes: usize) -> Result<(), Refusal> {
-        let share = self.cx.budget.share_for_client(held + bytes);
-        self.make_room(bytes, share, None);
+        let client = &self.clients[id];
+        let own = client.own_queue().map(|key| &self.queues[key]);
+        let groups = client.queues().len() - usize::from(own.is_some());
+        let held = own.map_or(0, |own| own.estimated_cost() + self.mqtt.cost(own))
+            + groups * Queue::COST
+            + client.state_bytes();
+        let share = match self.cx.budget.share_for_client(held + bytes) {
+            Share::Queues if !own.is_some_and(Queue::is_durable) => widest,
+            share => share,
+        };
+        self.make_room(bytes, share, Some(id), None);
         self.cx.budget.check_state(bytes, share)
     }
 
@@ -113,36 +131,91 @@ impl Engine {
         self.clients.handle_drained(id, self.cx.now.steady);
     }
 
-    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` and such sessions
-    /// hold over a quarter of the budget. The session `spared` is coming back.
-    pub(super) fn make_room(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
+    /// Makes `bytes` more of lasting state fit in `share`, if it can. It spares the client that asks,
+    /// and the `session` that is coming back.
+    ///
+    /// For a client that holds little, idle clients give way too, and offline sessions may go down
+    /// to a sixteenth of the budget. Of those two kinds, the one that holds more goes first.
+    pub(super) fn make_room(
+        &mut self,
+        bytes: usize,
+        share: Share,
+        client: Option<ClientId>,
+        session: Option<QueueKey>,
+    ) {
+        self.end_sessions(bytes, share.min(Share::Queues), session);
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
         while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
-            && self.cx.budget.may_evict(now)
+            && share >= Share::Queues
+            && self.cx.budget.may_evict(Eviction::LightClient, now)
         {
-            let (wanted, cost) = (shortfall + budget / 64, |it: &Queue| self.mqtt.cost(it));
-            let chosen = self.queues.choose_for_memory(wanted, budget / 4, spared, now, cost);
-            self.evict(chosen, "memory is short; raise memory.budget");
+            let mut idle = self.clients.idle(&self.queues, &self.cx);
+            idle.retain(|&(id, _)| Some(id) != client);
+            let assured = idle.iter().map(|(_, held)| held).sum::<usize>().max(budget / 16);
+            if self.evict_for_memory(shortfall, assured, session) {
+                continue;
+            }
+            if idle.is_empty() {
+                self.cx.budget.note_nothing_to_evict(Eviction::LightClient, now);
+            }
+            let mut wanted = shortfall + budget / 64;
+            while let Some((id, held)) = idle.pop_if(|_| wanted > 0) {
+                let why = "memory is short, and this client is silent while it holds much or owes \
+                           an ack; raise memory.budget";
+                self.abandon(id, Refusal::new(Code::OVERLOADED, why));
+                wanted = wanted.saturating_sub(held);
+            }
+        }
+    }
+
+    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` and such sessions
+    /// hold over a quarter of the budget.
+    pub(super) fn end_sessions(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
+        let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
+        while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
+            && self.cx.budget.may_evict(Eviction::Memory, now)
+        {
+            if !self.evict_for_memory(shortfall, budget / 4, spared) {
+                self.cx.budget.note_nothing_to_evict(Eviction::Memory, now);
+            }
         }
     }
 
     /// Ends offline sessions of an account that is at its limit of queues, and wants another.
     pub(super) fn make_room_for_queue(&mut self, account: &Account) {
-        if account.check_new_queue().is_err() && self.cx.budget.may_evict(self.cx.now.steady) {
-            let why = "its account has all the queues that it may; raise limit.queues_per_account";
-            self.evict(self.queues.choose_of_account(account, self.cx.now.steady), why);
+        let why = "its account has all the queues that it may; raise limit.queues_per_account";
+        let now = self.cx.now.steady;
+        if account.check_new_queue().is_err()
+            && self.cx.budget.may_evict(Eviction::Account, now)
+            && !self.evict(self.queues.choose_of_account(account, now), why)
+        {
+            self.cx.budget.note_nothing_to_evict(Eviction::Account, now);
         }
     }
 
-    fn evict(&mut self, sessions: Vec<QueueKey>, why: &str) {
-        if sessions.is_empty() {
-            return self.cx.budget.note_nothing_to_evict(self.cx.now.steady);
-        }
-        for key in sessions {
+    /// It frees somewhat more than `bytes`, so that the next request doesn't have to search again.
+    fn evict_for_memory(&mut self, bytes: usize, assured: usize, spared: Option<QueueKey>) -> bool {
+        let (wanted, now) = (bytes + self.cx.limits.memory_budget / 64, self.cx.now.steady);
+        let cost = |it: &Queue| self.mqtt.cost(it);
+        let chosen = self.queues.choose_for_memory(wanted, assured, spared, now, cost);
+        self.evict(chosen, "memory is short; raise memory.budget")
+    }
+
+    /// Returns whether there were any.
+    fn evict(&mut self, sessions: Vec<QueueKey>, why: &str) -> bool {
+        for &key in &sessions {
             self.queues.count_evicted(key, why, &mut self.cx);
             self.delete_queue(key);
         }
-        self.queues.unused_groups().into_iter().for_each(|key| self.end_queue(key));
+        if !sessions.is_empty() {
+            self.queues.unused_groups().into_iter().for_each(|key| self.end_queue(key));
+        }
+        !sessions.is_empty()
+    }
+
+    fn abandon(&mut self, id: ClientId, refusal: Refusal) {
+        self.close(id, refusal);
+        self.clients.abandon(id);
     }
 
     /// Frees what can be freed, the cheapest loss first, and returns whether `bytes` fit now.
@@ -184,8 +257,7 @@ impl Engine {
                 break;
             }
             let why = "memory is short, and this client holds messages that it does not read, ack or finish";
-            self.close(id, Refusal::new(Code::NOT_READING, why));
-            self.clients.abandon(id);
+            self.abandon(id, Refusal::new(Code::NOT_READING, why));
             promised += held.saturating_sub(used.saturating_sub(self.cx.budget.used()));
         }
         promised

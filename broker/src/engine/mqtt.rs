@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::budget::Share;
 use super::clients::Disconnect;
 use super::connect::Connected;
 use super::queues::Member;
@@ -146,7 +147,8 @@ impl Engine {
 
     /// The client's own queue, if the budget has room for another entry in its session state.
     pub(super) fn mqtt_session_with_room(&mut self, id: ClientId) -> Result<QueueKey, Refusal> {
-        self.admit_client_state(id, MqttSessions::MOST_GROWTH, false).map(|()| self.own_queue(id))
+        self.admit_client_state(id, MqttSessions::MOST_GROWTH, Share::Updates)
+            .map(|()| self.own_queue(id))
     }
 
     /// Takes up a session's handshakes and groups. Call it before the session is served.

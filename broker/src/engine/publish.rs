@@ -42,6 +42,18 @@ struct Accepted {
 }
 
 impl Engine {
+    /// Checks a topic to publish to. One that is in use already needs no check and no copy.
+    #[inline]
+    pub fn parse_topic(&mut self, name: &str) -> Result<Topic, Refusal> {
+        #[cfg(feature = "api")]
+        if !name.starts_with('$')
+            && let Some(known) = self.monitor.known_topic(name)
+        {
+            return Ok(known.clone());
+        }
+        Topic::parse(name, self.cx.limits.max_topic)
+    }
+
     /// Takes in a message. QoS 1 is confirmed or refused. QoS 0 that is forbidden closes its
     /// publisher, which has no other way to learn of that.
     pub fn handle_publish(&mut self, id: ClientId, publish: &Publish<'_>) {
@@ -148,7 +160,11 @@ impl Engine {
         if (incoming.due.is_some() || content.sets_retained())
             && self.check_lasting(incoming).is_err()
         {
-            self.make_room(content.size() as usize + Message::MEMORY_OVERHEAD, Share::Stored, None);
+            self.end_sessions(
+                content.size() as usize + Message::MEMORY_OVERHEAD,
+                Share::Stored,
+                None,
+            );
             self.check_lasting(incoming)?;
         }
         let bytes = content.size() as usize + Message::MEMORY_OVERHEAD;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use motemq_wire::Code;
 
+use super::budget::Share;
 use super::queues::{InFlight, Kind, Member, Queue};
 use super::{
     ClientId, Delivery, Engine, Filter, Name, Output, Piece, Qos, QueueKey, Refusal, SendRetained,
@@ -48,7 +49,8 @@ impl Engine {
         }
         self.clients[id].permit_subscribe(&filter, group.as_ref(), &self.queues)?;
         if is_new {
-            self.admit_client_state(id, Queue::cost_with(&filter), group.is_some())?;
+            let widest = if group.is_some() { Share::Queues } else { Share::Updates };
+            self.admit_client_state(id, Queue::cost_with(&filter), widest)?;
         }
         let key = match group {
             Some(name) => self.join_group(id, number, filter.clone(), name, subscription)?,

@@ -13,8 +13,8 @@ use super::ProtocolHandler;
 use super::typed_filters::TypedFilters;
 use crate::access::{Gate, Login};
 use crate::engine::{
-    self, Charge, ClientId, ClientSettings, Delivery, Due, Engine, Filter, Message, Name, Output,
-    Protocol, Qos, Refusal, Topic,
+    self, ClientId, ClientSettings, Delivery, Due, Engine, Filter, Message, Name, Output, Protocol,
+    Qos, Refusal, Topic,
 };
 use crate::typed;
 
@@ -46,7 +46,6 @@ pub struct Native {
 struct Binding {
     topic: Topic,
     schema: Box<[u8]>,
-    charge: Charge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +124,7 @@ impl Native {
             ClientFrame::Sleep { .. } => return Err(violation("a stream cannot sleep; use UDP")),
             ClientFrame::Goodbye => engine.goodbye(id),
             ClientFrame::Alias { alias, topic, schema } => {
-                self.bind(engine, alias, topic, schema)?
+                self.bind(engine, id, alias, topic, schema)?
             }
             ClientFrame::Cancel { number, id: message } => engine.cancel(id, number, message),
             ClientFrame::Save { number } => engine.save(id, number),
@@ -141,7 +140,7 @@ impl Native {
             ClientFrame::Subscribe { number, qos, filter, group, options } => {
                 let schema = options.get(options::SCHEMA).map(|entry| entry.value);
                 match names(engine, filter, group).and_then(|names| {
-                    self.typed_filters.set(engine, &names, schema).map(|()| names)
+                    self.typed_filters.set(engine, id, &names, schema).map(|()| names)
                 }) {
                     Ok((filter, group)) => {
                         engine.subscribe(id, number, filter, group, from_wire(qos))
@@ -152,7 +151,7 @@ impl Native {
             ClientFrame::Unsubscribe { number, filter, group } => {
                 match names(engine, filter, group) {
                     Ok((filter, group)) => {
-                        self.typed_filters.remove(&filter, &group);
+                        self.typed_filters.remove(engine, id, &filter, &group);
                         engine.unsubscribe(id, number, filter, group)
                     }
                     Err(refusal) => engine.refuse(id, number, refusal),
@@ -334,7 +333,7 @@ impl Native {
             },
             TopicRef::Name(name) => match &mut self.last_topic {
                 Some(last) if std::ptr::eq(&**last, name) || **last == *name => last,
-                last => last.insert(Topic::parse(name, engine.limits().max_topic)?),
+                last => last.insert(engine.parse_topic(name)?),
             },
         };
         let wire::Publish { receipt, retain, payload, .. } = *frame;
@@ -382,6 +381,7 @@ impl Native {
     fn bind(
         &mut self,
         engine: &mut Engine,
+        id: ClientId,
         alias: u8,
         topic: &str,
         schema: &[u8],
@@ -391,13 +391,14 @@ impl Native {
             return Err(Refusal::new(Code::UNSUPPORTED, why));
         }
         let topic = Topic::parse(topic, engine.limits().max_topic)?;
-        if self.aliases.get(&alias).is_some_and(|old| old.topic != topic || *old.schema != *schema)
-        {
-            return Err(violation(format_args!("alias {alias} is bound already; use another")));
+        match self.aliases.get(&alias) {
+            Some(old) if old.topic == topic && *old.schema == *schema => return Ok(()),
+            Some(_) => {
+                return Err(violation(format_args!("alias {alias} is bound already; use another")));
+            }
+            None => engine.add_client_state(id, topic.len() + schema.len() + 128)?,
         }
-        let held = self.aliases.values().map(|binding| binding.charge.bytes()).sum();
-        let charge = engine.reserve_state(held, topic.len() + schema.len() + 128)?;
-        self.aliases.insert(alias, Binding { topic, schema: schema.into(), charge });
+        self.aliases.insert(alias, Binding { topic, schema: schema.into() });
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use motemq_wire::{Code, schema, topic};
 
-use crate::engine::{Charge, Engine, Filter, Message, Name, Refusal};
+use crate::engine::{ClientId, Engine, Filter, Message, Name, Refusal};
 use crate::typed;
 
 /// The most for one connection. Each of its deliveries is matched against them all.
@@ -15,7 +15,12 @@ struct TypedFilter {
     filter: Filter,
     group: Option<Name>,
     schema: Box<[u8]>,
-    charge: Charge,
+}
+
+impl TypedFilter {
+    fn cost(&self) -> usize {
+        self.filter.len() + self.schema.len() + 128
+    }
 }
 
 impl TypedFilters {
@@ -28,10 +33,11 @@ impl TypedFilters {
     pub fn set(
         &mut self,
         engine: &mut Engine,
+        id: ClientId,
         (filter, group): &(Filter, Option<Name>),
         schema: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        self.remove(filter, group);
+        self.remove(engine, id, filter, group);
         let Some(schema) = schema else { return Ok(()) };
         if schema.len() > schema::MAX_LEN || self.0.len() == MAX_FILTERS {
             let why = format_args!(
@@ -40,19 +46,20 @@ impl TypedFilters {
             );
             return Err(Refusal::new(Code::UNSUPPORTED, why));
         }
-        let held = self.0.iter().map(|it| it.charge.bytes()).sum();
-        let charge = engine.reserve_state(held, filter.len() + schema.len() + 128)?;
-        self.0.push(TypedFilter {
-            filter: filter.clone(),
-            group: group.clone(),
-            schema: schema.into(),
-            charge,
-        });
-        Ok(())
+        let typed =
+            TypedFilter { filter: filter.clone(), group: group.clone(), schema: schema.into() };
+        engine.add_client_state(id, typed.cost()).map(|()| self.0.push(typed))
     }
 
-    pub fn remove(&mut self, filter: &Filter, group: &Option<Name>) {
-        self.0.retain(|it| (&it.filter, &it.group) != (filter, group));
+    pub fn remove(
+        &mut self,
+        engine: &mut Engine,
+        id: ClientId,
+        filter: &Filter,
+        group: &Option<Name>,
+    ) {
+        let removed = self.0.extract_if(.., |it| (&it.filter, &it.group) == (filter, group));
+        engine.remove_client_state(id, removed.map(|it| it.cost()).sum());
     }
 
     /// A copy of `message` in the type of the first filter that matches it, if it needs and has one.

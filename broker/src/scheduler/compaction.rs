@@ -314,25 +314,24 @@ impl Scheduler {
         if self.compaction.stopping {
             return NEVER;
         }
-        if self.is_nearly_full() && self.compaction.trim_at == NEVER {
+        if self.is_nearly_full(engine) && self.compaction.trim_at == NEVER {
             return now;
         }
         if garbage < segment / 4 {
             return self.compaction.compact_at;
         }
-        let urgent = garbage >= 4 * segment || self.is_nearly_full();
+        let urgent = garbage >= 4 * segment || self.is_nearly_full(engine);
         self.compaction.compact_at.min(if urgent { now } else { now + COMPACTION_DELAY })
     }
 
-    fn is_nearly_full(&self) -> bool {
-        self.usage.disk_full
-            || self.usage.total >= self.policy.disk_quota - self.policy.disk_quota / 8
+    fn is_nearly_full(&self, engine: &Engine) -> bool {
+        self.usage.disk_full || engine.journal().is_disk_nearly_full()
     }
 
     /// Has the largest drop-oldest queues give way, if compaction could not make enough room.
     pub(super) fn trim_queues(&mut self, engine: &mut Engine) {
         let now = engine.now().steady;
-        if !self.is_nearly_full() {
+        if !self.is_nearly_full(engine) {
             self.compaction.trim_at = NEVER;
         } else if self.compaction.trim_at.max(self.compaction.not_before) <= now
             && !self.compaction.stopping
@@ -383,7 +382,7 @@ impl Scheduler {
 
     /// Plans the jobs for some more segments, or with none left, decides what follows.
     fn plan(&mut self, engine: &mut Engine, deep: bool) -> Option<Job> {
-        let max_percent = if self.is_nearly_full() { 80 } else { 50 };
+        let max_percent = if self.is_nearly_full(engine) { 80 } else { 50 };
         let Compaction { segments, planned, step, .. } = &mut self.compaction;
         if !segments.is_empty() {
             if deep {
@@ -410,7 +409,7 @@ impl Scheduler {
         // A deep compaction reads every segment, so it runs only when the remaining garbage is a
         // fair share of the total. That keeps the total work linear.
         let segment = self.policy.segment_size();
-        let worthwhile = match self.is_nearly_full() {
+        let worthwhile = match self.is_nearly_full(engine) {
             _ if self.storage_error.is_some() => segment / 4,
             true => self.usage.total / 32,
             false => segment.max(self.usage.total / 4),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use crate::error::Error;
 #[cfg(feature = "history")]
 use crate::history_service::HistoryService;
 use crate::hub::{Core, Hub, log_damage, wall_clock};
+use crate::moderation::Moderator;
 use crate::scheduler::{self, Policy, Recovered};
 use crate::store::disk::Folder;
 use crate::store::{Done, Job, OnReadError, OpenError, ReadError, Store};
@@ -56,6 +58,11 @@ pub fn run(
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Check for I/O every 16 tasks, so that busy connections do not delay the others.
     builder.enable_all().event_interval(16);
+    let moderator = Arc::new(Moderator::default());
+    builder.on_thread_park({
+        let moderator = moderator.clone();
+        move || moderator.sleep_if_busy()
+    });
     let runtime = builder.build_local(Default::default()).map_err(system)?;
     let random = || getrandom::u64().map_err(system);
     // The public number's top bit is clear, so that it never looks like a scoped origin.
@@ -86,7 +93,7 @@ pub fn run(
     let (rules, reloader) = (reloader.rules(), Rc::new(reloader));
     engine.set_grants(&rules.grants(), |_| false);
     engine.begin_run(run);
-    let hub = Hub::new(engine, scheduler, jobs, Access::new(rules));
+    let hub = Hub::new(engine, scheduler, jobs, Access::new(rules), moderator);
     let result = runtime.block_on(async {
         spawn_local(hub.clone().run_due_work());
         let mut main_loop = MainLoop { hub, results };

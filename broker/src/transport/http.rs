@@ -95,16 +95,17 @@ struct Upgrade {
     guard: Option<Guard>,
 }
 
+/// Answers requests. If one is for a WebSocket, it returns the future that serves that.
 pub async fn serve(
     hub: &Rc<Hub>,
     socket: Socket,
     peer: ConnectionInfo,
     gate: Gate,
     site: Option<&Rc<dyn Site>>,
-) {
+) -> Option<LocalBoxFuture<'static, ()>> {
     let permit = gate.enter_http();
     if gate.must_close_at_once() {
-        return;
+        return None;
     }
     let hello_timeout = stream::hello_timeout(&gate);
     let (upgraded, has_progressed) = (Cell::new(None), Rc::new(Cell::new(false)));
@@ -136,7 +137,6 @@ pub async fn serve(
     });
     let mut builder = http1::Builder::new();
     builder.timer(HttpTimers).header_read_timeout(hello_timeout).max_buf_size(MAX_HEAD);
-    // The HTTP future is boxed, so that a WebSocket's task does not keep its memory.
     let serve = || async {
         let connection = builder.serve_connection(TokioIo::new(socket), service);
         let mut serving = std::pin::pin!(connection.without_shutdown());
@@ -147,23 +147,24 @@ pub async fn serve(
             }
         }
     };
-    let Ok(served) = Box::pin(serve()).await else { return };
-    let (mut socket, early) = match served {
+    let (mut socket, early) = match serve().await.ok()? {
         Ok(parts) => (parts.io.into_inner(), parts.read_buf.to_vec()),
         Err(error) if error.is_parse() => {
-            return hub.turn(|core| core.reject(peer, &Refusal::new(Code::MALFORMED, error)));
+            hub.turn(|core| core.reject(peer, &Refusal::new(Code::MALFORMED, error)));
+            return None;
         }
-        Err(_) => return,
+        Err(_) => return None,
     };
     drop(permit);
     let Some(Upgrade { peer, json, guard }) = upgraded.take() else {
-        return drop(timeout(stream::LINGER, Box::pin(shut_down(&mut socket))).await);
+        let _ = timeout(stream::LINGER, shut_down(&mut socket)).await;
+        return None;
     };
-    let config_and_charge = hub.turn(|core| WebSocket::config_and_charge(&core.engine));
-    let transport = Box::pin(WebSocket::new(socket, early, json, config_and_charge)).await;
+    let transport = hub.turn(|core| WebSocket::new(socket, early, json, &core.engine));
     let guard = guard.map(tokio::task::spawn_local);
-    stream::serve(hub, transport, over_websocket(peer), gate, Instant::now() + hello_timeout).await;
-    guard.iter().for_each(JoinHandle::abort);
+    let hello_by = Instant::now() + hello_timeout;
+    let serving = stream::serve(hub, transport, over_websocket(peer), gate, hello_by);
+    Some(serving.map(move |()| guard.iter().for_each(JoinHandle::abort)).boxed_local())
 }
 
 fn answer_upgrade(

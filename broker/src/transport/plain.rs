@@ -27,7 +27,7 @@ pub fn serve(
     peer: ConnectionInfo,
     gate: Gate,
     hello_by: Instant,
-) -> impl Future<Output = ()> {
+) -> impl Future<Output = ()> + use<> {
     let charge = hub.turn(|core| core.engine.new_charge());
     let transport = Plain { socket, received: 0, unsent: None, charge };
     stream::serve(hub, transport, peer, gate, hello_by)

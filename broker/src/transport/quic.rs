@@ -84,7 +84,7 @@ impl Quic {
             let gate = hub.access.gate(peer.address.ip());
             let admitted = match gate.check() {
                 Err(refusal) if gate.must_close_at_once() => Err(refusal),
-                _ => hub.turn(|core| core.engine.reserve_state(0, CONNECTION_BYTES)),
+                _ => hub.turn(|core| core.engine.reserve_connection(CONNECTION_BYTES)),
             };
             match admitted {
                 Ok(charge) => {

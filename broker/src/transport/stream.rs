@@ -93,14 +93,16 @@ pub fn hello_timeout(gate: &Gate) -> Duration {
 }
 
 /// Serves a connection until it ends. Its hello is due by `hello_by`.
-pub async fn serve<P: StreamTransport>(
+///
+/// This is no `async fn`, whose future would keep a second copy of the arguments.
+pub fn serve<P: StreamTransport>(
     hub: &Rc<Hub>,
     transport: P,
     peer: ConnectionInfo,
     gate: Gate,
     hello_by: Instant,
-) {
-    let connection = hub.turn(|core| Connection::new(gate, &core.engine));
+) -> impl Future<Output = ()> + use<P> {
+    let (hub, connection) = (hub.clone(), hub.turn(|core| Connection::new(gate, &core.engine)));
     let timer = Some((Waiting::Hello, PeerTimer::new(hello_by)));
     let mut task = Task {
         transport,
@@ -110,10 +112,12 @@ pub async fn serve<P: StreamTransport>(
         blocked: false,
         unfinished: (0, NEVER),
     };
-    let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core, peer))).await.is_ok();
-    hub.turn(|core| task.release(core, peer));
-    if orderly {
-        let _ = Box::pin(timeout(LINGER, task.transport.close())).await;
+    async move {
+        let orderly = poll_fn(|cx| hub.turn(|core| task.poll(cx, core, peer))).await.is_ok();
+        hub.turn(|core| task.release(core, peer));
+        if orderly {
+            let _ = Box::pin(timeout(LINGER, task.transport.close())).await;
+        }
     }
 }
 

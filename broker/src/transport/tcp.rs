@@ -4,6 +4,8 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use motemq_wire::Code;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
@@ -78,17 +80,29 @@ pub async fn listen(port: Rc<Port>, listener: TcpListener) {
     }
 }
 
-/// The rare paths are boxed, so that the task of an idle connection stays small.
-async fn serve(port: Rc<Port>, socket: TcpStream, peer: ConnectionInfo, gate: Gate) {
-    let hello_by = Instant::now() + stream::hello_timeout(&gate);
-    match Box::pin(open(&port, socket, (peer, &gate), hello_by)).await {
-        Some((socket, false)) => plain::serve(&port.hub, socket, peer, gate, hello_by).await,
-        Some((socket, true)) => {
-            Box::pin(http::serve(&port.hub, socket, peer, gate, port.site.as_ref())).await
+/// Each stage has a box of its own, so that an idle connection keeps nothing of its opening.
+fn serve(
+    port: Rc<Port>,
+    socket: TcpStream,
+    peer: ConnectionInfo,
+    gate: Gate,
+) -> impl Future<Output = ()> {
+    let hub = port.hub.clone();
+    let opening = Box::pin(async move {
+        let hello_by = Instant::now() + stream::hello_timeout(&gate);
+        match open(&port, socket, (peer, &gate), hello_by).await? {
+            (socket, false) => {
+                Some(plain::serve(&port.hub, socket, peer, gate, hello_by).boxed_local())
+            }
+            (socket, true) => {
+                Box::pin(http::serve(&port.hub, socket, peer, gate, port.site.as_ref())).await
+            }
         }
-        None => {}
+    });
+    async move {
+        OptionFuture::from(opening.await).await;
+        hub.connections.update(|count| count - 1);
     }
-    port.hub.connections.update(|count| count - 1);
 }
 
 /// Does the TLS handshake if the port has TLS, and finds out whether the peer speaks HTTP.

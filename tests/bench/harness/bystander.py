@@ -41,6 +41,8 @@ class Bystander:
 
     @contextmanager
     def running(self) -> Iterator["Bystander"]:
+        # The device has been here before: it makes its session, and then resumes it.
+        self._collect_commands()
         self._collect_commands()
         self._step()
         with ThreadPoolExecutor() as pool:

@@ -26,25 +26,37 @@ pub struct Budget {
     /// Counts the clients' lists of deliveries: those to be sent, and those to be acked.
     lists: Meter,
     pool: BufferPool,
-    evict_at: u64,
+    /// By [`Eviction`].
+    evict_at: [u64; 3],
     shrink_at: u64,
     reclaim_at: u64,
 }
 
 /// How many 32nds of the budget lasting state may reach, by what is being added. The steps stop one
 /// kind from locking out the next, and the rest is left for traffic.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Share {
     /// Retained values and schedules.
     Stored = 24,
     /// Anything more for a client that already holds much.
     Heavy = 25,
-    /// Queues, with their filters, members, retries and dead letters.
+    /// Queues, with their filters, members, retries and dead letters. From here on, the shares are
+    /// for clients that hold little.
     Queues = 26,
     /// Connections.
     Clients = 28,
     /// Small changes to the retained values, and a watch's first filters and packet ids.
     Updates = 30,
+}
+
+/// What a search for something to give way is for.
+#[derive(Clone, Copy, Debug)]
+pub enum Eviction {
+    /// An account is at its limit of queues.
+    Account,
+    Memory,
+    /// Memory for a client that holds little, to which more has to give way.
+    LightClient,
 }
 
 impl Budget {
@@ -118,13 +130,13 @@ impl Budget {
         (self.lasting() + more).saturating_sub(self.size(share))
     }
 
-    /// Whether it is worth looking for sessions to end.
-    pub fn may_evict(&self, now: u64) -> bool {
-        self.evict_at <= now
+    /// Whether such a search is worth its time.
+    pub fn may_evict(&self, eviction: Eviction, now: u64) -> bool {
+        self.evict_at[eviction as usize] <= now
     }
 
-    pub fn note_nothing_to_evict(&mut self, now: u64) {
-        self.evict_at = now + 5 * RECLAIM_INTERVAL;
+    pub fn note_nothing_to_evict(&mut self, eviction: Eviction, now: u64) {
+        self.evict_at[eviction as usize] = now + 5 * RECLAIM_INTERVAL;
     }
 
     /// Checks that `bytes` more of lasting state fit.
@@ -140,8 +152,12 @@ impl Budget {
     #[cold]
     fn refusal(&self, taken_by: &str) -> Refusal {
         let why = format_args!(
-            "the memory budget of {} bytes is taken by {taken_by} or raise memory.budget",
-            self.limit
+            "the memory budget of {} bytes is taken by {taken_by} or raise memory.budget DBG t{} s{} r{} l{}",
+            self.limit,
+            self.traffic.used() >> 10,
+            self.state.used() >> 10,
+            self.retained.used() >> 10,
+            self.lists.used() >> 10
         );
         Refusal::new(Code::OVERLOADED, why)
     }

@@ -60,7 +60,8 @@ pub struct Client {
     pub(super) probed_at: u64,
     pub(super) grace: Grace,
     pub(super) timer: u64,
-    pub(super) _charge: Charge,
+    /// Counts the client, and what its connection keeps for it, such as aliases.
+    pub(super) charge: Charge,
 }
 
 /// Whether a client can take a message.
@@ -115,7 +116,7 @@ impl Client {
             probed_at: NEVER,
             grace: Grace::new(cx.limits.ack_timeout),
             timer: NEVER,
-            _charge: cx.budget.state().charge(Self::COST),
+            charge: cx.budget.state().charge(Self::COST),
         }
     }
 
@@ -172,6 +173,11 @@ impl Client {
     #[cfg(feature = "api")]
     pub fn heard_at(&self) -> u64 {
         self.heard_at
+    }
+
+    /// The bytes that its connection keeps beyond what every connection does.
+    pub fn state_bytes(&self) -> usize {
+        self.charge.bytes().saturating_sub(Self::COST)
     }
 
     /// Whether it has taken all its output, and a queue has more for it.

@@ -5,10 +5,19 @@ use motemq_wire::Code;
 use super::Clients;
 use crate::engine::model::{ClientId, NEVER, Output, Refusal};
 
+/// A client that has been silent for this long is not in a quick exchange with the broker.
+const QUIET: u64 = 10;
+
 impl Clients {
     pub fn handle_heard(&mut self, id: ClientId, now: u64) {
         let client = &mut self.all[id.slot()];
+        let was_quiet = now >= client.heard_at + QUIET;
+        self.inputs_after_quiet = self.inputs_after_quiet.wrapping_add(was_quiet.into());
         (client.heard_at, client.probed_at) = (now, NEVER);
+    }
+
+    pub fn inputs_after_quiet(&self) -> u32 {
+        self.inputs_after_quiet
     }
 
     /// The client must not be in a sleep, whose end would undo this.

@@ -24,7 +24,7 @@ pub use output::MAX_PIPELINE;
 
 #[derive(Debug, Default)]
 pub struct Clients {
-    all: Slab<Client>,
+    all: Slab<Box<Client>>,
     last_serial: u32,
     by_name: BTreeMap<Name, ClientId>,
     by_epoch: BTreeMap<u64, ClientId>,
@@ -33,6 +33,7 @@ pub struct Clients {
     /// The clients whose connections have stopped reading, until the disk catches up.
     paused: Vec<ClientId>,
     timers: Timers<ClientId>,
+    inputs_after_quiet: u32,
     /// Whether deliveries have been paused for a stop.
     stopping: bool,
     /// The least `max_frame` that a client other than an MQTT client has ever had.
@@ -54,12 +55,12 @@ pub enum Disconnect {
 impl Clients {
     /// The clients that have not disconnected.
     pub fn iter(&self) -> impl Iterator<Item = &Client> {
-        self.all.iter().map(|(_, client)| client).filter(|client| client.open)
+        self.all.iter().map(|(_, client)| &**client).filter(|client| client.open)
     }
 
     #[cfg(feature = "api")]
     pub fn in_slot(&self, slot: usize) -> Option<&Client> {
-        self.all.get(slot).filter(|client| client.open)
+        self.all.get(slot).map(Box::as_ref).filter(|client| client.open)
     }
 
     /// Every slot is below this.
@@ -105,7 +106,8 @@ impl Clients {
         }
         self.by_name.extend(name.clone().map(|name| (name, id)));
         self.by_epoch.extend((settings.epoch != 0).then_some((settings.epoch, id)));
-        self.all.insert(Client { is_mqtt, ..Client::new(id, name, permissions, settings, cx) });
+        let client = Client { is_mqtt, ..Client::new(id, name, permissions, settings, cx) };
+        self.all.insert(Box::new(client));
         self.arm(id);
         id
     }
@@ -166,6 +168,12 @@ impl Clients {
     /// Moves a client's first `count` queues to the back, so that the others are served first.
     pub fn rotate_queues(&mut self, id: ClientId, count: usize) {
         self.all[id.slot()].queues.rotate_left(count);
+    }
+
+    /// Counts `bytes` more, or fewer, that the client's connection keeps.
+    pub fn count_state(&mut self, id: ClientId, bytes: isize) {
+        let charge = &mut self.all[id.slot()].charge;
+        charge.set(charge.bytes().saturating_add_signed(bytes));
     }
 
     pub fn set_window(&mut self, id: ClientId, window: u16) {

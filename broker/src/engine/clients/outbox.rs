@@ -98,7 +98,7 @@ impl Outbox {
         self.unblocked_tag = self.unblocked_tag.max(tag);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, output: Output, now: u64) {
         if self.outputs.is_empty() {
             self.drained_at = now;
@@ -110,24 +110,20 @@ impl Outbox {
         self.charge.push(&mut self.outputs, output);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, now: u64) -> Option<Output> {
-        let output = self.outputs.pop_front_if(|output| match output {
-            _ if self.blocked => false,
-            Output::Deliver(Delivery { qos: Qos::ExactlyOnce, tag, .. }) => {
-                *tag <= self.unblocked_tag
+        match self.outputs.front().filter(|_| !self.blocked)? {
+            Output::Deliver(it) if it.qos == Qos::ExactlyOnce && it.tag > self.unblocked_tag => {
+                return None;
             }
-            _ => true,
-        })?;
-        self.drained_at = now;
-        match &output {
             Output::Deliver(delivery) => {
                 self.taken_bytes = delivery.message.size() as usize;
                 self.bytes -= self.taken_bytes;
             }
             _ => self.answers_owed -= 1,
         }
-        Some(output)
+        self.drained_at = now;
+        self.outputs.pop_front()
     }
 
     /// Takes out the deliveries whose tags are `chosen`, in order.

@@ -2,11 +2,11 @@
 
 use motemq_wire::Code;
 
-use super::Clients;
+use super::{Clients, Room};
 use crate::engine::context::Context;
 use crate::engine::journal::{Answer, Journal, Waiter};
-use crate::engine::model::{ClientId, Output, Refusal};
-use crate::engine::queues::Queues;
+use crate::engine::model::{ClientId, Delivery, Output, Refusal};
+use crate::engine::queues::{Member, PlainWatch, Queues};
 
 /// A client that is owed more answers than this, and does not read, is closed.
 const MAX_ANSWERS_OWED: usize = 8192;
@@ -18,6 +18,27 @@ impl Clients {
     pub fn send(&mut self, id: ClientId, output: Output, now: u64) {
         self.all[id.slot()].outbox.push(output, now);
         self.wake(id);
+    }
+
+    /// Delivers from a watch for as long as its member has room. Returns how many messages that was.
+    #[inline(always)]
+    pub fn send_plain(&mut self, member: Member, watch: &mut PlainWatch<'_>, cx: &Context) -> u64 {
+        let (client, mut count) = (&mut *self.all[member.client.slot()], 0);
+        // A stamp, or MQTT 5's properties, can make a frame of any size.
+        if client.is_peer || (client.is_mqtt && client.settings.max_frame != usize::MAX) {
+            return 0;
+        }
+        while let Some(message) =
+            watch.pop_if(|it| client.room(it, member, 0, 0, &cx.budget) == Room::Now)
+        {
+            let delivery = Delivery::new(message, member.qos, member.subscription, 0);
+            client.outbox.push(Output::Deliver(delivery), cx.now.steady);
+            count += 1;
+        }
+        if count > 0 && !client.woken {
+            self.wake(member.client);
+        }
+        count
     }
 
     /// Sends an answer, unless the client has disconnected.

@@ -1,12 +1,13 @@
-//! Finds the clients that cause an overload: those that flood, and those that have stopped reading.
+//! Finds the clients that cause an overload: those that flood, have stopped reading, or sit idle.
 
 use motemq_wire::Code;
 
 use super::{Client, Clients};
+use crate::engine::budget::Share;
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
-use crate::engine::model::{ClientId, Refusal};
-use crate::engine::queues::Queues;
+use crate::engine::model::{ClientId, NEVER, Refusal};
+use crate::engine::queues::{Queue, Queues};
 
 /// When memory is short, a client that has made no progress for this long may be closed.
 const STUCK_AFTER: u64 = 2_000;
@@ -100,11 +101,33 @@ impl Clients {
         stuck.into_iter().map(|(_, id, held)| (id, held)).collect()
     }
 
-    /// Frees the deliveries that a stuck client was never sent, and has its connection end without
-    /// waiting for it to read. Call it after closing the client.
+    /// Finds the clients that may have to make way for another: they have gone silent though they owe
+    /// an answer, or they hold much and don't use it. Each comes with the lasting bytes that it holds.
+    /// Those to close first come last.
+    pub fn idle(&self, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
+        let mut idle = Vec::new();
+        for client in self.external().filter(|client| !client.is_paused && !client.is_asleep()) {
+            let watch = client.own_queue.map(|key| &queues[key]).filter(|queue| queue.is_watch());
+            let held = client.state_bytes() + watch.map_or(0, Queue::estimated_cost);
+            let is_heavy = cx.budget.share_for_client(held) == Share::Heavy;
+            let since = (client.stalls(queues, cx).0.min(client.unacked_since(cx)))
+                .min(if is_heavy { client.outbox.drained_at() } else { NEVER });
+            let idle_for = cx.now.steady.saturating_sub(since.max(client.heard_at));
+            if idle_for > STUCK_AFTER {
+                let held = held + Client::COST;
+                idle.push((idle_for.saturating_mul(held as u64), client.id, held));
+            }
+        }
+        idle.sort_unstable();
+        idle.into_iter().map(|(_, id, held)| (id, held)).collect()
+    }
+
+    /// Frees what a client holds, and has its connection end without waiting for it to read. Call it
+    /// after closing the client.
     pub fn abandon(&mut self, id: ClientId) {
         let client = &mut self.all[id.slot()];
         client.outbox.take_deliveries(|_| true);
+        client.charge.set(0);
         client.is_abandoned = true;
     }
 }
@@ -126,9 +149,14 @@ impl Client {
         }
         let watch = self.own_queue.map(|key| &queues[key]).filter(|queue| queue.is_watch());
         let unacked = watch.map_or(0, |watch| watch.in_flight_bytes() as usize);
-        if let Some(oldest) = self.in_flight.front().filter(|_| unacked > queues.small_watch(cx)) {
-            since = since.min(oldest.deadline.saturating_sub(cx.limits.ack_timeout));
+        if unacked > queues.small_watch(cx) {
+            since = since.min(self.unacked_since(cx));
         }
         (since, held.max(unacked))
+    }
+
+    /// When its oldest unacked delivery was made.
+    fn unacked_since(&self, cx: &Context) -> u64 {
+        self.in_flight.front().map_or(NEVER, |it| it.deadline.saturating_sub(cx.limits.ack_timeout))
     }
 }

@@ -55,7 +55,7 @@ impl Clients {
             cx.budget.check_state(connect.will_len(), share)?;
         }
         // What outlives its connection must leave room for the connections that could clear it.
-        if new_session || delayed_will.is_some() {
+        if is_new && connect.leaves_state() {
             cx.budget.check_state(Queue::COST + connect.will_len(), Share::Queues)?;
         }
         Ok(())

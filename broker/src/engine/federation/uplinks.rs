@@ -125,13 +125,7 @@ impl Federation {
     pub fn uplink_connect(name: &str) -> crate::engine::model::Connect<'static> {
         use crate::engine::model::{ClientSettings, Connect, NEVER, Name, Session};
 
-        let settings = ClientSettings {
-            epoch: 0,
-            window: 0,
-            max_frame: usize::MAX,
-            frame_len: |_| 0,
-            keep_alive: 0,
-        };
+        let settings = ClientSettings::internal(0);
         let (account, session) = (Some(Name::operator()), Some(Session { expiry: Some(NEVER) }));
         Connect {
             account,

@@ -105,7 +105,14 @@ impl Monitor {
         &mut self.refusals
     }
 
-    /// Counts a message that is being routed, from `device` or with 0 from none. Statistics never take the budget's last quarter.
+    /// A topic that has been published to, if its statistics are kept.
+    #[inline]
+    pub fn known_topic(&mut self, name: &str) -> Option<&crate::engine::model::Topic> {
+        self.topics.look_up(name)
+    }
+
+    /// Counts a message that is being routed, from `device` or with 0 from none. Statistics never
+    /// take the budget's last quarter.
     #[inline]
     pub fn note_message(
         &mut self,

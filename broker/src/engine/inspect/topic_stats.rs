@@ -79,6 +79,14 @@ impl TopicStats {
         self.all.get(topic)
     }
 
+    /// Finds a topic by its name, and makes it the latest.
+    #[inline]
+    pub fn look_up(&mut self, name: &str) -> Option<&Topic> {
+        let (index, topic, _) = self.all.get_full(name)?;
+        self.latest = index;
+        Some(topic)
+    }
+
     /// In no order.
     pub fn iter_from(&self, index: usize) -> impl Iterator<Item = (&Topic, &Activity)> {
         self.all.get_range(index..).into_iter().flatten()

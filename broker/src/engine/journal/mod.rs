@@ -170,7 +170,12 @@ impl Journal {
         self.disk_room() <= self.disk_quota / 16
     }
 
-    /// Whether it would be so even with nothing pending.
+    /// Whether under an eighth of the quota is left, so that it is time to make room.
+    pub fn is_disk_nearly_full(&self) -> bool {
+        self.disk_room <= self.disk_quota / 8
+    }
+
+    /// Whether under a sixteenth would be left even with nothing pending.
     pub fn stays_disk_short(&self) -> bool {
         self.disk_room <= self.disk_quota / 16
     }

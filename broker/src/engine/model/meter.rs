@@ -54,7 +54,9 @@ impl Charge {
     #[inline(always)]
     pub fn push<T>(&mut self, list: &mut VecDeque<T>, item: T) {
         if list.len() == list.capacity() {
-            self.resize(list, |list| list.reserve_exact(4.max(list.len() / 8)));
+            self.resize(list, |list| {
+                list.reserve_exact(list.len().clamp(1, 4).max(list.len() / 8))
+            });
         }
         list.push_back(item);
     }

@@ -21,6 +21,11 @@ impl Connect<'_> {
         self.session.is_some_and(|session| session.expiry != Some(0))
     }
 
+    /// Whether a session or a delayed will is going to outlive the connection.
+    pub fn leaves_state(&self) -> bool {
+        self.leaves_session() || self.will.as_ref().is_some_and(|will| will.delay > 0)
+    }
+
     pub fn will_len(&self) -> usize {
         self.will.as_ref().map_or(0, |will| will.options.len() + will.payload.len())
     }
@@ -58,6 +63,14 @@ pub struct ClientSettings {
     pub frame_len: fn(&Delivery) -> usize,
     /// 0 for none.
     pub keep_alive: u64,
+}
+
+#[cfg(any(feature = "api", feature = "cluster", feature = "mqttsn", feature = "uplink"))]
+impl ClientSettings {
+    /// For a client inside the broker, which has no frames, no resends and no keep-alive.
+    pub fn internal(window: u16) -> Self {
+        Self { epoch: 0, window, max_frame: usize::MAX, frame_len: |_| 0, keep_alive: 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -14,8 +14,8 @@ const ASSURED_SESSIONS: usize = 16;
 const EXPECTED_MS: u64 = 24 * 60 * 60 * 1000;
 
 impl Queues {
-    /// Chooses sessions that hold about `wanted` bytes of memory, as long as the offline sessions
-    /// hold over `assured` bytes. The session `spared` is coming back.
+    /// Chooses sessions that hold about `wanted` bytes of memory, if the offline sessions together
+    /// hold over `assured` bytes. It leaves three quarters of that. The session `spared` is coming back.
     ///
     /// The account that holds the most goes first. Its sessions go longest offline first, except
     /// that those of under half its average size go later, and those that are expected back last.
@@ -51,7 +51,8 @@ impl Queues {
             });
         }
         let total = by_account.values().map(|(held, _)| held).sum::<usize>();
-        let (mut chosen, mut left) = (Vec::new(), wanted.min(total.saturating_sub(assured)));
+        let (mut chosen, mut left) =
+            (Vec::new(), if total > assured { wanted.min(total - assured * 3 / 4) } else { 0 });
         while left > 0
             && let Some((held, sessions)) = by_account.values_mut().max_by_key(|(held, _)| *held)
             && let Some(queue) = sessions.pop()

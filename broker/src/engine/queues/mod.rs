@@ -14,6 +14,7 @@ mod evict;
 mod kind;
 mod load;
 mod operate;
+mod plain;
 mod queue;
 mod restore;
 mod retries;
@@ -41,6 +42,7 @@ pub use deliver::{InFlight, Next, Offer, Settled};
 pub use kind::{Kind, QueueLimits};
 pub use load::{LOAD_MESSAGES, pick_written};
 pub use operate::RetryAction;
+pub use plain::PlainWatch;
 pub use queue::Queue;
 pub use restore::InFlightAtCrash;
 pub use retries::{Retries, Retry};
@@ -48,7 +50,8 @@ pub use subscribe::{Member, RetainedReplay};
 
 #[derive(Debug)]
 pub struct Queues {
-    all: Slab<Queue>,
+    /// A slab never shrinks, so the queues are boxed for their memory to be of use once they end.
+    all: Slab<Box<Queue>>,
     /// Holds the groups and sessions, but no watches.
     by_id: BTreeMap<QueueId, QueueKey>,
     groups: BTreeMap<(Filter, Name), QueueKey>,
@@ -97,7 +100,7 @@ impl Queues {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Queue> {
-        self.all.iter().map(|(_, queue)| queue)
+        self.all.iter().map(|(_, queue)| &**queue)
     }
 
     /// Returns a copy of the keys, for a caller that changes queues as it goes.
@@ -107,7 +110,7 @@ impl Queues {
 
     /// The groups and sessions from id `first` on, oldest first.
     pub fn stored_from(&self, first: QueueId) -> impl Iterator<Item = &Queue> {
-        self.by_id.range(first..).map(|(_, &key)| &self.all[key])
+        self.by_id.range(first..).map(|(_, &key)| &self[key])
     }
 
     /// Finds a group or a session.
@@ -129,17 +132,17 @@ impl Queues {
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = &Queue> {
-        self.sessions.values().map(|&key| &self.all[key])
+        self.sessions.values().map(|&key| &self[key])
     }
 
     /// The groups, in the order of their filters and names.
     #[cfg(any(feature = "api", feature = "cluster"))]
     pub fn groups(&self) -> impl Iterator<Item = &Queue> {
-        self.groups.values().map(|&key| &self.all[key])
+        self.groups.values().map(|&key| &self[key])
     }
 
     pub fn get(&self, key: QueueKey) -> Option<&Queue> {
-        self.all.get(key)
+        self.all.get(key).map(Box::as_ref)
     }
 
     /// Every key is below this.
@@ -204,7 +207,7 @@ impl Queues {
 
     /// Adds a new or restored queue to the tables.
     fn insert(&mut self, id: QueueId, kind: Kind, cx: &mut Context) -> QueueKey {
-        let key = self.all.insert(Queue::new(self.all.vacant_key(), id, kind, cx));
+        let key = self.all.insert(Box::new(Queue::new(self.all.vacant_key(), id, kind, cx)));
         let account = match &self.all[key].kind {
             Kind::Watch => return key,
             Kind::Session { name, .. } => {
@@ -228,7 +231,7 @@ impl Queues {
         key
     }
 
-    fn remove(&mut self, key: QueueKey) -> Queue {
+    fn remove(&mut self, key: QueueKey) -> Box<Queue> {
         let mut queue = self.all.remove(key);
         self.timers.disarm(key, &mut queue.timer);
         queue.filters.keys().for_each(|filter| self.router.remove(filter, queue.id));

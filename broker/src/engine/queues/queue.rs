@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::access::PermissionFilter;
 use super::backlog::Backlog;
 use super::bill::QueueBill;
@@ -31,7 +33,7 @@ pub struct Queue {
     pub(super) is_suspended: bool,
     /// Whether this is a group whose messages a cluster stores.
     pub(super) in_cluster: bool,
-    /// Whether a client has resumed this session since the broker started.
+    /// Whether a client has ever resumed this session.
     pub(super) was_resumed: bool,
 
     pub(super) filters: BTreeMap<Filter, Subscription>,
@@ -54,7 +56,7 @@ pub struct Queue {
     pub(super) dropped: u64,
     pub(super) trim: Trim,
 
-    pub(super) members: Vec<Member>,
+    pub(super) members: SmallVec<[Member; 1]>,
     /// The index of the member that is offered the next message first.
     pub(super) turn: usize,
     /// No member had room for the next message, and none has made room since.
@@ -105,7 +107,7 @@ impl Queue {
             unanswered_since: NEVER,
             dropped: 0,
             trim: Trim::NONE,
-            members: Vec::new(),
+            members: SmallVec::new(),
             turn: 0,
             stalled: false,
             acks_late: false,

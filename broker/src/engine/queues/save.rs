@@ -122,6 +122,9 @@ impl Queues {
         if queue.policy() != QueuePolicy::default() {
             records.push(&Record::Policy { queue: queue.id, policy: queue.policy() });
         }
+        if queue.was_resumed {
+            records.push(&Record::Resumed { queue: queue.id });
+        }
         for user in &queue.users {
             records.push(&Record::Joined { queue: queue.id, owner: user.owner() });
         }

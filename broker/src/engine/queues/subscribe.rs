@@ -65,10 +65,13 @@ impl Queues {
         let present = self.session(&name);
         let kind = Kind::Session { name, expiry, offline_since: None };
         let Some(key) = present else { return (self.create(kind, false, cx), false) };
-        (self.all[key].kind, self.all[key].was_resumed) = (kind, true);
+        let queue = &mut self.all[key];
+        let is_first_return = !std::mem::replace(&mut queue.was_resumed, true);
+        let resumed = is_first_return.then_some(Record::Resumed { queue: queue.id });
+        queue.kind = kind;
         // The definition is stored ahead of the session's new messages. Otherwise the session
         // could expire with them after a crash, as if its client had never returned.
-        cx.journal.write_all(self.all[key].definition().into_iter().collect());
+        cx.journal.write_all(queue.definition().into_iter().chain(resumed).collect());
         self.mark_unsaved(key, &mut cx.journal);
         (key, true)
     }
@@ -224,7 +227,12 @@ impl Queues {
 
 impl Queue {
     /// What a typical filter takes, with its nodes in the router.
-    pub const FILTER_ESTIMATE: usize = 512;
+    const FILTER_ESTIMATE: usize = 512;
+
+    /// Roughly the memory that it takes without its messages.
+    pub fn estimated_cost(&self) -> usize {
+        Self::COST + self.filters.len() * Self::FILTER_ESTIMATE
+    }
 
     /// The most memory that a new queue with `filter` can take.
     pub fn cost_with(filter: &str) -> usize {

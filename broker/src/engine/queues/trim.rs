@@ -56,7 +56,7 @@ impl Queues {
         let largest = self.stored_from(0).map(Queue::claim).max().unwrap_or(0);
         // Small queues don't make up for a large one that is never trimmed.
         let keys = self.trimmable(|queue| queue.claim() > largest / 4);
-        let queues = || keys.iter().map(|&key| &self.all[key]);
+        let queues = || keys.iter().map(|&key| &self[key]);
         if queues().map(Queue::bytes).sum::<u64>() < worthwhile || queues().any(Queue::is_trimming)
         {
             return Vec::new();

@@ -6,10 +6,11 @@ use smallvec::SmallVec;
 
 /// A tree of filters, one level to a node. Each filter holds a value for each of its keys.
 ///
-/// Nodes sit in a slab and walks use a list, so a deep filter cannot overflow the stack.
+/// Nodes sit in a slab and walks use a list, so a deep filter cannot overflow the stack. They are
+/// boxed, because a slab never shrinks.
 #[derive(Debug)]
 pub struct Tree<K, V> {
-    nodes: Slab<Node<K, V>>,
+    nodes: Slab<Box<Node<K, V>>>,
     bytes: usize,
 }
 
@@ -43,7 +44,7 @@ impl<K: Ord, V> Tree<K, V> {
         let mut at = ROOT;
         for level in levels(filter) {
             at = self.nodes[at].child(level).unwrap_or_else(|| {
-                let child = self.nodes.insert(Node::default());
+                let child = self.nodes.insert(Box::default());
                 self.nodes[at].set_child(level, Some(child));
                 self.bytes += Self::NODE_COST + level.len();
                 child
@@ -112,6 +113,9 @@ impl<K: Ord, V> Tree<K, V> {
                 }
                 continue;
             };
+            if node.named.is_empty() && node.plus.is_none() {
+                continue;
+            }
             let len = rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
             let after = start + len + 1;
             next = node.named.get(&rest[..len]).map(|&child| (child, after));
@@ -124,7 +128,7 @@ impl<K: Ord, V> Tree<K, V> {
 
 impl<K, V> Default for Tree<K, V> {
     fn default() -> Self {
-        Self { nodes: Slab::from_iter([(ROOT, Node::default())]), bytes: 0 }
+        Self { nodes: Slab::from_iter([(ROOT, Box::default())]), bytes: 0 }
     }
 }
 

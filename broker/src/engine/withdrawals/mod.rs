@@ -23,6 +23,11 @@ pub type TombstoneKey = (Topic, Box<[u8]>);
 pub struct Withdrawals(BTreeMap<TombstoneKey, (u64, Charge)>);
 
 impl Withdrawals {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Withdraws what `owner` has published so far to `topic` with this key.
     #[cfg(feature = "folkmq")]
     pub fn add(

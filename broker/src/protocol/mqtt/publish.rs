@@ -10,7 +10,7 @@ use super::Mqtt;
 use super::codec::{self, Reader, Version, first};
 use super::error::PacketError;
 use super::properties::Properties;
-use crate::engine::{Charge, ClientId, Due, Engine, Publish, Quoted, Refusal, Topic};
+use crate::engine::{ClientId, Due, Engine, Publish, Quoted, Refusal, Topic};
 
 /// How many topic aliases a client may set.
 pub const MAX_ALIAS: u16 = 64;
@@ -28,7 +28,7 @@ pub struct Destinations {
 }
 
 #[derive(Default)]
-struct IncomingAliases(BTreeMap<u16, (Destination, Charge)>);
+struct IncomingAliases(BTreeMap<u16, Destination>);
 
 #[derive(Clone)]
 struct Destination {
@@ -167,12 +167,13 @@ pub fn check_format(properties: &Properties, payload: &[u8]) -> Result<(), Packe
     Ok(())
 }
 
-pub fn topic(engine: &Engine, name: &str) -> Result<Topic, PacketError> {
-    check_topic(name).map_err(|error| {
+#[inline]
+pub fn topic(engine: &mut Engine, name: &str) -> Result<Topic, PacketError> {
+    engine.parse_topic(name).map_err(|refusal| {
+        let Err(error) = check_topic(name) else { return refusal.into() };
         let rule = if name.is_empty() { "[MQTT-4.7.3-1]" } else { "[MQTT-3.3.2-2]" };
         PacketError::violation(format_args!("bad topic {}: {error} {rule}", Quoted(name)))
-    })?;
-    Ok(Topic::parse(name, engine.limits().max_topic)?)
+    })
 }
 
 impl Destinations {
@@ -210,16 +211,15 @@ impl Destinations {
         let IncomingAliases(aliases) = &mut **self.aliases.get_or_insert_default();
         if !name.is_empty() {
             // If the new topic is refused, the alias must not go on naming the old.
-            aliases.remove(&alias);
+            engine.remove_client_state(id, aliases.remove(&alias).map_or(0, |old| old.cost()));
             let destination = Destination::parse(engine, name)?;
-            let held = aliases.values().map(|(_, charge)| charge.bytes()).sum();
-            let charge = engine.reserve_state(held, name.len() + 128).inspect_err(|refusal| {
+            engine.add_client_state(id, destination.cost()).inspect_err(|refusal| {
                 // The client counts on the alias from now on, so the connection has to end.
                 engine.close(id, refusal.clone());
             })?;
-            aliases.insert(alias, (destination, charge));
+            aliases.insert(alias, destination);
         }
-        aliases.get(&alias).map(|(destination, _)| destination).ok_or_else(|| {
+        aliases.get(&alias).ok_or_else(|| {
             PacketError::violation(format_args!(
                 "topic alias {alias} is not set; send it with a topic first (section 3.3.4)"
             ))
@@ -228,7 +228,12 @@ impl Destinations {
 }
 
 impl Destination {
-    fn parse(engine: &Engine, name: &[u8]) -> Result<Self, PacketError> {
+    /// The memory that it takes as an alias.
+    fn cost(&self) -> usize {
+        self.topic.len() + 128
+    }
+
+    fn parse(engine: &mut Engine, name: &[u8]) -> Result<Self, PacketError> {
         let name = codec::text(name)?;
         let Some(rest) = name.strip_prefix("$delayed/") else {
             return Ok(Self { topic: topic(engine, name)?, delay_s: None });

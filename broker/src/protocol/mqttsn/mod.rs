@@ -175,13 +175,7 @@ impl Gateway {
         let id = match self.connectionless {
             Some(id) => id,
             None => {
-                let settings = ClientSettings {
-                    epoch: 0,
-                    window: 0,
-                    max_frame: usize::MAX,
-                    frame_len: |_| 0,
-                    keep_alive: 0,
-                };
+                let settings = ClientSettings::internal(0);
                 let account = Some(Name::mqttsn());
                 let connect = Connect { account, name: None, session: None, will: None, settings };
                 let id = engine.connect(connect)?.id;

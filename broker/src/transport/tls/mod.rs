@@ -52,7 +52,8 @@ pub async fn accept(
         return None;
     }
     let offer = Offer::peek(&socket);
-    let charge = hub.turn(|core| core.engine.reserve_state(0, SESSION_BYTES)).map_err(log).ok()?;
+    let charge =
+        hub.turn(|core| core.engine.reserve_connection(SESSION_BYTES)).map_err(log).ok()?;
     let buffers = hub.turn(|core| core.engine.new_charge());
     let session = Session::new(offer.adapt(certificates.current())).ok()?;
     let stream = TlsStream::new(socket, session, charge, buffers);

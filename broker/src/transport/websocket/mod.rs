@@ -1,16 +1,15 @@
 //! WebSocket, after the upgrade: binary messages are the stream, and text messages are JSON frames.
 
+mod lazy;
 mod metered;
 
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use futures_util::{FutureExt, SinkExt, StreamExt};
+use futures_util::{SinkExt, StreamExt};
 use motemq_wire::Code;
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
 
 use super::plain::shut_down;
@@ -18,9 +17,9 @@ use super::socket::Socket;
 use super::stream::{Filled, PayloadRefs, Received, StreamTransport};
 use crate::engine::{Charge, Engine, Refusal};
 use crate::protocol::Connection;
-use metered::MeteredSocket;
+use lazy::LazyStream;
 
-/// Every connection keeps this much, idle or not. The library's default is 128 KiB.
+/// A connection keeps this much until it is idle. The library's default is 128 KiB.
 const READ_BUFFER: usize = 4096;
 /// The size of a binary message, and how much of small ones is gathered for one write.
 const WRITE_BYTES: usize = 32 * 1024;
@@ -31,8 +30,7 @@ const FRAGMENT_BYTES: usize = 256 * 1024;
 const MAX_PONGS: usize = 1024;
 
 pub struct WebSocket {
-    /// This is `None` only within `renew_if_grown`.
-    stream: Option<WebSocketStream<MeteredSocket<Socket>>>,
+    stream: LazyStream,
     /// Whether it speaks JSON; unknown until the first message, if the client named no subprotocol.
     text: Option<bool>,
     /// Whether the library has handed over every whole message that it read.
@@ -50,34 +48,12 @@ pub struct WebSocket {
 }
 
 impl WebSocket {
-    /// What [`new`](Self::new) needs to know of the engine.
-    pub fn config_and_charge(engine: &Engine) -> (WebSocketConfig, Charge) {
-        // Room for the largest message in base64.
-        let max = Connection::max_frame(engine) / 3 * 4;
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .write_buffer_size(WRITE_BYTES)
-            .max_write_buffer_size(8 * FRAGMENT_BYTES)
-            .max_frame_size(Some(max))
-            .max_message_size(Some(max));
-        (config, engine.new_charge())
-    }
-
     /// `early` is what came right behind the upgrade request.
-    pub async fn new(
-        socket: Socket,
-        early: Vec<u8>,
-        text: Option<bool>,
-        config_and_charge: (WebSocketConfig, Charge),
-    ) -> Self {
-        let (config, charge) = config_and_charge;
-        let mut metered = MeteredSocket::new(socket);
-        metered.observe(&early);
-        let stream = Some(
-            WebSocketStream::from_partially_read(metered, early, Role::Server, Some(config)).await,
-        );
+    pub fn new(socket: Socket, early: Vec<u8>, text: Option<bool>, engine: &Engine) -> Self {
+        // Room for the largest message in base64.
+        let max_message = Connection::max_frame(engine) / 3 * 4;
         Self {
-            stream,
+            stream: LazyStream::new(socket, early, max_message),
             text,
             drained: false,
             largest_out: 0,
@@ -85,16 +61,8 @@ impl WebSocket {
             filled_unfinished: false,
             rest: None,
             unflushed_pongs: 0,
-            charge,
+            charge: engine.new_charge(),
         }
-    }
-
-    fn stream(&mut self) -> &mut WebSocketStream<MeteredSocket<Socket>> {
-        self.stream.as_mut().expect("a renewal puts a stream back")
-    }
-
-    fn metered(&self) -> &MeteredSocket<Socket> {
-        self.stream.as_ref().expect("a renewal puts a stream back").get_ref()
     }
 
     fn handle_message(
@@ -128,7 +96,7 @@ impl WebSocket {
 
     fn account(&mut self) {
         let rest = self.rest.as_ref().map_or(0, |rest| rest.1);
-        self.charge.set(READ_BUFFER + self.metered().largest + self.largest_out + rest);
+        self.charge.set(READ_BUFFER + self.stream.socket().largest + self.largest_out + rest);
     }
 
     /// Puts the next fragment of a frame in `out`, and returns whether more will follow.
@@ -153,26 +121,10 @@ impl WebSocket {
         self.rest.is_some()
     }
 
-    /// Frees the library's buffers by making a new stream, which is the only way that it offers.
-    /// All output must be flushed.
-    fn renew_if_grown(&mut self) {
-        let grown = self.metered().largest + self.largest_out > READ_BUFFER;
-        let is_idle = self.drained && self.metered().unfinished == 0;
-        if let Some(stream) = self.stream.take_if(|_| grown && is_idle) {
-            let config = *stream.get_config();
-            let mut metered = stream.into_inner();
-            (metered.largest, self.largest_out) = (0, 0);
-            // The future is ready at once, since there is no handshake.
-            self.stream = WebSocketStream::from_raw_socket(metered, Role::Server, Some(config))
-                .now_or_never();
-            self.account();
-        }
-    }
-
     fn start_send(&mut self, message: Message) -> io::Result<()> {
         self.largest_out = self.largest_out.max(2 * message.len());
         self.account();
-        self.stream().start_send_unpin(message).map_err(io::Error::other)
+        self.stream.get().start_send_unpin(message).map_err(io::Error::other)
     }
 }
 
@@ -187,10 +139,10 @@ impl StreamTransport for WebSocket {
         if self.text == Some(true) {
             connection.choose_json();
         }
-        self.stream().get_mut().pause_at = self.received() + buffer.len() as u64;
+        self.stream.get().get_mut().pause_at = self.received() + buffer.len() as u64;
         while connection.is_open(engine) {
             let before = self.received();
-            let polled = self.stream().poll_next_unpin(cx);
+            let polled = self.stream.get().poll_next_unpin(cx);
             // On a slow link, one message can take longer than the keep-alive.
             if polled.is_pending() && self.received() > before {
                 connection.handle_heard(engine);
@@ -221,11 +173,11 @@ impl StreamTransport for WebSocket {
     }
 
     fn received(&self) -> u64 {
-        self.metered().read
+        self.stream.socket().read
     }
 
     fn unfinished_len(&self) -> usize {
-        self.metered().unfinished
+        self.stream.socket().unfinished
     }
 
     fn fill(
@@ -243,7 +195,7 @@ impl StreamTransport for WebSocket {
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream().poll_ready_unpin(cx).map_err(io::Error::other)
+        self.stream.get().poll_ready_unpin(cx).map_err(io::Error::other)
     }
 
     fn send(&mut self, _: &mut Context<'_>, buffered: &[u8], _: PayloadRefs) -> io::Result<()> {
@@ -261,16 +213,20 @@ impl StreamTransport for WebSocket {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.stream().poll_flush_unpin(cx)).map_err(io::Error::other)?;
+        ready!(self.stream.get().poll_flush_unpin(cx)).map_err(io::Error::other)?;
         self.unflushed_pongs = 0;
-        self.renew_if_grown();
+        if self.drained && self.unfinished_len() == 0 {
+            self.stream.rest();
+            self.largest_out = 0;
+            self.charge.set(0);
+        }
         Poll::Ready(Ok(()))
     }
 
     async fn close(mut self) {
         // If the peer closed first, this fails after sending the answer.
-        let _ = self.stream().close(None).await;
-        shut_down(&mut self.stream().get_mut().socket).await;
+        let _ = self.stream.get().close(None).await;
+        shut_down(&mut self.stream.get().get_mut().socket).await;
     }
 }
 

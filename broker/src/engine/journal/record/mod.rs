@@ -173,6 +173,10 @@ pub enum Record<'a> {
         shared: u64,
         chunks: Vec<Chunk>,
     },
+    /// A client has come back to this session at least once.
+    Resumed {
+        queue: QueueId,
+    },
 }
 
 /// Identifies the time from one start of the broker to the next. Uplinks name their streams after
