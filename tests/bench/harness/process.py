@@ -1,6 +1,7 @@
 """What the kernel says about a running process."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,12 @@ def cpu_seconds(pid: int) -> float:
     """User and system time, over all threads."""
     after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def exact_cpu_seconds(pid: int) -> float:
+    """As `cpu_seconds`, but exact. Unlike `thread_cpu_seconds`, it has the threads that ended."""
+    # This is the clock that clock_getcpuclockid(3) gives, which Python does not wrap.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def rss_bytes(pid: int) -> int:

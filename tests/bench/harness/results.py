@@ -66,7 +66,8 @@ class Results:
             value /= base
             met = (least is None or value >= least) and (most is None or value <= most)
             rows.append([target.label, limit, rounded(value), "met" if met else "**missed**"])
-        print_table("Targets", ["", "Target", "MoteMQ", ""], rows)
+        if rows:
+            print_table("Targets", ["", "Target", "MoteMQ", ""], rows)
 
 
 def spread(values: Sequence[float]) -> str:
