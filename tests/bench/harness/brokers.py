@@ -43,10 +43,13 @@ class Broker(ABC):
 
     @classmethod
     @contextmanager
-    def running(cls, options: Options, wrapper: Sequence[str] = ()) -> Iterator["Broker"]:
+    def running(
+        cls, options: Options, wrapper: Sequence[str] = (), settings: Sequence[str] = ()
+    ) -> Iterator["Broker"]:
         """A fresh broker. `wrapper` is a command that replaces itself with its arguments."""
         with tempfile.TemporaryDirectory(prefix="bench-", dir=options.data_dir) as folder:
             broker = cls(options, Path(folder), wrapper)
+            broker.settings = list(settings)
             try:
                 broker.start()
                 yield broker

@@ -135,5 +135,5 @@ def locate(program: str, package: str) -> str:
     found = shutil.which(program, path=os.pathsep.join(folders))
     if found is None:
         unpack = f"bash -c '. tests/packages.sh && need_unpacked {program}:{package}'"
-        raise BenchError(f"{program} is missing; leave it out with --stores, or run: {unpack}")
+        raise BenchError(f"{program} is missing; to get it, run: {unpack}")
     return found
