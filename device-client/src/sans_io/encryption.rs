@@ -6,9 +6,10 @@
 use core::fmt;
 
 use motemq_wire::datagram::{Data, Datagram, MAX_DATAGRAM, MAX_HEADER, TAG_LEN, Token};
+use motemq_wire::fields::Reader;
 use motemq_wire::noise::{Ephemeral, Handshake, Keys, MESSAGE_LEN};
-use motemq_wire::options::{Entry, Options};
-use motemq_wire::{ClientFrame, Frame, Hello};
+use motemq_wire::options::Options;
+use motemq_wire::{ClientFrame, Frame, Hello, quick};
 use serde::{Deserialize, Serialize};
 
 use super::datagram::{put_header, with_header};
@@ -107,9 +108,9 @@ pub(super) fn write_hello<B: Buffer>(core: &Core<B>, out: &mut [u8]) -> Option<u
 
 /// The account's key and secret, and the rest of the hello.
 fn split_hello<B: Buffer>(core: &Core<B>) -> Option<(&[u8], &[u8], Hello<'_>)> {
-    let fields = core.outbox.bytes().get(core.outbox.slot(START)?.body + 1..)?;
-    let hello: Hello = postcard::from_bytes(fields).ok()?;
-    let (key, rest) = postcard::take_from_bytes::<Entry>(hello.options.0).ok()?;
-    let (secret, rest) = postcard::take_from_bytes::<Entry>(rest).ok()?;
-    Some((key.value, secret.value, Hello { options: Options(rest), ..hello }))
+    let hello = quick::hello(core.outbox.bytes().get(core.outbox.slot(START)?.body..)?)?;
+    let mut options = Reader::new(hello.options.0);
+    let (_tag, key) = (options.byte(), options.bytes());
+    let (_tag, secret) = (options.byte(), options.bytes());
+    options.check((key, secret, Hello { options: Options(options.rest()), ..hello }))
 }

@@ -8,6 +8,8 @@
 //! A finished frame is marked as padding in place, and compaction reclaims the space. The remaining
 //! frames, read from the start, are exactly what a new connection must send.
 
+use motemq_wire::fields::Reader;
+use motemq_wire::quick::client_type::*;
 use motemq_wire::{ClientFrame, Frame, Header, MAGIC};
 
 use super::Error;
@@ -226,27 +228,35 @@ impl<B: Buffer> Outbox<B> {
 
     /// If `request` is an unsubscribe, removes the earlier subscribes with its filter and group.
     fn cancel_subscribes(&mut self, request: Slot) {
+        if self.bytes().get(request.body) != Some(&UNSUBSCRIBE) {
+            return;
+        }
         let mut at = START;
-        while let Some(subscription) = self.subscription(request, UNSUBSCRIBE) {
-            let mut earlier = self.slots(at).take_while(|slot| slot.at < request.at);
-            let found =
-                earlier.find(|&slot| self.subscription(slot, SUBSCRIBE) == Some(subscription));
-            drop(earlier);
-            let Some(slot) = found else { return };
-            self.cancel(slot);
+        while let Some(slot) = self.slot(at).filter(|slot| slot.at < request.at) {
+            if slot.kind == Kind::Subscribe && self.subscription(slot) == self.subscription(request)
+            {
+                self.cancel(slot);
+            }
             at = slot.end;
         }
     }
 
-    /// The filter and group of a frame, if it has this type.
-    fn subscription(&self, slot: Slot, wanted: u8) -> Option<(&[u8], Option<&[u8]>)> {
-        let (&kind, fields) = self.bytes().get(slot.body..slot.end)?.split_first()?;
-        if kind != wanted {
-            return None;
+    /// The filter and group of a subscribe or an unsubscribe, still encoded.
+    fn subscription(&self, slot: Slot) -> &[u8] {
+        let mut from = self.reader(slot.body + 1);
+        let _number = from.u64();
+        if slot.kind == Kind::Subscribe {
+            let _qos = from.byte();
         }
-        let (_number, rest) = postcard::take_from_bytes::<u64>(fields).ok()?;
-        let qos_len = usize::from(kind == SUBSCRIBE);
-        postcard::from_bytes(rest.get(qos_len..)?).ok()
+        let start = from.rest();
+        let _filter = from.bytes();
+        let _group = from.flag().then(|| from.bytes());
+        &start[..start.len() - from.rest().len()]
+    }
+
+    #[inline]
+    fn reader(&self, at: usize) -> Reader<'_> {
+        Reader::new(self.bytes().get(at..).unwrap_or_default())
     }
 
     /// A frame's fields and its rest. Decoding a `ClientFrame` would take flash for every type.
@@ -262,7 +272,7 @@ impl<B: Buffer> Outbox<B> {
             Kind::Subscribe | Kind::Request => slot.body + 1,
             _ => return None,
         };
-        postcard::from_bytes(self.bytes().get(at..)?).ok()
+        Some(self.reader(at).u64())
     }
 
     /// Turns a live frame into padding.
@@ -363,22 +373,8 @@ pub(super) enum Kind {
     Goodbye,
 }
 
-// Type bytes, which are positions in `ClientFrame`. Reading only these avoids decoding every frame.
-const PADDING: u8 = 0;
-const HELLO: u8 = 1;
-const GOODBYE: u8 = 2;
-const PING: u8 = 3;
-const PUBLISH: u8 = 4;
-const BRIEF: u8 = 5;
-const ALIAS: u8 = 6;
-const SUBSCRIBE: u8 = 7;
-const UNSUBSCRIBE: u8 = 8;
-const ACK: u8 = 9;
-const NACK: u8 = 10;
-const WINDOW: u8 = 14;
-const SLEEP: u8 = 15;
-
 impl Kind {
+    /// Reads only the type, which avoids decoding every frame.
     #[inline]
     fn of(body: &[u8]) -> Self {
         match *body {

@@ -5,7 +5,8 @@ use core::fmt;
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::quick::{self, Writer};
+use crate::IS_DEVICE;
+use crate::fields::Writer;
 
 /// Encoding and decoding, for the frames of either side.
 pub trait Frame<'a>: Serialize + Deserialize<'a> {
@@ -19,38 +20,32 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     #[doc(hidden)]
     fn set_payload(&mut self, rest: &'a [u8]);
 
+    /// Reads a body of a known type. `None` if it is malformed.
     #[doc(hidden)]
     #[inline(always)]
-    fn read_quickly(_body: &'a [u8]) -> Option<Self> {
-        None
+    fn read(body: &'a [u8]) -> Option<Self> {
+        let (mut frame, rest) = postcard::take_from_bytes::<Self>(body).ok()?;
+        frame.set_payload(rest);
+        Some(frame)
     }
 
+    /// Writes the type and the fields. `None` leaves that to serde.
     #[doc(hidden)]
     fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()>;
 
     /// Reads a body that [`split`] found. A type from a later version is `None`: skip it.
     #[inline]
     fn decode(body: &'a [u8]) -> Result<Option<Self>, Error> {
-        if quick::IS_USED
-            && let Some(frame) = Self::read_quickly(body)
-        {
-            return Ok(Some(frame));
-        }
         if body.first().is_some_and(|&kind| kind >= Self::TYPES) {
             return Ok(None);
         }
-        let (mut frame, rest) =
-            postcard::take_from_bytes::<Self>(body).map_err(|_| Error::Malformed)?;
-        frame.set_payload(rest);
-        Ok(Some(frame))
+        Self::read(body).map(Some).ok_or(Error::Malformed)
     }
 
     /// How many bytes [`encode`](Self::encode) writes.
     #[inline]
     fn encoded_len(&self) -> usize {
-        let mut count = Writer::new(&mut []);
-        let is_quick = quick::IS_USED && self.write_quickly(&mut count).is_some();
-        let body = if is_quick { count.len } else { size(self) } + self.payload().len();
+        let body = body_len(self);
         prefix_len(body) + body
     }
 
@@ -71,8 +66,20 @@ pub trait Frame<'a>: Serialize + Deserialize<'a> {
     }
 }
 
+#[cfg_attr(not(target_os = "none"), inline(always))]
+fn body_len<'a>(frame: &impl Frame<'a>) -> usize {
+    let mut count = Writer::new(&mut []);
+    let fields = if frame.write_quickly(&mut count).is_some() { count.len } else { size(frame) };
+    fields + frame.payload().len()
+}
+
 #[inline(always)]
 fn write_head<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
+    if IS_DEVICE {
+        // Measuring first is slower than the guess below, and takes less flash.
+        let prefix = Writer::new(out).number(body_len(frame) as u64).len;
+        return Some(prefix + write_fields(frame, out.get_mut(prefix..)?)?);
+    }
     // Guess the prefix's length from the payload alone. That is nearly always right, and avoids a
     // pass to measure the fields.
     let guess = prefix_len(frame.payload().len());
@@ -82,18 +89,14 @@ fn write_head<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
     if prefix > guess {
         shift(out.get_mut(..prefix + fields)?, guess..guess + fields, prefix);
     }
-    if quick::IS_USED {
-        Writer::new(out).number(body as u64);
-    } else {
-        postcard::to_slice(&body, out).ok()?;
-    }
+    Writer::new(out).number(body as u64);
     Some(prefix + fields)
 }
 
 #[inline(always)]
 fn write_fields<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
     let mut writer = Writer::new(out);
-    if quick::IS_USED && frame.write_quickly(&mut writer).is_some() {
+    if frame.write_quickly(&mut writer).is_some() {
         return writer.fitted();
     }
     postcard::to_slice(frame, out).ok().map(|fields| fields.len())
@@ -101,7 +104,7 @@ fn write_fields<'a>(frame: &impl Frame<'a>, out: &mut [u8]) -> Option<usize> {
 
 #[inline(always)]
 fn prefix_len(body: usize) -> usize {
-    if quick::IS_USED { (body | 1).ilog2() as usize / 7 + 1 } else { size(&body) }
+    (body | 1).ilog2() as usize / 7 + 1
 }
 
 /// A frame's length prefix, which tells its size before any room is made for it.
@@ -120,9 +123,7 @@ impl Header {
     /// Reads the prefix at the start of `bytes`, or returns `None` if it is not all there.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Error> {
-        if quick::IS_USED
-            && let Some(&len @ ..0x80) = bytes.first()
-        {
+        if !IS_DEVICE && let Some(&len @ ..0x80) = bytes.first() {
             return Ok(Some(Self { prefix_len: 1, frame_len: 1 + usize::from(len) }));
         }
         let mut body_len = 0;
@@ -151,7 +152,7 @@ pub fn split<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
 #[doc(hidden)]
 #[inline]
 pub fn shift(bytes: &mut [u8], from: core::ops::Range<usize>, to: usize) {
-    if cfg!(not(target_os = "none")) {
+    if !IS_DEVICE {
         return bytes.copy_within(from, to);
     }
     for step in 0..from.len() {

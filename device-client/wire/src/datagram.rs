@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Code;
 use crate::codec::Error;
+use crate::fields::{Reader, Writer};
 
 /// The first byte of every datagram.
 pub const VERSION: u8 = 1;
@@ -75,20 +76,73 @@ pub struct Data {
     pub first: Option<u64>,
 }
 
+// The types, which are positions in `Datagram`.
+const KNOCK: u8 = 0;
+const INVITE: u8 = 1;
+const DATA: u8 = 2;
+const RESET: u8 = 3;
+const CHALLENGE: u8 = 4;
+const RESPONSE: u8 = 5;
+const OFFER: u8 = 6;
+const ACCEPT: u8 = 7;
+const DENY: u8 = 8;
+const SEALED: u8 = 9;
+
+// These avoid serde to save flash. The tests hold them to the same bytes.
 impl Datagram {
     /// Returns the header and the bytes after it. Another version or type is an error.
     pub fn decode(bytes: &[u8]) -> Result<(Self, &[u8]), Error> {
-        match bytes {
-            [VERSION, rest @ ..] => postcard::take_from_bytes(rest).map_err(|_| Error::Malformed),
-            _ => Err(Error::Malformed),
-        }
+        let [VERSION, rest @ ..] = bytes else { return Err(Error::Malformed) };
+        let mut from = Reader::new(rest);
+        // Every type starts with a token, which is the link's id once there is one.
+        let (kind, link) = (from.u32(), from.token());
+        let header = match u8::try_from(kind) {
+            Ok(KNOCK) => Self::Knock { nonce: link },
+            Ok(INVITE) => Self::Invite { nonce: link, link: from.token() },
+            Ok(DATA) => Self::Data(Data::read(link, &mut from)),
+            Ok(RESET) => Self::Reset { link },
+            Ok(CHALLENGE) => Self::Challenge { link, token: from.token() },
+            Ok(RESPONSE) => Self::Response { link, token: from.token() },
+            Ok(OFFER) => Self::Offer { link },
+            Ok(ACCEPT) => Self::Accept { link },
+            Ok(DENY) => Self::Deny { link, code: Code(from.byte()) },
+            Ok(SEALED) => Self::Sealed(Data::read(link, &mut from)),
+            _ => return Err(Error::Malformed),
+        };
+        from.check((header, from.rest())).ok_or(Error::Malformed)
     }
 
     /// Writes the version and the header at the start of `out`, and returns their length.
     pub fn encode(&self, out: &mut [u8]) -> Result<usize, Error> {
-        match postcard::to_slice(&(VERSION, self), out) {
-            Ok(header) => Ok(header.len()),
-            Err(_) => Err(Error::BufferTooSmall { needed: MAX_HEADER }),
+        let mut out = Writer::new(out);
+        out.byte(VERSION);
+        match self {
+            Self::Knock { nonce } => out.byte(KNOCK).raw(nonce),
+            Self::Invite { nonce, link } => out.byte(INVITE).raw(nonce).raw(link),
+            Self::Data(data) => data.write(out.byte(DATA)),
+            Self::Reset { link } => out.byte(RESET).raw(link),
+            Self::Challenge { link, token } => out.byte(CHALLENGE).raw(link).raw(token),
+            Self::Response { link, token } => out.byte(RESPONSE).raw(link).raw(token),
+            Self::Offer { link } => out.byte(OFFER).raw(link),
+            Self::Accept { link } => out.byte(ACCEPT).raw(link),
+            Self::Deny { link, code } => out.byte(DENY).raw(link).byte(code.0),
+            Self::Sealed(data) => data.write(out.byte(SEALED)),
+        };
+        out.fitted().ok_or(Error::BufferTooSmall { needed: MAX_HEADER })
+    }
+}
+
+impl Data {
+    fn read(link: Token, from: &mut Reader<'_>) -> Self {
+        let (packet, ack, gap) = (from.u64(), from.u64(), from.flag());
+        Self { link, packet, ack, gap, first: from.flag().then(|| from.u64()) }
+    }
+
+    fn write<'w, 'a>(&self, out: &'w mut Writer<'a>) -> &'w mut Writer<'a> {
+        out.raw(&self.link).number(self.packet).number(self.ack).flag(self.gap);
+        match self.first {
+            Some(first) => out.flag(true).number(first),
+            None => out.flag(false),
         }
     }
 }

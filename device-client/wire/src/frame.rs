@@ -2,13 +2,15 @@
 //!
 //! A variant's position is its type byte, and a field's position is its order on the wire, so
 //! variants are only ever appended and fields never change. Anything new travels in `options`.
+//! A new variant needs a case in `quick.rs` too.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Code;
 use crate::codec::Frame;
+use crate::fields::Writer;
 use crate::options::Options;
-use crate::quick::{self, Writer};
+use crate::quick;
 
 /// A frame from a client.
 ///
@@ -273,7 +275,8 @@ impl<'a> Frame<'a> for ClientFrame<'a> {
 
     #[inline(always)]
     fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()> {
-        out.client_frame(self)
+        quick::write_client_frame(self, out);
+        Some(())
     }
 
     #[inline]
@@ -301,13 +304,13 @@ impl<'a> Frame<'a> for BrokerFrame<'a> {
     const TYPES: u8 = if cfg!(feature = "pieces") { 10 } else { 9 };
 
     #[inline(always)]
-    fn read_quickly(body: &'a [u8]) -> Option<Self> {
-        quick::broker_frame(body)
+    fn read(body: &'a [u8]) -> Option<Self> {
+        quick::read_broker_frame(body)
     }
 
     #[inline(always)]
     fn write_quickly(&self, out: &mut Writer<'_>) -> Option<()> {
-        out.broker_frame(self)
+        quick::write_broker_frame(self, out)
     }
 
     #[inline]

@@ -12,6 +12,8 @@
 mod code;
 mod codec;
 pub mod datagram;
+#[doc(hidden)]
+pub mod fields;
 mod frame;
 #[doc(hidden)]
 pub mod link;
@@ -55,3 +57,6 @@ pub const SUBPROTOCOL: &str = "motemq";
 
 /// The WebSocket subprotocol with one JSON frame in each text message.
 pub const SUBPROTOCOL_JSON: &str = "motemq.json";
+
+/// Whether this is built for a microcontroller, where flash counts for more than speed.
+const IS_DEVICE: bool = cfg!(target_os = "none");

@@ -6,7 +6,7 @@
 use core::fmt;
 
 use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit};
-use noise_protocol::patterns::noise_nn_psk0;
+use noise_protocol::patterns::HandshakePattern;
 use noise_protocol::{Cipher, DH, HandshakeState, Hash};
 use serde::{Deserialize, Serialize};
 use sha2::Digest;
@@ -69,13 +69,19 @@ impl Handshake {
         let mut prologue = [VERSION; 9];
         prologue[1..].copy_from_slice(&self.link);
         let ours = ours.map(|ours| ours.0);
-        let mut state = State::new(noise_nn_psk0(), is_client, prologue, None, ours, None, None);
+        let mut state = State::new(pattern(), is_client, prologue, None, ours, None, None);
         state.push_psk(&self.psk);
         state
     }
 }
 
 type State = HandshakeState<X25519, ChaChaPoly, Sha256>;
+
+/// The same as `patterns::noise_nn_psk0`, which takes more flash to derive it from `NN`.
+fn pattern() -> HandshakePattern {
+    use noise_protocol::patterns::Token::{E, EE, PSK};
+    HandshakePattern::new(&[], &[], &[&[PSK, E], &[E, EE]], "NNpsk0")
+}
 
 // `State` panics at a message of the wrong length, which the type `Message` rules out.
 fn read(state: &mut State, message: &Message) -> Option<()> {
@@ -265,5 +271,24 @@ impl Hash for Sha256 {
 
     fn result(&mut self) -> Self::Output {
         self.0.finalize_reset().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pattern_is_nn_psk0() {
+        let (ours, theirs) = (pattern(), noise_protocol::patterns::noise_nn_psk0());
+        let [client, broker] = [1, 2].map(|byte| Some(Ephemeral::new([byte; 32]).0));
+        let mut client = State::new(ours, true, [], None, client, None, None);
+        let mut broker = State::new(theirs, false, [], None, broker, None, None);
+        client.push_psk(&[3; 32]);
+        broker.push_psk(&[3; 32]);
+        read(&mut broker, &write(&mut client).unwrap()).unwrap();
+        read(&mut client, &write(&mut broker).unwrap()).unwrap();
+        assert!(client.completed() && broker.completed());
+        assert_eq!(split(&client), split(&broker));
     }
 }

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Error, serialize_bytes, size};
+use crate::fields::{Reader, Writer};
 
 /// Publish: route the message after this many milliseconds. A varint.
 pub const DELAY: u8 = 1;
@@ -73,11 +74,10 @@ impl<'a> Options<'a> {
             if bytes.is_empty() {
                 return None;
             }
-            let taken = postcard::take_from_bytes(core::mem::take(&mut bytes));
-            Some(taken.map_err(|_| Error::Malformed).map(|(entry, rest)| {
-                bytes = rest;
-                entry
-            }))
+            let mut from = Reader::new(bytes);
+            let entry = Entry { tag: from.byte(), value: from.bytes() };
+            bytes = from.check(from.rest()).unwrap_or_default();
+            Some(from.check(entry).ok_or(Error::Malformed))
         })
     }
 
@@ -110,7 +110,9 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// The value as a varint.
     pub fn number(self) -> Result<u64, Error> {
-        postcard::from_bytes(self.value).map_err(|_| Error::Malformed)
+        let mut from = Reader::new(self.value);
+        let number = from.u64();
+        from.check(number).ok_or(Error::Malformed)
     }
 
     /// The value as text.
@@ -120,8 +122,10 @@ impl<'a> Entry<'a> {
 
     /// The name and value of a [`HEADER`].
     pub fn header(self) -> Result<(&'a str, &'a str), Error> {
-        let (name, value) = postcard::take_from_bytes(self.value).map_err(|_| Error::Malformed)?;
-        Ok((name, Self { value, ..self }.text()?))
+        let mut from = Reader::new(self.value);
+        let name = from.text();
+        let value = Self { value: from.rest(), ..self }.text()?;
+        from.check((name, value)).ok_or(Error::Malformed)
     }
 }
 
@@ -135,7 +139,7 @@ pub trait PutOption: for<'b> Extend<&'b u8> {
 
     /// Appends an option whose value is a varint.
     fn put_number(&mut self, tag: u8, number: u64) {
-        put_varint(self, Some(tag), size(&number) as u64);
+        put_varint(self, Some(tag), Writer::new(&mut []).number(number).len as u64);
         put_varint(self, None, number);
     }
 
@@ -167,9 +171,9 @@ impl<T: for<'b> Extend<&'b u8>> PutOption for T {}
 fn put_varint<T: PutOption + ?Sized>(out: &mut T, tag: Option<u8>, number: u64) {
     out.extend(&tag);
     // Ten bytes hold any 64-bit varint.
-    if let Ok(varint) = postcard::to_slice(&number, &mut [0; 10]) {
-        out.extend(&*varint);
-    }
+    let mut varint = [0; 10];
+    let len = Writer::new(&mut varint).number(number).len;
+    out.extend(&varint[..len]);
 }
 
 /// Room for `N` bytes of options, on the stack.

@@ -2,12 +2,12 @@
 
 use core::fmt;
 
-use crate::quick;
+use crate::IS_DEVICE;
 
 /// Checks a topic to publish to. Its length is the broker's to limit.
 pub fn check_topic(topic: &str) -> Result<(), NameError> {
     // Most topics have no byte as low as NUL or a wildcard, and one pass shows that.
-    if quick::IS_USED && topic.bytes().min().is_some_and(|lowest| lowest > b'+') {
+    if !IS_DEVICE && topic.bytes().min().is_some_and(|lowest| lowest > b'+') {
         return Ok(());
     }
     check_text(topic)?;
@@ -61,7 +61,8 @@ fn has_wildcard(name: &str) -> bool {
 fn check_text(name: &str) -> Result<(), NameError> {
     match name.as_bytes() {
         [] => Err(NameError::Empty),
-        bytes if bytes.contains(&0) => Err(NameError::Nul),
+        // `contains` would link in `memchr`.
+        _ if name.bytes().any(|byte| byte == 0) => Err(NameError::Nul),
         _ => Ok(()),
     }
 }

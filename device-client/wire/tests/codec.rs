@@ -4,7 +4,8 @@ mod common;
 
 use std::fmt::Debug;
 
-use motemq_wire::datagram::{Data, Datagram, MAX_HEADER};
+use motemq_wire::datagram::{Data, Datagram, MAX_HEADER, VERSION};
+use motemq_wire::fields::Reader;
 use motemq_wire::options::{Entry, Options, OptionsBuf, PutOption};
 use motemq_wire::{
     BrokerFrame, ClientFrame, Code, Deliver, Error, Frame, Header, Hello, Publish, Qos, Receipt,
@@ -80,6 +81,24 @@ impl Fields {
             ClientFrame::Window { window: a as u16 },
             ClientFrame::Sleep { round: alias, seconds: b as u32 },
             ClientFrame::Read { number, topic, offset: a as u32, len: b as u16 },
+        ]
+    }
+
+    fn datagrams(&self) -> [Datagram; 10] {
+        let Self { numbers: [link, packet, ack, other], flags: [gap, ordered, ..], .. } = *self;
+        let (link, token) = (link.to_le_bytes(), other.to_le_bytes());
+        let data = Data { link, packet, ack, gap, first: ordered.then_some(other) };
+        [
+            Datagram::Knock { nonce: token },
+            Datagram::Invite { nonce: token, link },
+            Datagram::Data(data),
+            Datagram::Reset { link },
+            Datagram::Challenge { link, token },
+            Datagram::Response { link, token },
+            Datagram::Offer { link },
+            Datagram::Accept { link },
+            Datagram::Deny { link, code: Code(ack as u8) },
+            Datagram::Sealed(data),
         ]
     }
 
@@ -186,10 +205,28 @@ fn check_quick_decoders(body: &[u8]) {
         Some(frame)
     }
     let publish = quick::publish(body, "").map(ClientFrame::Publish);
-    if let Some(frame) = publish.or(quick::ack(body).map(|tag| ClientFrame::Ack { tag })) {
+    let ack = quick::ack(body).map(|tag| ClientFrame::Ack { tag });
+    if let Some(frame) = publish.or(ack).or(quick::hello(body).map(ClientFrame::Hello)) {
         assert_eq!(Some(frame), by_serde(body));
     }
     assert_eq!(BrokerFrame::decode(body).unwrap_or(None), by_serde(body));
+}
+
+/// The same for what follows a datagram's version.
+fn check_datagram_decoder(bytes: &[u8]) {
+    let datagram = [&[VERSION], bytes].concat();
+    assert_eq!(Datagram::decode(&datagram).ok(), postcard::take_from_bytes(bytes).ok());
+}
+
+/// The same for an option, and for each kind of value.
+fn check_option_decoders(bytes: &[u8]) {
+    let first = Options(bytes).iter().next().and_then(Result::ok);
+    assert_eq!(first, postcard::from_bytes(bytes).ok());
+    let entry = Entry { tag: 0, value: bytes };
+    assert_eq!(entry.number().ok(), postcard::from_bytes(bytes).ok());
+    let header = postcard::take_from_bytes(bytes).ok();
+    let header = header.and_then(|(name, value)| Some((name, str::from_utf8(value).ok()?)));
+    assert_eq!(entry.header().ok(), header);
 }
 
 proptest! {
@@ -220,6 +257,8 @@ proptest! {
         for start in 0..bytes.len() {
             let bytes = &bytes[start..];
             check_decoders(bytes);
+            check_datagram_decoder(bytes);
+            check_option_decoders(bytes);
             if let Ok((_, rest)) = Datagram::decode(bytes) {
                 assert!(bytes.len() - rest.len() <= MAX_HEADER);
             }
@@ -257,14 +296,45 @@ proptest! {
     }
 
     #[test]
-    fn data_headers_survive(fields in Fields::any()) {
-        let Fields { numbers: [link, packet, ack, first], flags: [gap, ordered, ..], .. } = fields;
-        let (link, first) = (link.to_le_bytes(), ordered.then_some(first));
-        let header = Datagram::Data(Data { link, packet, ack, gap, first });
-        let mut out = [0; MAX_HEADER];
-        let len = header.encode(&mut out).unwrap();
-        assert_eq!(Datagram::decode(&out), Ok((header, &out[len..])));
-        assert_eq!(Datagram::decode(&out[..len - 1]), Err(Error::Malformed));
+    fn datagram_headers_survive(fields in Fields::any(), at: usize, byte: u8) {
+        for header in fields.datagrams() {
+            let mut out = [0; MAX_HEADER];
+            let len = header.encode(&mut out).unwrap();
+            assert_eq!(out[..len], *postcard::to_slice(&(VERSION, header), &mut [0; 64]).unwrap());
+            assert_eq!(Datagram::decode(&out), Ok((header, &out[len..])));
+            assert_eq!(Datagram::decode(&out[..len - 1]), Err(Error::Malformed));
+            assert!(header.encode(&mut [0; MAX_HEADER][..len - 1]).is_err());
+            out[at % len] = byte;
+            check_datagram_decoder(&out[1..]);
+        }
+    }
+
+    #[test]
+    fn a_hello_is_read_back(fields in Fields::any()) {
+        let hello = fields.client_frames()[1];
+        let stream = encode_all(&[hello]);
+        let body = split(&mut &*stream).unwrap().unwrap();
+        assert_eq!(quick::hello(body).map(ClientFrame::Hello), Some(hello));
+    }
+}
+
+#[test]
+fn varints_have_the_limits_that_postcard_gives_them() {
+    fn read<'a, T>(bytes: &'a [u8], field: fn(&mut Reader<'a>) -> T) -> Option<(T, &'a [u8])> {
+        let mut from = Reader::new(bytes);
+        let value = field(&mut from);
+        from.check((value, from.rest()))
+    }
+    for (filler, len) in [0x80, 0xFF].into_iter().flat_map(|it| (0..12).map(move |len| (it, len))) {
+        for last in 0..=u8::MAX {
+            let bytes = &[vec![filler; len], vec![last, 0]].concat();
+            for bytes in [bytes, &bytes[..=len]] {
+                assert_eq!(read(bytes, Reader::u16), postcard::take_from_bytes(bytes).ok());
+                assert_eq!(read(bytes, Reader::u32), postcard::take_from_bytes(bytes).ok());
+                assert_eq!(read(bytes, Reader::u64), postcard::take_from_bytes(bytes).ok());
+                check_datagram_decoder(&[bytes, &[0; 16]].concat());
+            }
+        }
     }
 }
 
