@@ -1,6 +1,8 @@
 """Runs each firmware in QEMU against a real broker, and prints what it takes of flash and RAM.
 
-Usage: run.py BROKER_BINARY FIRMWARE_FOLDER
+Usage: run.py BROKER_BINARY FIRMWARE_FOLDER [FROM_SOURCE_FOLDER]
+
+The last has the size-* programs with `core` built from source.
 """
 
 import json
@@ -18,10 +20,9 @@ from rig.relay import Cable, Datagrams, Packets, Relay, Stream
 READINGS = "board/readings"
 VALVE = "board/valve"
 
-# What the client may add to the bare board, and take of RAM beyond its buffers, in bytes. The first
-# two keep it from growing; docs/performance.md has the targets, which are lower.
-STREAM_FLASH = 13_700
-ENCRYPTED_FLASH = 37_300
+# What the client may add to the bare board, and take of RAM beyond its buffers, in bytes.
+FLASH = {"size-blocking": 8_750, "size-async": 10_650, "size-encrypted": 32_100}
+FLASH_FROM_SOURCE = {"size-blocking": 8_000, "size-async": 9_900, "size-encrypted": 29_900}
 CLIENT_RAM = 512
 
 
@@ -146,7 +147,23 @@ FIRMWARES = [
 ]
 
 
-def main(binary: Path, folder: Path) -> None:
+def check_flash(flash: dict[str, int], limits: dict[str, int]) -> None:
+    for name, limit in limits.items():
+        expect(flash[name] <= limit, f"{name} takes {flash[name]} bytes of flash, over {limit}")
+
+
+def check_from_source(folder: Path) -> None:
+    bare = Board.flash_of(folder / "size-bare")
+    print("with core built from source")
+    flash = {}
+    for name in [*FLASH_FROM_SOURCE, "size-minimq"]:
+        total = Board.flash_of(folder / name)
+        flash[name] = total - bare
+        print(f"{name:14}{total:7}{flash[name]:12}")
+    check_flash(flash, FLASH_FROM_SOURCE)
+
+
+def main(binary: Path, folder: Path, source_folder: Path | None = None) -> None:
     bare = Board.flash_of(folder / "size-bare")
     print(f"{'bytes':14}{'flash':>7}{'less board':>12}{'client RAM':>12}{'peak stack':>12}")
     flash, ram = {}, {}
@@ -155,20 +172,21 @@ def main(binary: Path, folder: Path) -> None:
         flash[name], ram[name] = usage.flash - bare, usage.client
         print(f"{name:14}{usage.flash:7}{flash[name]:12}{usage.client or '':>12}{usage.stack:12}")
 
+    if source_folder:
+        check_from_source(source_folder)
+
+    check_flash(flash, FLASH)
     stream = max(flash["size-blocking"], flash["size-async"])
     expect(stream < flash["size-minimq"], "the stream client is no smaller than minimq")
-    expect(stream <= STREAM_FLASH, f"the stream client is over {STREAM_FLASH} bytes of flash")
-    encrypted = flash["size-encrypted"]
-    expect(encrypted <= ENCRYPTED_FLASH, f"encrypted UDP is over {ENCRYPTED_FLASH} bytes of flash")
     most_ram = max(ram["stream"], ram["datagram"])
     expect(most_ram <= CLIENT_RAM, f"a client takes over {CLIENT_RAM} bytes of RAM")
     print(
         f"firmware ok: stream {stream} B of flash (minimq {flash['size-minimq']}), "
-        f"encrypted UDP {encrypted} B, RAM {ram['stream']} and {ram['datagram']} B"
+        f"encrypted UDP {flash['size-encrypted']} B, RAM {ram['stream']} and {ram['datagram']} B"
     )
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve())
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
