@@ -39,13 +39,15 @@ class Readings:
         self.numbers: list[int] = []
 
     def until_valve(self, is_open: bool, parities: set[int]) -> None:
-        """Reads until readings of each parity say that of the valve."""
+        """Reads until new readings of each parity say that of the valve."""
         waiting = set(parities)
         while waiting:
             reading = json.loads(self.reader.line())
             expect(reading["celsius"] == 21.3, f"a wrong reading: {reading}")
+            # A broker that was killed repeats the readings whose acks it had not written.
+            is_new = reading["number"] not in self.numbers
             self.numbers.append(reading["number"])
-            if reading["valve_open"] == is_open:
+            if is_new and reading["valve_open"] == is_open:
                 waiting.discard(reading["number"] % 2)
 
 
