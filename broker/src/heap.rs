@@ -14,8 +14,8 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::engine::{Charge, Engine};
 
-/// The margin is an eighth of the budget, and at least this, which covers the store's buffers.
-const MIN_MARGIN: usize = 8 << 20;
+/// The margin is a sixteenth of the budget, and at least this, which covers the store's buffers.
+const MIN_MARGIN: usize = 4 << 20;
 /// Blocks above this size are worth a mapping of their own, which goes back when they are freed.
 #[cfg(target_env = "gnu")]
 const LARGE_BLOCK: usize = 4 << 20;
@@ -57,7 +57,9 @@ pub struct Heap {
     /// What was in use after the last turn.
     #[cfg(target_env = "gnu")]
     used: usize,
+    /// What the allocator holds beyond the margin, as it is charged to traffic and to lasting state.
     overhead: Charge,
+    lasting_overhead: Charge,
     checked_at: u64,
 }
 
@@ -81,6 +83,7 @@ impl Heap {
             #[cfg(target_env = "gnu")]
             used: engine.memory_used(),
             overhead: engine.new_charge(),
+            lasting_overhead: engine.meters().0.charge(0),
             checked_at: 0,
         };
         heap.idle = heap.size().map_or(0, |it| it.resident).saturating_sub(engine.memory_used());
@@ -90,30 +93,37 @@ impl Heap {
     /// Call this after each turn. It looks once a millisecond, and only while much is in use.
     #[inline]
     pub fn check(&mut self, engine: &Engine) {
-        let (used, now) = (engine.memory_used() - self.overhead.bytes(), engine.now().steady);
+        let used = engine.memory_used() - self.overhead.bytes() - self.lasting_overhead.bytes();
+        let now = engine.now().steady;
         #[cfg(target_env = "gnu")]
         if used > std::mem::replace(&mut self.used, used) + LARGE_BLOCK && self.statm.is_some() {
             keep_large_blocks_mapped();
         }
         if used <= self.budget / 8 {
             self.overhead.set(0);
+            self.lasting_overhead.set(0);
         } else if std::mem::replace(&mut self.checked_at, now) != now
             && let Some(Size { mapped, resident }) = self.size()
         {
             #[cfg(target_env = "gnu")]
             let resident = self.trim(resident);
             let excess = resident.saturating_sub(self.idle + used + self.margin());
-            let needed = mapped.saturating_add(self.margin() + self.budget.saturating_sub(used));
+            let needed =
+                mapped.saturating_add(2 * self.margin() + self.budget.saturating_sub(used));
             let lack = needed.saturating_sub(self.address_space);
-            // Only traffic can give way. It keeps three quarters of its room, or an eighth where the
+            // Traffic gives way first. It keeps three quarters of its room, or an eighth where the
             // alternative is an allocation that fails.
-            let traffic = used.saturating_sub(engine.lasting_memory());
+            let lasting = engine.lasting_memory() - self.lasting_overhead.bytes();
+            let traffic = used.saturating_sub(lasting);
             self.overhead.set(excess.min(traffic / 3).max(lack.min(traffic.saturating_mul(7))));
+            // Lasting state gives way only as more is added, so it must not crowd out the traffic.
+            let room = (self.budget - self.budget / 8).saturating_sub(lasting).min(self.budget / 8);
+            self.lasting_overhead.set(excess.saturating_sub(self.overhead.bytes()).min(room));
         }
     }
 
     fn margin(&self) -> usize {
-        MIN_MARGIN.max(self.budget / 8)
+        MIN_MARGIN.max(self.budget / 16)
     }
 
     /// Gives free pages back if the process is too large, and returns what is resident then.

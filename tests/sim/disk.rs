@@ -190,8 +190,11 @@ impl State {
 
     /// Removes or empties a segment, or zeroes a sector of it. Returns whether there was one.
     pub fn lose_segment(&mut self) -> bool {
-        // Nothing names the newest, so the broker cannot know of its loss.
-        let files = self.names.iter().rev().filter(|(name, _)| name.ends_with(".journal")).skip(1);
+        // Nothing names the newest, so the broker cannot know of its loss. A power cut can make
+        // the newest of the synced names the newest of all.
+        let is_segment =
+            |name: &String| name.ends_with(".journal") && self.synced_names.contains_key(name);
+        let files = self.names.iter().rev().filter(|(name, _)| is_segment(name)).skip(1);
         let files: Vec<_> = files.filter(|(_, inode)| !inode.borrow().stored.is_empty()).collect();
         let Some((name, inode)) = self.rng.choice(files) else { return false };
         let (name, inode) = (name.clone(), inode.clone());

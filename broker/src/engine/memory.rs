@@ -31,7 +31,6 @@ impl Engine {
     }
 
     /// The meters for what must stay in memory, and for what passes through it.
-    #[cfg(feature = "history")]
     pub fn meters(&self) -> (&super::Meter, &super::Meter) {
         (self.cx.budget.state(), self.cx.budget.traffic())
     }

@@ -294,11 +294,12 @@ impl Engine {
         if content.retain || due.is_some() {
             self.queues.note_growth(self.clients[incoming.client].account(), 0);
         }
-        let message = self.cx.budget.new_message(seq, topic, content);
         let Some(due) = due else {
+            let message = self.cx.budget.new_message(seq, self.cx.now.steady, topic, content);
             let confirm_after = self.retain_and_enqueue(message, route, Origin::Published, receipt);
             return Accepted { seq, matched, confirm_after };
         };
+        let message = Message::new(seq, topic.clone(), content, self.cx.budget.traffic());
         self.schedules.add(message, due, receipt, &mut self.cx);
         Accepted { seq, matched, confirm_after: ConfirmAfter::Disk }
     }
@@ -367,13 +368,11 @@ impl Engine {
     #[inline(always)]
     fn retain_and_enqueue(
         &mut self,
-        mut message: Message,
+        message: Rc<Message>,
         route: &Route,
         origin: Origin,
         receipt: Option<Receipt>,
     ) -> ConfirmAfter {
-        message.routed_at = self.cx.now.steady;
-        let message = self.cx.budget.share(message);
         if message.retain && !self.retained.is_unchanged(&message) {
             self.publishers.save_deferred(message.seq, &mut self.cx.journal);
         }
@@ -395,7 +394,7 @@ impl Engine {
         let mut route = self.route(&message.topic, &[]);
         own.into_iter().for_each(|own| self.queues.apply_no_local(own, &message.topic, &mut route));
         self.cx.stats.unmatched += u64::from(route.is_empty());
-        self.retain_and_enqueue(message, &route, origin, None);
+        self.retain_and_enqueue(message.routed(self.cx.now.steady), &route, origin, None);
         self.serve_route(&route);
     }
 

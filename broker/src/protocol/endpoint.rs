@@ -6,6 +6,8 @@ use crate::engine::{ClientId, Engine, Output, Refusal};
 /// A protocol handler, and whether its connection is open, closing or closed.
 pub struct Endpoint {
     pub handler: Box<dyn ProtocolHandler>,
+    /// A copy of the handler's, which saves a dynamic call for each frame and each output.
+    client: Option<ClientId>,
     /// Counts the frames handled. `Connection` resets it before each read.
     pub frames: u32,
     phase: Phase,
@@ -21,12 +23,12 @@ enum Phase {
 
 impl Endpoint {
     pub fn new(handler: Box<dyn ProtocolHandler>) -> Self {
-        Self { handler, frames: 0, phase: Phase::Open }
+        Self { handler, client: None, frames: 0, phase: Phase::Open }
     }
 
     #[inline]
     pub fn client(&self) -> Option<ClientId> {
-        self.handler.client()
+        self.client
     }
 
     /// Whether frames are still acted on.
@@ -52,7 +54,9 @@ impl Endpoint {
     #[inline(always)]
     pub fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> bool {
         self.frames = self.frames.wrapping_add(1);
-        match (self.handler.handle_frame(engine, frame), self.client()) {
+        let handled = self.handler.handle_frame(engine, frame);
+        self.client = self.client.or_else(|| self.handler.client());
+        match (handled, self.client) {
             (Err(refusal), _) => {
                 self.fail(engine, refusal);
                 false

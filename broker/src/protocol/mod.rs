@@ -18,7 +18,6 @@ pub mod mqtt_packet;
 #[cfg(feature = "mqttsn")]
 pub mod mqttsn;
 mod native;
-mod typed_filters;
 
 use std::rc::Rc;
 

@@ -53,13 +53,10 @@ impl Permissions {
         self.forbidden_count
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_publish(&mut self, topic: &Topic) -> Result<(), Refusal> {
-        let Some(rights) = &self.rights else { return Ok(()) };
-        if !self.last_topic.as_ref().is_some_and(|last| last.is(topic)) {
-            if !rights.may_publish(topic) {
-                return Err(self.forbidden("publish to", topic, "publish"));
-            }
+        if self.rights.is_some() && !self.last_topic.as_ref().is_some_and(|last| last.is(topic)) {
+            self.check(|rights| rights.may_publish(topic), "publish to", topic, "publish")?;
             self.last_topic = Some(topic.clone());
         }
         Ok(())

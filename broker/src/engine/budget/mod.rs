@@ -179,17 +179,16 @@ impl Budget {
         self.used() > self.limit && self.traffic.used() - self.retained.used() > self.limit / 8
     }
 
-    /// Makes a message, in the buffer of an earlier one if that is free.
+    /// Makes a message that is routed `now`, in the memory of an earlier one if that is free.
     #[inline(always)]
-    pub fn new_message(&mut self, seq: u64, topic: &Topic, content: &Content<'_>) -> Message {
-        let buffer = self.pool.take_body(content.options.len() + content.payload.len());
-        Message::new_in(buffer, seq, topic.clone(), content, &self.traffic)
-    }
-
-    /// Works like `Rc::new`, in the allocation of an earlier message if that is free.
-    #[inline(always)]
-    pub fn share(&mut self, message: Message) -> Rc<Message> {
-        self.pool.share(message, self.head_limit())
+    pub fn new_message(
+        &mut self,
+        seq: u64,
+        now: u64,
+        topic: &Topic,
+        content: &Content<'_>,
+    ) -> Rc<Message> {
+        self.pool.make((seq, now), topic, content, &self.traffic, self.head_limit())
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::engine::model::{Body, Message};
+use crate::engine::model::{Content, Message, Meter, Topic};
 
 /// The latest messages, oldest first. One that nothing else holds is free to be overwritten.
 #[derive(Debug, Default)]
@@ -13,33 +13,36 @@ pub struct BufferPool {
 }
 
 impl BufferPool {
-    /// Takes the buffer of the next message to be overwritten, if it suits a body of `len` bytes.
+    /// Makes a message that is `routed_at` this time. The pool keeps at most `most` bytes alive.
     #[inline(always)]
-    pub fn take_body(&mut self, len: usize) -> Option<Body> {
-        Rc::get_mut(self.messages.front_mut()?)?.take_body(len)
-    }
-
-    /// Works like `Rc::new`. The pool keeps at most `most` bytes alive.
-    #[inline(always)]
-    pub fn share(&mut self, message: Message, most: usize) -> Rc<Message> {
-        if message.shares_body() || message.cost() > most / 8 {
-            return Rc::new(message);
-        }
-        self.cost += message.cost();
-        let shared = match self.messages.front_mut().and_then(Rc::get_mut) {
+    pub fn make(
+        &mut self,
+        (seq, routed_at): (u64, u64),
+        topic: &Topic,
+        content: &Content<'_>,
+        meter: &Meter,
+        most: usize,
+    ) -> Rc<Message> {
+        let cost = content.size() as usize + Message::MEMORY_OVERHEAD;
+        let oldest = self.messages.front_mut().filter(|_| cost <= most / 8);
+        let message = match oldest.and_then(Rc::get_mut) {
             Some(unused) => {
                 self.cost -= unused.cost();
-                *unused = message;
+                unused.overwrite(seq, topic, content);
+                unused.routed_at = routed_at;
                 self.messages.pop_front().expect("it was just overwritten")
             }
-            None => Rc::new(message),
+            None => Message::new(seq, topic.clone(), content, meter).routed(routed_at),
         };
-        while self.cost > most
-            && let Some(oldest) = self.messages.pop_front()
-        {
-            self.cost -= oldest.cost();
+        if cost <= most / 8 {
+            self.cost += cost;
+            while self.cost > most
+                && let Some(oldest) = self.messages.pop_front()
+            {
+                self.cost -= oldest.cost();
+            }
+            self.messages.push_back(message.clone());
         }
-        self.messages.push_back(shared.clone());
-        shared
+        message
     }
 }

@@ -75,7 +75,7 @@ pub enum Room {
 
 impl Client {
     /// The struct, and the connection's task and socket.
-    pub const COST: usize = 1536;
+    pub const COST: usize = 1792;
     /// No protocol adds more than this to a message's size, apart from MQTT 5's properties.
     pub const MAX_FRAMING: usize = 64;
 

@@ -61,7 +61,7 @@ impl Clients {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn permit_publish(&mut self, id: ClientId, topic: &Topic) -> Result<(), Refusal> {
         self.all[id.slot()].permissions.check_publish(topic)
     }

@@ -111,6 +111,16 @@ impl TopicStats {
         activity.count(now);
         (activity.device, activity.retain) = (device, content.retain);
         let (options, payload) = (content.options, content.payload);
+        // A reading mostly has the size of the one before it.
+        let is_alike =
+            activity.size as usize == payload.len() && activity.kept.len() == payload.len();
+        if is_alike
+            && options.is_empty()
+            && activity.options_len == 0
+            && payload.len() <= KEPT_PAYLOAD
+        {
+            return activity.kept.copy_from_slice(payload);
+        }
         let fits = payload.len() <= KEPT_PAYLOAD
             || (payload.len() <= KEPT_IF_SLOW
                 && activity.window.1 < SLOW

@@ -13,7 +13,7 @@ use super::name::Topic;
 use super::time::NEVER;
 
 /// The options, then the payload. A reading fits inline, which saves an allocation.
-pub type Body = SmallVec<[u8; INLINE_BYTES]>;
+type Body = SmallVec<[u8; INLINE_BYTES]>;
 const INLINE_BYTES: usize = 80;
 
 /// A message in memory.
@@ -91,34 +91,6 @@ impl Message {
 
     /// A message that no queue holds yet. `topic` is `content`'s, already shared.
     pub fn new(seq: u64, topic: Topic, content: &Content<'_>, meter: &Meter) -> Self {
-        Self::new_in(None, seq, topic, content, meter)
-    }
-
-    /// As [`new`](Self::new), for content whose topic was checked before it was stored.
-    pub fn from_content(seq: u64, content: &Content<'_>, meter: &Meter) -> Self {
-        Self::new(seq, Topic::stored(content.topic), content, meter)
-    }
-
-    /// As [`new`](Self::new), in a `buffer` that [`take_body`](Self::take_body) gave.
-    #[inline(always)]
-    pub fn new_in(
-        buffer: Option<Body>,
-        seq: u64,
-        topic: Topic,
-        content: &Content<'_>,
-        meter: &Meter,
-    ) -> Self {
-        let body = match (buffer, content.options) {
-            (Some(buffer), options) => {
-                let mut bytes = buffer.into_vec();
-                bytes.clear();
-                bytes.extend_from_slice(options);
-                bytes.extend_from_slice(content.payload);
-                SmallVec::from_vec(bytes)
-            }
-            (None, []) => SmallVec::from_slice(content.payload),
-            (None, options) => SmallVec::from_vec([options, content.payload].concat()),
-        };
         Self {
             seq,
             id: seq,
@@ -134,10 +106,49 @@ impl Message {
             released: Cell::new(false),
             options_len: content.options.len() as u32,
             size: content.size(),
-            body,
+            body: content.body(),
             source: None,
             charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
         }
+    }
+
+    /// As [`new`](Self::new), for content whose topic was checked before it was stored.
+    pub fn from_content(seq: u64, content: &Content<'_>, meter: &Meter) -> Self {
+        Self::new(seq, Topic::stored(content.topic), content, meter)
+    }
+
+    /// Notes the time of its routing, from which on it is shared.
+    pub fn routed(self, routed_at: u64) -> Rc<Self> {
+        Rc::new(Self { routed_at, ..self })
+    }
+
+    /// Turns a message that [`new`](Self::new) made into another such. It keeps the body's allocation
+    /// if that has little to spare, since the budget counts only the length.
+    #[inline(always)]
+    pub fn overwrite(&mut self, seq: u64, topic: &Topic, content: &Content<'_>) {
+        let (options_len, capacity) = (content.options.len(), self.body.capacity());
+        let len = options_len + content.payload.len();
+        if len <= capacity && (!self.body.spilled() || capacity <= len + len / 8) {
+            if len != self.body.len() {
+                self.body.resize(len, 0);
+            }
+            let (options, payload) = self.body.split_at_mut(options_len);
+            if options_len > 0 {
+                options.copy_from_slice(content.options);
+            }
+            payload.copy_from_slice(content.payload);
+        } else {
+            self.body = content.body();
+        }
+        if !self.topic.is(topic) {
+            self.topic = topic.clone();
+        }
+        (self.seq, self.id, self.qos, self.retain) = (seq, seq, content.qos, content.retain);
+        (self.owner, self.received_at) = (content.owner, content.received_at);
+        self.expires_at = content.expires_at.unwrap_or(NEVER);
+        (self.holders, self.released) = Default::default();
+        (self.options_len, self.size) = (options_len as u32, content.size());
+        self.charge.set(self.cost());
     }
 
     /// Makes a copy with a new sequence number. The copy shares the body.
@@ -186,19 +197,6 @@ impl Message {
         } else {
             now.wall_at(self.routed_at.min(now.steady))
         }
-    }
-
-    /// Whether it keeps another message alive for its body.
-    pub fn shares_body(&self) -> bool {
-        self.source.is_some()
-    }
-
-    /// Gives up its body's allocation, if that holds `len` bytes with little to spare: the budget
-    /// counts only `len`. The message must not be read afterwards.
-    #[inline(always)]
-    pub fn take_body(&mut self, len: usize) -> Option<Body> {
-        let suits = len > INLINE_BYTES && (len..=len + len / 8).contains(&self.body.capacity());
-        suits.then(|| std::mem::take(&mut self.body))
     }
 
     /// What it counts against a quota.
@@ -251,6 +249,13 @@ impl Content<'_> {
     pub fn size(&self) -> u32 {
         (self.topic.len() + self.options.len() + self.payload.len() + Message::RECORD_OVERHEAD)
             as u32
+    }
+
+    fn body(&self) -> Body {
+        match self.options {
+            [] => SmallVec::from_slice(self.payload),
+            options => SmallVec::from_vec([options, self.payload].concat()),
+        }
     }
 }
 

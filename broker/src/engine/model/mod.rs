@@ -20,7 +20,7 @@ mod timers;
 pub use depth::Depth;
 pub use grace::Grace;
 pub use limits::{Durability, Limits, QueuePolicy, QueueRule, WhenFull};
-pub use message::{Body, Content, Message, Owner, Qos};
+pub use message::{Content, Message, Owner, Qos};
 pub use meter::{Charge, Meter};
 pub use name::{Filter, Name, SYSTEM, Topic, UPLINK};
 #[cfg(feature = "history")]

@@ -17,8 +17,8 @@ impl Queues {
     /// Chooses sessions that hold about `wanted` bytes of memory, if the offline sessions together
     /// hold over `assured` bytes. It leaves three quarters of that. The session `spared` is coming back.
     ///
-    /// The account that holds the most goes first. Its sessions go longest offline first, except
-    /// that those of under half its average size go later, and those that are expected back last.
+    /// The account that holds the most goes first. Its sessions go longest offline first, where
+    /// twice the size counts as four times as long. Those that are expected back go last.
     pub fn choose_for_memory(
         &self,
         wanted: usize,
@@ -39,15 +39,13 @@ impl Queues {
             *held += cost(queue);
             sessions.push(queue);
         }
-        for (held, sessions) in by_account.values_mut() {
-            let small = *held / sessions.len() / 2;
+        for (_, sessions) in by_account.values_mut() {
             sessions.sort_by_key(|it| {
-                std::cmp::Reverse((
-                    it.is_expected(now),
-                    cost(it) < small,
-                    it.kind.offline_since(),
-                    it.id,
-                ))
+                let offline_for = now.saturating_sub(it.kind.offline_since().unwrap_or(now));
+                // The size is rounded, so that a longer name does not change the order.
+                let weight = (cost(it) as u64 / 512).saturating_pow(2);
+                let rank = weight.saturating_mul(offline_for + 1_000);
+                (!it.is_expected(now), rank, std::cmp::Reverse(it.id))
             });
         }
         let total = by_account.values().map(|(held, _)| held).sum::<usize>();

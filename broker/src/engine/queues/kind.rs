@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use motemq_wire::topic::matches;
+
 use crate::engine::model::{
     Filter, Limits, Name, QueuePolicy, QueueRule, Quoted, UPLINK, WhenFull,
 };
@@ -45,6 +47,12 @@ impl Kind {
             Self::Session { offline_since, .. } => offline_since,
             _ => None,
         }
+    }
+
+    /// Whether a stored message can be this queue's. A record names a range of queues, which takes
+    /// in the deleted ones between them, and damage can bring those back.
+    pub fn may_hold(&self, topic: &str) -> bool {
+        !matches!(self, Self::Group { filter, .. } if !matches(filter, topic))
     }
 
     pub fn is_uplink(&self) -> bool {

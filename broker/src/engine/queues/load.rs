@@ -110,7 +110,8 @@ impl Queues {
             Read::Backlog { last, .. } => {
                 let mut missing = 0;
                 for (message, targets) in result.messages(cx.budget.traffic()) {
-                    let qos = Target::find(&targets, queue.id);
+                    let qos = Target::find(&targets, queue.id)
+                        .filter(|_| queue.kind.may_hold(&message.topic));
                     missing += qos.map_or(0, |qos| queue.backlog.load(message, qos));
                 }
                 missing += queue.backlog.skip_to(result.next.min(last + 1));

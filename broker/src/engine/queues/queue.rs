@@ -80,7 +80,7 @@ pub struct Queue {
 
 impl Queue {
     /// The struct, and its first nodes in the maps.
-    pub const COST: usize = size_of::<Self>() + 392;
+    pub const COST: usize = size_of::<Self>() + 520;
 
     pub(super) fn new(key: QueueKey, id: QueueId, kind: Kind, cx: &Context) -> Self {
         let meter = cx.budget.state();

@@ -27,7 +27,7 @@ const ROOT: usize = 0;
 
 impl<K: Ord, V> Tree<K, V> {
     /// A node, and its parent's table of names.
-    const NODE_COST: usize = size_of::<Node<K, V>>() + 128;
+    const NODE_COST: usize = size_of::<Node<K, V>>() + 160;
     const VALUE_COST: usize = 2 * size_of::<(K, V)>();
 
     /// The most memory that `filter` can add.

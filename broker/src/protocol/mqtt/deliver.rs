@@ -41,15 +41,9 @@ impl Mqtt {
         }
 
         let dup = if attempt > 1 && qos != Qos::AtMostOnce { first::DUP } else { 0 };
-        let first = first::PUBLISH | dup | (qos as u8) << 1 | u8::from(retain);
-        match remaining(delivery, topic, listed) {
-            len @ ..0x80 => out.extend([first, len as u8, 0, topic.len() as u8]),
-            len => {
-                out.push(first);
-                codec::put_varint(len, |byte| out.push(byte));
-                put_u16(topic.len() as u16, out);
-            }
-        }
+        out.push(first::PUBLISH | dup | (qos as u8) << 1 | u8::from(retain));
+        codec::put_varint(remaining(delivery, topic, listed), |byte| out.push(byte));
+        put_u16(topic.len() as u16, out);
         if codec::is_clean(topic) {
             out.extend_from_slice(topic.as_bytes());
         } else {

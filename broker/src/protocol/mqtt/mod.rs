@@ -103,6 +103,21 @@ impl Mqtt {
         }
     }
 
+    /// As `frame_len`, for a packet whose length does not fit one byte, or has yet to come.
+    #[inline(never)]
+    fn long_frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
+        let len = codec::packet_len(bytes, self.peer.version).map_err(|error| error.refusal)?;
+        if let Some(len) = len.filter(|&len| len > MAX_CONTROL_PACKET)
+            && bytes[0] & 0xF0 != first::PUBLISH
+        {
+            let why = format_args!(
+                "a packet has {len} bytes; only a PUBLISH may have over {MAX_CONTROL_PACKET}"
+            );
+            return Err(Refusal::new(Code::TOO_LARGE, why));
+        }
+        Ok(len)
+    }
+
     fn handle_control(
         &mut self,
         engine: &mut Engine,
@@ -161,16 +176,10 @@ impl ProtocolHandler for Mqtt {
 
     #[inline]
     fn frame_len(&self, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
-        let len = codec::packet_len(bytes, self.peer.version).map_err(|error| error.refusal)?;
-        if let Some(len) = len.filter(|&len| len > MAX_CONTROL_PACKET)
-            && bytes[0] & 0xF0 != first::PUBLISH
-        {
-            let why = format_args!(
-                "a packet has {len} bytes; only a PUBLISH may have over {MAX_CONTROL_PACKET}"
-            );
-            return Err(Refusal::new(Code::TOO_LARGE, why));
+        if let [_, remaining @ ..0x80, ..] = *bytes {
+            return Ok(Some(2 + usize::from(remaining)));
         }
-        Ok(len)
+        self.long_frame_len(bytes)
     }
 
     #[inline]
