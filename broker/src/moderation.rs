@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A busy broker waits for input at most this often.
-const INTERVAL: Duration = Duration::from_micros(500);
+const INTERVAL: Duration = Duration::from_micros(700);
 /// It is busy from this many inputs a second on. With fewer, a sleep would seldom collect two.
 const BUSY_RATE: f32 = 3_000.0;
 /// The least time over which that rate is measured.
@@ -63,19 +63,19 @@ impl Moderator {
 mod tests {
     use super::*;
 
-    /// The sleeps that are planned at 10 ms, 10.6 ms and 12 ms, if `inputs` came in the first 10 ms.
+    /// The sleeps that are planned at 10 ms, 10.8 ms and 12 ms, if `inputs` came in the first 10 ms.
     fn sleeps(moderator: &Moderator, start: Instant, inputs: u32) -> [u128; 3] {
         moderator.plan_sleep(start);
         moderator.set_inputs(inputs);
         let at = |micros| start + Duration::from_micros(micros);
-        [10_000, 10_600, 12_000].map(|micros| moderator.plan_sleep(at(micros)).as_micros())
+        [10_000, 10_800, 12_000].map(|micros| moderator.plan_sleep(at(micros)).as_micros())
     }
 
     #[test]
     fn only_a_busy_broker_sleeps_and_only_for_what_its_work_leaves_of_the_interval() {
         let (start, busy) = (Instant::now(), Moderator::default());
         assert_eq!(sleeps(&Moderator::default(), start, 29), [0, 0, 0]);
-        assert_eq!(sleeps(&busy, start, 31), [500, 400, 0]);
+        assert_eq!(sleeps(&busy, start, 31), [700, 600, 0]);
 
         busy.set_inputs(32);
         assert_eq!(busy.plan_sleep(start + Duration::from_secs(1)), Duration::ZERO);

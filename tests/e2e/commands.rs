@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use motemq_test_support::harness::*;
 use serde_json::{Value, json};
 
+use crate::admin::AdminApi;
+
 fn feed(args: &[&str], input: &[u8]) -> Exited {
     Process::spawn_with_input(motemq(args), input).wait()
 }
@@ -155,6 +157,8 @@ fn bench_accounts_for_every_message_in_each_scenario() {
             ("one-to-one --durable", 300),
             ("fan-in --clients 3", 300),
             ("fan-out --clients 3", 900),
+            ("one-to-one --topics 7", 300),
+            ("site --clients 20", 900),
             ("round-trip --alias", 300),
             ("fill --name b", 0),
             ("drain --name b", 300),
@@ -162,9 +166,20 @@ fn bench_accounts_for_every_message_in_each_scenario() {
             let report = bench(&url, &format!("--qos 1 --count 300 --scenario {scenario}"));
             let counts = ["published", "received", "lost", "duplicated", "out_of_order"];
             assert_eq!(counts.map(|key| &report[key]), [300, received, 0, 0, 0], "{report}");
-            assert_eq!(report["round_trip_us"].is_object(), scenario.starts_with("round"));
+            let is_timed = scenario.starts_with("round") || scenario.starts_with("site");
+            assert_eq!(report["round_trip_us"].is_object(), is_timed);
         }
         assert_eq!(bench(&url, "--scenario idle --clients 20 --duration 50ms")["clients"], 20);
     }
     assert_eq!(bench(&broker.url("tcp"), "--count 5000")["received"], 5000);
+}
+
+#[test]
+fn each_device_of_the_benchs_site_sends_readings_to_its_own_topic() {
+    let broker = Broker::start("admin.password = 'correct horse'");
+    assert_eq!(
+        bench(&broker.url("mqtt"), "--scenario site --clients 20 --count 60")["received"],
+        180
+    );
+    assert_eq!(broker.get("status")["history"]["series"], 20);
 }

@@ -179,6 +179,19 @@ fn a_full_disk_trims_the_largest_sessions_and_refuses_nobody() {
 }
 
 #[test]
+fn sessions_are_trimmed_to_leave_room_for_a_large_snapshot() {
+    let mut broker = with_disk(4 * MIB);
+    for n in 0..500 {
+        confirmed(retain(&mut broker, &format!("state/{n}"), &sized(n, 1_000)));
+    }
+    broker.idle_session("dead", "t");
+    send_numbered(&mut broker, "t", 6_000, 1_000);
+    broker.wait(MINUTE);
+    assert_eq!(broker.node.scheduler.trouble(&broker.node.engine), None);
+    assert_trimmed(&mut broker, "dead", 6_000);
+}
+
+#[test]
 fn a_group_that_fills_the_disk_is_refused_while_others_still_have_room() {
     let mut broker = with_disk(4 * MIB);
     broker.idle_session("valve", "v");
@@ -268,6 +281,60 @@ fn a_session_whose_client_has_come_back_goes_last_for_a_day() {
             assert_eq!(has_session(&broker, "sleeper"), is_kept);
         }
     }
+}
+
+#[test]
+fn a_restart_remembers_that_a_client_has_come_back() {
+    for is_clean in [true, false] {
+        let mut broker = with_budget(256 * KIB);
+        broker.idle_session("sleeper", "t");
+        let client = broker.connect(persistent("sleeper"));
+        broker.leave(client);
+        broker.wait(MINUTE);
+        if is_clean {
+            broker.restart_at(broker.wall())
+        } else {
+            broker.cut_power()
+        }
+        leave_sessions(&mut broker, "app", 300, "t");
+        assert!(!has_session(&broker, "app0") && has_session(&broker, "sleeper"));
+    }
+}
+
+/// Connects clients that subscribe to `filter`, until memory has no room for another.
+fn fill_with_clients(broker: &mut TestBroker, filter: &str) -> Vec<ClientId> {
+    let mut clients = Vec::new();
+    while broker.node.engine.connect(hello()).map(|it| broker.node.engine.release(it.id)).is_ok() {
+        clients.push(broker.watcher(filter));
+    }
+    clients
+}
+
+#[test]
+fn when_connections_fill_memory_only_those_that_owe_an_ack_make_way() {
+    let mut broker = with_budget(MIB);
+    let silent = Vec::from_iter((0..50).map(|_| broker.watcher("t")));
+    broker.publish("t", &["unacked"]);
+    let healthy = fill_with_clients(&mut broker, "quiet");
+    broker.wait(3 * SECOND);
+
+    let newcomers = fill_with_clients(&mut broker, "quiet");
+    assert!(newcomers.len() >= 40, "{}", newcomers.len());
+    assert!(silent.iter().all(|&id| !broker.node.engine.is_open(id)));
+    assert!(healthy.iter().all(|&id| broker.node.engine.is_open(id)));
+}
+
+#[test]
+fn a_client_that_holds_much_makes_way_unless_it_is_in_use() {
+    let mut broker = with_budget(MIB);
+    let [idle, busy] = [(); 2].map(|()| broker.client());
+    for client in [idle, busy] {
+        broker.node.engine.add_client_state(client, 100 * KIB).unwrap();
+    }
+    broker.wait(3 * SECOND);
+    broker.node.engine.handle_heard(busy);
+    fill_with_clients(&mut broker, "quiet");
+    assert_eq!([idle, busy].map(|id| broker.node.engine.is_open(id)), [false, true]);
 }
 
 #[test]

@@ -110,9 +110,7 @@ impl Engine {
             self.queues.trim_accounts().into_iter().for_each(|key| self.serve(key));
         }
         // The queues' lists have grown, by more than was known when the message was let in.
-        if !self.cx.budget.has_room(0) {
-            self.reclaim(0);
-        }
+        self.keep_within_budget();
     }
 
     pub(super) fn serve_and_arm(&mut self, key: QueueKey) {

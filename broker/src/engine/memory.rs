@@ -103,6 +103,9 @@ impl Engine {
             share => share,
         };
         self.make_room(bytes, share, Some(id), None);
+        if self.cx.budget.is_exhausted(bytes) {
+            return Err(self.cx.budget.traffic_refusal());
+        }
         self.cx.budget.check_state(bytes, share)
     }
 
@@ -215,6 +218,13 @@ impl Engine {
     fn abandon(&mut self, id: ClientId, refusal: Refusal) {
         self.close(id, refusal);
         self.clients.abandon(id);
+    }
+
+    #[inline(always)]
+    pub(super) fn keep_within_budget(&mut self) {
+        if !self.cx.budget.has_room(0) {
+            self.reclaim(0);
+        }
     }
 
     /// Frees what can be freed, the cheapest loss first, and returns whether `bytes` fit now.

@@ -68,6 +68,8 @@ impl Engine {
         }
         self.monitor.arm_reports(&self.queues[key], &self.cx);
         self.serve(key);
+        // Lasting state is let in by its share alone, so traffic may have to give way now.
+        self.keep_within_budget();
         Ok(())
     }
 

@@ -152,12 +152,8 @@ impl Budget {
     #[cold]
     fn refusal(&self, taken_by: &str) -> Refusal {
         let why = format_args!(
-            "the memory budget of {} bytes is taken by {taken_by} or raise memory.budget DBG t{} s{} r{} l{}",
-            self.limit,
-            self.traffic.used() >> 10,
-            self.state.used() >> 10,
-            self.retained.used() >> 10,
-            self.lists.used() >> 10
+            "the memory budget of {} bytes is taken by {taken_by} or raise memory.budget",
+            self.limit
         );
         Refusal::new(Code::OVERLOADED, why)
     }

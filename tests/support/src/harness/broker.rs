@@ -66,7 +66,9 @@ impl Broker {
         assert_eq!(ended.code, (signal != Signal::KILL).then_some(0));
         assert!(!self.log().contains("panicked"));
         // A restart needs the port, which a busy kernel may free a moment after the process.
-        wait_until("its port to close", || std::net::TcpStream::connect(self.setup.tcp).is_err());
+        super::wait_until("its port to close", || {
+            std::net::TcpStream::connect(self.setup.tcp).is_err()
+        });
         self.setup
     }
 }
