@@ -57,7 +57,7 @@ pub struct Heap {
     /// What was in use after the last turn.
     #[cfg(target_env = "gnu")]
     used: usize,
-    /// What the allocator holds beyond the margin, as it is charged to traffic and to lasting state.
+    /// What the allocator holds beyond the margin, as it is charged to traffic and to sessions.
     overhead: Charge,
     lasting_overhead: Charge,
     checked_at: u64,
@@ -83,7 +83,7 @@ impl Heap {
             #[cfg(target_env = "gnu")]
             used: engine.memory_used(),
             overhead: engine.new_charge(),
-            lasting_overhead: engine.meters().0.charge(0),
+            lasting_overhead: engine.new_overhead_charge(),
             checked_at: 0,
         };
         heap.idle = heap.size().map_or(0, |it| it.resident).saturating_sub(engine.memory_used());
@@ -113,10 +113,10 @@ impl Heap {
             let lack = needed.saturating_sub(self.address_space);
             // Traffic gives way first. It keeps three quarters of its room, or an eighth where the
             // alternative is an allocation that fails.
-            let lasting = engine.lasting_memory() - self.lasting_overhead.bytes();
+            let lasting = engine.lasting_memory();
             let traffic = used.saturating_sub(lasting);
             self.overhead.set(excess.min(traffic / 3).max(lack.min(traffic.saturating_mul(7))));
-            // Lasting state gives way only as more is added, so it must not crowd out the traffic.
+            // Sessions give way only as more state is added, so this must not crowd out the traffic.
             let room = (self.budget - self.budget / 8).saturating_sub(lasting).min(self.budget / 8);
             self.lasting_overhead.set(excess.saturating_sub(self.overhead.bytes()).min(room));
         }

@@ -47,10 +47,12 @@ impl Engine {
             self.make_room(bytes, share, earlier, session);
             self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx)?;
         }
-        // The client may take the broker a little over its budget, because it may drain some.
-        let bytes = Client::COST + Queue::COST + connect.will_len();
+        // A client that holds little may take the broker over its budget, because it may drain some.
+        // A will is held once more until its record is written.
+        let bytes = Client::COST + Queue::COST + 2 * connect.will_len();
+        let is_heavy = self.cx.budget.share_for_client(connect.will_len()) == Share::Heavy;
         if let Err(refusal) = self.admit_traffic(bytes)
-            && self.cx.budget.is_exhausted(bytes)
+            && (is_heavy || self.cx.budget.is_exhausted(bytes))
         {
             return Err(refusal);
         }

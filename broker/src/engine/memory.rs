@@ -30,7 +30,13 @@ impl Engine {
         self.cx.budget.traffic().charge(0)
     }
 
+    /// Makes an empty charge for the allocator's overhead. Offline sessions give way to that.
+    pub fn new_overhead_charge(&self) -> Charge {
+        self.cx.budget.overhead().charge(0)
+    }
+
     /// The meters for what must stay in memory, and for what passes through it.
+    #[cfg(feature = "history")]
     pub fn meters(&self) -> (&super::Meter, &super::Meter) {
         (self.cx.budget.state(), self.cx.budget.traffic())
     }
@@ -174,6 +180,7 @@ impl Engine {
     /// hold over a quarter of the budget.
     pub(super) fn end_sessions(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
+        let bytes = bytes + self.cx.budget.overhead().used();
         while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
             && self.cx.budget.may_evict(Eviction::Memory, now)
         {

@@ -119,8 +119,9 @@ impl Engine {
         if incoming.due.is_none() {
             self.wills.supersede(incoming.topic, &mut self.cx.journal);
         }
+        let unwritten = self.cx.journal.pending().live_bytes();
         let accepted = self.enqueue(incoming, &mut route);
-        self.count_unwritten(incoming, accepted);
+        self.count_unwritten(incoming.client, unwritten);
         self.confirm(incoming, accepted);
         self.serve_route(&route);
         Ok(())
@@ -304,12 +305,13 @@ impl Engine {
         Accepted { seq, matched, confirm_after: ConfirmAfter::Disk }
     }
 
-    /// Notes whose messages fill a congested journal, so that only they are slowed down.
+    /// Notes whose messages fill a congested journal, so that only they are slowed down. It held
+    /// `before` bytes without the latest.
     #[inline(always)]
-    fn count_unwritten(&mut self, incoming: &Incoming<'_>, accepted: Accepted) {
-        if accepted.confirm_after != ConfirmAfter::Nothing && self.cx.journal.is_congested() {
-            let bytes = incoming.content.size() as usize + Message::MEMORY_OVERHEAD;
-            self.clients.count_unwritten(incoming.client, bytes, &self.cx.journal);
+    fn count_unwritten(&mut self, id: ClientId, before: usize) {
+        let journal = &self.cx.journal;
+        if journal.is_congested() && journal.pending().live_bytes() > before {
+            self.clients.count_unwritten(id, journal.pending().live_bytes() - before, journal);
         }
     }
 

@@ -162,12 +162,12 @@ impl<'a, F: File> Scanner<'a, F> {
 
     /// Makes the buffer hold `len` bytes from the position on. It keeps those that it has.
     fn fill(&mut self, len: usize) -> io::Result<()> {
-        self.buffer.drain(..(self.position - self.buffer_at) as usize);
+        // `resize` would write the zeros one by one, in a build that is optimised for size.
+        let old = std::mem::replace(&mut self.buffer, vec![0; len]);
+        let old = &old[(self.position - self.buffer_at) as usize..];
+        let (kept, offset) = (old.len(), self.position + old.len() as u64);
+        self.buffer[..kept].copy_from_slice(old);
         self.buffer_at = self.position;
-        let kept = self.buffer.len();
-        let offset = self.position + kept as u64;
-        self.buffer.reserve_exact(len - kept);
-        self.buffer.resize(len, 0);
         let in_file = self.file_len.saturating_sub(offset).min((len - kept) as u64);
         let (from_file, from_tail) = self.buffer[kept..].split_at_mut(in_file as usize);
         let in_tail = offset.saturating_sub(self.file_len) as usize;

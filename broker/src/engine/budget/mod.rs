@@ -13,6 +13,8 @@ use pool::BufferPool;
 const SHRINK_DELAY: u64 = 5_000;
 /// Reclaiming memory visits every queue, so a failed try is not repeated sooner than this.
 const RECLAIM_INTERVAL: u64 = 20;
+/// What a client's first deliveries take, which it gets whatever the budget says.
+const FIRST_DELIVERIES: usize = 1536;
 
 #[derive(Debug, Default)]
 pub struct Budget {
@@ -25,6 +27,8 @@ pub struct Budget {
     retained: Meter,
     /// Counts the clients' lists of deliveries: those to be sent, and those to be acked.
     lists: Meter,
+    /// Counts what the allocator holds beyond all those, as far as the broker makes up for it.
+    overhead: Meter,
     pool: BufferPool,
     /// By [`Eviction`].
     evict_at: [u64; 3],
@@ -76,13 +80,17 @@ impl Budget {
         &self.retained
     }
 
+    pub fn overhead(&self) -> &Meter {
+        &self.overhead
+    }
+
     pub fn lists(&self) -> &Meter {
         &self.lists
     }
 
     #[inline]
     pub fn used(&self) -> usize {
-        self.traffic.used() + self.state.used() + self.lists.used()
+        self.traffic.used() + self.state.used() + self.lists.used() + self.overhead.used()
     }
 
     /// Whether a client's list may grow. Clients that have gone silent never get more than a
@@ -111,9 +119,9 @@ impl Budget {
         if bytes > (self.limit / 4096).max(4096) { Share::Heavy } else { Share::Queues }
     }
 
-    /// Whether usage is past the eighth by which it may exceed the budget.
+    /// Whether `more` for a client would take usage past the eighth by which it may exceed the budget.
     pub fn is_exhausted(&self, more: usize) -> bool {
-        self.used() + more > self.limit + self.limit / 8
+        self.used() + more + FIRST_DELIVERIES > self.limit + self.limit / 8
     }
 
     /// Whether `bytes` are few, and fit in the first half of that eighth.

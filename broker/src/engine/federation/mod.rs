@@ -38,6 +38,8 @@ struct Peer {
     blocked: Option<Refusal>,
     /// Caches the peer's latest stream, and the epoch that it has within the peer's account.
     stream: (u64, u64),
+    /// The same for the run of its latest origin.
+    run: (u64, u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +79,7 @@ impl Federation {
     /// Adds a peer that has this broker as its upstream.
     pub fn add_peer(&mut self, id: ClientId, journal: &mut Journal) {
         self.record_run(journal);
-        self.peers.insert(id, Peer { uplink: None, blocked: None, stream: (0, 0) });
+        self.peers.insert(id, Peer { uplink: None, blocked: None, stream: (0, 0), run: (0, 0) });
     }
 
     pub fn release(&mut self, id: ClientId) {

@@ -10,7 +10,6 @@ use motemq_wire::options::{ORIGIN, Options, PutOption, STAMP};
 use serde::{Deserialize, Serialize};
 
 use super::{Federation, Uplink};
-use crate::engine::auth::Account;
 use crate::engine::clients::Client;
 use crate::engine::context::Context;
 use crate::engine::journal::record::Receipt;
@@ -121,8 +120,11 @@ impl Federation {
         let Some((stamp, rest)) = Stamp::split(publish.options) else {
             return Ok(Arrival::Unstamped(without_origins(publish.options)));
         };
-        if peer.uplink.is_none() && peer.stream.0 != stamp.stream {
-            peer.stream = (stamp.stream, client.account().scope_epoch(stamp.stream));
+        let run = stamp.origin.run.max(1);
+        for (cached, number) in [(&mut peer.stream, stamp.stream), (&mut peer.run, run)] {
+            if peer.uplink.is_none() && cached.0 != number {
+                *cached = (number, client.account().scope_epoch(number));
+            }
         }
         let epoch = peer.uplink.map_or(peer.stream.1, |it| stamp.stream ^ it.salt ^ secret).max(1);
         let receipt = (stamp.number != 0 && publish.receipt.is_some() && !is_qos2)
@@ -131,17 +133,14 @@ impl Federation {
             cx.stats.duplicates += 1;
             return Ok(Arrival::Duplicate);
         }
-        let is_own_uplink = peer.uplink.is_some();
+        let (is_own_uplink, digest) = (peer.uplink.is_some(), peer.run.1);
         if stamp.origin.runs().count() - usize::from(is_scoped(stamp.origin)) > MAX_HOPS {
             cx.count_drop(DropCause::Loop, &"an uplink");
         } else if !stamp.origin.runs().any(|hop| self.runs.values().any(|run| run.public == hop)) {
             // The operator chose this broker's upstreams, but any client can call itself an uplink.
             let hops = &mut Vec::new();
-            let origin = if is_own_uplink {
-                stamp.origin
-            } else {
-                scope(stamp.origin, client.account(), hops)
-            };
+            let origin =
+                if is_own_uplink { stamp.origin } else { scope(stamp.origin, digest, hops) };
             let options = prefixed(ORIGIN, &origin, &without_origins(rest));
             return Ok(Arrival::New { stamp, options, receipt });
         }
@@ -149,15 +148,15 @@ impl Federation {
     }
 }
 
-/// Replaces an origin's run with a digest of it and the account that vouches for it, so that no
+/// Replaces an origin's run with a `digest` of it and the account that vouches for it, so that no
 /// account can give a message the origin of another's. The true run goes first among the hops, where
 /// its broker still finds it if the message comes back.
-fn scope<'a>(origin: Origin<'_>, account: &Account, hops: &'a mut Vec<u8>) -> Origin<'a> {
+fn scope<'a>(origin: Origin<'_>, digest: u64, hops: &'a mut Vec<u8>) -> Origin<'a> {
     if !is_scoped(origin) {
         hops.extend(origin.run.to_le_bytes());
     }
     hops.extend(origin.hops.as_chunks::<8>().0.as_flattened());
-    Origin { run: SCOPED << 56 | account.scope_epoch(origin.run.max(1)) >> 8, id: origin.id, hops }
+    Origin { run: SCOPED << 56 | digest >> 8, id: origin.id, hops }
 }
 
 fn is_scoped(origin: Origin<'_>) -> bool {

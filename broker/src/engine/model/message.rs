@@ -128,15 +128,12 @@ impl Message {
     pub fn overwrite(&mut self, seq: u64, topic: &Topic, content: &Content<'_>) {
         let (options_len, capacity) = (content.options.len(), self.body.capacity());
         let len = options_len + content.payload.len();
-        if len <= capacity && (!self.body.spilled() || capacity <= len + len / 8) {
-            if len != self.body.len() {
-                self.body.resize(len, 0);
-            }
-            let (options, payload) = self.body.split_at_mut(options_len);
-            if options_len > 0 {
-                options.copy_from_slice(content.options);
-            }
-            payload.copy_from_slice(content.payload);
+        if options_len == 0 && len == self.body.len() {
+            self.body.copy_from_slice(content.payload);
+        } else if len <= capacity && (!self.body.spilled() || capacity <= len + len / 8) {
+            self.body.clear();
+            self.body.extend_from_slice(content.options);
+            self.body.extend_from_slice(content.payload);
         } else {
             self.body = content.body();
         }

@@ -1,5 +1,6 @@
 //! Chooses the offline sessions that end early, because memory or their account's limit is short.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Queue, Queues};
@@ -32,31 +33,27 @@ impl Queues {
         let cost = |it: &Queue| {
             it.charge.bytes() + it.retries.cost() + it.filters.len() * per_filter + mqtt_cost(it)
         };
-        let mut by_account = BTreeMap::<Option<Owner>, (usize, Vec<&Queue>)>::new();
+        let mut by_account = BTreeMap::<Option<Owner>, (usize, Vec<_>)>::new();
         for queue in self.evictable().filter(|queue| Some(queue.key) != spared) {
             let (held, sessions) =
                 by_account.entry(queue.account().map(|it| it.owner())).or_default();
-            *held += cost(queue);
-            sessions.push(queue);
+            let offline_for = now.saturating_sub(queue.kind.offline_since().unwrap_or(now));
+            let bytes = cost(queue);
+            // The size is rounded, so that a longer name does not change the order.
+            let rank = (bytes as u64 / 512).saturating_pow(2).saturating_mul(offline_for + 1_000);
+            sessions.push((!queue.is_expected(now), rank, Reverse(queue.id), queue.key, bytes));
+            *held += bytes;
         }
-        for (_, sessions) in by_account.values_mut() {
-            sessions.sort_by_key(|it| {
-                let offline_for = now.saturating_sub(it.kind.offline_since().unwrap_or(now));
-                // The size is rounded, so that a longer name does not change the order.
-                let weight = (cost(it) as u64 / 512).saturating_pow(2);
-                let rank = weight.saturating_mul(offline_for + 1_000);
-                (!it.is_expected(now), rank, std::cmp::Reverse(it.id))
-            });
-        }
+        by_account.values_mut().for_each(|(_, sessions)| sessions.sort_unstable());
         let total = by_account.values().map(|(held, _)| held).sum::<usize>();
         let (mut chosen, mut left) =
             (Vec::new(), if total > assured { wanted.min(total - assured * 3 / 4) } else { 0 });
         while left > 0
             && let Some((held, sessions)) = by_account.values_mut().max_by_key(|(held, _)| *held)
-            && let Some(queue) = sessions.pop()
+            && let Some((.., key, bytes)) = sessions.pop()
         {
-            (*held, left) = (*held - cost(queue), left.saturating_sub(cost(queue)));
-            chosen.push(queue.key);
+            (*held, left) = (*held - bytes, left.saturating_sub(bytes));
+            chosen.push(key);
         }
         chosen
     }

@@ -7,7 +7,7 @@ use super::{Queue, Queues};
 use crate::engine::auth::Account;
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
-use crate::engine::model::{QueueKey, WhenFull};
+use crate::engine::model::{Message, QueueKey, WhenFull};
 use crate::engine::stats::DropCause;
 
 /// The size that a queue has been asked to shrink to, not counting what is in flight, and why.
@@ -87,14 +87,20 @@ impl Queues {
 
     /// A watch that holds no more than this is not what fills the memory.
     pub fn small_watch(&self, cx: &Context) -> usize {
-        let watches = self.all.len() - self.by_id.len();
-        (cx.limits.memory_budget / 4 / watches.max(1)).min(32 * 1024)
+        let (watches, budget) = (self.all.len() - self.by_id.len(), cx.limits.memory_budget);
+        // Such watches never give way, so together they must leave room for reading backlogs.
+        let share = (budget / 4).min(budget.saturating_sub(cx.budget.lasting()) / 2);
+        (share / watches.max(1)).min(32 * 1024)
     }
 
     /// Halves the largest watches until memory use is down to `target`, or they are down to `floor`.
     /// Watches often share bodies, so all of them shrink together.
     pub fn trim_watches(&mut self, target: usize, floor: usize, cx: &mut Context) {
-        let cost = |queue: &Queue| queue.backlog.head_cost() + queue.retries.bytes() as usize;
+        let cost = |Queue { backlog, retries, .. }: &Queue| {
+            backlog.head_cost()
+                + retries.bytes() as usize
+                + retries.len() * Message::MEMORY_OVERHEAD
+        };
         let large = self.iter().filter(|queue| queue.is_watch() && cost(queue) > floor);
         let watches: Vec<_> = large.map(Queue::key).collect();
         let mut limit = watches.iter().map(|&key| cost(&self.all[key])).max().unwrap_or(0);

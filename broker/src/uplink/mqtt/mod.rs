@@ -23,8 +23,9 @@ use crate::protocol::upstream::{self, Cause, Incoming, Negotiated, Reason, SETUP
 use crate::typed;
 use setup::Setup;
 
-/// How much is put together for one write.
-const WRITE_BYTES: usize = 64 * 1024;
+/// How much is put together for one write. A full window takes several, so that the upstream works
+/// on one while the next is made.
+const WRITE_BYTES: usize = 16 * 1024;
 /// How much of a packet that is too large is read, which reaches past any topic.
 const SKIPPED_START: usize = 64 * 1024 + 16;
 /// A ping follows this many bytes at QoS 0, so that a slow link shows life while they drain.
