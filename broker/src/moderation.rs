@@ -63,12 +63,12 @@ impl Moderator {
 mod tests {
     use super::*;
 
-    /// The sleeps that are planned at 10 ms, 10.8 ms and 12 ms, if `inputs` came in the first 10 ms.
+    /// The sleeps that are planned at 10 ms, 10.8 ms and 13 ms, if `inputs` came in the first 10 ms.
     fn sleeps(moderator: &Moderator, start: Instant, inputs: u32) -> [u128; 3] {
         moderator.plan_sleep(start);
         moderator.set_inputs(inputs);
         let at = |micros| start + Duration::from_micros(micros);
-        [10_000, 10_800, 12_000].map(|micros| moderator.plan_sleep(at(micros)).as_micros())
+        [10_000, 10_800, 13_000].map(|micros| moderator.plan_sleep(at(micros)).as_micros())
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Engine {
         self.mqtt.save_for_pubrels(&mut self.queues, &mut self.clients, &mut self.cx);
         let handle_late = |late: LateWrite<'_>, it: &mut _| self.queues.handle_late_write(late, it);
         let batch = self.cx.journal.poll_batch(max_bytes, handle_late);
-        if !self.cx.journal.is_far_behind() {
+        if !self.cx.is_disk_behind() {
             self.clients.resume_reading(self.cx.now.steady);
         }
         let batch = batch?;

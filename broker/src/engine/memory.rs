@@ -119,7 +119,7 @@ impl Engine {
     /// publishes faster than the disk writes.
     #[inline]
     pub fn pause_reading(&mut self, id: ClientId) -> bool {
-        self.cx.journal.is_far_behind() && self.clients.pause_reading(id, &self.cx.journal)
+        self.cx.is_disk_behind() && self.clients.pause_reading(id, &self.cx.journal)
     }
 
     /// Whether a client was closed for the memory that it holds. Its connection should not wait

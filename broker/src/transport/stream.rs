@@ -159,13 +159,15 @@ impl<P: StreamTransport> Task<P> {
             && self.connection.is_open(&core.engine)
             && !client.is_some_and(|id| core.engine.pause_reading(id))
         {
-            let len = if self.connection.has_large_frames() {
-                core.read_buffer.len()
-            } else {
-                // Small messages take twenty times their length in memory, and a flooder can be paused
-                // only between reads.
-                READ_BYTES.min(core.engine.limits().memory_budget / 64)
-            };
+            let budget = core.engine.limits().memory_budget;
+            let len =
+                if self.connection.has_large_frames() && core.engine.has_spare_memory(budget / 2) {
+                    core.read_buffer.len()
+                } else {
+                    // A message can take twenty times its length in memory, or more if it has many queues,
+                    // and a flooder can be paused only between reads.
+                    READ_BYTES.min(budget / 64)
+                };
             match self.transport.poll_receive(
                 cx,
                 &mut core.engine,

@@ -27,6 +27,16 @@ impl Context {
         Self { limits, now, stats, budget, journal, accounts }
     }
 
+    /// Whether the disk is so far behind that it is time to slow down the clients that cause that.
+    /// When little memory is free, a congested journal is enough.
+    #[inline]
+    pub fn is_disk_behind(&self) -> bool {
+        self.journal.is_congested()
+            && !self.journal.has_error()
+            && (self.journal.is_far_behind()
+                || !self.budget.has_room(self.limits.memory_budget / 32))
+    }
+
     /// Counts and logs one dropped message.
     pub fn count_drop(&mut self, cause: DropCause, from: &dyn Display) {
         self.stats.note_drop(self.now.steady, cause, None, from, 1);

@@ -143,11 +143,10 @@ impl Journal {
         self.pending.live_bytes() > self.congestion_bytes
     }
 
-    /// Whether the disk is so far behind that it is time to slow down the clients that cause that.
+    /// Whether half as much again is unwritten.
     #[inline]
     pub fn is_far_behind(&self) -> bool {
         self.pending.live_bytes() > self.congestion_bytes + self.congestion_bytes / 2
-            && !self.has_error()
     }
 
     pub fn set_disk_use(&mut self, used: u64, quota: u64) {
