@@ -44,6 +44,7 @@ impl Engine {
                 share => share,
             };
             let earlier = connect.name.as_ref().and_then(|name| self.clients.by_name(name));
+            let earlier = earlier.or(self.clients.by_epoch(connect.settings.epoch));
             self.make_room(bytes, share, earlier, session);
             self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx)?;
         }

@@ -142,8 +142,8 @@ impl Engine {
     /// Makes `bytes` more of lasting state fit in `share`, if it can. It spares the client that asks,
     /// and the `session` that is coming back.
     ///
-    /// For a client that holds little, idle clients give way too, and offline sessions may go down
-    /// to a sixteenth of the budget. Of those two kinds, the one that holds more goes first.
+    /// For a client that holds little, idle clients give way too, and so do offline sessions that
+    /// hold over a sixteenth of the budget. Of those two kinds, the one that holds more goes first.
     pub(super) fn make_room(
         &mut self,
         bytes: usize,
@@ -166,7 +166,7 @@ impl Engine {
             if idle.is_empty() {
                 self.cx.budget.note_nothing_to_evict(Eviction::LightClient, now);
             }
-            let mut wanted = shortfall + budget / 64;
+            let mut wanted = shortfall + budget / 256;
             while let Some((id, held)) = idle.pop_if(|_| wanted > 0) {
                 let why = "memory is short, and this client is silent while it holds much or owes \
                            an ack; raise memory.budget";
@@ -176,8 +176,8 @@ impl Engine {
         }
     }
 
-    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` and such sessions
-    /// hold over a quarter of the budget.
+    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` beside the
+    /// allocator's overhead, and such sessions hold over a quarter of the budget.
     pub(super) fn end_sessions(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
         let bytes = bytes + self.cx.budget.overhead().used();

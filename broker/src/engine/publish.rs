@@ -47,6 +47,7 @@ impl Engine {
     pub fn parse_topic(&mut self, name: &str) -> Result<Topic, Refusal> {
         #[cfg(feature = "api")]
         if !name.starts_with('$')
+            && name.len() <= self.cx.limits.max_topic
             && let Some(known) = self.monitor.known_topic(name)
         {
             return Ok(known.clone());

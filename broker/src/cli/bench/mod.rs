@@ -39,7 +39,7 @@ pub struct Args {
     /// 0 or 1 [default: 1 for fill and drain, else 0]
     #[arg(long, value_parser = value_parser!(u8).range(0..=1))]
     qos: Option<u8>,
-    /// Bytes in each payload, of which the first 8 number the message
+    /// Bytes in each payload: at least 8, or for site 45
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = value_parser!(u32).range(8..=1 << 24))]
     size: u32,
     /// Publishers for fan-in and site, consumers for fan-out, connections for idle [default: 100; site and idle: 1000]

@@ -7,7 +7,7 @@ use crate::engine::budget::Share;
 use crate::engine::context::Context;
 use crate::engine::journal::Journal;
 use crate::engine::model::{ClientId, NEVER, Refusal};
-use crate::engine::queues::{Queue, Queues};
+use crate::engine::queues::{Queue, Queues, Retries};
 
 /// When memory is short, a client that has made no progress for this long may be closed.
 const STUCK_AFTER: u64 = 2_000;
@@ -102,7 +102,7 @@ impl Clients {
     }
 
     /// Finds the clients that may have to make way for another: they have gone silent though they owe
-    /// an answer, or they hold much and don't use it. Each comes with the lasting bytes that it holds.
+    /// an answer, or they hold much and don't use it. Each comes with the lasting bytes that its end frees.
     /// Those to close first come last.
     pub fn idle(&self, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
         let mut idle = Vec::new();
@@ -113,8 +113,10 @@ impl Clients {
             let since = (client.stalls(queues, cx).0.min(client.unacked_since(cx)))
                 .min(if is_heavy { client.outbox.drained_at() } else { NEVER });
             let idle_for = cx.now.steady.saturating_sub(since.max(client.heard_at));
-            if idle_for > STUCK_AFTER {
-                let held = held + Client::COST;
+            // What it has not acked to a group or a session would be kept as retries.
+            let retries = client.in_flight.len() - watch.map_or(0, Queue::in_flight) as usize;
+            let held = (held + Client::COST).saturating_sub(retries * Retries::ENTRY_COST);
+            if idle_for > STUCK_AFTER && held > 0 {
                 idle.push((idle_for.saturating_mul(held as u64), client.id, held));
             }
         }
@@ -122,8 +124,8 @@ impl Clients {
         idle.into_iter().map(|(_, id, held)| (id, held)).collect()
     }
 
-    /// Frees what a client holds, and has its connection end without waiting for it to read. Call it
-    /// after closing the client.
+    /// Frees a client's unsent deliveries, and has its connection end without waiting for it to read.
+    /// What that is about to free no longer counts. Call it after closing the client.
     pub fn abandon(&mut self, id: ClientId) {
         let client = &mut self.all[id.slot()];
         client.outbox.take_deliveries(|_| true);

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::{Member, Queue, Queues};
 use crate::engine::model::{Message, NEVER, Qos, QueueKey};
 
-/// A watch whose messages need no more than handing over. It has no retry, replay, expiry or excess,
-/// and its subscriptions have no options.
+/// A watch whose messages need no more than handing over. It has no retry, replay or excess, and
+/// its subscriptions have no options.
 pub struct PlainWatch<'a>(&'a mut Queue);
 
 impl Queues {
@@ -36,11 +36,13 @@ impl PlainWatch<'_> {
         self.0.backlog.front().is_none()
     }
 
-    /// Takes the next message, if it is QoS 0, permitted and `wanted`.
+    /// Takes the next message, if it is QoS 0, never expires, and is permitted and `wanted`.
     #[inline(always)]
     pub fn pop_if(&mut self, wanted: impl FnOnce(&Rc<Message>) -> bool) -> Option<Rc<Message>> {
         match self.0.backlog.front()? {
-            (message, Qos::AtMostOnce) if !self.0.forbids(message) && wanted(message) => {
+            (message, Qos::AtMostOnce)
+                if message.expires_at == NEVER && !self.0.forbids(message) && wanted(message) =>
+            {
                 self.0.backlog.pop()
             }
             _ => None,

@@ -44,7 +44,7 @@ impl Retry {
 
 impl Retries {
     /// An entry in both trees, whose nodes are about half full.
-    const ENTRY_COST: usize = 128;
+    pub const ENTRY_COST: usize = 128;
 
     pub fn new(stored: bool, meter: &Meter) -> Self {
         Self {
