@@ -167,3 +167,16 @@ fn a_torn_write_and_a_start_in_1970_do_not_stretch_a_delay() {
         assert_eq!(after.status().scheduled, 0, "with {torn} bytes torn off");
     }
 }
+
+#[test]
+fn a_paused_watch_drops_what_expires_behind_a_message_that_does_not() {
+    let mut broker = TestBroker::new();
+    let watcher = broker.watcher("t");
+    broker.set_window(watcher, 0);
+    broker.send(qos0("t", "lasting"));
+    broker.send(Outgoing { ttl: Some(SECOND), ..qos0("t", "brief") });
+    broker.wait(MINUTE);
+    broker.set_window(watcher, 8);
+    assert_eq!(broker.texts(watcher), ["lasting"]);
+    assert_eq!(broker.dropped(), [(DropCause::Expired, 1)]);
+}

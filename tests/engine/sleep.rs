@@ -303,16 +303,3 @@ fn a_late_qos_0_reading_wakes_nobody() {
     net.wait(HOUR);
     assert_eq!((net.seen.readings.len(), net.seen.wills), (1, 0));
 }
-
-#[test]
-fn a_paused_watch_drops_what_expires_behind_a_message_that_does_not() {
-    let mut broker = TestBroker::new();
-    let watcher = broker.watcher("t");
-    broker.set_window(watcher, 0);
-    broker.send(qos0("t", "lasting"));
-    broker.send(Outgoing { ttl: Some(SECOND), ..qos0("t", "brief") });
-    broker.wait(MINUTE);
-    broker.set_window(watcher, 8);
-    assert_eq!(broker.texts(watcher), ["lasting"]);
-    assert_eq!(broker.dropped(), [(motemq::DropCause::Expired, 1)]);
-}
