@@ -165,7 +165,7 @@ function cardView({ key, topic, field = "", series }, range, from, sampled) {
 }
 
 /** Readings of one name have one color, on every device and after a reload. @param {string} title */
-export function colorOf(title) {
+function colorOf(title) {
   const hash = [...title].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 65_521, 0);
   // Red is left for those who choose it, since it looks like a fault.
   return hash % (COLORS.length - 1);

@@ -13,7 +13,7 @@ pub trait Protocol {
 
     fn unconfirmed(&self) -> usize;
 
-    /// Takes all whole frames off `input`. It fails at one above [`Profile::max_frame`].
+    /// Takes all whole frames off `input`. It fails at one above [`PeerConfig::max_frame`].
     fn handle_input(&mut self, now: u64, input: &mut &[u8], counter: &mut Counter) -> Result<()>;
 
     /// The bytes to write next.
