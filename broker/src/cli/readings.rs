@@ -28,7 +28,7 @@ pub struct Args {
     /// Like -7d, 2030-01-31T08:00:00Z or Unix milliseconds [default: 24 hours before --to]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
-    /// The same [default: now]
+    /// The same [default: no end]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<String>,
     /// Print the minimum, mean and maximum for each stretch of this length, like 1h

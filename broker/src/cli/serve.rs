@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     https: Option<String>,
     /// Take messages here instead of on TCP 18602 and 1883 and UDP 18602, as in
-    /// tcp://0.0.0.0:18602; also udp://, tls://, quic:// or mqttsn://; may be repeated
+    /// tcp://0.0.0.0:18602; also udp://, tls://, quic://, mqttsn:// or serial://; may be repeated
     #[arg(long, value_name = "URL")]
     listen: Vec<String>,
     /// What a confirm waits for: sync, interval or snapshot [default: sync]

@@ -28,7 +28,7 @@ const LAST_WRITE_TIME: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 pub struct Args {
     /// The broker: tcp://, ws://, udp://, tls://, wss:// or quic://, then
-    /// HOST:PORT and, for an account, ?ak=KEY&sk=SECRET; MOTEMQ_SECRET stands in for sk; for a cluster, several with commas
+    /// HOST:PORT and, for an account, ?ak=KEY&sk=SECRET; MOTEMQ_SECRET stands in for sk; or serial:///PATH; for a cluster, several with commas
     url: String,
     /// Which topics: + stands for one level, and a final # for any number
     filter: String,

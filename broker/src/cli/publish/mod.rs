@@ -20,7 +20,7 @@ const READ_BYTES: usize = 64 << 10;
 #[derive(clap::Args)]
 pub struct Args {
     /// The broker: tcp://, ws://, udp://, tls://, wss:// or quic://, then
-    /// HOST:PORT and, for an account, ?ak=KEY&sk=SECRET; MOTEMQ_SECRET stands in for sk; for a cluster, several with commas
+    /// HOST:PORT and, for an account, ?ak=KEY&sk=SECRET; MOTEMQ_SECRET stands in for sk; or serial:///PATH; for a cluster, several with commas
     url: String,
     /// Where the message goes, such as sensors/kitchen/temperature
     topic: String,
