@@ -301,6 +301,20 @@ fn a_restart_remembers_that_a_client_has_come_back() {
     }
 }
 
+#[test]
+fn a_regular_outlasts_a_crowd_that_has_come_back_once() {
+    let mut broker = with_budget(256 * KIB);
+    let crowd = (0..300).map(|n| (format!("app{n}"), 1));
+    for (name, returns) in [("regular".to_owned(), 3)].into_iter().chain(crowd) {
+        broker.idle_session(&name, "t");
+        for _ in 0..returns {
+            let client = broker.connect(persistent(&name));
+            broker.leave(client);
+        }
+    }
+    assert!(!has_session(&broker, "app0") && has_session(&broker, "regular"));
+}
+
 /// Connects clients that subscribe to `filter`, until memory has no room for another.
 fn fill_with_clients(broker: &mut TestBroker, filter: &str) -> Vec<ClientId> {
     let mut clients = Vec::new();

@@ -41,9 +41,9 @@ class Bystander:
 
     @contextmanager
     def running(self) -> Iterator["Bystander"]:
-        # The device has been here before: it makes its session, and then resumes it.
-        self._collect_commands()
-        self._collect_commands()
+        # The device is a regular: it has made its session, and has resumed it many times.
+        for _ in range(10):
+            self._collect_commands()
         self._step()
         with ThreadPoolExecutor() as pool:
             routine = pool.submit(self._run)

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::{Queue, Queues};
 use crate::engine::auth::Account;
 use crate::engine::context::Context;
+use crate::engine::journal::record::Record;
 use crate::engine::model::{Owner, QueueKey};
 use crate::engine::stats::DropCause;
 
@@ -13,6 +14,8 @@ use crate::engine::stats::DropCause;
 const ASSURED_SESSIONS: usize = 16;
 /// How long a client that has come back before is expected to come back again.
 const EXPECTED_MS: u64 = 24 * 60 * 60 * 1000;
+/// Clients that have come back this often are all expected alike.
+const REGULAR: u8 = 8;
 
 impl Queues {
     /// Chooses sessions that hold about `wanted` bytes of memory, if the offline sessions together
@@ -41,7 +44,13 @@ impl Queues {
             let bytes = cost(queue);
             // The size is rounded, so that a longer name does not change the order.
             let rank = (bytes as u64 / 512).saturating_pow(2).saturating_mul(offline_for + 1_000);
-            sessions.push((!queue.is_expected(now), rank, Reverse(queue.id), queue.key, bytes));
+            sessions.push((
+                Reverse(queue.expectation(now)),
+                rank,
+                Reverse(queue.id),
+                queue.key,
+                bytes,
+            ));
             *held += bytes;
         }
         by_account.values_mut().for_each(|(_, sessions)| sessions.sort_unstable());
@@ -64,7 +73,7 @@ impl Queues {
             |queue: &&Queue| queue.account().is_some_and(|it| it.owner() == account.owner());
         let mut sessions: Vec<_> = self.evictable().filter(is_its).collect();
         sessions
-            .sort_by_key(|queue| (queue.is_expected(now), queue.kind.offline_since(), queue.id));
+            .sort_by_key(|queue| (queue.expectation(now), queue.kind.offline_since(), queue.id));
         let count = sessions.len().saturating_sub(ASSURED_SESSIONS).div_ceil(64);
         sessions[..count].iter().map(|queue| queue.key).collect()
     }
@@ -95,8 +104,16 @@ impl Queues {
 }
 
 impl Queue {
-    /// Tells a device that sleeps from an app that takes a new id each time, and never returns.
-    fn is_expected(&self, now: u64) -> bool {
-        self.was_resumed && self.kind.offline_since().is_some_and(|it| now < it + EXPECTED_MS)
+    /// Counts a client's return. Returns the record to store, unless the count is at its limit.
+    pub(super) fn count_resume(&mut self) -> Option<Record<'static>> {
+        self.times_resumed = Some(self.times_resumed).filter(|&it| it < REGULAR)? + 1;
+        Some(Record::Resumed { queue: self.id, times: self.times_resumed })
+    }
+
+    /// How firmly its client is expected back. That tells a device that sleeps from an app that takes
+    /// a new id each time, and never returns.
+    fn expectation(&self, now: u64) -> u8 {
+        let is_recent = self.kind.offline_since().is_some_and(|it| now < it + EXPECTED_MS);
+        if is_recent { self.times_resumed } else { 0 }
     }
 }

@@ -33,8 +33,8 @@ pub struct Queue {
     pub(super) is_suspended: bool,
     /// Whether this is a group whose messages a cluster stores.
     pub(super) in_cluster: bool,
-    /// Whether a client has ever resumed this session.
-    pub(super) was_resumed: bool,
+    /// How often a client has resumed this session, up to a limit.
+    pub(super) times_resumed: u8,
 
     pub(super) filters: BTreeMap<Filter, Subscription>,
     /// Whether a subscription of its client has ever had options besides a QoS.
@@ -93,7 +93,7 @@ impl Queue {
             subscribed_sessions: None,
             is_suspended: false,
             in_cluster: false,
-            was_resumed: false,
+            times_resumed: 0,
             filters: BTreeMap::new(),
             has_options: false,
             replays: VecDeque::new(),

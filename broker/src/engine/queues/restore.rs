@@ -60,7 +60,7 @@ impl Queues {
             Record::Deleted { queue }
             | Record::Joined { queue, .. }
             | Record::Policy { queue, .. }
-            | Record::Resumed { queue }
+            | Record::Resumed { queue, .. }
             | Record::Progress(Progress { queue, .. })
             | Record::Backlog { queue, .. }
             | Record::Retry { queue, .. }
@@ -162,7 +162,7 @@ impl Queues {
         match record {
             Record::Deleted { .. } => drop(self.remove(key)),
             Record::Policy { policy, .. } => queue.set_policy(policy, &cx.limits),
-            Record::Resumed { .. } => queue.was_resumed = true,
+            Record::Resumed { times, .. } => queue.times_resumed = times,
             Record::Joined { owner, .. } if !queue.is_session() => {
                 queue.add_user(&cx.accounts.by_owner(owner));
             }

@@ -122,8 +122,8 @@ impl Queues {
         if queue.policy() != QueuePolicy::default() {
             records.push(&Record::Policy { queue: queue.id, policy: queue.policy() });
         }
-        if queue.was_resumed {
-            records.push(&Record::Resumed { queue: queue.id });
+        if queue.times_resumed > 0 {
+            records.push(&Record::Resumed { queue: queue.id, times: queue.times_resumed });
         }
         for user in &queue.users {
             records.push(&Record::Joined { queue: queue.id, owner: user.owner() });

@@ -66,8 +66,7 @@ impl Queues {
         let kind = Kind::Session { name, expiry, offline_since: None };
         let Some(key) = present else { return (self.create(kind, false, cx), false) };
         let queue = &mut self.all[key];
-        let is_first_return = !std::mem::replace(&mut queue.was_resumed, true);
-        let resumed = is_first_return.then_some(Record::Resumed { queue: queue.id });
+        let resumed = queue.count_resume();
         queue.kind = kind;
         // The definition is stored ahead of the session's new messages. Otherwise the session
         // could expire with them after a crash, as if its client had never returned.

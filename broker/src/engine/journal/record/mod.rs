@@ -173,9 +173,10 @@ pub enum Record<'a> {
         shared: u64,
         chunks: Vec<Chunk>,
     },
-    /// A client has come back to this session at least once.
+    /// A client has come back to this session at least this many `times`.
     Resumed {
         queue: QueueId,
+        times: u8,
     },
 }
 
