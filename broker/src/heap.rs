@@ -117,7 +117,7 @@ impl Heap {
             let traffic = used.saturating_sub(lasting);
             self.overhead.set(excess.min(traffic / 3).max(lack.min(traffic.saturating_mul(7))));
             // Sessions give way only as more state is added, so this must not crowd out the traffic.
-            let room = (self.budget - self.budget / 8).saturating_sub(lasting).min(self.budget / 8);
+            let room = (self.budget - self.budget / 8).saturating_sub(lasting).min(self.budget / 4);
             self.lasting_overhead.set(excess.saturating_sub(self.overhead.bytes()).min(room));
         }
     }

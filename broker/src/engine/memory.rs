@@ -176,15 +176,16 @@ impl Engine {
         }
     }
 
-    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` beside the
-    /// allocator's overhead, and such sessions hold over a quarter of the budget.
+    /// Ends offline sessions, if `bytes` more of lasting state don't fit in `share` and such sessions
+    /// hold over a quarter of the budget. The allocator's overhead counts against both.
     pub(super) fn end_sessions(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
-        let bytes = bytes + self.cx.budget.overhead().used();
+        let overhead = self.cx.budget.overhead().used();
+        let (bytes, assured) = (bytes + overhead, budget / 4 - overhead.min(budget / 8));
         while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
             && self.cx.budget.may_evict(Eviction::Memory, now)
         {
-            if !self.evict_for_memory(shortfall, budget / 4, spared) {
+            if !self.evict_for_memory(shortfall, assured, spared) {
                 self.cx.budget.note_nothing_to_evict(Eviction::Memory, now);
             }
         }

@@ -99,8 +99,12 @@ fn serve(
             }
         }
     });
+    let mut charge = hub.turn(|core| core.engine.new_charge());
+    charge.set(size_of_val(&*opening));
     async move {
-        OptionFuture::from(opening.await).await;
+        let serving = opening.await;
+        drop(charge);
+        OptionFuture::from(serving).await;
         hub.connections.update(|count| count - 1);
     }
 }

@@ -104,5 +104,6 @@ async fn respond_and_close(socket: &mut TcpStream, response: &[u8]) {
             shut_down(socket).await;
         }
     };
-    let _ = timeout(LINGER, say).await;
+    // Boxed, so that its buffer is not part of every handshake.
+    let _ = Box::pin(timeout(LINGER, say)).await;
 }
