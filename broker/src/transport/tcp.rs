@@ -99,12 +99,8 @@ fn serve(
             }
         }
     });
-    let mut charge = hub.turn(|core| core.engine.new_charge());
-    charge.set(size_of_val(&*opening));
     async move {
-        let serving = opening.await;
-        drop(charge);
-        OptionFuture::from(serving).await;
+        OptionFuture::from(opening.await).await;
         hub.connections.update(|count| count - 1);
     }
 }

@@ -21,7 +21,8 @@ from .mix import Mix
 from .run import MB
 from .stalls import tls_settings
 
-SMALL = ['memory.budget = "4MiB"', 'message.max_size = "256KiB"', 'disk.quota = "16MiB"']
+# The quota is the least that docs/queues.md advises for this budget.
+SMALL = ['memory.budget = "4MiB"', 'message.max_size = "256KiB"', 'disk.quota = "64MiB"']
 # A session that is made to overflow, so that its losses can be compared with the broker's count.
 AUDITED = "audited"
 AUDITED_RULE = ["[[queue.rule]]", f'session = "{AUDITED}"', 'quota = "32KiB"']

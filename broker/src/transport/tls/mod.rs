@@ -18,7 +18,7 @@ use super::socket::{self, Socket};
 use super::stream::LINGER;
 use super::timeout::peer_timeout;
 use crate::access::Gate;
-use crate::engine::{ConnectionInfo, Refusal};
+use crate::engine::{ConnectionInfo, Engine, Refusal};
 use crate::hub::Hub;
 use crate::tls::{Certificates, common_name};
 use offer::Offer;
@@ -26,6 +26,8 @@ use session::Session;
 
 /// What a session keeps for as long as it lives, as `tests/bench/security` measures it.
 const SESSION_BYTES: usize = 4 * 1024;
+/// What a handshake needs besides, for its task and its first flight.
+const HANDSHAKE_BYTES: usize = 6 * 1024;
 /// The type of the record that a client begins with.
 const HANDSHAKE: u8 = 22;
 const NOT_TLS: &str = "this port needs TLS; use tls://, wss://, https://, or MQTT over TLS";
@@ -52,8 +54,10 @@ pub async fn accept(
         return None;
     }
     let offer = Offer::peek(&socket);
-    let charge =
-        hub.turn(|core| core.engine.reserve_connection(SESSION_BYTES)).map_err(log).ok()?;
+    let reserve = |engine: &mut Engine| {
+        Ok((engine.reserve_input(HANDSHAKE_BYTES)?, engine.reserve_connection(SESSION_BYTES)?))
+    };
+    let (_handshake, charge) = hub.turn(|core| reserve(&mut core.engine)).map_err(log).ok()?;
     let buffers = hub.turn(|core| core.engine.new_charge());
     let session = Session::new(offer.adapt(certificates.current())).ok()?;
     let stream = TlsStream::new(socket, session, charge, buffers);
