@@ -248,7 +248,7 @@ impl Engine {
         self.mqtt.release(id);
         self.federation.release(id);
         self.clients.remove(id);
-        // What it had not acked is now kept as retries, which were let in by no check.
+        // Its unacked messages have become retries, and no check has made room for those.
         self.end_sessions(0, Share::Clients, None);
         self.cx.budget.note_activity(self.cx.now.steady);
     }

@@ -203,7 +203,8 @@ impl Engine {
         }
     }
 
-    /// It frees somewhat more than `bytes`, so that the next request doesn't have to search again.
+    /// Ends offline sessions, and returns whether there were any. It frees somewhat more than `bytes`,
+    /// so that the next request doesn't have to search again.
     fn evict_for_memory(&mut self, bytes: usize, assured: usize, spared: Option<QueueKey>) -> bool {
         let (wanted, now) = (bytes + self.cx.limits.memory_budget / 64, self.cx.now.steady);
         let cost = |it: &Queue| self.mqtt.cost(it);
@@ -211,7 +212,7 @@ impl Engine {
         self.evict(chosen, "memory is short; raise memory.budget")
     }
 
-    /// Returns whether there were any.
+    /// Ends these sessions, and returns whether there were any.
     fn evict(&mut self, sessions: Vec<QueueKey>, why: &str) -> bool {
         for &key in &sessions {
             self.queues.count_evicted(key, why, &mut self.cx);

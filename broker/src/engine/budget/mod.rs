@@ -30,7 +30,7 @@ pub struct Budget {
     /// Counts what the allocator holds beyond all those, as far as the broker makes up for it.
     overhead: Meter,
     pool: BufferPool,
-    /// By [`Eviction`].
+    /// When each kind of [`Eviction`] may next search.
     evict_at: [u64; 3],
     shrink_at: u64,
     reclaim_at: u64,
@@ -53,7 +53,7 @@ pub enum Share {
     Updates = 30,
 }
 
-/// What a search for something to give way is for.
+/// Why the engine looks for sessions to end, or for clients to close.
 #[derive(Clone, Copy, Debug)]
 pub enum Eviction {
     /// An account is at its limit of queues.
@@ -138,7 +138,7 @@ impl Budget {
         (self.lasting() + more).saturating_sub(self.size(share))
     }
 
-    /// Whether such a search is worth its time.
+    /// Whether to search now. A search that found nothing is not repeated at once.
     pub fn may_evict(&self, eviction: Eviction, now: u64) -> bool {
         self.evict_at[eviction as usize] <= now
     }

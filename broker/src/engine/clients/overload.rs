@@ -125,7 +125,7 @@ impl Clients {
     }
 
     /// Frees a client's unsent deliveries, and has its connection end without waiting for it to read.
-    /// What that is about to free no longer counts. Call it after closing the client.
+    /// The client's own memory leaves the budget at once. Call it after closing the client.
     pub fn abandon(&mut self, id: ClientId) {
         let client = &mut self.all[id.slot()];
         client.outbox.take_deliveries(|_| true);
