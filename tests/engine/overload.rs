@@ -390,7 +390,7 @@ fn subscribers_that_have_stalled_on_large_messages_go_before_the_publisher() {
     let stall = |n: usize| {
         let client = broker.watcher(&n.to_string());
         broker.set_reading(client, false);
-        broker.node.engine.handle_stalls(client, true, u64::MAX);
+        broker.node.engine.handle_stalls(client, Some(0), u64::MAX);
         client
     };
     let stalled: Vec<ClientId> = (0..30).map(stall).collect();

@@ -123,3 +123,28 @@ fn a_retained_value_is_stored_with_the_number_that_would_confirm_its_resend() {
     let watcher = broker.watcher("t");
     assert_eq!(broker.texts(watcher), ["on"]);
 }
+
+#[test]
+fn resends_after_a_crash_between_snapshots_leave_the_later_value() {
+    let (durability, memory_budget) = (Durability::Snapshot, 256 * 1024);
+    let mut broker = TestBroker::with(Limits { durability, memory_budget, ..Limits::default() });
+    let retain = |broker: &mut TestBroker, number, text| {
+        let receipt = Some(Receipt { number, behind: number as u16 - 1 });
+        confirmed(broker.send(Outgoing { retain: true, receipt, ..qos1("t", text) }));
+    };
+    // The first message is acked before it is written. The second spills to the journal.
+    let worker = broker.worker("t", "g");
+    retain(&mut broker, 1, "earlier");
+    broker.drain(worker);
+    broker.leave(worker);
+    retain(&mut broker, 2, "later");
+    (0..100).for_each(|n| drop(broker.send(qos0("t", &sized(n, 1_000)))));
+    broker.wait(MINUTE);
+    broker.cut_power();
+    assert_eq!(broker.copies_on_disk("later"), 1);
+
+    retain(&mut broker, 1, "earlier");
+    retain(&mut broker, 2, "later");
+    let watcher = broker.watcher("t");
+    assert_eq!(broker.texts(watcher), ["later"]);
+}

@@ -202,7 +202,8 @@ impl Broker {
             cx.counts.add_many("storage: segments merged", merges);
         }
         let after = observe(&self.disk);
-        trace!(cx.now, "{} -> {:?}", description.unwrap_or_default(), done.result.as_ref().err());
+        let (error, total) = (done.result.as_ref().err(), done.usage.total);
+        trace!(cx.now, "{} -> {error:?}, {total} bytes", description.unwrap_or_default());
         if after != before {
             let (_, errors) = self.failing.get_or_insert((cx.now, false));
             *errors |= after.1 > before.1;

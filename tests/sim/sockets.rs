@@ -132,7 +132,7 @@ impl Sockets {
         if let Some(room) = room {
             *room = room.saturating_sub(out.len());
             return match connection.client().filter(|_| connection.is_open(engine)) {
-                Some(client) => engine.handle_stalls(client, *room == 0, NEVER),
+                Some(client) => engine.handle_stalls(client, (*room == 0).then_some(0), NEVER),
                 None => self.end(engine, socket),
             };
         }

@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::auth::Permissions;
-use super::budget::Share;
+use super::budget::{Margin, Share};
 use super::clients::{Client, Clients, Disconnect};
 use super::queues::Queue;
 use super::{
@@ -33,7 +33,11 @@ impl Engine {
         connect: &mut Connect<'_>,
     ) -> Result<Permissions, Refusal> {
         let permissions = Clients::identify(connect, &mut self.cx)?;
-        if self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx).is_err() {
+        // A will is held once more until its record is written.
+        let bytes = Client::COST + Queue::COST + 2 * connect.will_len();
+        if self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx).is_err()
+            || !(self.admit_traffic(bytes).is_ok() || self.cx.budget.fits(bytes, Margin::Heavy))
+        {
             let session = connect.name.as_ref().and_then(|name| self.queues.session(name));
             if session.is_none() && connect.leaves_session() {
                 self.make_room_for_queue(permissions.account());
@@ -48,12 +52,9 @@ impl Engine {
             self.make_room(bytes, share, earlier, session);
             self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx)?;
         }
-        // A client that holds little may take the broker over its budget, because it may drain some.
-        // A will is held once more until its record is written.
-        let bytes = Client::COST + Queue::COST + 2 * connect.will_len();
         let is_heavy = self.cx.budget.share_for_client(connect.will_len()) == Share::Heavy;
         if let Err(refusal) = self.admit_traffic(bytes)
-            && (is_heavy || self.cx.budget.is_exhausted(bytes))
+            && (is_heavy || !self.cx.budget.fits(bytes, Margin::Light))
         {
             return Err(refusal);
         }

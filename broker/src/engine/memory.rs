@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::auth::Account;
-use super::budget::{Eviction, Share};
+use super::budget::{Eviction, Margin, Share};
 use super::queues::Queue;
 use super::{Charge, ClientId, Engine, NEVER, QueueKey, Refusal};
 
@@ -109,7 +109,8 @@ impl Engine {
             share => share,
         };
         self.make_room(bytes, share, Some(id), None);
-        if self.cx.budget.is_exhausted(bytes) {
+        let margin = if share == Share::Heavy { Margin::Heavy } else { Margin::Light };
+        if !self.cx.budget.fits(bytes, margin) {
             return Err(self.cx.budget.traffic_refusal());
         }
         self.cx.budget.check_state(bytes, share)
@@ -128,10 +129,10 @@ impl Engine {
         self.clients[id].is_abandoned()
     }
 
-    /// Notes whether a client's connection cannot write, and since when it has held part of a large
-    /// frame. When memory is short, such a client may be closed.
-    pub fn handle_stalls(&mut self, id: ClientId, write_blocked: bool, partial_frame_since: u64) {
-        self.clients.handle_stalls(id, write_blocked, partial_frame_since);
+    /// Notes how many bytes a client's connection holds, if it cannot write them, and since when it
+    /// has held part of a large frame. When memory is short, such a client may be closed.
+    pub fn handle_stalls(&mut self, id: ClientId, unsent: Option<u32>, partial_frame_since: u64) {
+        self.clients.handle_stalls(id, unsent, partial_frame_since);
     }
 
     /// Notes that a connection is making progress with a large delivery.
@@ -153,6 +154,13 @@ impl Engine {
     ) {
         self.end_sessions(bytes, share.min(Share::Queues), session);
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
+        // Traffic that cannot be reclaimed has taken the room, so the new state replaces some old.
+        if !self.cx.budget.fits(bytes, Margin::Heavy)
+            && self.cx.budget.may_evict(Eviction::Memory, now)
+            && !self.evict_for_memory(bytes, budget / 4, session)
+        {
+            self.cx.budget.note_nothing_to_evict(Eviction::Memory, now);
+        }
         while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
             && share >= Share::Queues
             && self.cx.budget.may_evict(Eviction::LightClient, now)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use motemq_wire::Code;
 use motemq_wire::topic::matches;
 
-use super::budget::Share;
+use super::budget::{Margin, Share};
 use super::clients::{Client, Room};
 use super::journal::{Answer, ConfirmAfter, Waiter};
 use super::publishers::Lookup;
@@ -123,7 +123,7 @@ impl Engine {
         let unwritten = self.cx.journal.pending().live_bytes();
         let accepted = self.enqueue(incoming, &mut route);
         self.count_unwritten(incoming.client, unwritten);
-        self.confirm(incoming, accepted);
+        self.confirm(incoming, &route, accepted);
         self.serve_route(&route);
         Ok(())
     }
@@ -162,20 +162,21 @@ impl Engine {
         if (incoming.due.is_some() || content.sets_retained())
             && self.check_lasting(incoming).is_err()
         {
-            self.end_sessions(
-                content.size() as usize + Message::MEMORY_OVERHEAD,
-                Share::Stored,
-                None,
-            );
+            self.end_sessions(content.cost(), Share::Stored, None);
             self.check_lasting(incoming)?;
         }
-        let bytes = content.size() as usize + Message::MEMORY_OVERHEAD;
+        let bytes = content.cost();
         self.admit_traffic(bytes).or_else(|refusal| {
             // A client that waits for each confirm is not the cause of the shortage.
             let is_paced = incoming.number.is_some()
                 && self.is_open(incoming.client)
-                && self.clients[incoming.client].outbox().answers_owed() == 0;
-            if is_paced && self.cx.budget.fits_margin(bytes) { Ok(()) } else { Err(refusal) }
+                && self.clients[incoming.client].outbox().answers_owed() == 0
+                && bytes <= self.cx.limits.memory_budget / 256;
+            if is_paced && self.cx.budget.fits(bytes, Margin::Paced) {
+                Ok(())
+            } else {
+                Err(refusal)
+            }
         })
     }
 
@@ -298,7 +299,10 @@ impl Engine {
         }
         let Some(due) = due else {
             let message = self.cx.budget.new_message(seq, self.cx.now.steady, topic, content);
-            let confirm_after = self.retain_and_enqueue(message, route, Origin::Published, receipt);
+            let needs_disk = content.retain && self.retain(&message, self.is_lazy(incoming, route));
+            let after =
+                self.queues.enqueue(message, route, Origin::Published, receipt, &mut self.cx);
+            let confirm_after = if needs_disk { ConfirmAfter::Disk } else { after };
             return Accepted { seq, matched, confirm_after };
         };
         let message = Message::new(seq, topic.clone(), content, self.cx.budget.traffic());
@@ -318,12 +322,12 @@ impl Engine {
 
     /// Remembers the publish against a resend, and confirms it now or when it is safe.
     #[inline(always)]
-    fn confirm(&mut self, incoming: &Incoming<'_>, accepted: Accepted) {
+    fn confirm(&mut self, incoming: &Incoming<'_>, route: &Route, accepted: Accepted) {
         let Accepted { seq, matched, confirm_after: after } = accepted;
         let (id, Some(number)) = (incoming.client, incoming.number) else { return };
         if let Some(receipt) = &incoming.receipt {
             self.publishers.accept(receipt, seq, matched);
-            if incoming.content.retain && incoming.due.is_none() {
+            if incoming.content.retain && incoming.due.is_none() && !self.is_lazy(incoming, route) {
                 let is_change = self.retained.last_write() == seq;
                 self.publishers.save(receipt, is_change.then_some(seq), &mut self.cx.journal);
             }
@@ -368,20 +372,20 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
-    fn retain_and_enqueue(
-        &mut self,
-        message: Rc<Message>,
-        route: &Route,
-        origin: Origin,
-        receipt: Option<Receipt>,
-    ) -> ConfirmAfter {
-        if message.retain && !self.retained.is_unchanged(&message) {
+    /// Makes a message its topic's value. Returns whether its confirm must wait for the disk.
+    fn retain(&mut self, message: &Rc<Message>, is_lazy: bool) -> bool {
+        if !self.retained.is_unchanged(message) {
             self.publishers.save_deferred(message.seq, &mut self.cx.journal);
         }
-        let needs_disk = message.retain && self.retained.retain(&message, &mut self.cx);
-        let after = self.queues.enqueue(message, route, origin, receipt, &mut self.cx);
-        if needs_disk { ConfirmAfter::Disk } else { after }
+        self.retained.retain(message, is_lazy || message.qos == Qos::AtMostOnce, &mut self.cx)
+    }
+
+    /// Whether a retained publish and its receipt wait for the next snapshot. They don't if a queue
+    /// may have the journal store both sooner. The resend of an earlier publish to the topic would
+    /// then look new after a crash, and replace the later value.
+    fn is_lazy(&self, incoming: &Incoming<'_>, route: &Route) -> bool {
+        let is_stored = || route.iter().any(|&(key, _)| self.queues[key].is_durable());
+        self.cx.journal.waits_for_snapshots() && !(incoming.receipt.is_some() && is_stored())
     }
 
     /// Routes a message that has no publisher to refuse: a will, or a schedule that came due. `own`
@@ -397,7 +401,11 @@ impl Engine {
         let mut route = self.route(&message.topic, &[]);
         own.into_iter().for_each(|own| self.queues.apply_no_local(own, &message.topic, &mut route));
         self.cx.stats.unmatched += u64::from(route.is_empty());
-        self.retain_and_enqueue(message.routed(self.cx.now.steady), &route, origin, None);
+        let message = message.routed(self.cx.now.steady);
+        if message.retain && self.retained.fits(&message.content(), &mut self.cx) {
+            self.retain(&message, self.cx.journal.waits_for_snapshots());
+        }
+        self.queues.enqueue(message, &route, origin, None, &mut self.cx);
         self.serve_route(&route);
     }
 

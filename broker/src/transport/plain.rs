@@ -79,6 +79,10 @@ impl StreamTransport for Plain {
         0
     }
 
+    fn unsent_len(&self) -> usize {
+        self.charge.bytes()
+    }
+
     fn fill(
         &mut self,
         engine: &mut Engine,

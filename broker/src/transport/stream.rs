@@ -43,6 +43,9 @@ pub trait StreamTransport {
     /// How many bytes of an incomplete message are buffered.
     fn unfinished_len(&self) -> usize;
 
+    /// The memory that output takes while the peer does not read it.
+    fn unsent_len(&self) -> usize;
+
     /// Appends the output for one [`send`](Self::send).
     fn fill(
         &mut self,
@@ -219,7 +222,8 @@ impl<P: StreamTransport> Task<P> {
         };
         self.unfinished = (len, since);
         if let Some(client) = self.connection.client() {
-            engine.handle_stalls(client, self.blocked, since);
+            let unsent = self.blocked.then(|| self.transport.unsent_len() as u32);
+            engine.handle_stalls(client, unsent, since);
         }
     }
 

@@ -13,8 +13,6 @@ use pool::BufferPool;
 const SHRINK_DELAY: u64 = 5_000;
 /// Reclaiming memory visits every queue, so a failed try is not repeated sooner than this.
 const RECLAIM_INTERVAL: u64 = 20;
-/// What a client's first deliveries take, which it gets whatever the budget says.
-const FIRST_DELIVERIES: usize = 1536;
 
 #[derive(Debug, Default)]
 pub struct Budget {
@@ -51,6 +49,18 @@ pub enum Share {
     Clients = 28,
     /// Small changes to the retained values, and a watch's first filters and packet ids.
     Updates = 30,
+}
+
+/// By how many 32nds a request may take usage over the budget. The steps stop a crowd of one kind from
+/// locking out the next. A fourth 32nd is left for the clients' first deliveries.
+#[derive(Clone, Copy, Debug)]
+pub enum Margin {
+    /// More for a client that holds much. Beyond this, offline sessions give way to new state.
+    Heavy = 1,
+    /// A client that holds little, since it may drain some.
+    Light = 2,
+    /// A small publish from a client that waits for each confirm.
+    Paced = 3,
 }
 
 /// Why the engine looks for sessions to end, or for clients to close.
@@ -119,14 +129,9 @@ impl Budget {
         if bytes > (self.limit / 4096).max(4096) { Share::Heavy } else { Share::Queues }
     }
 
-    /// Whether `more` for a client would take usage past the eighth by which it may exceed the budget.
-    pub fn is_exhausted(&self, more: usize) -> bool {
-        self.used() + more + FIRST_DELIVERIES > self.limit + self.limit / 8
-    }
-
-    /// Whether `bytes` are few, and fit in the first half of that eighth.
-    pub fn fits_margin(&self, bytes: usize) -> bool {
-        bytes <= self.limit / 256 && self.used() + bytes <= self.limit + self.limit / 16
+    /// Whether `more` bytes fit in the budget and its `margin`.
+    pub fn fits(&self, more: usize, margin: Margin) -> bool {
+        self.used() + more <= self.limit + self.limit / 32 * margin as usize
     }
 
     pub fn is_over(&self, share: Share, more: usize) -> bool {

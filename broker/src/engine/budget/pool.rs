@@ -23,7 +23,7 @@ impl BufferPool {
         meter: &Meter,
         most: usize,
     ) -> Rc<Message> {
-        let cost = content.size() as usize + Message::MEMORY_OVERHEAD;
+        let cost = content.cost();
         let oldest = self.messages.front_mut().filter(|_| cost <= most / 8);
         let message = match oldest.and_then(Rc::get_mut) {
             Some(unused) => {

@@ -47,8 +47,8 @@ pub struct Client {
     pub(super) backlogged: bool,
     pub(super) woken: bool,
 
-    /// Its connection cannot write, because the peer does not read.
-    pub(super) write_blocked: bool,
+    /// The bytes that its connection holds, if that cannot write because the peer does not read.
+    pub(super) unsent: Option<u32>,
     /// Since when its connection has held part of a large frame.
     pub(super) partial_frame_since: u64,
     pub(super) unwritten: Unwritten,
@@ -106,7 +106,7 @@ impl Client {
             last_tag: 0,
             backlogged: false,
             woken: false,
-            write_blocked: false,
+            unsent: None,
             partial_frame_since: NEVER,
             unwritten: Unwritten::default(),
             is_paused: false,

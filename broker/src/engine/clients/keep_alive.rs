@@ -27,9 +27,9 @@ impl Clients {
         self.arm(id);
     }
 
-    pub fn handle_stalls(&mut self, id: ClientId, write_blocked: bool, partial_frame_since: u64) {
+    pub fn handle_stalls(&mut self, id: ClientId, unsent: Option<u32>, partial_frame_since: u64) {
         let client = &mut self.all[id.slot()];
-        (client.write_blocked, client.partial_frame_since) = (write_blocked, partial_frame_since);
+        (client.unsent, client.partial_frame_since) = (unsent, partial_frame_since);
     }
 
     pub fn handle_drained(&mut self, id: ClientId, now: u64) {

@@ -61,9 +61,9 @@ impl Outbox {
             || (is_at_capacity(&self.outputs) && !budget.may_grow_list(false))
     }
 
-    /// The memory that it keeps alive, with the delivery that a connection `is_writing` still.
-    pub(super) fn cost(&self, is_writing: bool) -> usize {
-        self.charge.bytes() + self.bytes + if is_writing { self.taken_bytes } else { 0 }
+    /// The memory that it keeps alive. A connection that has `unsent` bytes also holds its last delivery.
+    pub(super) fn cost(&self, unsent: Option<u32>) -> usize {
+        self.charge.bytes() + self.bytes + unsent.map_or(0, |it| it as usize + self.taken_bytes)
     }
 
     #[cfg(feature = "mqtt")]

@@ -128,7 +128,7 @@ impl Clients {
     #[inline]
     pub fn check_reading(&self, id: ClientId, cx: &Context) -> Result<(), Refusal> {
         let client = &self[id];
-        let most = match (client.is_mqtt, client.write_blocked) {
+        let most = match (client.is_mqtt, client.unsent.is_some()) {
             // Each QoS 2 delivery may wait for the disk as well.
             (true, _) => MAX_PIPELINE + usize::from(cx.limits.max_window),
             (false, false) => MAX_PIPELINE,

@@ -141,12 +141,11 @@ impl Client {
 
     /// Since when it has made no progress, and roughly how much memory it keeps alive.
     fn stalls(&self, queues: &Queues, cx: &Context) -> (u64, usize) {
-        let (mut since, mut held) =
-            (self.partial_frame_since, self.outbox.cost(self.write_blocked));
+        let (mut since, mut held) = (self.partial_frame_since, self.outbox.cost(self.unsent));
         if since <= cx.now.steady {
             held += LARGE_FRAME;
         }
-        if !self.outbox.is_empty() || self.write_blocked {
+        if !self.outbox.is_empty() || self.unsent.is_some() {
             since = since.min(self.outbox.drained_at());
         }
         let watch = self.own_queue.map(|key| &queues[key]).filter(|queue| queue.is_watch());

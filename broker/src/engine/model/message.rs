@@ -108,7 +108,7 @@ impl Message {
             size: content.size(),
             body: content.body(),
             source: None,
-            charge: meter.charge(content.size() as usize + Self::MEMORY_OVERHEAD),
+            charge: meter.charge(content.cost()),
         }
     }
 
@@ -246,6 +246,12 @@ impl Content<'_> {
     pub fn size(&self) -> u32 {
         (self.topic.len() + self.options.len() + self.payload.len() + Message::RECORD_OVERHEAD)
             as u32
+    }
+
+    /// The memory that it takes as a message.
+    #[inline]
+    pub fn cost(&self) -> usize {
+        self.size() as usize + Message::MEMORY_OVERHEAD
     }
 
     fn body(&self) -> Body {

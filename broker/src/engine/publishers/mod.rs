@@ -86,12 +86,9 @@ impl Publishers {
     /// sequence number under which the value is written. An unchanged value has none, and its
     /// receipt is deferred until there is a later value to protect.
     pub fn save(&mut self, receipt: &Receipt, written_as: Option<u64>, journal: &mut Journal) {
-        // A snapshot holds all receipts, along with the values.
-        if !journal.waits_for_snapshots() {
-            let first = self.deferred.entry(receipt.epoch).or_insert(receipt.number);
-            *first = receipt.number.min(*first);
-            written_as.into_iter().for_each(|seq| self.save_deferred(seq, journal));
-        }
+        let first = self.deferred.entry(receipt.epoch).or_insert(receipt.number);
+        *first = receipt.number.min(*first);
+        written_as.into_iter().for_each(|seq| self.save_deferred(seq, journal));
     }
 
     /// Stores the deferred receipts with message `seq`, the latest.

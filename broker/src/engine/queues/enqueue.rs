@@ -136,6 +136,12 @@ impl Queue {
         qos == Qos::AtMostOnce && !self.limits.offline_qos0 && self.members.is_empty()
     }
 
+    /// Whether it gets no more of a short disk. Members that ack in time need none of it.
+    #[inline]
+    fn is_over_disk_share(&self, live: bool, disk_share: u64) -> bool {
+        self.bytes() >= disk_share && self.is_durable() && (!live || self.acks_late)
+    }
+
     #[inline]
     fn account_has_room(&self, size: u32) -> bool {
         self.account().is_none_or(|account| account.has_room(self.bytes(), size.into()))
@@ -150,17 +156,15 @@ impl Queue {
             );
             return Err(Refusal::new(Code::QUEUE_FULL, why));
         }
-        if self.is_live(cx.budget.head_limit()) {
-            return Ok(());
-        }
-        if self.bytes() >= disk_share && self.is_durable() {
+        let live = self.is_live(cx.budget.head_limit());
+        if self.is_over_disk_share(live, disk_share) {
             let why = format_args!(
                 "the data folder is nearly at its quota, and {kind} is among the largest queues; \
                  let its members catch up, or raise disk.quota"
             );
             return Err(Refusal::new(Code::STORAGE, why));
         }
-        if !self.account_has_room(size) {
+        if !live && !self.account_has_room(size) {
             let why = format_args!(
                 "the account of {kind} has all the bytes that it may store; let its members catch \
                  up, or raise limit.bytes_per_account or the account's max_bytes"
@@ -189,6 +193,13 @@ impl Queue {
         {
             return Some(DropCause::QueueFull);
         }
+        // If the disk was too full for a `reject` queue, its publisher has been refused.
+        if self.is_over_disk_share(live, disk_share)
+            && (!rejects || message.qos == Qos::AtMostOnce)
+            && origin == Origin::Published
+        {
+            return Some(DropCause::Storage);
+        }
         if live || !self.is_durable() {
             return None;
         }
@@ -199,9 +210,6 @@ impl Queue {
         if account_is_full {
             return Some(DropCause::AccountFull);
         }
-        // If the disk was too full for a `reject` queue, its publisher has been refused.
-        let may_drop = !rejects || message.qos == Qos::AtMostOnce;
-        let disk_is_full = cx.journal.has_error() || (may_drop && self.bytes() >= disk_share);
-        (origin == Origin::Published && disk_is_full).then_some(DropCause::Storage)
+        (origin == Origin::Published && cx.journal.has_error()).then_some(DropCause::Storage)
     }
 }

@@ -108,13 +108,17 @@ impl Queues {
             Read::Backlog { first, .. }
                 if queue.backlog.tail_span().is_none_or(|it| it.0 < *first) => {}
             Read::Backlog { last, .. } => {
-                let mut missing = 0;
+                let (first, mut missing) = (queue.backlog.first_seq(), 0);
                 for (message, targets) in result.messages(cx.budget.traffic()) {
                     let qos = Target::find(&targets, queue.id)
                         .filter(|_| queue.kind.may_hold(&message.topic));
                     missing += qos.map_or(0, |qos| queue.backlog.load(message, qos));
                 }
                 missing += queue.backlog.skip_to(result.next.min(last + 1));
+                // Compaction may remove the segments that it has passed. A restart must not miss them.
+                if queue.backlog.first_seq() != first {
+                    self.mark_unsaved(key, &mut cx.journal);
+                }
                 self.count_unread(key, DropCause::Missing, missing, cx);
             }
             Read::Bodies { seqs, .. } => {

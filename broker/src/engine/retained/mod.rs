@@ -128,13 +128,10 @@ impl Retained {
         self.last_write
     }
 
-    /// Makes a published message its topic's value. Returns whether its confirm must wait for the disk.
-    pub fn retain(&mut self, message: &Rc<Message>, cx: &mut Context) -> bool {
-        // A client's publish has passed `check_room`. A will or a schedule has not.
-        if !message.payload().is_empty() && !self.fits(&message.content(), cx) {
-            return false;
-        }
-        let is_lazy = message.qos == Qos::AtMostOnce || cx.journal.waits_for_snapshots();
+    /// Makes a message its topic's value, after [`check_room`](Self::check_room) or
+    /// [`fits`](Self::fits). If it `is_lazy`, the next change may replace it before it is written.
+    /// Returns whether its confirm must wait for the disk.
+    pub fn retain(&mut self, message: &Rc<Message>, is_lazy: bool, cx: &mut Context) -> bool {
         if self.is_unchanged(message) && !self.unsaved.contains_key(&message.topic) {
             // Only its id and its time are new, and a restart may bring back the earlier ones.
             self.set(message, &mut cx.accounts);
@@ -154,7 +151,7 @@ impl Retained {
     /// Takes a value from the cluster.
     #[cfg(feature = "cluster")]
     pub fn mirror(&mut self, id: u64, content: &Content<'_>, cx: &mut Context) {
-        if content.payload.is_empty() || self.fits(content, cx) {
+        if self.fits(content, cx) {
             let mut value =
                 Message::from_content(cx.journal.next_seq(), content, cx.budget.traffic());
             value.id = id;
@@ -223,7 +220,7 @@ impl Retained {
     fn check_growth(&self, content: &Content<'_>, cx: &mut Context) -> Result<(), Refusal> {
         let old = self.get(content.topic).map(|old| old.size());
         let growth = content.size().saturating_sub(old.unwrap_or(0)) as usize;
-        if growth == 0 {
+        if growth == 0 || content.payload.is_empty() {
             return Ok(());
         }
         // A flood of values must stop neither a change of state, nor another account's values.
@@ -246,7 +243,7 @@ impl Retained {
     }
 
     /// Whether there is room for a value that has no publisher to refuse. If not, that counts as a drop.
-    fn fits(&self, content: &Content<'_>, cx: &mut Context) -> bool {
+    pub fn fits(&self, content: &Content<'_>, cx: &mut Context) -> bool {
         let Err(refusal) = self.check_growth(content, cx) else { return true };
         let cause =
             if refusal.code == Code::STORAGE { DropCause::Storage } else { DropCause::Memory };

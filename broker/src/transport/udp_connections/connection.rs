@@ -1,6 +1,6 @@
 //! One UDP connection: its link layer, and the client's current address.
 
-use motemq_wire::datagram::{Data, Datagram, TAG_LEN, Token};
+use motemq_wire::datagram::{Data, Datagram, MAX_FRAME, TAG_LEN, Token};
 use motemq_wire::link::Link;
 use motemq_wire::noise::Message;
 use motemq_wire::{Code, Header};
@@ -171,7 +171,8 @@ impl UdpConnection {
         self.link.handle_timeout(now);
         self.update_give_up_at(engine);
         self.send_buffer.refill(&mut self.endpoint, engine, &self.link);
-        self.charge.set(Self::COST + self.send_buffer.capacity());
+        // A client's own cost allows for a task and a socket, in whose place this holds a datagram.
+        self.charge.set(Self::COST + self.send_buffer.capacity().saturating_sub(MAX_FRAME));
         // Acknowledge a goodbye at once, since no later datagram could carry the acknowledgement.
         let owes_ack = self.link.owes_ack(if self.endpoint.is_over() { NEVER } else { now });
         let batch = self.send_buffer.next_batch(&self.link);

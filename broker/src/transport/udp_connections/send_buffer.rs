@@ -102,6 +102,9 @@ impl SendBuffer {
             } else if self.unordered.len() <= ROOM {
                 (self.unordered_fit, self.unordered_after) = (self.unordered.len(), self.queued());
             }
+            if !engine.has_spare_memory(ROOM) {
+                self.unordered.shrink_to_fit();
+            }
         }
     }
 

@@ -180,6 +180,10 @@ impl StreamTransport for WebSocket {
         self.stream.socket().unfinished
     }
 
+    fn unsent_len(&self) -> usize {
+        self.largest_out
+    }
+
     fn fill(
         &mut self,
         engine: &mut Engine,
