@@ -179,7 +179,9 @@ impl Hub {
         if steady >= core.samples.due {
             core.samples.record(steady, Sample::of(&core.engine, &core.scheduler));
         }
-        core.engine.set_time(Now { steady, wall: wall_clock() });
+        if steady != core.engine.now().steady {
+            core.engine.set_time(Now { steady, wall: wall_clock() });
+        }
         let result = work(core);
         if let Some(job) = core.scheduler.poll_job(&mut core.engine) {
             // The disk thread outlives the hub, unless it panicked, which the server notices.
@@ -189,11 +191,12 @@ impl Hub {
         core.wake_clients();
         core.heap.check(&core.engine);
         self.moderator.set_inputs(core.engine.inputs_after_quiet());
-        if core.due_since.is_none() && core.engine.deadline() <= steady {
-            core.due_since = Some(Instant::now());
+        let mut deadline = core.engine_deadline();
+        if deadline <= steady {
+            (core.due_since, deadline) = (Some(Instant::now()), NEVER);
             self.work_is_due.notify_one();
         }
-        if core.deadline() < self.sleeping_until.get() {
+        if deadline.min(core.scheduler.deadline(&core.engine)) < self.sleeping_until.get() {
             self.sleeping_until.set(0);
             self.deadline_changed.notify_one();
         }
@@ -218,7 +221,8 @@ impl Hub {
     /// When the next turn is due, if ever. [`deadline_changed`](Self::deadline_changed) is notified
     /// if that becomes earlier.
     pub fn plan_sleep(&self) -> Option<Instant> {
-        self.sleeping_until.set(self.core.borrow().deadline());
+        let core = self.core.borrow();
+        self.sleeping_until.set(core.engine_deadline().min(core.scheduler.deadline(&core.engine)));
         self.instant(self.sleeping_until.get())
     }
 
@@ -313,9 +317,9 @@ impl Core {
         }
     }
 
-    fn deadline(&self) -> u64 {
-        let engine = if self.due_since.is_some() { NEVER } else { self.engine.deadline() };
-        engine.min(self.scheduler.deadline(&self.engine))
+    /// When the engine has due work, unless that waits for its turn already.
+    fn engine_deadline(&self) -> u64 {
+        if self.due_since.is_some() { NEVER } else { self.engine.deadline() }
     }
 
     fn dispatch_events(&mut self) {

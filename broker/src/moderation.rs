@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A busy broker waits for input at most this often.
-const INTERVAL: Duration = Duration::from_micros(700);
+const INTERVAL: Duration = Duration::from_micros(550);
 /// It is busy from this many inputs a second on. With fewer, a sleep would seldom collect two.
 const BUSY_RATE: f32 = 3_000.0;
 /// The least time over which that rate is measured.
@@ -75,7 +75,7 @@ mod tests {
     fn only_a_busy_broker_sleeps_and_only_for_what_its_work_leaves_of_the_interval() {
         let (start, busy) = (Instant::now(), Moderator::default());
         assert_eq!(sleeps(&Moderator::default(), start, 29), [0, 0, 0]);
-        assert_eq!(sleeps(&busy, start, 31), [700, 600, 0]);
+        assert_eq!(sleeps(&busy, start, 31), [550, 300, 0]);
 
         busy.set_inputs(32);
         assert_eq!(busy.plan_sleep(start + Duration::from_secs(1)), Duration::ZERO);

@@ -130,6 +130,23 @@ fn compaction_drops_only_what_the_stored_progress_has_passed() {
 }
 
 #[test]
+fn segments_that_only_a_read_has_passed_are_not_missed() {
+    let mut broker = start(Vec::new(), Durability::Sync);
+    broker.idle_group("sparse", "sparse");
+    broker.send(Outgoing { ttl: Some(MINUTE), ..qos1("sparse", "expires") });
+    fill(&mut broker, "t", 150);
+    broker.publish("sparse", &["far behind"]);
+    broker.wait(2 * MINUTE);
+    let (reader, before) = (broker.worker("sparse", "sparse"), broker.node.scheduler.usage().total);
+    assert_eq!(broker.texts(reader), ["far behind"]);
+    let worker = broker.worker("t", "t");
+    broker.drain(worker);
+    broker.wait(MINUTE);
+    assert!(broker.node.scheduler.usage().total < before / 2);
+    assert_eq!(start(broker.node.folder.synced(), Durability::Sync).node.findings.damage, []);
+}
+
+#[test]
 fn a_segment_that_compaction_took_from_the_middle_of_a_backlog_is_not_missed() {
     let mut broker = start(Vec::new(), Durability::Sync);
     fill(&mut broker, "stuck", 1);

@@ -168,7 +168,7 @@ fn a_flood_of_groups_leaves_room_for_their_workers() {
     flood(&mut broker, |broker, n| {
         let connected = broker.node.engine.connect(persistent(&n.to_string()));
         let left = connected.map(|connected| broker.leave(connected.id));
-        left.err().map(|refusal| Answer::Refuse(refusal.code, refusal.reason))
+        left.err().map(|refusal| Answer::Refuse(refusal.code, refusal.into_reason()))
     });
     let worker = broker.client();
     assert_eq!(broker.subscribe(worker, "t", Some("g0")), Some(Answer::Done));

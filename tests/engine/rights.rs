@@ -86,7 +86,7 @@ impl AccountsBroker {
     fn rejected(&mut self, hello: Connect<'_>, code: Code) -> String {
         let refusal = self.node.engine.connect(hello).unwrap_err();
         assert_eq!(refusal.code, code, "{refusal}");
-        refusal.reason
+        refusal.into_reason()
     }
 }
 

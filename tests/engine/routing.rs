@@ -2,6 +2,7 @@
 
 use motemq::internals::engine::{Filter, Name, Qos, Topic};
 use motemq_wire::Code;
+use motemq_wire::topic::matches;
 
 use crate::test_broker::*;
 
@@ -30,6 +31,21 @@ fn wildcards_match_as_in_mqtt() {
         let (late, mut sorted) = (broker.watcher(filter), expected.to_vec());
         sorted.sort_unstable();
         assert_eq!(broker.texts(late), sorted, "retained values for {filter}");
+    }
+}
+
+/// The router reuses a route for a topic that starts as the last one did.
+#[test]
+fn a_route_does_not_depend_on_the_topic_before() {
+    let topics = ["a", "a/", "ab", "a/b", "a/bc", "a/b/", "a/b/c", "a/b/d", "a/c/c", "$a/b", "/"];
+    for filter in ["#", "a/#", "a/b/#", "a/+", "a/+/#", "+/b/c", "a/b", "a"] {
+        let mut broker = TestBroker::new();
+        let watcher = broker.watcher(filter);
+        for pair in topics.iter().flat_map(|&first| topics.map(|second| [first, second])) {
+            pair.iter().for_each(|topic| broker.publish(topic, &[topic]));
+            let expected = Vec::from_iter(pair.into_iter().filter(|topic| matches(filter, topic)));
+            assert_eq!(broker.drain(watcher), expected, "{filter}");
+        }
     }
 }
 

@@ -103,13 +103,16 @@ impl Plan {
             save_rules: vec![(30_000, 1), (5_000, 50)],
             ..Policy::default()
         };
+        let datagram_percent = pick(rng, &[0, 0, 30]);
+        // The largest must fit a datagram, if the run has any.
+        let largest = if datagram_percent > 0 { 1_000 } else { 3_000 };
         Self {
             limits,
             policy,
             switches_mode: rng.u8(..3) == 0,
-            max_payload: pick(rng, &[16, 100, 400, 1_000]),
+            max_payload: pick(rng, &[16, 100, 400, 1_000, largest]),
             max_job_ms: pick(rng, &[1, 5, 60]),
-            datagram_percent: pick(rng, &[0, 0, 30]),
+            datagram_percent,
             polls_early: rng.bool(),
             crashes: rng.u8(..8) > 0,
             fills: rng.u8(..3) == 0,

@@ -402,6 +402,6 @@ fn unauthorized(why: &str) -> ApiError {
 }
 
 fn too_many(refusal: Refusal) -> ApiError {
-    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too-many-attempts", refusal.reason)
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too-many-attempts", refusal.into_reason())
         .with_header(header::RETRY_AFTER, 60)
 }

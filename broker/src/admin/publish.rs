@@ -51,7 +51,7 @@ pub async fn publish(mut call: Call) -> Answer {
         Output::Confirm { id, matched, .. } => {
             json(object! { "id": id.to_string(), "matched": matched })
         }
-        Output::Refuse { refusal, .. } | Output::Close(refusal) => Err((*refusal).into()),
+        Output::Refuse { refusal, .. } | Output::Close(refusal) => Err(refusal.into()),
         _ => json(object! {}),
     }
 }

@@ -131,7 +131,8 @@ impl ApiError {
 }
 
 impl From<Refusal> for ApiError {
-    fn from(Refusal { code, reason }: Refusal) -> Self {
+    fn from(refusal: Refusal) -> Self {
+        let (code, reason) = (refusal.code, refusal.into_reason());
         let status = match code {
             Code::NOT_ALLOWED => StatusCode::FORBIDDEN,
             Code::NOT_FOUND => StatusCode::NOT_FOUND,

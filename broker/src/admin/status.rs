@@ -64,7 +64,7 @@ pub async fn status(call: Call) -> Answer {
             },
             "urls": &call.admin.urls[..],
             "accounts": accounts,
-            "trouble": scheduler.trouble(engine).map(|error| error.reason),
+            "trouble": scheduler.trouble(engine).map(|error| error.into_reason()),
             "rates": object! {
                 "published": rounded(rate(|sample| sample.published)),
                 "delivered": rounded(rate(|sample| sample.delivered)),

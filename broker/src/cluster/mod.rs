@@ -90,7 +90,8 @@ impl NatsConnection {
             let is_new = core.engine.become_node(settings.replicates, js.max_size());
             is_new.map(|is_new| (is_new, core.engine.node_id()))
         });
-        let (is_new, id) = joined.map_err(|refusal| Error::new(ErrorKind::Data, refusal.reason))?;
+        let (is_new, id) =
+            joined.map_err(|refusal| Error::new(ErrorKind::Data, refusal.into_reason()))?;
         let (hub, subjects) = (hub.clone(), Subjects::new(&settings.name));
         let (feeds, feeds_made, mirrored, fetchers) = Default::default();
         let node = Rc::new(Node {

@@ -24,7 +24,7 @@ fn topic(value: &Value) -> Result<(u16, String), String> {
     match text.split_once('=').map(|(id, name)| (id.trim().parse(), name.trim())) {
         // The standard reserves 0 and 0xFFFF.
         Some((Ok(id @ 1..=0xFFFE), name)) => {
-            Topic::parse(name, 1024).map(|_| (id, name.into())).map_err(|refusal| refusal.reason)
+            Topic::parse(name, 1024).map(|_| (id, name.into())).map_err(|it| it.into_reason())
         }
         _ => Err(format!(
             "{} is not an id from 1 to 65534 and a topic; write one like \"1=mqttsn/attic\"",

@@ -164,7 +164,7 @@ pub const WHEN_FULL: [(&str, WhenFull); 2] =
 
 pub fn filter(value: &Value) -> Result<String, String> {
     let text = value.text()?;
-    Filter::parse(text, 1024).map(|_| text.into()).map_err(|refusal| refusal.reason)
+    Filter::parse(text, 1024).map(|_| text.into()).map_err(|it| it.into_reason())
 }
 
 fn origin(value: &Value) -> Result<String, String> {

@@ -160,7 +160,7 @@ impl Engine {
         self.cx.stats.note_refusal(self.cx.now.steady, &refusal);
         self.federation.handle_refusal(id, &refusal);
         self.note_refused(id, &refusal);
-        self.answer(id, Output::Refuse { number, refusal: Box::new(refusal) });
+        self.answer(id, Output::Refuse { number, refusal });
     }
 
     /// Refuses a request in the only way that is left, and counts that. The connection logs it.
@@ -205,12 +205,15 @@ impl Engine {
         self.note_refused(id, refusal);
     }
 
-    /// Closes the client if it is owed too many answers. Call it after each request.
-    #[inline]
-    pub fn enforce_reading(&mut self, id: ClientId) {
-        if let Err(refusal) = self.clients.check_reading(id, &self.cx) {
-            self.close(id, refusal);
+    /// Closes the client if it is owed too many answers. Call it after each request. Returns
+    /// whether the client is still open.
+    #[inline(always)]
+    pub fn enforce_reading(&mut self, id: ClientId) -> bool {
+        match self.clients.check_reading(id, &self.cx) {
+            Ok(()) => return self.is_open(id),
+            Err(refusal) => self.close(id, refusal),
         }
+        false
     }
 
     /// Stretches the client's keep-alive, and its will's delay after a restart, over a sleep.

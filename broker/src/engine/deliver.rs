@@ -13,14 +13,25 @@ impl Engine {
         self.clients.poll_woken()
     }
 
-    /// Takes the next thing to send. A client is not woken again until this has returned `None`,
-    /// except to be closed. A connection that cannot write just stops asking.
+    /// Passes some of the next things to send to `take`, until that returns false. Returns whether
+    /// there was any. A client is not woken again until there was none, except to be closed. A
+    /// connection that cannot write just stops asking.
     #[inline(always)]
-    pub fn poll_output(&mut self, id: ClientId) -> Option<Output> {
+    pub fn drain_output(&mut self, id: ClientId, take: impl FnMut(&mut Output) -> bool) -> bool {
         if self.clients[id].wants_more() {
             self.fill_outbox(id);
         }
-        self.clients.poll_output(id, &self.queues, &self.cx)
+        self.clients.drain_output(id, &self.queues, &self.cx, take)
+    }
+
+    /// As [`drain_output`](Self::drain_output), for one output.
+    pub fn poll_output(&mut self, id: ClientId) -> Option<Output> {
+        let mut taken = None;
+        self.drain_output(id, |output| {
+            taken = Some(std::mem::replace(output, Output::Pong));
+            false
+        });
+        taken
     }
 
     pub fn set_window(&mut self, id: ClientId, window: u16) {

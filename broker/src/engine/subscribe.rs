@@ -232,9 +232,9 @@ impl Engine {
     pub(super) fn delete_queue(&mut self, key: QueueKey) {
         while let Some(&Member { client, subscription, .. }) = self.queues[key].members().first() {
             self.remove_member(client, key);
-            let refusal = Box::new(Refusal::new(Code::GROUP_DELETED, "the group was deleted"));
+            let refusal = Refusal::new(Code::GROUP_DELETED, "the group was deleted");
             if self.clients[client].is_mqtt() {
-                self.close(client, *refusal);
+                self.close(client, refusal);
             } else {
                 self.answer(client, Output::Refuse { number: subscription, refusal });
                 self.clients.wake_if_backlogged(client);

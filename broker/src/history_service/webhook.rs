@@ -74,7 +74,7 @@ async fn serve(hub: &Hub, client: &LocalClient, alert: &str, webhook: &Webhook) 
     loop {
         let delivery = match client.output().await {
             Output::Deliver(delivery) => delivery,
-            Output::Refuse { refusal, .. } | Output::Close(refusal) => return *refusal,
+            Output::Refuse { refusal, .. } | Output::Close(refusal) => return refusal,
             _ => continue,
         };
         let payload = delivery.message.payload();

@@ -230,20 +230,25 @@ impl Connection {
             engine.handle_drained(client);
         }
         while out.len() < limit {
-            let (message, sent) = match self.sending.take() {
-                Some(sending) => sending,
-                None => match endpoint.poll_output(engine) {
-                    None if endpoint.handler.resume_output(engine) => continue,
-                    None => return None,
-                    Some(Output::Probe) => {
+            let Some((message, sent)) = self.sending.take() else {
+                let has_output = endpoint.drain_output(engine, |handler, output| {
+                    if let Output::Probe = output {
                         self.probe = true;
-                        continue;
+                    } else if let Some(message) = handler.encode(output, out) {
+                        let payload = message.payload();
+                        if payload.len() > limit.saturating_sub(out.len()).min(ZERO_COPY_BYTES - 1)
+                        {
+                            self.sending = Some((message.clone(), 0));
+                            return false;
+                        }
+                        out.extend_from_slice(payload);
                     }
-                    Some(output) => match endpoint.handler.encode(output, out) {
-                        Some(message) => (message, 0),
-                        None => continue,
-                    },
-                },
+                    out.len() < limit
+                });
+                if has_output || endpoint.handler.resume_output(engine) {
+                    continue;
+                }
+                return None;
             };
             let rest = &message.payload()[sent..];
             let piece = rest.len().min(limit.saturating_sub(out.len()));

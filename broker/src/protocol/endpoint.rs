@@ -16,9 +16,9 @@ pub struct Endpoint {
 enum Phase {
     Open,
     /// The peer was rejected before it became a client of the engine, and has yet to be told.
-    Refused(Box<Refusal>),
+    Refused(Refusal),
     /// The last output has been taken. If the broker closed the connection, this is why.
-    Over(Option<Box<Refusal>>),
+    Over(Option<Refusal>),
 }
 
 impl Endpoint {
@@ -45,7 +45,7 @@ impl Endpoint {
     /// Why the broker closed the connection, once the peer has been told.
     pub fn refusal(&self) -> Option<&Refusal> {
         match &self.phase {
-            Phase::Over(refusal) => refusal.as_deref(),
+            Phase::Over(refusal) => refusal.as_ref(),
             _ => None,
         }
     }
@@ -61,10 +61,7 @@ impl Endpoint {
                 self.fail(engine, refusal);
                 false
             }
-            (Ok(()), Some(id)) => {
-                engine.enforce_reading(id);
-                engine.is_open(id)
-            }
+            (Ok(()), Some(id)) => engine.enforce_reading(id),
             (Ok(()), None) => true,
         }
     }
@@ -87,25 +84,48 @@ impl Endpoint {
     pub fn fail(&mut self, engine: &mut Engine, refusal: Refusal) {
         match (&self.phase, self.client()) {
             (Phase::Open, Some(id)) => engine.refuse_and_close(id, refusal),
-            (Phase::Open, None) => self.phase = Phase::Refused(Box::new(refusal)),
+            (Phase::Open, None) => self.phase = Phase::Refused(refusal),
             _ => {}
         }
     }
 
+    /// Passes some of the next outputs to `take`, until that returns false. Returns whether there was any.
     #[inline(always)]
-    pub fn poll_output(&mut self, engine: &mut Engine) -> Option<Output> {
-        let client = self.client();
-        let output = match &self.phase {
-            Phase::Open => engine.poll_output(client?),
-            Phase::Refused(refusal) => Some(Output::Close(refusal.clone())),
-            Phase::Over(_) => return None,
+    pub fn drain_output(
+        &mut self,
+        engine: &mut Engine,
+        mut take: impl FnMut(&mut dyn ProtocolHandler, &mut Output) -> bool,
+    ) -> bool {
+        let (handler, phase) = (&mut *self.handler, &mut self.phase);
+        let has_output = match (&*phase, self.client) {
+            (Phase::Open, Some(id)) => engine.drain_output(id, |output| {
+                if let Output::Close(refusal) = output {
+                    *phase = Phase::Over(Some(refusal.clone()));
+                }
+                take(handler, output)
+            }),
+            (Phase::Refused(refusal), _) => {
+                let mut close = Output::Close(refusal.clone());
+                *phase = Phase::Over(Some(refusal.clone()));
+                take(handler, &mut close);
+                true
+            }
+            (Phase::Open, None) | (Phase::Over(_), _) => return false,
         };
-        match &output {
-            Some(Output::Close(refusal)) => self.phase = Phase::Over(Some(refusal.clone())),
-            None if !self.is_open(engine) => self.phase = Phase::Over(None),
-            _ => {}
+        if !has_output && !self.is_open(engine) {
+            self.phase = Phase::Over(None);
         }
-        output
+        has_output
+    }
+
+    /// As [`drain_output`](Self::drain_output), for one output.
+    pub fn poll_output(&mut self, engine: &mut Engine) -> Option<Output> {
+        let mut taken = None;
+        self.drain_output(engine, |_, output| {
+            taken = Some(std::mem::replace(output, Output::Pong));
+            false
+        });
+        taken
     }
 
     /// Removes the client from the engine. Returns the reason it was closed with, if it was.

@@ -60,7 +60,7 @@ pub trait ProtocolHandler {
 
     /// Appends an output, except a delivery's payload. It returns that message, so that the payload
     /// can be sent without copying.
-    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>>;
+    fn encode<'a>(&mut self, output: &'a mut Output, out: &mut Vec<u8>) -> Option<&'a Rc<Message>>;
 
     /// Is called when all output has been encoded. Returns whether it has made the engine release
     /// more.

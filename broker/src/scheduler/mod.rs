@@ -185,8 +185,8 @@ impl Scheduler {
         if self.running.is_some() {
             return None;
         }
-        // Poll every kind twice: one kind can create work for another without returning a job.
-        for _ in 0..2 * POLLS.len() {
+        // One kind can create work for another without returning a job. The deadline brings that.
+        for _ in 0..POLLS.len() {
             let poll = POLLS[self.next_poll];
             self.next_poll = (self.next_poll + 1) % POLLS.len();
             if let Some((kind, job)) = poll(self, engine) {

@@ -233,7 +233,7 @@ impl Drop for Broker {
 }
 
 fn data(refusal: Refusal) -> Error {
-    Error::new(ErrorKind::Data, refusal.reason)
+    Error::new(ErrorKind::Data, refusal.into_reason())
 }
 
 fn system(error: impl std::fmt::Display) -> Error {

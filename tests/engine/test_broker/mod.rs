@@ -229,7 +229,9 @@ impl TestBroker {
                 }
                 Output::Confirm { id, matched, .. } => Answer::Confirm { id, matched },
                 Output::Done { .. } => Answer::Done,
-                Output::Refuse { refusal, .. } => Answer::Refuse(refusal.code, refusal.reason),
+                Output::Refuse { refusal, .. } => {
+                    Answer::Refuse(refusal.code, refusal.into_reason())
+                }
                 Output::Pong => Answer::Pong,
                 Output::Probe => Answer::Probe,
                 Output::Asleep { .. } => unreachable!("only a UDP client sleeps"),

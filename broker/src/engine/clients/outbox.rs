@@ -107,23 +107,37 @@ impl Outbox {
             Output::Deliver(delivery) => self.bytes += delivery.message.size() as usize,
             _ => self.answers_owed += 1,
         }
-        self.charge.push(&mut self.outputs, output);
+        // Writing it in place is faster than a copy, which must wait for the writes of its fields.
+        let slot = self.charge.push(&mut self.outputs, Output::Pong);
+        std::mem::forget(std::mem::replace(slot, output));
     }
 
+    /// Passes the outputs that may leave to `take`, for as long as that returns true. Returns
+    /// whether there was one.
     #[inline(always)]
-    pub(super) fn pop(&mut self, now: u64) -> Option<Output> {
-        match self.outputs.front().filter(|_| !self.blocked)? {
-            Output::Deliver(it) if it.qos == Qos::ExactlyOnce && it.tag > self.unblocked_tag => {
-                return None;
+    pub(super) fn drain(&mut self, now: u64, mut take: impl FnMut(&mut Output) -> bool) -> bool {
+        let before = self.outputs.len();
+        while let Some(output) = self.outputs.front_mut().filter(|_| !self.blocked) {
+            match output {
+                Output::Deliver(it)
+                    if it.qos == Qos::ExactlyOnce && it.tag > self.unblocked_tag =>
+                {
+                    break;
+                }
+                Output::Deliver(delivery) => {
+                    self.taken_bytes = delivery.message.size() as usize;
+                    self.bytes -= self.taken_bytes;
+                }
+                _ => self.answers_owed -= 1,
             }
-            Output::Deliver(delivery) => {
-                self.taken_bytes = delivery.message.size() as usize;
-                self.bytes -= self.taken_bytes;
+            self.drained_at = now;
+            let wants_more = take(output);
+            self.outputs.pop_front();
+            if !wants_more {
+                break;
             }
-            _ => self.answers_owed -= 1,
         }
-        self.drained_at = now;
-        self.outputs.pop_front()
+        self.outputs.len() < before
     }
 
     /// Takes out the deliveries whose tags are `chosen`, in order.

@@ -52,7 +52,7 @@ impl Clients {
     /// Sends a client's last output. It wakes even a connection that is stuck writing.
     pub fn send_close(&mut self, id: ClientId, refusal: Refusal, now: u64) {
         self.all[id.slot()].woken = false;
-        self.send(id, Output::Close(Box::new(refusal)), now);
+        self.send(id, Output::Close(refusal), now);
     }
 
     /// Answers request `number` with `Done` once the journal is safe up to `seq`.
@@ -148,14 +148,22 @@ impl Clients {
     }
 
     #[inline(always)]
-    pub fn poll_output(&mut self, id: ClientId, queues: &Queues, cx: &Context) -> Option<Output> {
+    pub fn drain_output(
+        &mut self,
+        id: ClientId,
+        queues: &Queues,
+        cx: &Context,
+        take: impl FnMut(&mut Output) -> bool,
+    ) -> bool {
         let client = &mut self.all[id.slot()];
-        let output = client.outbox.pop(cx.now.steady);
-        client.woken = output.is_some();
-        if output.is_none() && client.sleep.is_some() {
-            return client.begin_sleep(queues, cx.now);
+        if client.sleep.is_some()
+            && client.outbox.is_empty()
+            && let Some(asleep) = client.begin_sleep(queues, cx.now)
+        {
+            client.outbox.push(asleep, cx.now.steady);
         }
-        output
+        client.woken = client.outbox.drain(cx.now.steady, take);
+        client.woken
     }
 
     /// Notes whether a queue has a message that the client had no room for.

@@ -52,13 +52,13 @@ impl Charge {
     /// Appends to a list, and counts the capacity that it gains. That is only an eighth at a time,
     /// because one broadcast can make the lists of all clients grow at once.
     #[inline(always)]
-    pub fn push<T>(&mut self, list: &mut VecDeque<T>, item: T) {
+    pub fn push<'a, T>(&mut self, list: &'a mut VecDeque<T>, item: T) -> &'a mut T {
         if list.len() == list.capacity() {
             self.resize(list, |list| {
                 list.reserve_exact(list.len().clamp(1, 4).max(list.len() / 8))
             });
         }
-        list.push_back(item);
+        list.push_back_mut(item)
     }
 
     /// Frees the spare capacity that a burst left in such a list.

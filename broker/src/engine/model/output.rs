@@ -47,7 +47,7 @@ pub enum Output {
     },
     Refuse {
         number: u64,
-        refusal: Box<Refusal>,
+        refusal: Refusal,
     },
     Piece(Box<Piece>),
     Pong,
@@ -58,7 +58,7 @@ pub enum Output {
     /// The client has been quiet: ping it, if the transport has a ping of its own.
     Probe,
     /// The last output.
-    Close(Box<Refusal>),
+    Close(Refusal),
 }
 
 /// Part of a retained value, which answers a read.

@@ -1,21 +1,38 @@
 //! The error that a client is sent when its request is refused.
 
 use std::fmt;
+use std::ops::Deref;
 
 use motemq_wire::Code;
 
-/// A code for programs, and a reason for people that names the cause and the cure.
+/// It is boxed so that a `Result` with it fits a register, since most of the engine returns one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{reason} ({code})")]
-pub struct Refusal {
+#[error("{} ({})", .0.reason, .0.code)]
+pub struct Refusal(Box<Details>);
+
+/// A code for programs, and a reason for people that names the cause and the cure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Details {
     pub code: Code,
     pub reason: String,
+}
+
+impl Deref for Refusal {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
 }
 
 impl Refusal {
     #[cold]
     pub fn new(code: Code, reason: impl fmt::Display) -> Self {
-        Self { code, reason: reason.to_string() }
+        Self(Box::new(Details { code, reason: reason.to_string() }))
+    }
+
+    pub fn into_reason(self) -> String {
+        self.0.reason
     }
 
     pub fn not_scheduled(id: u64) -> Self {

@@ -24,6 +24,9 @@ type Filters = Tree<QueueId, (QueueKey, Subscription)>;
 pub struct Router {
     tree: Filters,
     cached_topic: Option<Topic>,
+    /// Every topic that starts with this many of the cached topic's bytes has its route. Under a
+    /// filter such as `sensors/#`, that spares most searches.
+    decisive: usize,
     cached_route: Route,
     charge: Charge,
 }
@@ -31,7 +34,7 @@ pub struct Router {
 impl Router {
     pub fn new(meter: &Meter) -> Self {
         let (tree, cached_topic, cached_route) = Default::default();
-        Self { tree, cached_topic, cached_route, charge: meter.charge(0) }
+        Self { tree, cached_topic, decisive: 0, cached_route, charge: meter.charge(0) }
     }
 
     /// The most memory that `filter` can add.
@@ -55,7 +58,11 @@ impl Router {
 
     #[inline(always)]
     pub fn route(&mut self, topic: &Topic) -> Route {
-        if !self.cached_topic.as_ref().is_some_and(|cached| cached.is(topic)) {
+        let starts_alike = |cached: &Topic| {
+            let start = cached.as_bytes().get(..self.decisive);
+            start.is_some_and(|start| topic.as_bytes().starts_with(start))
+        };
+        if !self.cached_topic.as_ref().is_some_and(|it| it.is(topic) || starts_alike(it)) {
             self.search(topic);
         }
         self.cached_route.clone()
@@ -80,7 +87,7 @@ impl Router {
         let (route, mut filters) =
             (Rc::make_mut(&mut self.cached_route), SmallVec::<[_; 4]>::new());
         route.clear();
-        self.tree.visit(topic, |queues| filters.push(queues));
+        self.decisive = self.tree.visit(topic, |queues| filters.push(queues));
         if let [queues] = filters[..] {
             route.extend(queues.iter().map(|&(_, (key, subscription))| (key, subscription.qos)));
         } else {

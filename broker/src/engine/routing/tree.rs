@@ -93,10 +93,11 @@ impl<K: Ord, V> Tree<K, V> {
         });
     }
 
-    /// Calls `found` with the keys and values of each filter that matches `topic`.
+    /// Calls `found` with the keys and values of each filter that matches `topic`. Returns how many
+    /// of its first bytes decided that, where its end counts as one more.
     #[inline]
-    pub fn visit<'a>(&'a self, topic: &str, mut found: impl FnMut(&'a [(K, V)])) {
-        let topic = topic.as_bytes();
+    pub fn visit<'a>(&'a self, topic: &str, mut found: impl FnMut(&'a [(K, V)])) -> usize {
+        let (topic, mut decisive) = (topic.as_bytes(), 1);
         // The nodes still to visit, each with where its level starts in the topic.
         let mut to_visit = SmallVec::<[(usize, usize); 8]>::new();
         let mut next = Some((ROOT, 0));
@@ -118,11 +119,13 @@ impl<K: Ord, V> Tree<K, V> {
             }
             let len = rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
             let after = start + len + 1;
+            decisive = decisive.max(after);
             next = node.named.get(&rest[..len]).map(|&child| (child, after));
             if let Some(plus) = node.plus.filter(|_| wild) {
                 to_visit.push((plus, after));
             }
         }
+        decisive
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Folkmq {
     /// A client from before 1.2. It may take any reply to a publish for a confirm.
     is_old: bool,
     /// The reason for the Close frame, once one has been sent.
-    close_reason: Option<Box<Refusal>>,
+    close_reason: Option<Refusal>,
     requests: u64,
     pending: BTreeMap<u64, PendingRequest>,
     group_names: Vec<Name>,
@@ -137,7 +137,7 @@ impl Folkmq {
     }
 
     /// Writes a refusal in the form that this client will notice.
-    fn put_refusal(&mut self, pending: &PendingRequest, refusal: Box<Refusal>, out: &mut Vec<u8>) {
+    fn put_refusal(&mut self, pending: &PendingRequest, refusal: Refusal, out: &mut Vec<u8>) {
         let (sid, event, data) = (&*pending.sid, &*pending.event, refusal.reason.as_bytes());
         // These take any reply for success, or the reply for the result.
         let misreads = self.is_old
@@ -186,7 +186,7 @@ impl ProtocolHandler for Folkmq {
 
     fn handle_frame(&mut self, engine: &mut Engine, bytes: &[u8]) -> Result<(), Refusal> {
         if let Some(refusal) = self.close_reason.take() {
-            return Err(*refusal);
+            return Err(refusal);
         }
         self.framing = self.framing.or_else(|| Framing::detect(bytes));
         let frame = self.framing().decode(bytes)?;
@@ -232,12 +232,12 @@ impl ProtocolHandler for Folkmq {
         out.append(&mut std::mem::take(&mut self.connack));
     }
 
-    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
-        match output {
-            Output::Deliver(mut delivery) => {
+    fn encode<'a>(&mut self, output: &'a mut Output, out: &mut Vec<u8>) -> Option<&'a Rc<Message>> {
+        match *output {
+            Output::Deliver(ref mut delivery) => {
                 typed::translate(&mut delivery.message);
-                self.put_delivery(&delivery, out);
-                return Some(delivery.message);
+                self.put_delivery(delivery, out);
+                return Some(&delivery.message);
             }
             Output::Confirm { number, .. } | Output::Done { number } => {
                 let pending = self
@@ -247,18 +247,18 @@ impl ProtocolHandler for Folkmq {
                 self.framing()
                     .put(&Frame { flag: frame::REPLY_END, sid, event, meta, data: &[] }, out);
             }
-            Output::Refuse { number, refusal } => match self.take_pending(number, true) {
-                Some(pending) => self.put_refusal(&pending, refusal, out),
+            Output::Refuse { number, ref refusal } => match self.take_pending(number, true) {
+                Some(pending) => self.put_refusal(&pending, refusal.clone(), out),
                 // It subscribes again when it reconnects, and has no other way to learn of this.
                 None if refusal.code == Code::GROUP_DELETED => {
-                    self.put_close(&refusal, out);
-                    self.close_reason = Some(refusal);
+                    self.put_close(refusal, out);
+                    self.close_reason = Some(refusal.clone());
                 }
                 None => {}
             },
             Output::Pong => self.framing().put_bare(frame::PONG, out),
             Output::Probe | Output::Asleep { .. } | Output::Piece(_) => {}
-            Output::Close(refusal) => self.put_close(&refusal, out),
+            Output::Close(ref refusal) => self.put_close(refusal, out),
         }
         None
     }

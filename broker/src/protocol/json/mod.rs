@@ -67,11 +67,11 @@ impl ProtocolHandler for Json {
         }
     }
 
-    fn encode(&mut self, mut output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
-        if let Output::Deliver(delivery) = &mut output {
+    fn encode<'a>(&mut self, output: &'a mut Output, out: &mut Vec<u8>) -> Option<&'a Rc<Message>> {
+        if let Output::Deliver(delivery) = output {
             typed::translate(&mut delivery.message);
         }
-        outgoing::write(&self.0.frame(&output, &mut Vec::new()), out);
+        outgoing::write(&self.0.frame(output, &mut Vec::new()), out);
         None
     }
 }

@@ -218,12 +218,12 @@ impl ProtocolHandler for Mqtt {
     }
 
     #[inline]
-    fn encode(&mut self, output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
-        match output {
-            Output::Deliver(mut delivery) => {
+    fn encode<'a>(&mut self, output: &'a mut Output, out: &mut Vec<u8>) -> Option<&'a Rc<Message>> {
+        match *output {
+            Output::Deliver(ref mut delivery) => {
                 typed::translate(&mut delivery.message);
-                self.put_delivery(&delivery, out);
-                return Some(delivery.message);
+                self.put_delivery(delivery, out);
+                return Some(&delivery.message);
             }
             Output::Confirm { number, matched, .. } => {
                 self.responses.handle_done(number, matched, self.peer, out);
@@ -232,19 +232,19 @@ impl ProtocolHandler for Mqtt {
                 codec::put_ack(first::PUBREL, (number - PUBREL) as u16, out);
             }
             Output::Done { number } => self.responses.handle_done(number, true, self.peer, out),
-            Output::Refuse { number, refusal } => {
-                self.responses.handle_refused(number, *refusal, self.peer, out);
+            Output::Refuse { number, ref refusal } => {
+                self.responses.handle_refused(number, refusal, self.peer, out);
             }
             Output::Pong => {
                 self.pongs_owed -= 1;
                 out.extend_from_slice(&[first::PINGRESP, 0]);
             }
             Output::Probe | Output::Asleep { .. } | Output::Piece(_) => {}
-            Output::Close(refusal) => {
+            Output::Close(ref refusal) => {
                 let code = self.closing.unwrap_or_else(|| error::reason_code(refusal.code));
                 match (self.client, self.peer.version) {
-                    (None, _) => self.put_rejection(code, &refusal, out),
-                    (Some(_), Version::V5) => self.put_disconnect(code, &refusal, out),
+                    (None, _) => self.put_rejection(code, refusal, out),
+                    (Some(_), Version::V5) => self.put_disconnect(code, refusal, out),
                     // Before 5.0, closing is all that a broker can say.
                     (Some(_), _) => {}
                 }

@@ -233,6 +233,7 @@ impl Destination {
         self.topic.len() + 128
     }
 
+    #[inline(always)]
     fn parse(engine: &mut Engine, name: &[u8]) -> Result<Self, PacketError> {
         let name = codec::text(name)?;
         let Some(rest) = name.strip_prefix("$delayed/") else {

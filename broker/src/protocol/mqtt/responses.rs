@@ -116,9 +116,9 @@ impl Responses {
     }
 
     /// The slot must have been given its code.
-    pub fn handle_refused(&mut self, number: u64, why: Refusal, peer: Peer, out: &mut Vec<u8>) {
+    pub fn handle_refused(&mut self, number: u64, why: &Refusal, peer: Peer, out: &mut Vec<u8>) {
         if self.reasons.len() < MAX_REASONS && peer.wants_reasons {
-            self.reasons.push((number, why.reason));
+            self.reasons.push((number, why.reason.clone()));
         }
         self.handle_done(number, true, peer, out);
     }

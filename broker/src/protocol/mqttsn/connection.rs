@@ -34,7 +34,7 @@ pub struct Connection {
     /// Whether its last CONNECT asked for a clean session.
     is_clean: bool,
     /// Why the broker has closed it, if it has.
-    refusal: Option<Box<Refusal>>,
+    refusal: Option<Refusal>,
     _charge: Charge,
 }
 
@@ -231,7 +231,7 @@ impl Connection {
             self.deliveries.count_unsent(engine);
         }
         engine.release(self.id);
-        self.refusal.map(|refusal| *refusal)
+        self.refusal
     }
 
     fn send_connack(&mut self, engine: &mut Engine) {

@@ -429,20 +429,20 @@ impl ProtocolHandler for Native {
     }
 
     #[inline]
-    fn encode(&mut self, mut output: Output, out: &mut Vec<u8>) -> Option<Rc<Message>> {
+    fn encode<'a>(&mut self, output: &'a mut Output, out: &mut Vec<u8>) -> Option<&'a Rc<Message>> {
         if !self.typed_filters.is_empty()
-            && let Output::Deliver(delivery) = &mut output
+            && let Output::Deliver(delivery) = output
         {
             self.convert(delivery);
         }
         let mut scratch = Vec::new();
-        let frame = self.frame(&output, &mut scratch);
+        let frame = self.frame(output, &mut scratch);
         put_head(&frame, out);
         if let BrokerFrame::Piece(piece) = frame {
             out.extend_from_slice(piece.payload);
         }
         match output {
-            Output::Deliver(delivery) => Some(delivery.message),
+            Output::Deliver(delivery) => Some(&delivery.message),
             _ => None,
         }
     }

@@ -82,7 +82,7 @@ impl SendBuffer {
             // Its buffers double as they grow. Without room for that, one datagram at a time will do.
             && (self.ordered.is_empty() || engine.has_spare_memory(self.capacity() + ROOM))
         {
-            let Some(output) = endpoint.poll_output(engine) else {
+            let Some(mut output) = endpoint.poll_output(engine) else {
                 if self.is_empty() {
                     (self.ordered, self.ends, self.unordered) = Default::default();
                 }
@@ -94,7 +94,7 @@ impl SendBuffer {
                 _ => false,
             };
             start = self.unordered.len();
-            if let Some(message) = endpoint.handler.encode(output, &mut self.unordered) {
+            if let Some(message) = endpoint.handler.encode(&mut output, &mut self.unordered) {
                 self.unordered.extend_from_slice(message.payload());
             }
             if !is_unordered {
