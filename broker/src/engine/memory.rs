@@ -165,11 +165,18 @@ impl Engine {
             && share >= Share::Queues
             && self.cx.budget.may_evict(Eviction::LightClient, now)
         {
-            let mut idle = self.clients.idle(&self.queues, &self.cx);
-            idle.retain(|&(id, _)| Some(id) != client);
+            let find_idle = |engine: &Self, is_urgent| {
+                let mut idle = engine.clients.idle(is_urgent, &engine.queues, &engine.cx);
+                idle.retain(|&(id, _)| Some(id) != client);
+                idle
+            };
+            let mut idle = find_idle(self, false);
             let assured = idle.iter().map(|(_, held)| held).sum::<usize>().max(budget / 16);
             if self.evict_for_memory(shortfall, assured, session) {
                 continue;
+            }
+            if idle.is_empty() {
+                idle = find_idle(self, true);
             }
             if idle.is_empty() {
                 self.cx.budget.note_nothing_to_evict(Eviction::LightClient, now);

@@ -231,20 +231,25 @@ impl Connection {
         }
         while out.len() < limit {
             let Some((message, sent)) = self.sending.take() else {
-                let has_output = endpoint.drain_output(engine, |handler, output| {
-                    if let Output::Probe = output {
-                        self.probe = true;
-                    } else if let Some(message) = handler.encode(output, out) {
-                        let payload = message.payload();
-                        if payload.len() > limit.saturating_sub(out.len()).min(ZERO_COPY_BYTES - 1)
-                        {
-                            self.sending = Some((message.clone(), 0));
-                            return false;
+                let has_output = endpoint.drain_output(
+                    engine,
+                    #[inline(always)]
+                    |handler, output| {
+                        if let Output::Probe = output {
+                            self.probe = true;
+                        } else if let Some(message) = handler.encode(output, out) {
+                            let payload = message.payload();
+                            if payload.len()
+                                > limit.saturating_sub(out.len()).min(ZERO_COPY_BYTES - 1)
+                            {
+                                self.sending = Some((message.clone(), 0));
+                                return false;
+                            }
+                            out.extend_from_slice(payload);
                         }
-                        out.extend_from_slice(payload);
-                    }
-                    out.len() < limit
-                });
+                        out.len() < limit
+                    },
+                );
                 if has_output || endpoint.handler.resume_output(engine) {
                     continue;
                 }

@@ -104,7 +104,9 @@ impl Clients {
     /// Finds the clients that may have to make way for another: they have gone silent though they owe
     /// an answer, or they hold much and don't use it. Each comes with the lasting bytes that its end frees.
     /// Those to close first come last.
-    pub fn idle(&self, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
+    ///
+    /// If it `is_urgent`, a client that holds much is listed even though it has only just gone silent.
+    pub fn idle(&self, is_urgent: bool, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
         let mut idle = Vec::new();
         for client in self.external().filter(|client| !client.is_paused && !client.is_asleep()) {
             let watch = client.own_queue.map(|key| &queues[key]).filter(|queue| queue.is_watch());
@@ -116,7 +118,8 @@ impl Clients {
             // What it has not acked to a group or a session would be kept as retries.
             let retries = client.in_flight.len() - watch.map_or(0, Queue::in_flight) as usize;
             let held = (held + Client::COST).saturating_sub(retries * Retries::ENTRY_COST);
-            if idle_for > STUCK_AFTER && held > 0 {
+            let allowed = if is_urgent && is_heavy { STUCK_WITH_MUCH_AFTER } else { STUCK_AFTER };
+            if idle_for > allowed && held > 0 {
                 idle.push((idle_for.saturating_mul(held as u64), client.id, held));
             }
         }

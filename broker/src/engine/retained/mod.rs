@@ -100,8 +100,9 @@ impl Retained {
     /// Checks that the budget and the publisher's account have room for a new value.
     pub fn check_room(&self, content: &Content<'_>, cx: &mut Context) -> Result<(), Refusal> {
         let (size, old) = (content.size(), self.get(content.topic));
-        // The last sixteenth of the disk is kept for those that hold little.
-        let holds_much = self.bytes > cx.journal.disk_quota() / 16 && size as usize > SMALL_GROWTH;
+        // The last sixteenth of the disk is kept for those that hold little. A value takes three
+        // times its size there, since the next snapshot needs room for it twice.
+        let holds_much = self.bytes > cx.journal.disk_quota() / 64 && size as usize > SMALL_GROWTH;
         if holds_much && cx.journal.is_disk_short() {
             let why = "the data folder is nearly at its quota, and retained values take much of it; \
                        try again shortly, or raise disk.quota";
