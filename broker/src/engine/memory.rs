@@ -272,18 +272,20 @@ impl Engine {
         self.monitor.shed(self.cx.budget.used().saturating_sub(target));
         let small = self.queues.small_watch(&self.cx);
         self.queues.trim_watches(target, small.max(budget / 32), &mut self.cx);
-        let mut promised = self.close_stuck(target, false);
+        let mut promised = self.close_stuck(target, usize::MAX);
         self.queues.trim_watches(target + promised, small, &mut self.cx);
-        promised += self.close_stuck(budget.saturating_sub(bytes) + promised, true);
+        promised += self.close_stuck(budget.saturating_sub(bytes) + promised, budget / 64);
+        // New clients have begun to use up the margin, which must not run out.
+        promised += self.close_stuck(budget + budget / 64 + promised, small);
         self.cx.budget.end_reclaim(bytes, target, promised, self.cx.now.steady)
     }
 
     /// Closes stuck clients until memory use will be down to `target`. Returns the bytes that their
     /// connections have yet to free.
-    fn close_stuck(&mut self, target: usize, is_urgent: bool) -> usize {
+    fn close_stuck(&mut self, target: usize, much: usize) -> usize {
         let mut promised = 0;
         let is_short = self.cx.budget.used() > target;
-        let stuck = is_short.then(|| self.clients.stuck(is_urgent, &self.queues, &self.cx));
+        let stuck = is_short.then(|| self.clients.stuck(much, &self.queues, &self.cx));
         for (id, held) in stuck.into_iter().flatten() {
             let used = self.cx.budget.used();
             if used <= target + promised {

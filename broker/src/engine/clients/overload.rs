@@ -85,15 +85,15 @@ impl Clients {
     /// Finds the clients that pin memory: they don't read, don't ack what they watch, or don't finish
     /// a frame. Each comes with the bytes that it holds. Those to close first come first.
     ///
-    /// If it `is_urgent`, a client that holds much is listed even though it has only just stalled.
-    pub fn stuck(&self, is_urgent: bool, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
-        let (mut stuck, much) = (Vec::new(), cx.limits.memory_budget / 64);
+    /// A client that holds over `much` is listed even though it has only just stalled.
+    pub fn stuck(&self, much: usize, queues: &Queues, cx: &Context) -> Vec<(ClientId, usize)> {
+        let mut stuck = Vec::new();
         for client in self.iter() {
             let (since, held) = client.stalls(queues, cx);
             let stalled_for = cx.now.steady.saturating_sub(since);
             if stalled_for > STUCK_AFTER {
                 stuck.push(((true, held as u64), client.id, held));
-            } else if is_urgent && held > much && stalled_for > STUCK_WITH_MUCH_AFTER {
+            } else if held > much && stalled_for > STUCK_WITH_MUCH_AFTER {
                 stuck.push(((false, stalled_for), client.id, held));
             }
         }
