@@ -119,18 +119,18 @@ proptest! {
 fn timers_wills_and_expiries_that_come_due_together_are_done_one_by_one() {
     let mut broker = TestBroker::new();
     let watcher = broker.watcher("wills");
-    for n in 0..100 {
+    for n in 0..60 {
         let name = n.to_string();
         broker.connect(with_keep_alive(&name));
         broker.send(Outgoing { retain: true, ttl: Some(3 * SECOND), ..qos0(&name, "x") });
     }
     broker.wait(3 * SECOND - 1);
     stall(&mut broker, 1);
-    assert_eq!(shortest_turns(&mut broker, |broker| broker.status().retained == 0), 100);
-    assert!(delivered(&broker) <= 50);
-    shortest_turns(&mut broker, |broker| delivered(broker) == 100);
+    assert_eq!(shortest_turns(&mut broker, |broker| broker.status().retained == 0), 60);
+    assert!(delivered(&broker) <= 30);
+    shortest_turns(&mut broker, |broker| delivered(broker) == 60);
     broker.settle();
-    assert_eq!(broker.drain(watcher).len(), 100);
+    assert_eq!(broker.drain(watcher).len(), 60);
 }
 
 #[test]

@@ -55,7 +55,9 @@ impl Endpoint {
     pub fn handle_frame(&mut self, engine: &mut Engine, frame: &[u8]) -> bool {
         self.frames = self.frames.wrapping_add(1);
         let handled = self.handler.handle_frame(engine, frame);
-        self.client = self.client.or_else(|| self.handler.client());
+        if self.client.is_none() {
+            self.client = self.handler.client();
+        }
         match (handled, self.client) {
             (Err(refusal), _) => {
                 self.fail(engine, refusal);

@@ -206,8 +206,10 @@ impl Client {
             }
         }
         let in_window = if needs_ack { unacked } else { 0 } < self.settings.window.into();
-        let is_capped =
-            needs_ack && is_at_capacity(&self.in_flight) && !budget.may_grow_list(self.has_acked);
+        let is_capped = match needs_ack {
+            true => is_at_capacity(&self.in_flight) && !budget.may_grow_list(self.has_acked),
+            false => self.outbox.is_long(),
+        };
         if in_window && !is_capped && !self.outbox.is_full(budget) && !self.is_asleep() {
             Room::Now
         } else {

@@ -61,6 +61,13 @@ impl Outbox {
             || (is_at_capacity(&self.outputs) && !budget.may_grow_list(false))
     }
 
+    /// Whether more QoS 0 messages should wait in their queues, where each takes a third of the
+    /// memory. The outboxes of a broadcast then stay within the processor's cache.
+    #[inline(always)]
+    pub fn is_long(&self) -> bool {
+        self.outputs.len() >= 64
+    }
+
     /// The memory that it keeps alive. A connection that has `unsent` bytes also holds its last delivery.
     pub(super) fn cost(&self, unsent: Option<u32>) -> usize {
         self.charge.bytes() + self.bytes + unsent.map_or(0, |it| it as usize + self.taken_bytes)

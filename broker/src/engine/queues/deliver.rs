@@ -63,7 +63,7 @@ pub enum Settled {
 
 impl Queue {
     /// Shows the next message. Retries that are due go first, if `with_retries`: they are older.
-    #[inline]
+    #[inline(always)]
     pub fn next(&self, now: u64, with_retries: bool) -> Next<'_> {
         if with_retries
             && self.retries.len() > 0
