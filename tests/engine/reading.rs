@@ -102,6 +102,22 @@ fn a_read_that_fails_for_a_while_loses_nothing() {
 }
 
 #[test]
+fn reads_that_are_tried_again_together_keep_to_the_budget() {
+    let (memory_budget, len) = (256 << 10, 20_000);
+    let mut broker = TestBroker::with(Limits { memory_budget, ..Limits::default() });
+    (0..30).for_each(|group| broker.idle_group("t", &group.to_string()));
+    broker.publish("t", &[&format!("{:len$}", "large body")]);
+    broker.restart_at(broker.wall());
+    let (file, _) = break_block(&broker.node.folder, "large body");
+    let workers = Vec::from_iter((0..30).map(|group| broker.worker("t", &group.to_string())));
+    file.unreadable.take();
+    broker.wait(SECOND);
+    assert!(broker.node.engine.memory_used() <= memory_budget + memory_budget / 8 + len);
+    broker.wait(SECOND);
+    assert!(workers.into_iter().all(|worker| broker.drain(worker).len() == 1));
+}
+
+#[test]
 fn a_block_that_stays_unreadable_holds_up_nobody_for_ever_and_its_file_is_kept() {
     let mut broker = interleaved(64 << 20, 2, 200);
     broker.idle_group("2", "g");

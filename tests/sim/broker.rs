@@ -232,7 +232,12 @@ impl Broker {
         if used > budget {
             counts.add("memory: turn that ended over the budget");
             let allowed = budget + budget / 8 + plan.max_payload + Message::MEMORY_OVERHEAD;
-            assert!(used <= allowed, "over budget: {used} bytes are in use, of {budget}");
+            let (lasting, unwritten) =
+                (self.engine.lasting_memory(), self.engine.journal().pending().live_bytes());
+            assert!(
+                used <= allowed,
+                "over budget: {used} of {budget} bytes, {lasting} lasting and {unwritten} unwritten"
+            );
         }
     }
 }

@@ -138,11 +138,7 @@ impl Engine {
     /// Takes a request for bodies. Pass its result to [`handle_read`](Self::handle_read). That may
     /// be much later, if the disk fails, and a queue may ask again meanwhile.
     pub fn poll_read(&mut self) -> Option<Read> {
-        if !self.wants_read() {
-            return None;
-        }
-        if self.cx.budget.is_too_full_to_read() && !self.reclaim(0) {
-            self.cx.budget.note_activity(self.cx.now.steady);
+        if !self.wants_read() || !self.make_room_to_read() {
             return None;
         }
         let max_bytes = self.cx.budget.read_limit();
@@ -158,11 +154,20 @@ impl Engine {
 
     /// When [`poll_read`](Self::poll_read) may next have something.
     pub fn read_deadline(&self) -> u64 {
-        match self.wants_read() {
-            false => NEVER,
-            true if self.cx.budget.is_too_full_to_read() => self.cx.budget.reclaim_at(),
-            true => self.cx.now.steady,
-        }
+        if self.wants_read() { self.room_to_read_at() } else { NEVER }
+    }
+
+    /// Reclaims memory if a read needs that, and returns whether the read may begin.
+    pub fn make_room_to_read(&mut self) -> bool {
+        let has_room = !self.cx.budget.is_too_full_to_read() || self.reclaim(0);
+        self.cx.budget.note_activity(self.cx.now.steady);
+        has_room
+    }
+
+    /// When [`make_room_to_read`](Self::make_room_to_read) may next succeed.
+    pub fn room_to_read_at(&self) -> u64 {
+        let budget = &self.cx.budget;
+        if budget.is_too_full_to_read() { budget.reclaim_at() } else { self.cx.now.steady }
     }
 
     pub fn handle_read(&mut self, read: &Read, result: &ReadResult) {

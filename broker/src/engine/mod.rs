@@ -174,6 +174,10 @@ impl Engine {
     /// Does what has come due, in small pieces, while `has_time`. Each kind of work gets at least
     /// one piece. The deadline brings what is left.
     pub fn handle_due(&mut self, has_time: &mut dyn FnMut() -> bool) {
+        // What was dropped after the last snapshot would be counted again at the next start.
+        if self.clients.is_stopping() {
+            return;
+        }
         let now = self.cx.now;
         while self.fire_timer() && has_time() {}
         while self.retained.expire_one(now.steady) && has_time() {}
@@ -199,7 +203,9 @@ impl Engine {
 
     /// When [`handle_due`](Self::handle_due) is next needed, by the steady clock.
     pub fn deadline(&self) -> u64 {
-        if self.retained.has_waiting_replays() {
+        if self.clients.is_stopping() {
+            return NEVER;
+        } else if self.retained.has_waiting_replays() {
             return self.cx.now.steady;
         }
         (self.next_timer().min(self.retained.next_expiry()))

@@ -69,8 +69,10 @@ impl Scheduler {
         if self.usage.index > index_ceiling(engine) {
             return engine.now().steady;
         }
-        let retry_at = if self.reads.failed.is_empty() { NEVER } else { self.reads.retry_at };
-        retry_at.min(engine.read_deadline())
+        if self.reads.failed.is_empty() {
+            return engine.read_deadline();
+        }
+        self.reads.retry_at.max(engine.room_to_read_at()).min(engine.read_deadline())
     }
 
     pub(super) fn poll_read(&mut self, engine: &mut Engine) -> Option<(JobKind, Job)> {
@@ -91,7 +93,8 @@ impl Scheduler {
             }
             self.events.push_back(Event::Browsed(Ok(engine.inspect().browse(&request, None))));
         }
-        let retry = reads.failed.pop_front_if(|_| reads.retry_at <= now);
+        let retry =
+            reads.failed.pop_front_if(|_| reads.retry_at <= now && engine.make_room_to_read());
         let attempt = retry.or_else(|| reads.poll_fresh(engine))?;
         let is_hopeless = attempt.failing_since.is_some_and(|(since, tries)| {
             now - since >= PATIENCE && reads.failed_retries - tries >= MIN_TRIES

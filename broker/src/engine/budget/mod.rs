@@ -59,7 +59,8 @@ pub enum Margin {
     Heavy = 1,
     /// A client that holds little, since it may drain some.
     Light = 2,
-    /// A small publish from a client that waits for each confirm.
+    /// A small publish from a client that waits for each confirm, or anything for which closed
+    /// connections are about to free room.
     Paced = 3,
 }
 
@@ -227,9 +228,9 @@ impl Budget {
     }
 
     /// Returns whether `bytes` fit now, and delays the next try if the `target` was missed. Closed
-    /// connections are about to free `promised` bytes, and up to an eighth of the budget is lent on that.
+    /// connections are about to free `promised` bytes, and the margin is lent on that.
     pub fn end_reclaim(&mut self, bytes: usize, target: usize, promised: usize, now: u64) -> bool {
-        let fits = self.used() + bytes <= self.limit + promised.min(self.limit / 8);
+        let fits = self.used() + bytes <= self.limit + promised && self.fits(bytes, Margin::Paced);
         if self.used() > target {
             self.reclaim_at = now + if fits { 1 } else { RECLAIM_INTERVAL };
         }
