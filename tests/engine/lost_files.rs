@@ -137,6 +137,8 @@ fn segments_that_only_a_read_has_passed_are_not_missed() {
     fill(&mut broker, "t", 150);
     broker.publish("sparse", &["far behind"]);
     broker.wait(2 * MINUTE);
+    broker.node.stop();
+    let mut broker = start(broker.node.folder.synced(), Durability::Sync);
     let (reader, before) = (broker.worker("sparse", "sparse"), broker.node.scheduler.usage().total);
     assert_eq!(broker.texts(reader), ["far behind"]);
     let worker = broker.worker("t", "t");

@@ -110,22 +110,19 @@ fn values_wait_for_acks_when_the_window_is_wider_than_the_quota() {
 /// Making room for the message turns backlogs into lasting state, after the value's own check.
 #[test]
 fn a_value_that_is_confirmed_at_the_edge_of_the_budget_is_kept() {
-    for len in (100..1_000).step_by(20) {
+    let is_confirmed = |len: usize| {
         let mut broker = TestBroker::with(Limits { memory_budget: 64 << 10, ..Limits::default() });
         for group in 0..8 {
             let worker = broker.worker("work", &group.to_string());
             broker.set_window(worker, 0);
         }
-        let is_confirmed = |n: &usize| {
-            broker.publish("work", &["job"]);
-            let mut buffers = broker.node.engine.new_charge();
-            buffers
-                .set((63_usize << 10).saturating_sub(broker.node.engine.memory_used() + len / 2));
-            let (topic, text) = (n.to_string(), sized(*n, len));
-            let answer = broker.send(Outgoing { retain: true, ..qos1(&topic, &text) });
-            matches!(answer, Some(Answer::Confirm { .. }))
-        };
-        let confirmed = (0..).take_while(is_confirmed).count();
-        assert_eq!((broker.status().retained as usize, broker.dropped()), (confirmed, vec![]));
-    }
+        broker.publish("work", &[&sized(0, 5_000)]);
+        broker.wait(SECOND);
+        let answer = broker.send(Outgoing { retain: true, ..qos1("t", &sized(0, len)) });
+        let is_confirmed = matches!(answer, Some(Answer::Confirm { .. }));
+        assert_eq!((broker.status().retained == 1, broker.dropped()), (is_confirmed, vec![]));
+        is_confirmed
+    };
+    let outcomes = Vec::from_iter((20_000..45_000).step_by(500).map(is_confirmed));
+    assert!(outcomes.contains(&true) && outcomes.contains(&false));
 }
