@@ -134,6 +134,17 @@ fn timers_wills_and_expiries_that_come_due_together_are_done_one_by_one() {
 }
 
 #[test]
+fn a_will_that_comes_due_as_the_broker_stops_is_stored() {
+    let mut broker = TestBroker::new();
+    broker.idle_group("wills", "g");
+    let client = broker.connect(Connect { name: None, ..with_keep_alive("gone") });
+    broker.node.engine.pause_all();
+    broker.node.engine.release(client);
+    broker.restart_at(broker.wall());
+    assert_eq!(broker.queue("g").backlog, 1);
+}
+
+#[test]
 fn a_ping_that_waited_through_a_stall_counts_wherever_the_stall_began() {
     for began in (0..3 * SECOND).step_by(250) {
         let mut broker = TestBroker::new();

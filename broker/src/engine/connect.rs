@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::auth::Permissions;
-use super::budget::{Margin, Share};
+use super::budget::Share;
 use super::clients::{Client, Clients, Disconnect};
 use super::queues::Queue;
 use super::{
@@ -35,8 +35,9 @@ impl Engine {
         let permissions = Clients::identify(connect, &mut self.cx)?;
         // A will is held once more until its record is written.
         let bytes = Client::COST + Queue::COST + 2 * connect.will_len();
+        let admitted = self.admit_traffic(bytes);
         if self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx).is_err()
-            || !(self.admit_traffic(bytes).is_ok() || self.cx.budget.fits(bytes, Margin::Heavy))
+            || self.cx.budget.is_crowded(bytes)
         {
             let session = connect.name.as_ref().and_then(|name| self.queues.session(name));
             if session.is_none() && connect.leaves_session() {
@@ -52,11 +53,9 @@ impl Engine {
             self.make_room(bytes, share, earlier, session);
             self.clients.permit_connect(connect, &permissions, &self.queues, &self.cx)?;
         }
-        let is_heavy = self.cx.budget.share_for_client(connect.will_len()) == Share::Heavy;
-        if let Err(refusal) = self.admit_traffic(bytes)
-            && (is_heavy || !self.cx.budget.fits(bytes, Margin::Light))
+        if !self.cx.budget.fits(bytes, self.cx.budget.share_for_client(connect.will_len()).margin())
         {
-            return Err(refusal);
+            admitted?;
         }
         if let Some(earlier) = self.clients.by_epoch(connect.settings.epoch) {
             let refusal = Refusal::new(Code::TAKEN_OVER, "this client has connected again");
@@ -269,6 +268,9 @@ impl Engine {
     /// Closes every client, at no cost to its messages or its will.
     pub fn close_all(&mut self) {
         self.pause_all();
+        // The wills that are due still go to their queues.
+        while self.fire_timer() {}
+        self.is_closed = true;
         for id in self.clients.iter().map(Client::id).collect::<Vec<_>>() {
             let refusal = Refusal::new(Code::SHUTTING_DOWN, "the broker is stopping");
             self.disconnect(id, Disconnect::Shutdown, Some(refusal));

@@ -102,7 +102,8 @@ impl Engine {
             if self.cx.stats.delivered > delivered {
                 served = index + 1;
             }
-            if self.clients[id].outbox().is_full(&self.cx.budget) {
+            let outbox = self.clients[id].outbox();
+            if outbox.is_full(&self.cx.budget) || outbox.is_long() {
                 self.clients.set_backlogged(id, true);
                 break;
             }

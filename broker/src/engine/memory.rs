@@ -3,7 +3,7 @@
 use motemq_wire::Code;
 
 use super::auth::Account;
-use super::budget::{Eviction, Margin, Share};
+use super::budget::{Eviction, Share};
 use super::queues::Queue;
 use super::{Charge, ClientId, Engine, NEVER, QueueKey, Refusal};
 
@@ -109,8 +109,7 @@ impl Engine {
             share => share,
         };
         self.make_room(bytes, share, Some(id), None);
-        let margin = if share == Share::Heavy { Margin::Heavy } else { Margin::Light };
-        if !self.cx.budget.fits(bytes, margin) {
+        if !self.cx.budget.fits(bytes, share.margin()) {
             return Err(self.cx.budget.traffic_refusal());
         }
         self.cx.budget.check_state(bytes, share)
@@ -155,7 +154,7 @@ impl Engine {
         self.end_sessions(bytes, share.min(Share::Queues), session);
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
         // Traffic that cannot be reclaimed has taken the room, so the new state replaces some old.
-        if !self.cx.budget.fits(bytes, Margin::Heavy)
+        if self.cx.budget.is_crowded(bytes)
             && self.cx.budget.may_evict(Eviction::Memory, now)
             && !self.evict_for_memory(bytes, budget / 4, session)
         {

@@ -110,6 +110,9 @@ pub struct Engine {
     #[cfg(feature = "cluster")]
     node: Option<Box<cluster::Node>>,
     monitor: Monitor,
+    /// After [`close_all`](Self::close_all), nothing more comes due. What was dropped after the last
+    /// snapshot would be counted again at the next start.
+    is_closed: bool,
 }
 
 impl Engine {
@@ -129,6 +132,7 @@ impl Engine {
             #[cfg(feature = "cluster")]
             node: None,
             monitor: Monitor::new(&cx),
+            is_closed: false,
             cx,
         }
     }
@@ -174,8 +178,7 @@ impl Engine {
     /// Does what has come due, in small pieces, while `has_time`. Each kind of work gets at least
     /// one piece. The deadline brings what is left.
     pub fn handle_due(&mut self, has_time: &mut dyn FnMut() -> bool) {
-        // What was dropped after the last snapshot would be counted again at the next start.
-        if self.clients.is_stopping() {
+        if self.is_closed {
             return;
         }
         let now = self.cx.now;
@@ -203,7 +206,7 @@ impl Engine {
 
     /// When [`handle_due`](Self::handle_due) is next needed, by the steady clock.
     pub fn deadline(&self) -> u64 {
-        if self.clients.is_stopping() {
+        if self.is_closed {
             return NEVER;
         } else if self.retained.has_waiting_replays() {
             return self.cx.now.steady;

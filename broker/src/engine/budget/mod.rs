@@ -32,6 +32,7 @@ pub struct Budget {
     evict_at: [u64; 3],
     shrink_at: u64,
     reclaim_at: u64,
+    reclaim_failed: bool,
 }
 
 /// How many 32nds of the budget lasting state may reach, by what is being added. The steps stop one
@@ -62,6 +63,13 @@ pub enum Margin {
     /// A small publish from a client that waits for each confirm, or anything for which closed
     /// connections are about to free room.
     Paced = 3,
+}
+
+impl Share {
+    /// The margin for a client whose state falls under this share.
+    pub fn margin(self) -> Margin {
+        if self > Self::Heavy { Margin::Light } else { Margin::Heavy }
+    }
 }
 
 /// Why the engine looks for sessions to end, or for clients to close.
@@ -133,6 +141,11 @@ impl Budget {
     /// Whether `more` bytes fit in the budget and its `margin`.
     pub fn fits(&self, more: usize, margin: Margin) -> bool {
         self.used() + more <= self.limit + self.limit / 32 * margin as usize
+    }
+
+    /// Whether `more` bytes would go beyond the first step of the margin, though reclaiming was tried.
+    pub fn is_crowded(&self, more: usize) -> bool {
+        self.reclaim_failed && !self.fits(more, Margin::Heavy)
     }
 
     pub fn is_over(&self, share: Share, more: usize) -> bool {
@@ -231,6 +244,7 @@ impl Budget {
     /// connections are about to free `promised` bytes, and the margin is lent on that.
     pub fn end_reclaim(&mut self, bytes: usize, target: usize, promised: usize, now: u64) -> bool {
         let fits = self.used() + bytes <= self.limit + promised && self.fits(bytes, Margin::Paced);
+        self.reclaim_failed = !fits;
         if self.used() > target {
             self.reclaim_at = now + if fits { 1 } else { RECLAIM_INTERVAL };
         }

@@ -208,7 +208,8 @@ impl Client {
         let in_window = if needs_ack { unacked } else { 0 } < self.settings.window.into();
         let is_capped = match needs_ack {
             true => is_at_capacity(&self.in_flight) && !budget.may_grow_list(self.has_acked),
-            false => self.outbox.is_long(),
+            // Programs take the answer to a ping for the end of a short replay.
+            false => self.outbox.is_long() && !message.from_retained,
         };
         if in_window && !is_capped && !self.outbox.is_full(budget) && !self.is_asleep() {
             Room::Now

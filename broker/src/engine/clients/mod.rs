@@ -186,6 +186,7 @@ impl Clients {
         self.all.iter_mut().for_each(|(_, client)| client.settings.window = 0);
     }
 
+    #[cfg(any(feature = "cluster", feature = "uplink"))]
     pub fn is_stopping(&self) -> bool {
         self.stopping
     }
