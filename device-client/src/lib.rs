@@ -55,7 +55,7 @@ pub mod internals {
     #[cfg(feature = "mdns")]
     pub use crate::hosted::mdns;
     #[cfg(feature = "quic")]
-    pub use crate::hosted::quic::{connect as connect_quic, explain as explain_quic};
+    pub use crate::hosted::quic::connect as connect_quic;
     #[cfg(feature = "serial")]
     pub use crate::hosted::serial::SerialPort;
     #[cfg(feature = "tls")]

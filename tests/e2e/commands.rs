@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use motemq_test_support::harness::*;
 use serde_json::{Value, json};
 
+#[cfg(all(feature = "history", feature = "mqtt"))]
 use crate::admin::AdminApi;
 
 fn feed(args: &[&str], input: &[u8]) -> Exited {
@@ -175,6 +176,7 @@ fn bench_accounts_for_every_message_in_each_scenario() {
 }
 
 #[test]
+#[cfg(all(feature = "history", feature = "mqtt"))]
 fn each_device_of_the_benchs_site_sends_readings_to_its_own_topic() {
     let broker = Broker::start("admin.password = 'correct horse'");
     assert_eq!(

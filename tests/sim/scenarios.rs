@@ -1,4 +1,4 @@
-//! Rare cases that random runs once found. Each is built directly, because any change to the broker
+//! Cases that random runs rarely reach. Each is built directly, because any change to the broker
 //! gives a seed another run, and each asserts that its case came about.
 
 use fastrand::Rng;

@@ -1,6 +1,8 @@
 //! Sleep requests, and saving a connection across a deep sleep that loses the RAM.
 //!
-//! ```text | checksum | format | SavedState | frames that are not finished | ```
+//! ```text
+//! | checksum | format | SavedState | frames that are not finished |
+//! ```
 //!
 //! The hello, aliases and subscribes are not saved, since firmware makes them again at every
 //! start. A hash shows that they are the same.

@@ -209,7 +209,7 @@ impl Link {
     }
 }
 
-/// Support for sleeping clients. The broker calls the first three methods, and the client the rest.
+/// Support for sleeping clients.
 impl Link {
     /// Lets an acknowledgement that is not due yet wait for the next datagram, however long.
     pub fn hold_ack(&mut self, now: u64) {

@@ -66,7 +66,7 @@ class Client:
         self.hello = hello
         self.accepted = self.closed = self.session_present = False
         self.acks = True
-        self.received = self.confirmed = self.pongs = 0
+        self.received = self.confirmed = 0
         self.on_message: Callable[[bytes, bytes], object] | None = None
         # The reason for each refusal, with how often it was given.
         self.refusals: Counter[str] = Counter()
@@ -169,8 +169,6 @@ class Client:
             self.confirmed += not refused
         elif kind == 9:
             refused = body[-1] >= 0x80
-        elif kind == 13:
-            self.pongs += 1
         if refused or kind == 14:
             # The reason string follows its identifier and its length.
             words = body.partition(b"\x1f\0")[2][1:].decode(errors="replace")

@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MIB = 1 << 20
@@ -22,6 +23,11 @@ def exact_cpu_seconds(pid: int) -> float:
 
 def rss_bytes(pid: int) -> int:
     return 1024 * number(Path(f"/proc/{pid}/status"), "VmRSS")
+
+
+def anonymous_bytes(pid: int) -> int:
+    """The part of the RSS that is not pages of files."""
+    return 1024 * number(Path(f"/proc/{pid}/status"), "RssAnon")
 
 
 def peak_rss_bytes(pid: int) -> int:
@@ -55,6 +61,17 @@ def context_switches(pid: int) -> dict[str, int]:
             keys = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
             switches[task.name] = sum(number(task / "status", key) for key in keys)
     return switches
+
+
+@contextmanager
+def on_cores(cores: Iterable[int]) -> Iterator[None]:
+    """Confines this process, and the programs that it starts meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def number(file: Path, key: str) -> int:

@@ -65,10 +65,9 @@ class Run(Site):
     def cost(self) -> Iterator[Cost]:
         """What the broker spends during the block."""
         pid, cost = self.broker.pid, Cost()
-        cpu, read = process.thread_cpu_seconds(pid), process.read_bytes(pid)
+        cpu, read = process.exact_cpu_seconds(pid), process.read_bytes(pid)
         yield cost
-        after = process.thread_cpu_seconds(pid)
-        cost.cpu_seconds = sum(spent - cpu.get(thread, 0) for thread, spent in after.items())
+        cost.cpu_seconds = process.exact_cpu_seconds(pid) - cpu
         cost.read_bytes = process.read_bytes(pid) - read
 
     def finish(self) -> None:

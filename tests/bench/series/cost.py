@@ -34,10 +34,9 @@ class Flood:
         return Figure(f"Flood: {self.name}", f"Percent lost against {base}")
 
     def cpu_ns(self, broker: Broker) -> float:
-        before = process.thread_cpu_seconds(broker.pid)
+        before = process.exact_cpu_seconds(broker.pid)
         count = self.run(broker)
-        after = process.thread_cpu_seconds(broker.pid)
-        return 1e9 * sum(spent - before.get(task, 0) for task, spent in after.items()) / count
+        return 1e9 * (process.exact_cpu_seconds(broker.pid) - before) / count
 
 
 def by_bench(*flags: str) -> Callable[[Broker], int]:

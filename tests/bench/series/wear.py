@@ -2,7 +2,6 @@
 
 import time
 from itertools import groupby
-from pathlib import Path
 
 from harness import process
 from harness.results import Figure, Results, Target
@@ -50,7 +49,7 @@ def quickened_day(mote: Mote, results: Results) -> None:
             publish_and_await_flush(mote, packets)
         results.add(WRITTEN, mote, (process.written_bytes(mote.pid) - before) / 1e6)
         rss, plain_rss = (process.rss_bytes(each.pid) / process.MIB for each in (mote, plain))
-        heap, plain_heap = (anonymous_mib(each.pid) for each in (mote, plain))
+        heap, plain_heap = (process.anonymous_bytes(it.pid) / process.MIB for it in (mote, plain))
     results.add(RSS, mote, rss)
     results.add(ADDED, mote, rss - plain_rss)
     results.add(Figure(SITE, "The part of that which is not code"), mote, heap - plain_heap)
@@ -100,10 +99,6 @@ def idle(store: Store, results: Results) -> None:
     results.add(
         Figure(IDLE.table, "RSS, in MiB"), store, process.rss_bytes(store.pid) / process.MIB
     )
-
-
-def anonymous_mib(pid: int) -> float:
-    return process.number(Path(f"/proc/{pid}/status"), "RssAnon") / 1024
 
 
 ROWS = [Row("wear", on_store(site), max_rounds=1), Row("idle", on_store(idle), max_rounds=1)]

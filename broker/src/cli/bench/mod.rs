@@ -31,7 +31,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker: a URL as for pub, or mqtt:// or mqtts:// for any MQTT 3.1.1 broker
+    /// One broker: a URL as for pub except serial://, or mqtt:// or mqtts:// for any MQTT 3.1.1 broker
     url: String,
     /// The shape of the load
     #[arg(long, value_enum, default_value = "one-to-one")]

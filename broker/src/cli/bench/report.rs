@@ -15,6 +15,7 @@ pub struct Report {
     pub qos: u8,
     pub size: usize,
     pub clients: usize,
+    pub topics: usize,
     pub window: usize,
     pub durable: bool,
     pub alias: bool,
@@ -62,7 +63,7 @@ pub struct Latency {
 
 impl Report {
     pub fn new(plan: &Plan) -> Self {
-        let Plan { scenario, qos, size, clients, window, durable, alias, .. } = *plan;
+        let Plan { scenario, qos, size, clients, topics, window, durable, alias, .. } = *plan;
         Self {
             url: plan.target.to_string(),
             scenario,
@@ -70,6 +71,7 @@ impl Report {
             qos,
             size,
             clients,
+            topics,
             window,
             durable,
             alias,
@@ -90,8 +92,9 @@ impl Report {
         }
         if let (Scenario::Fill, Some(Messages { published, .. })) = (self.scenario, &self.messages)
         {
-            let Self { url, name, size, .. } = self;
-            let flags = format!("--name {name} --count {published} --size {size}");
+            let Self { url, name, size, topics, .. } = self;
+            let mut flags = format!("--name {name} --count {published} --size {size}");
+            flags.extend((*topics > 1).then(|| format!(" --topics {topics}")));
             writeln!(out, "To take them: motemq bench {url} --scenario drain {flags}")?;
         }
         Ok(())

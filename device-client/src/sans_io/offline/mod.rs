@@ -201,7 +201,7 @@ impl<B: Buffer> OfflineBuffer<B> {
         self.header.dropped
     }
 
-    /// How many readings were given up because they can never be accepted, being too large.
+    /// How many readings were given up for being too large, or for an invalid topic.
     pub fn rejected(&self) -> u32 {
         self.header.rejected
     }

@@ -166,7 +166,7 @@ fn refusal(code: u8) -> String {
         1 => "it does not offer MQTT 3.1.1",
         2 => "it does not accept the client id; try another --name",
         3 => "it is unavailable",
-        4 | 5 => "it wants a login; let it accept anonymous clients",
+        4 | 5 => "it wants a valid login; add ?ak=KEY&sk=SECRET to the URL",
         _ => "it gave no known reason",
     };
     format!("the broker refused with code {code}: {reason}")
