@@ -25,6 +25,7 @@ impl Engine {
     }
 
     /// As [`drain_output`](Self::drain_output), for one output.
+    #[cfg_attr(not(feature = "api"), allow(dead_code, reason = "some small builds have no caller"))]
     pub fn poll_output(&mut self, id: ClientId) -> Option<Output> {
         let mut taken = None;
         self.drain_output(id, |output| {
