@@ -162,3 +162,16 @@ fn a_segment_that_compaction_took_from_the_middle_of_a_backlog_is_not_missed() {
     files.retain(|file| !file.0.ends_with(".removed"));
     assert_ne!(start(files, Durability::Sync).node.findings.damage, []);
 }
+
+#[test]
+fn a_snapshot_whose_first_record_is_damaged_still_has_the_clock() {
+    let mut broker = TestBroker::new();
+    broker.wait(DAY);
+    broker.node.stop();
+    let mut files = broker.node.folder.synced();
+    files.retain(|file| file.0.ends_with(".snapshot"));
+    files[0].1[..8].fill(0);
+    let broker = start(files, Durability::Sync);
+    assert_ne!(broker.node.findings.damage, []);
+    assert!(broker.now() >= DAY);
+}

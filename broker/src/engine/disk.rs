@@ -19,6 +19,7 @@ pub enum SnapshotCursor {
     Publishers(u64),
     Wills(Option<Name>),
     Withdrawals(Option<TombstoneKey>),
+    Clock,
     Done,
 }
 
@@ -274,7 +275,12 @@ impl Engine {
             }
             Withdrawals(after) => {
                 let last = out.fill(self.withdrawals.records(after.as_ref()), max);
-                last.map_or(Done, |key| Withdrawals(Some(key.clone())))
+                last.map_or(Clock, |key| Withdrawals(Some(key.clone())))
+            }
+            // Every stored deadline counts from the clock, so one damaged record must not lose it.
+            Clock => {
+                out.push(&Record::Clock(self.cx.now));
+                Done
             }
             Done => Done,
         }

@@ -152,9 +152,11 @@ impl Budget {
         self.shortfall(share, more) > 0
     }
 
-    /// By how many bytes `more` of lasting state would exceed its share.
+    /// By how many bytes `more` of lasting state would exceed its share. For a client that holds much,
+    /// the allocator's overhead counts too.
     pub fn shortfall(&self, share: Share, more: usize) -> usize {
-        (self.lasting() + more).saturating_sub(self.size(share))
+        let overhead = if share == Share::Heavy { self.overhead.used() } else { 0 };
+        (self.lasting() + overhead + more).saturating_sub(self.size(share))
     }
 
     /// Whether to search now. A search that found nothing is not repeated at once.
