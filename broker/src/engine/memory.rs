@@ -195,7 +195,7 @@ impl Engine {
     pub(super) fn end_sessions(&mut self, bytes: usize, share: Share, spared: Option<QueueKey>) {
         let (budget, now) = (self.cx.limits.memory_budget, self.cx.now.steady);
         let overhead = self.cx.budget.overhead().used();
-        let bytes = if share == Share::Heavy { bytes } else { bytes + overhead };
+        let bytes = if share <= Share::Heavy { bytes } else { bytes + overhead };
         let assured = budget / 4 - overhead.min(budget / 8);
         while let shortfall @ 1.. = self.cx.budget.shortfall(share, bytes)
             && self.cx.budget.may_evict(Eviction::Memory, now)

@@ -152,10 +152,10 @@ impl Budget {
         self.shortfall(share, more) > 0
     }
 
-    /// By how many bytes `more` of lasting state would exceed its share. For a client that holds much,
-    /// the allocator's overhead counts too.
+    /// By how many bytes `more` of lasting state would exceed its share. In the shares of those that
+    /// hold much, the allocator's overhead counts too.
     pub fn shortfall(&self, share: Share, more: usize) -> usize {
-        let overhead = if share == Share::Heavy { self.overhead.used() } else { 0 };
+        let overhead = if share <= Share::Heavy { self.overhead.used() } else { 0 };
         (self.lasting() + overhead + more).saturating_sub(self.size(share))
     }
 
