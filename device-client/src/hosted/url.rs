@@ -287,7 +287,9 @@ pub enum UrlError {
         "the URL has a path or parameter that means nothing here; only ak and sk may follow the port"
     )]
     Suffix,
-    #[error("udp:// and serial:// take smaller messages; list only such URLs, or none")]
+    #[error(
+        "udp:// and serial:// take smaller messages; list only udp:// or serial:// URLs, or none"
+    )]
     Mixed,
     #[error("the URL must be that of the broker's HTTP port, as in http://localhost:8602")]
     NotHttp,
